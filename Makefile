@@ -1,0 +1,63 @@
+# Every target installs what it needs. docs/development.md describes them.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PINS := constraints/labelmill.txt
+PIP_INSTALL := -m pip install --quiet --disable-pip-version-check --compile
+
+# Without this, Google's client libraries probe for a cloud metadata server.
+export NO_GCE_CHECK := true
+
+.PHONY: demo test lint test-peers test-install bench constraints clean
+
+demo: $(VENV)/.core-installed
+	$(BIN)/python -m demo.shapes build/demo/coco
+	$(BIN)/labelmill convert build/demo/coco -o build/demo/records
+
+test: $(VENV)/.dev-installed
+	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+lint: $(VENV)/.dev-installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-peers: $(VENV)/.dev-installed
+	$(BIN)/python -m pytest -m peers tests/peers $(ARGS)
+
+test-install: $(VENV)/.dev-installed
+	$(BIN)/python -m pytest -n 2 -m install tests/install $(ARGS)
+
+bench: $(VENV)/.dev-installed
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# Keeps each pin that still fits; ARGS=--upgrade moves them all.
+PIN := .envs/uv/bin/uv pip compile --quiet --universal --python-version 3.11 \
+	--no-header --no-annotate $(ARGS)
+constraints: .envs/uv/.installed
+	$(PIN) pyproject.toml --all-extras -o $(PINS)
+	for wanted in constraints/*.in; do $(PIN) $$wanted -o $${wanted%.in}.txt || exit 1; done
+
+clean:
+	rm -rf build dist
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "Python 3.11 or later is needed. Name one: make PYTHON=python3.12 ..."; exit 1; }
+	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
+
+$(VENV)/.core-installed: pyproject.toml $(PINS) | $(BIN)/python
+	$(BIN)/python $(PIP_INSTALL) -c $(PINS) -e .
+	@touch $@
+
+$(VENV)/.dev-installed: pyproject.toml $(PINS) | $(BIN)/python
+	$(BIN)/python $(PIP_INSTALL) -c $(PINS) -e '.[tensorflow,dev]'
+	@touch $@ $(VENV)/.core-installed
+
+# Another tool in an environment of its own, holding exactly what constraints/NAME.txt lists.
+.envs/%/.installed: constraints/%.txt
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python $(PIP_INSTALL) --no-deps -r $<
+	@touch $@
