@@ -1,0 +1,1 @@
+"""The schema that stands between every reader and every writer."""

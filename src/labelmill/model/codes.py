@@ -1,0 +1,340 @@
+"""Every finding that reading and converting can give. docs/findings.md lists them."""
+
+from labelmill.model.findings import Kind
+
+# The run cannot succeed.
+NO_ANNOTATIONS = Kind(
+    "no-annotations",
+    "error",
+    "fatal",
+    "no annotations found",
+    "Point at the folder, file or zip that holds the annotations, or name the format with --from.",
+)
+SOURCE_INVALID = Kind(
+    "source-invalid",
+    "error",
+    "fatal",
+    "annotation file cannot be read",
+    "Correct the file or export it again.",
+)
+NOTHING_TO_WRITE = Kind(
+    "nothing-to-write",
+    "error",
+    "fatal",
+    "nothing to write",
+    "Correct the faults listed with this one, and check --images and --classes.",
+)
+TOO_MANY_ERRORS = Kind(
+    "too-many-errors",
+    "error",
+    "fatal",
+    "error budget exceeded",
+    "Correct the faults listed with this one, or raise --max-errors to leave them out.",
+)
+MASKS_MISSING = Kind(
+    "masks-missing",
+    "error",
+    "fatal",
+    "masks are needed but missing",
+    "Export the labels with masks (COCO polygons or RLE, VOC instance PNGs), or choose "
+    "--missing-masks box or drop.",
+)
+
+# Counted against the error budget.
+FILE_INVALID = Kind(
+    "file-invalid",
+    "error",
+    "rejected",
+    "annotation file rejected",
+    "Correct the file or export it again.",
+)
+ANNOTATION_INVALID = Kind(
+    "annotation-invalid",
+    "error",
+    "rejected",
+    "annotation rejected",
+    "Correct or delete the annotation.",
+)
+DANGLING_REFERENCE = Kind(
+    "dangling-reference",
+    "error",
+    "rejected",
+    "annotation refers to an unknown id",
+    "Add the image or category, or delete the annotation.",
+)
+IMAGE_ID_CLASH = Kind(
+    "image-id-clash",
+    "error",
+    "rejected",
+    "one image id for two files",
+    "Give each image its own id.",
+)
+IMAGE_MISSING = Kind(
+    "image-missing",
+    "error",
+    "rejected",
+    "image not found",
+    "Restore the image, correct its name, or name the image folder with --images.",
+)
+IMAGE_AMBIGUOUS = Kind(
+    "image-ambiguous",
+    "error",
+    "rejected",
+    "several images fit",
+    "Name the image folder with --images, or remove the extra copy.",
+)
+IMAGE_UNREADABLE = Kind(
+    "image-unreadable",
+    "error",
+    "rejected",
+    "image cannot be opened",
+    "Check that the file is there and that you may read it.",
+)
+IMAGE_INVALID = Kind(
+    "image-invalid",
+    "error",
+    "rejected",
+    "image rejected",
+    "Replace the image with a sound copy, or remove it with its labels.",
+)
+MASK_INVALID = Kind(
+    "mask-invalid", "error", "rejected", "mask rejected", "Correct the mask or export it again."
+)
+
+# Left out.
+BOX_EMPTY = Kind(
+    "box-empty",
+    "warning",
+    "left-out",
+    "box without area dropped",
+    "Draw the box again or delete it.",
+)
+IMAGE_REPEATED = Kind(
+    "image-repeated",
+    "warning",
+    "left-out",
+    "image listed twice, written once",
+    "List each image once.",
+)
+IMAGE_UNLABELLED = Kind(
+    "image-unlabelled",
+    "warning",
+    "left-out",
+    "image without a label file left out",
+    "Add a label file with no objects to keep it as a background image.",
+)
+MASK_DROPPED = Kind(
+    "mask-dropped",
+    "warning",
+    "left-out",
+    "object without a mask dropped",
+    "Draw the mask, or keep the object with --missing-masks box.",
+)
+CLASS_EXCLUDED = Kind(
+    "class-excluded",
+    "info",
+    "left-out",
+    "object outside --classes left out",
+    "Add the class to --classes to keep it.",
+)
+IMAGE_EMPTY = Kind(
+    "image-empty",
+    "info",
+    "left-out",
+    "image without objects left out",
+    "Leave out --drop-empty to keep it.",
+)
+STEP_DROPPED = Kind(
+    "step-dropped",
+    "info",
+    "left-out",
+    "dropped by a step of the pipeline",
+    "Change the step to keep them.",
+)
+
+# Repaired.
+BOX_SWAPPED = Kind(
+    "box-swapped",
+    "warning",
+    "repaired",
+    "box corners swapped",
+    "Store the smaller coordinate first.",
+)
+BOX_CLIPPED = Kind(
+    "box-clipped",
+    "warning",
+    "repaired",
+    "box clipped to the image",
+    "Keep boxes inside the image. If many overshoot, check that the images were not resized after"
+    " labelling.",
+)
+BOX_DERIVED = Kind(
+    "box-derived",
+    "warning",
+    "repaired",
+    "box taken from the outline",
+    "Store a box with each object.",
+)
+RING_INVALID = Kind(
+    "ring-invalid",
+    "warning",
+    "repaired",
+    "broken polygon ring dropped",
+    "Draw the polygon again with at least three points.",
+)
+MASK_FILLED = Kind(
+    "mask-filled",
+    "warning",
+    "repaired",
+    "missing mask filled from the box",
+    "Draw the mask, or choose --missing-masks drop or fail.",
+)
+SIZE_WRONG = Kind(
+    "size-wrong",
+    "warning",
+    "repaired",
+    "image size taken from the image",
+    "Correct the declared size. If the image was resized after labelling, scale the labels too.",
+)
+EXIF_ROTATED = Kind(
+    "exif-rotated",
+    "warning",
+    "repaired",
+    "image turned upright",
+    "If the labels were drawn on the stored pixels, use --exif stored.",
+)
+EXIF_IGNORED = Kind(
+    "exif-ignored",
+    "warning",
+    "repaired",
+    "EXIF rotation ignored",
+    "If the labels were drawn on the upright picture, use --exif upright.",
+)
+IMAGE_TRANSCODED = Kind(
+    "image-transcoded",
+    "warning",
+    "repaired",
+    "image transcoded",
+    "Store images as JPEG or PNG to have them copied unchanged.",
+)
+ENCODING_GUESSED = Kind(
+    "encoding-guessed",
+    "warning",
+    "repaired",
+    "text read as Windows-1252",
+    "Save the file as UTF-8.",
+)
+SPLIT_OVERLAP = Kind(
+    "split-overlap",
+    "warning",
+    "repaired",
+    "image in two splits, written once",
+    "List each image in one split.",
+)
+SPLIT_UNLISTED = Kind(
+    "split-unlisted",
+    "warning",
+    "repaired",
+    "image in no split list, put in train",
+    "Add it to a list, or divide anew with --val-split.",
+)
+
+# Noted.
+MASK_BOX_MISMATCH = Kind(
+    "mask-box-mismatch",
+    "warning",
+    "noted",
+    "mask and box disagree",
+    "Check the box's form: COCO's is [x, y, width, height].",
+)
+MASKS_FEW = Kind(
+    "masks-few",
+    "warning",
+    "noted",
+    "too few masks, none written",
+    "Use --missing-masks box or drop with --masks require to write them anyway.",
+)
+FILENAME_MISMATCH = Kind(
+    "filename-mismatch",
+    "warning",
+    "noted",
+    "file name and <filename> find different images",
+    "Correct <filename>, or rename the XML file.",
+)
+SPLIT_UNKNOWN_IMAGE = Kind(
+    "split-unknown-image",
+    "warning",
+    "noted",
+    "split list names an image that has no labels",
+    "Add the labels, or remove the line.",
+)
+SPLIT_MISSING = Kind(
+    "split-missing",
+    "warning",
+    "noted",
+    "a split is empty",
+    "Divide the images anew with --val-split 20%.",
+)
+SPLIT_MOVED = Kind(
+    "split-moved",
+    "warning",
+    "noted",
+    "images changed split",
+    "A model trained on the earlier export has seen some of them: train it anew.",
+)
+MAP_UNUSED = Kind(
+    "map-unused",
+    "warning",
+    "noted",
+    "--map names a class that is not there",
+    "Check its spelling and letter case.",
+)
+SOURCE_ID = Kind(
+    "source-id",
+    "warning",
+    "noted",
+    "source_id is not safe for the trainer",
+    "Convert with labelmill, and keep to 16,777,216 images an export.",
+)
+TOO_MANY_OBJECTS = Kind(
+    "too-many-objects",
+    "warning",
+    "noted",
+    "more objects than the trainer's default limit",
+    "Use the limit in the emitted spec.",
+)
+FOREIGN_FILES = Kind(
+    "foreign-files",
+    "warning",
+    "noted",
+    "other files match the trainer's pattern",
+    "Move them out of the output folder.",
+)
+FILE_SKIPPED = Kind(
+    "file-skipped",
+    "warning",
+    "noted",
+    "file skipped",
+    "Rename or remove the file if it belongs to the dataset.",
+)
+OTHER_FILE = Kind(
+    "other-file",
+    "info",
+    "noted",
+    "not a detection file, skipped",
+    "Nothing to do, unless it should hold labels.",
+)
+IDS_RENUMBERED = Kind(
+    "ids-renumbered",
+    "info",
+    "noted",
+    "classes numbered anew from 1",
+    "Fix the ids with --label-map.",
+)
+NOT_CARRIED = Kind(
+    "not-carried",
+    "info",
+    "noted",
+    "not held by the output format",
+    "Keep the source if you need it.",
+)

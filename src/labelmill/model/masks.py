@@ -1,0 +1,137 @@
+"""Masks as polygons and runs. pycocotools draws them, so that our pixels are its pixels."""
+
+import math
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from pycocotools import mask as coco_mask
+
+from labelmill.model.errors import BadInputError
+from labelmill.model.limits import MAX_OUTLINE_PIXELS, MAX_PIXELS, MAX_SIDE
+from labelmill.model.schema import Box, Mask, Polygons, Runs
+
+Integers = NDArray[np.int64]
+Pixels = NDArray[np.uint8]
+
+# A compressed count is a signed number in 5-bit digits, least first, each offset by 48.
+_DIGIT_OFFSET, _DIGIT_BITS, _SIGN, _MORE = 48, 5, 0x10, 0x20
+_MAX_DIGITS = 7
+
+
+def to_runs(mask: Mask, width: int, height: int) -> Runs:
+    if isinstance(mask, Runs):
+        return mask
+    rings = coco_mask.frPyObjects(list(mask.rings), height, width)
+    merged = rings[0] if len(rings) == 1 else coco_mask.merge(rings)
+    return Runs(width, height, merged["counts"])
+
+
+def to_pixels(mask: Mask, width: int, height: int) -> Pixels:
+    """A (height, width) array of 0 and 1."""
+    with warnings.catch_warnings():
+        # pycocotools predates NumPy 2's __array__ signature.
+        warnings.simplefilter("ignore", DeprecationWarning)
+        pixels: Pixels = coco_mask.decode(_as_coco(to_runs(mask, width, height)))
+    return pixels
+
+
+def from_pixels(inside: NDArray[np.bool_]) -> Runs:
+    height, width = inside.shape
+    encoded = coco_mask.encode(np.asfortranarray(inside, dtype=np.uint8))
+    return Runs(width, height, encoded["counts"])
+
+
+def from_box(box: Box, width: int, height: int) -> Runs:
+    """The pixels whose centres the box covers, and at least one."""
+    left, top = min(int(box.xmin + 0.5), width - 1), min(int(box.ymin + 0.5), height - 1)
+    right, bottom = max(int(box.xmax + 0.5), left + 1), max(int(box.ymax + 0.5), top + 1)
+    ring = (left, top, right, top, right, bottom, left, bottom)
+    return to_runs(Polygons((ring,)), width, height)
+
+
+def from_counts(counts: Sequence[int] | bytes, width: int, height: int) -> Runs:
+    """Take foreign run lengths. pycocotools trusts them, and would write out of bounds."""
+    if min(width, height) < 1 or max(width, height) > MAX_SIDE or width * height > MAX_PIXELS:
+        raise BadInputError(
+            f"the RLE size {width}x{height} is empty or over the limit of {MAX_PIXELS:,} pixels"
+        )
+    lengths: Sequence[int]
+    if isinstance(counts, bytes):
+        digits = np.frombuffer(counts, np.uint8) - np.uint8(_DIGIT_OFFSET)
+        ends = np.flatnonzero(digits < _MORE)
+        whole = len(ends) > 0 and ends[-1] == len(digits) - 1
+        if not whole or digits.max() >= 2 * _MORE or np.diff(ends, prepend=-1).max() > _MAX_DIGITS:
+            raise BadInputError("the RLE counts are not a COCO run-length string")
+        lengths = run_lengths([counts])[0].tolist()
+    else:
+        lengths = counts
+    if min(lengths, default=0) < 0:
+        raise BadInputError("the RLE holds a negative run")
+    if sum(lengths) != width * height:
+        raise BadInputError(
+            f"the RLE covers {sum(lengths):,} pixels, but its size {width}x{height} "
+            f"has {width * height:,}"
+        )
+    if not isinstance(counts, bytes):
+        plain = {"size": [height, width], "counts": lengths}
+        counts = bytes(coco_mask.frPyObjects(plain, height, width)["counts"])
+    return Runs(width, height, counts)
+
+
+def run_lengths(strings: Sequence[bytes]) -> list[Integers]:
+    """Unpack several compressed strings at once, which costs little more than one."""
+    digits = np.frombuffer(b"".join(strings), np.uint8).astype(np.int64) - _DIGIT_OFFSET
+    is_last = digits < _MORE
+    lasts = is_last.nonzero()[0]
+    firsts = np.concatenate(([0], lasts[:-1] + 1))
+    position = np.arange(len(digits)) - firsts.repeat(lasts - firsts + 1)
+    signed = np.where(is_last, (digits ^ _SIGN) - _SIGN, digits - _MORE)
+    numbers = np.add.reduceat(signed << (_DIGIT_BITS * position), firsts)
+    stops = lasts.searchsorted(np.cumsum([len(string) for string in strings])).tolist()
+    unpacked = []
+    for start, stop in zip([0, *stops], stops, strict=False):
+        # From the fourth on, each number is the difference from the one two before.
+        lengths = numbers[start:stop]
+        lengths[1::2] = lengths[1::2].cumsum()
+        lengths[2::2] = lengths[2::2].cumsum()
+        unpacked.append(lengths)
+    return unpacked
+
+
+def area(runs: Runs) -> int:
+    return int(coco_mask.area(_as_coco(runs)))
+
+
+def is_empty(runs: Runs) -> bool:
+    # A long string with no pixel inside can only come from runs of length zero.
+    return len(runs.counts) <= 2 * _MAX_DIGITS and area(runs) == 0
+
+
+def bounds(mask: Mask) -> Box:
+    if isinstance(mask, Runs):
+        x, y, width, height = coco_mask.toBbox(_as_coco(mask)).tolist()
+        return Box(x, y, x + width, y + height)
+    points = mask.rings[0] if len(mask.rings) == 1 else [v for ring in mask.rings for v in ring]
+    xs, ys = points[::2], points[1::2]
+    return Box(min(xs), min(ys), max(xs), max(ys))
+
+
+def check_outline(mask: Polygons, extent: Box) -> None:
+    """Refuse polygons that would take pycocotools too much memory to draw."""
+    reach = max(-extent.xmin, -extent.ymin, extent.xmax, extent.ymax)
+    if sum(map(len, mask.rings)) * reach <= MAX_OUTLINE_PIXELS:
+        return
+    outline = reach
+    for ring in mask.rings:
+        points = list(zip(ring[::2], ring[1::2], strict=True))
+        outline += sum(map(math.dist, points, [*points[1:], points[0]]))
+    if outline > MAX_OUTLINE_PIXELS:
+        raise BadInputError(
+            f"the outline is longer than the limit of {MAX_OUTLINE_PIXELS:,} pixels"
+        )
+
+
+def _as_coco(runs: Runs) -> dict[str, object]:
+    return {"size": [runs.height, runs.width], "counts": runs.counts}

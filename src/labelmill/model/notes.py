@@ -1,0 +1,48 @@
+"""What readers learn about a source, besides its samples."""
+
+from msgspec import Struct
+
+from labelmill.model.findings import Finding
+
+
+class Detected(Struct, frozen=True):
+    """How a source was understood."""
+
+    name: str
+    format: str
+    annotations: str
+    images: str
+    splits: str
+
+
+class Unlabelled(Struct, frozen=True, array_like=True):
+    """An image that lies among labelled ones, but that no label file is named after."""
+
+    root: str
+    path: str
+    where: str
+
+
+class Notes(Struct):
+    findings: list[Finding] = []
+    images: int = 0
+    objects: int = 0
+    """How many were read, the rejected ones included."""
+    classes: list[tuple[str, int | None]] = []
+    """The classes that the source declares, with its own ids."""
+    detected: list[Detected] = []
+    unlabelled: list[Unlabelled] = []
+
+    def reject(self, finding: Finding) -> None:
+        """Record something that was read and goes no further."""
+        self.findings.append(finding)
+        self.images += finding.images
+        self.objects += finding.objects
+
+    def extend(self, other: "Notes") -> None:
+        self.findings += other.findings
+        self.images += other.images
+        self.objects += other.objects
+        self.classes += other.classes
+        self.detected += other.detected
+        self.unlabelled += other.unlabelled

@@ -1,0 +1,146 @@
+"""Samples and their objects.
+
+Coordinates are float pixel edges from the top-left corner, so a box over the whole of a
+640x480 image is (0, 0, 640, 480). Nothing here validates: a checker has to be able to hold
+a bad box in order to describe it.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Split = Literal["train", "val", "test"]
+SPLITS: tuple[Split, ...] = ("train", "val", "test")
+
+
+class Box(Struct, frozen=True, array_like=True, gc=False):
+    xmin: float
+    ymin: float
+    xmax: float
+    ymax: float
+
+    @property
+    def width(self) -> float:
+        return self.xmax - self.xmin
+
+    @property
+    def height(self) -> float:
+        return self.ymax - self.ymin
+
+    @property
+    def area(self) -> float:
+        return self.width * self.height
+
+    def iou(self, other: "Box") -> float:
+        width = min(self.xmax, other.xmax) - max(self.xmin, other.xmin)
+        height = min(self.ymax, other.ymax) - max(self.ymin, other.ymin)
+        if width <= 0 or height <= 0:
+            return 0.0
+        return width * height / (self.area + other.area - width * height)
+
+    def __str__(self) -> str:
+        return f"({self.xmin:g}, {self.ymin:g}, {self.xmax:g}, {self.ymax:g})"
+
+
+class Polygons(Struct, frozen=True, array_like=True, tag="polygons", gc=False):
+    """The union of rings, each a flat (x, y, x, y, ...) of at least three points."""
+
+    rings: tuple[tuple[float, ...], ...]
+
+
+class Runs(Struct, frozen=True, array_like=True, tag="runs", gc=False):
+    """A mask as COCO's compressed run lengths, which run down the columns."""
+
+    width: int
+    height: int
+    counts: bytes
+
+
+Mask = Polygons | Runs
+
+
+class Part(Struct, frozen=True, array_like=True, gc=False):
+    """A VOC part, such as a head or a hand."""
+
+    name: str
+    box: Box
+
+
+class Kitti3d(Struct, frozen=True, array_like=True, gc=False):
+    """KITTI's observation angle and 3D box, in its own order and units."""
+
+    alpha: float
+    height: float
+    width: float
+    length: float
+    x: float
+    y: float
+    z: float
+    rotation_y: float
+
+
+class Object(Struct, frozen=True, array_like=True, gc=False):
+    name: str
+    box: Box
+    mask: Mask | None = None
+    crowd: bool = False
+    difficult: bool = False
+    truncated: float = 0.0
+    """VOC's flag as 0 or 1, or KITTI's share outside the frame."""
+    occluded: int = 0
+    """VOC's flag as 0 or 1, or KITTI's level from 0 to 3."""
+    score: float | None = None
+    area: float | None = None
+    """The area in pixels that the source states; COCO evaluation sorts objects by it."""
+    pose: str | None = None
+    parts: tuple[Part, ...] = ()
+    kitti: Kitti3d | None = None
+    place: str = ""
+    """Where in the annotation file it stands, such as "line 3"."""
+
+
+class Span(Struct, frozen=True, array_like=True, gc=False):
+    """A stretch of a larger file."""
+
+    root: str
+    path: str
+    start: int
+    end: int
+
+
+class ImageRef(Struct, frozen=True, array_like=True, gc=False):
+    root: str
+    """The URL of the folder or archive. It is never written into an export."""
+    path: str
+    """A relative POSIX path under the root."""
+    width: int = 0
+    height: int = 0
+    """As declared (0 if not) until the image has been read, and the true size after."""
+    size: int = 0
+    stamp: str = ""
+    """Changes when the bytes do: a modification time, an ETag or a CRC."""
+    span: Span | None = None
+    """Where the bytes are, for an image that is not a file of its own."""
+    doubt: int = 0
+    """How far the search had to stray to find it. Of two claims on a file, the surer wins."""
+
+
+class Sample(Struct, frozen=True, array_like=True, gc=False):
+    key: str
+    """Names the image from one export to the next."""
+    image: ImageRef
+    objects: tuple[Object, ...] = ()
+    split: Split | None = None
+    group: str | None = None
+    """Images of one group are kept in one split."""
+    source_id: int | None = None
+    dont_care: tuple[Object, ...] = ()
+    """KITTI's regions to ignore."""
+    source: str = ""
+    """The short name of the source that it came from."""
+    origin: str = ""
+    """The annotation file, and the place in it, for messages."""
+
+    def where(self, item: Object | None = None) -> str:
+        origin = self.origin or self.key
+        return f"{origin}, {item.place or item.name}" if item else origin

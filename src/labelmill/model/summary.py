@@ -1,0 +1,82 @@
+"""How a conversion went."""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+from labelmill.model.errors import LabelmillError
+from labelmill.model.findings import FindingGroup
+from labelmill.model.notes import Detected
+
+
+class Tally(Struct):
+    images: int = 0
+    objects: int = 0
+
+
+class SplitCounts(Struct):
+    images: int = 0
+    objects: int = 0
+    masks: int = 0
+    shards: int = 0
+    most_objects: int = 0
+    """In any one image."""
+    classes: dict[str, int] = {}
+
+
+class Counts(Struct):
+    """What was read is what was written plus what was left out."""
+
+    read: Tally = field(default_factory=Tally)
+    written: Tally = field(default_factory=Tally)
+    left_out: Tally = field(default_factory=Tally)
+    splits: dict[str, SplitCounts] = {}
+
+
+class Changes(Struct):
+    """Images, against the previous export."""
+
+    added: int = 0
+    changed: int = 0
+    removed: int = 0
+
+
+class Summary(Struct, kw_only=True):
+    status: Literal["written", "unchanged", "failed", "submitted"]
+    run: str = ""
+    output: str = ""
+    format: str = ""
+    trainer: str | None = None
+    sources: list[Detected] = []
+    labels: dict[str, int] = {}
+    masks: bool = False
+    counts: Counts = field(default_factory=Counts)
+    changes: Changes | None = None
+    """None for a first export."""
+    shards_written: int = 0
+    shards_kept: int = 0
+    findings: list[FindingGroup] = []
+    findings_file: str = ""
+    num_classes: int | None = None
+    patterns: dict[str, str] = {}
+    """The glob of each split's records, relative to the output."""
+    spec_file: str | None = None
+    spec: str | None = None
+    """The data block of the trainer's spec."""
+
+
+class DataError(LabelmillError):
+    """Faults in the data kept the run from publishing anything."""
+
+    def __init__(self, summary: Summary) -> None:
+        lines = [
+            f"{finding.where}: {finding.message}. {finding.hint}"
+            for group in summary.findings
+            if group.severity == "error"
+            for finding in group.examples
+        ]
+        super().__init__("\n".join(["there are faults in the data:", *lines]))
+        self.summary = summary
+
+    def __reduce__(self) -> tuple[type["DataError"], tuple[Summary]]:
+        return DataError, (self.summary,)
