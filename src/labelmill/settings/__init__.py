@@ -1,0 +1,1 @@
+"""Options, as flags, keyword arguments and job files give them."""

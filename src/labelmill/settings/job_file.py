@@ -1,0 +1,86 @@
+"""YAML job files: the names of the flags, plus `sources` and `output`."""
+
+import os
+from collections.abc import Collection
+from typing import Any
+
+import yaml
+
+from labelmill.model.errors import BadInputError, UsageError
+from labelmill.model.limits import MAX_CONFIG_BYTES
+from labelmill.model.text import decode_text
+from labelmill.settings import values
+from labelmill.settings.options import OPTIONS, option_name, suggestion
+
+# Names and paths are taken as typed: YAML would turn a class `no` or `007` into False or 7.
+# These keys go to other libraries, which expect typed values.
+_TYPED_KEYS = ("beam", "storage_options")
+_NOT_GIVEN = ("", "~", "null", "Null", "NULL")
+
+
+def load_job_file(path: str, sections: Collection[str] = ()) -> dict[str, Any]:
+    """Options by name, with paths resolved against the file's folder.
+
+    `sections` are further keys that the caller understands; they come back as YAML typed them.
+    """
+    try:
+        with open(path, "rb") as file:
+            data = file.read(MAX_CONFIG_BYTES + 1)
+        if len(data) > MAX_CONFIG_BYTES:
+            raise BadInputError(f"the file is over the limit of {MAX_CONFIG_BYTES >> 20} MB")
+        return _options(decode_text(data)[0], os.path.dirname(os.path.abspath(path)), sections)
+    except OSError as error:
+        raise UsageError(f"{path}: cannot read the job file: {error.strerror}") from None
+    except RecursionError:
+        raise UsageError(f"{path}: the YAML is nested too deeply") from None
+    except yaml.MarkedYAMLError as error:
+        # The exception's own text quotes the line, which may hold a credential.
+        place = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise UsageError(f"{path}{place}: not valid YAML: {error.problem}") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise UsageError(f"{path}: {error}") from None
+
+
+def _options(text: str, folder: str, sections: Collection[str]) -> dict[str, Any]:
+    documents = [
+        node for node in yaml.compose_all(text, yaml.SafeLoader) if node is not None and node.value
+    ]
+    if len(documents) != 1 or not isinstance(documents[0], yaml.MappingNode):
+        raise BadInputError("expected one block of `option: value` lines")
+    known = [*OPTIONS, "sources", "output", *sections]
+    job: dict[str, Any] = {}
+    seen = set()
+    for key, node in documents[0].value:
+        spelling = key.value if isinstance(key, yaml.ScalarNode) else "?"
+        name = {"source": "sources"}.get(option_name(spelling), option_name(spelling))
+        place = f"line {key.start_mark.line + 1}"
+        if name not in known:
+            raise BadInputError(
+                f"{place}: there is no option {spelling!r}{suggestion(name, known)}"
+            )
+        if name in seen:
+            raise BadInputError(f"{place}: {spelling} is given twice; keep one")
+        seen.add(name)
+        if isinstance(node, yaml.ScalarNode) and not node.style and node.value in _NOT_GIVEN:
+            continue
+        loader = yaml.SafeLoader if name in (*_TYPED_KEYS, *sections) else yaml.BaseLoader
+        value = loader("").construct_document(node)
+        try:
+            job[name] = value if name in sections else _checked(name, value, folder)
+        except BadInputError as error:
+            raise BadInputError(f"{place}: {spelling}: {error}") from None
+    return job
+
+
+def _checked(name: str, value: object, folder: str) -> object:
+    if name == "sources":
+        return [resolve_path(source, folder) for source in values.texts(value)]
+    if name == "output" or OPTIONS[name].is_path:
+        return resolve_path(values.text(value), folder)
+    OPTIONS[name].parse(value)
+    return value
+
+
+def resolve_path(path: str, folder: str) -> str:
+    path = path.strip()
+    return path if "://" in path else os.path.join(folder, os.path.expanduser(path))

@@ -1,0 +1,149 @@
+"""Parsers for option values. Each takes text or a Python value, and raises BadInputError."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from fractions import Fraction
+from typing import Any
+
+from msgspec import Struct
+
+from labelmill.model.errors import BadInputError
+from labelmill.model.text import clean_name, parse_flag, parse_number, quoted
+
+
+class Budget(Struct, frozen=True):
+    amount: float
+    is_percent: bool
+
+    def allows(self, total: int) -> int:
+        return int(Fraction(str(self.amount)) * total / 100 if self.is_percent else self.amount)
+
+    def __str__(self) -> str:
+        return f"{self.amount:g}%" if self.is_percent else str(int(self.amount))
+
+
+def text(value: object) -> str:
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    if not isinstance(value, str) or not value.strip():
+        raise BadInputError(f"expected text, not {quoted(value)}")
+    return value
+
+
+def texts(value: object) -> tuple[str, ...]:
+    return tuple(map(text, _as_list(value)))
+
+
+def flag(value: object) -> bool:
+    return parse_flag(value, "the value")
+
+
+def one_of(*choices: str) -> Callable[[object], str]:
+    def parse(value: object) -> str:
+        word = str(value).strip().lower().replace("_", "-") if isinstance(value, str) else None
+        if word not in choices:
+            raise BadInputError(f"{quoted(value)} is not one of {', '.join(choices)}")
+        return word
+
+    return parse
+
+
+def whole_number(least: int, most: int) -> Callable[[object], int]:
+    def parse(value: object) -> int:
+        number = parse_number(value, "the value")
+        if not number.is_integer() or not least <= number <= most:
+            raise BadInputError(f"{quoted(value)} is not a whole number from {least} to {most:,}")
+        return int(number)
+
+    return parse
+
+
+def share(value: object) -> float:
+    """0.2, 20% or, as in TAO, 20."""
+    number, is_percent = _number_or_percent(value)
+    fraction = number / 100 if is_percent or number >= 1 else number
+    if not 0 <= fraction < 1:
+        raise BadInputError(f"{quoted(value)} is not a share under 100%, such as 0.2, 20% or 20")
+    return fraction
+
+
+def budget(value: object) -> Budget:
+    number, is_percent = _number_or_percent(value)
+    if 0 < number < 1 and not is_percent:
+        return Budget(float(Fraction(str(number)) * 100), True)
+    if number < 0 or (number > 100 if is_percent else not number.is_integer()):
+        raise BadInputError(f"{quoted(value)} is neither a count, such as 5, nor a share, as 1%")
+    return Budget(number, is_percent)
+
+
+def pattern(value: object) -> str:
+    try:
+        return re.compile(text(value)).pattern
+    except re.error as error:
+        raise BadInputError(f"{quoted(value)} is not a regular expression: {error}") from None
+
+
+def names(value: object) -> tuple[str, ...]:
+    """A list, or one text with commas."""
+    listed = value.split(",") if isinstance(value, str) else _as_list(value)
+    cleaned = tuple(dict.fromkeys(filter(None, map(_name, listed))))
+    if not cleaned:
+        raise BadInputError("no class is named")
+    return cleaned
+
+
+def renames(value: object) -> dict[str, str]:
+    """A mapping, or OLD=NEW texts."""
+    if isinstance(value, Mapping):
+        pairs = list(value.items())
+    else:
+        pairs = []
+        for item in texts(value):
+            for pair in item.split(",") if item.count("=") > 1 and "," in item else [item]:
+                old, _, new = pair.partition("=")
+                pairs.append((old, new))
+    mapping: dict[str, str] = {}
+    for old, new in ((_name(old), _name(new)) for old, new in pairs):
+        if not old or not new:
+            raise BadInputError(f"{quoted(old or new)} is not of the form OLD=NEW")
+        if mapping.setdefault(old, new) != new:
+            raise BadInputError(f"{old!r} is mapped to both {mapping[old]!r} and {new!r}")
+    return mapping
+
+
+def beam_arguments(value: object) -> tuple[str, ...]:
+    """Beam's flags, as a list or as a mapping from name to value."""
+    if not isinstance(value, Mapping):
+        return texts(value)
+    arguments = []
+    for name, given in value.items():
+        for item in _as_list(given):
+            if item is not False and item is not None:
+                option = f"--{text(name).lstrip('-')}"
+                arguments.append(option if item is True else f"{option}={_name(item)}")
+    return tuple(arguments)
+
+
+def storage_options(value: object) -> dict[str, dict[str, Any]]:
+    # The values may be credentials, so the message does not quote them.
+    if not isinstance(value, Mapping) or not all(isinstance(v, Mapping) for v in value.values()):
+        raise BadInputError("expected options by URL scheme, such as {s3: {anon: true}}")
+    return {str(scheme): dict(options) for scheme, options in value.items()}
+
+
+def _number_or_percent(value: object) -> tuple[float, bool]:
+    if isinstance(value, str) and value.strip().endswith("%"):
+        return parse_number(value.strip()[:-1], "the value"), True
+    return parse_number(value, "the value"), False
+
+
+def _name(value: object) -> str:
+    if not isinstance(value, str | int | float):
+        raise BadInputError(f"expected a name, not {quoted(value)}")
+    return clean_name(str(value))
+
+
+def _as_list(value: object) -> list[Any]:
+    is_many = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
+    return list(value) if is_many else [value]  # type: ignore[call-overload]
