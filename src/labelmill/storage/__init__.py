@@ -1,0 +1,1 @@
+"""Files and images, wherever they are. The only package that imports fsspec."""

@@ -1,0 +1,120 @@
+"""The interface to a root: every path is relative to it, and is taken literally."""
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from typing import IO, TypeVar
+
+from msgspec import Struct
+
+from labelmill.model.errors import BadInputError
+from labelmill.model.limits import MB
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+WORK_FOLDER = ".labelmill"
+_CONCURRENT_REQUESTS = 16
+
+
+class Entry(Struct, frozen=True, array_like=True, order=True, gc=False):
+    path: str
+    size: int
+    stamp: str
+
+
+class Folder(ABC):
+    url: str
+    remote: bool
+    """Whether each read has a latency worth hiding."""
+
+    @abstractmethod
+    def files(self, under: str = "") -> list[Entry]:
+        """Every file at any depth, sorted. Hidden files and folders below `under` are not."""
+
+    @abstractmethod
+    def read(self, path: str, start: int = 0, end: int | None = None) -> bytes: ...
+
+    @abstractmethod
+    def open(self, path: str) -> IO[bytes]:
+        """For reading a large file from start to end."""
+
+    def read_entry(self, entry: Entry, limit: int) -> bytes:
+        check_size(entry.size, limit)
+        return self.read(entry.path)
+
+    def read_if_there(self, path: str) -> bytes | None:
+        try:
+            return self.read(path)
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            return None
+
+    def each(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        return ahead(function, items) if self.remote else map(function, items)
+
+
+class WritableFolder(Folder):
+    @abstractmethod
+    def names(self, under: str) -> list[str]:
+        """The files and folders directly inside; none if it does not exist."""
+
+    @abstractmethod
+    def size(self, path: str) -> int | None: ...
+
+    @abstractmethod
+    def create(self, path: str) -> AbstractContextManager[IO[bytes]]:
+        """A file that appears whole when the block ends, or not at all."""
+
+    @abstractmethod
+    def claim(self, path: str, data: bytes) -> bool:
+        """Write only if there is no such file, and say whether this call did."""
+
+    @abstractmethod
+    def move(self, path: str, target: str) -> None: ...
+
+    @abstractmethod
+    def remove(self, path: str) -> None:
+        """A file that is not there is no fault."""
+
+    @abstractmethod
+    def remove_tree(self, path: str) -> None: ...
+
+    def write(self, path: str, data: bytes) -> None:
+        with self.create(path) as file:
+            file.write(data)
+
+    def copy_from(self, other: Folder, path: str, target: str) -> None:
+        with other.open(path) as source, self.create(target) as file:
+            while block := source.read(8 * MB):
+                file.write(block)
+
+
+def check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise BadInputError(f"the file has {size // MB:,} MB, over the limit of {limit // MB:,} MB")
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
+
+
+def is_inside(path: str) -> bool:
+    """Whether a path from a file that we did not just write stays under its root."""
+    return "\\" not in path and all(part not in ("", ".", "..") for part in path.split("/"))
+
+
+def ahead(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """Like map(), with a bounded number of calls under way at once."""
+    pending: deque[Future[R]] = deque()
+    pool = ThreadPoolExecutor(_CONCURRENT_REQUESTS)
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > 2 * _CONCURRENT_REQUESTS:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

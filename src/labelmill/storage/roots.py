@@ -1,0 +1,106 @@
+"""From a path or URL to a folder."""
+
+import os
+import re
+import threading
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from labelmill.model.errors import UsageError
+from labelmill.model.limits import MAX_IMAGE_BYTES
+from labelmill.model.schema import ImageRef
+from labelmill.storage.archive import ZipFolder
+from labelmill.storage.folder import Folder, WritableFolder, check_size
+from labelmill.storage.local import LocalFolder
+from labelmill.storage.remote import RemoteFolder
+
+ZIP_PREFIX = "zip://::"
+_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+_-]+)://")
+_CREDENTIALS = re.compile(r"(?<=://)[^/@\s]+@")
+_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
+
+
+def scheme_of(url: str) -> str | None:
+    match = _SCHEME.match(url.removeprefix(ZIP_PREFIX))
+    return match[1] if match else None
+
+
+def absolute(location: str | os.PathLike[str]) -> str:
+    """A form that means the same in every process."""
+    text = os.fspath(location)
+    text = re.sub(r"^zip://[/*]*::", "", text).removeprefix("file://")
+    return text.rstrip("/") if scheme_of(text) else os.path.abspath(os.path.expanduser(text))
+
+
+def split_url(url: str) -> tuple[str, str]:
+    """The parent and the last name."""
+    parent, _, name = url.replace(os.sep, "/").rpartition("/")
+    return parent or "/", name
+
+
+def without_credentials(text: str) -> str:
+    return _CREDENTIALS.sub("", text)
+
+
+class Storage:
+    """Opens roots, each once. Only its options travel to another process."""
+
+    def __init__(self, options: Mapping[str, Mapping[str, Any]] | None = None) -> None:
+        self._options = dict(options or {})
+        self._folders: dict[str, WritableFolder] = {}
+        self._archives: dict[str, ZipFolder] = {}
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Storage, (self._options,)
+
+    def root(self, url: str) -> Folder:
+        if not url.startswith(ZIP_PREFIX):
+            return self.folder(url)
+        with self._lock:
+            if url not in self._archives:
+                parent, name = split_url(url.removeprefix(ZIP_PREFIX))
+                self._archives[url] = ZipFolder(url, self.folder(parent), name)
+            return self._archives[url]
+
+    def folder(self, url: str) -> WritableFolder:
+        if url not in self._folders:
+            scheme = scheme_of(url)
+            self._folders[url] = self._remote(url, scheme) if scheme else LocalFolder(url)
+        return self._folders[url]
+
+    def kind(self, url: str) -> Literal["file", "folder"] | None:
+        folder = self.folder(url)
+        if isinstance(folder, RemoteFolder):
+            try:
+                return "file" if folder.fs.info(folder.base)["type"] == "file" else "folder"
+            except FileNotFoundError:
+                return None
+        return "file" if os.path.isfile(url) else "folder" if os.path.isdir(url) else None
+
+    def read(self, url: str, limit: int) -> bytes:
+        parent, name = split_url(url)
+        folder = self.folder(parent)
+        check_size(folder.size(name) or 0, limit)
+        return folder.read(name)
+
+    def read_image(self, image: ImageRef) -> bytes:
+        check_size(image.size, MAX_IMAGE_BYTES)
+        if span := image.span:
+            return self.root(span.root).read(span.path, span.start, span.end)
+        return self.root(image.root).read(image.path)
+
+    def _remote(self, url: str, scheme: str) -> RemoteFolder:
+        # Imported late: it takes longer than the rest of a small local run's set-up.
+        import fsspec
+
+        options = {"use_listings_cache": False, **self._options.get(scheme, {})}
+        try:
+            fs, base = fsspec.core.url_to_fs(url, **options)
+        except ImportError as error:
+            extra = _EXTRAS.get(scheme)
+            fix = f"install labelmill with its [{extra}] extra" if extra else str(error)
+            raise UsageError(f"{scheme}:// needs a package that is missing: {fix}") from None
+        except (ValueError, TypeError) as error:
+            raise UsageError(without_credentials(f"{url} cannot be opened: {error}")) from None
+        return RemoteFolder(url, fs, base)
