@@ -1,0 +1,1 @@
+"""Annotation formats. A new one is a module here and an entry in `reading.READERS`."""

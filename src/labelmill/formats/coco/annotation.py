@@ -1,0 +1,165 @@
+"""One COCO annotation."""
+
+import math
+from typing import Any
+
+import msgspec
+
+from labelmill.formats.coco.document import Id, as_id
+from labelmill.formats.json_text import TOO_DEEP, lower_keys
+from labelmill.model import codes, masks
+from labelmill.model.errors import BadInputError
+from labelmill.model.notes import Notes
+from labelmill.model.schema import Box, Mask, Object, Polygons, Runs
+from labelmill.model.text import parse_flag, parse_number, quoted
+
+_USUAL_KEYS = frozenset(
+    ("id", "image_id", "category_id", "bbox", "segmentation", "area", "iscrowd", "attributes")
+)
+_Numbers = tuple[float, ...]
+
+
+def parse_object(
+    text: bytes | msgspec.Raw, categories: dict[Id, str | None], origin: str, notes: Notes
+) -> Object | None:
+    """The object, or None once `notes` says why not."""
+    place = "an annotation"
+    try:
+        fields = msgspec.json.decode(text)
+        if not _USUAL_KEYS.issuperset(fields):
+            fields = lower_keys(fields)
+        if (id := fields.get("id")) is not None:
+            place = f"annotation {as_id(id)}"
+        category = as_id(fields.get("category_id"))
+        name = None if category is None else categories.get(category)
+        if name is not None:
+            return _object(fields, name, origin, place, notes)
+        fault = "is given to two names" if category in categories else "is not in the categories"
+        kind, message = codes.DANGLING_REFERENCE, f"category_id {quoted(category)} {fault}"
+    except RecursionError:
+        kind, message = codes.ANNOTATION_INVALID, TOO_DEEP
+    except (BadInputError, msgspec.DecodeError) as error:
+        kind, message = codes.ANNOTATION_INVALID, str(error)
+    notes.reject(kind.at(f"{origin}, {place}", message, objects=1))
+    return None
+
+
+def _object(fields: dict[str, Any], name: str, origin: str, place: str, notes: Notes) -> Object:
+    crowd = parse_flag(fields.get("iscrowd", fields.get("is_crowd")), "iscrowd")
+    bbox = fields.get("bbox")
+    box = _box(bbox) if bbox else None
+    try:
+        mask = _mask(fields.get("segmentation"), origin, place, notes)
+    except BadInputError as error:
+        if box is None:
+            raise BadInputError(f"it has no bbox, and {error}") from None
+        notes.findings.append(codes.MASK_INVALID.at(f"{origin}, {place}", str(error)))
+        mask = None
+    if box is None:
+        if mask is None:
+            raise BadInputError("it has neither a bbox nor a mask")
+        box = masks.bounds(mask)
+        notes.findings.append(codes.BOX_DERIVED.at(f"{origin}, {place}", "it has no bbox"))
+    area = _optional_number(fields.get("area"))
+    item = Object(
+        name,
+        box,
+        mask,
+        crowd,
+        score=_optional_number(fields.get("score")),
+        area=area if area and 0 < area < 1e12 else None,
+        place=place,
+    )
+    attributes = fields.get("attributes")
+    return _with_attributes(item, attributes) if isinstance(attributes, dict) else item
+
+
+def _with_attributes(item: Object, attributes: dict[str, Any]) -> Object:
+    """CVAT and Datumaro keep here what COCO has no key for."""
+
+    def level(key: str) -> float:
+        value = attributes.get(key)
+        return max(min(1.0 if value is True else _optional_number(value) or 0.0, 3.0), -1.0)
+
+    return msgspec.structs.replace(
+        item,
+        difficult=level("difficult") > 0,
+        truncated=level("truncated"),
+        occluded=int(level("occluded")),
+    )
+
+
+def _box(bbox: object) -> Box:
+    numbers = _numbers(bbox, "bbox")
+    if len(numbers) != 4:
+        raise BadInputError(f"bbox has {len(numbers)} numbers, expected [x, y, width, height]")
+    x, y, width, height = numbers
+    return Box(x, y, x + width, y + height)
+
+
+def _mask(segmentation: object, origin: str, place: str, notes: Notes) -> Mask | None:
+    """The shape tells the form; iscrowd does not."""
+    if not segmentation:
+        return None
+    if isinstance(segmentation, list) and len(segmentation) == 1:
+        segmentation = segmentation[0] if isinstance(segmentation[0], dict) else segmentation
+    if isinstance(segmentation, dict):
+        return _runs(lower_keys(segmentation))
+    if not isinstance(segmentation, list):
+        raise BadInputError(f"segmentation is {quoted(segmentation)}, neither polygons nor RLE")
+    rings = []
+    for ring in _rings(segmentation):
+        numbers = _numbers(ring, "a polygon coordinate")
+        if len(numbers) >= 6 and len(numbers) % 2 == 0:
+            rings.append(numbers)
+        elif numbers:
+            fault = "an odd number of coordinates" if len(numbers) % 2 else "under three points"
+            message = f"a ring has {fault} and is dropped"
+            notes.findings.append(codes.RING_INVALID.at(f"{origin}, {place}", message))
+    return Polygons(tuple(rings)) if rings else None
+
+
+def _rings(segmentation: list[Any]) -> list[Any]:
+    """Scripts also write one bare ring, or rings of [x, y] pairs."""
+    first = segmentation[0]
+    if not isinstance(first, list):
+        return [segmentation]
+    if len(first) == 2 and len(segmentation) >= 3 and _are_pairs(segmentation):
+        segmentation, first = [segmentation], segmentation
+    if first and isinstance(first[0], list) and all(map(_are_pairs, segmentation)):
+        return [[value for pair in ring for value in pair] for ring in segmentation]
+    return segmentation
+
+
+def _are_pairs(items: object) -> bool:
+    return isinstance(items, list) and all(isinstance(i, list) and len(i) == 2 for i in items)
+
+
+def _runs(rle: dict[str, Any]) -> Runs | None:
+    counts, size = rle.get("counts"), _numbers(rle.get("size"), "the RLE size")
+    if len(size) != 2:
+        raise BadInputError("the RLE size is not [height, width]")
+    height, width = map(int, size)
+    if isinstance(counts, str):
+        runs = masks.from_counts(counts.strip().encode(), width, height)
+    else:
+        runs = masks.from_counts(list(map(int, _numbers(counts, "an RLE count"))), width, height)
+    return runs if masks.area(runs) else None
+
+
+def _numbers(values: object, what: str) -> _Numbers:
+    try:
+        return msgspec.convert(values, _Numbers)
+    except msgspec.ValidationError:
+        if not isinstance(values, list):
+            raise BadInputError(f"{what} is {quoted(values)}, not a list of numbers") from None
+        return tuple(parse_number(value, what) for value in values)
+
+
+def _optional_number(value: object) -> float | None:
+    if value is None or (type(value) is float and math.isfinite(value)):
+        return value
+    try:
+        return parse_number(value, "the value")
+    except BadInputError:
+        return None

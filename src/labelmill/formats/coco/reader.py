@@ -1,0 +1,189 @@
+"""Reading COCO instances files."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import msgspec
+from msgspec import Raw, Struct
+
+from labelmill.formats import paths
+from labelmill.formats.base import Context, Evidence, Reader, batches, spread
+from labelmill.formats.coco.annotation import parse_object
+from labelmill.formats.coco.document import (
+    Document,
+    Id,
+    Image,
+    NotInstancesError,
+    describe,
+    parse_document,
+)
+from labelmill.formats.image_index import homes, image_ref, unmatched
+from labelmill.formats.json_text import as_utf8
+from labelmill.formats.source import Listing, Source
+from labelmill.model import codes
+from labelmill.model.errors import BadInputError
+from labelmill.model.limits import MAX_JSON_BYTES
+from labelmill.model.notes import Detected, Notes
+from labelmill.model.schema import ImageRef, Sample, Split
+from labelmill.model.text import peek_text, quoted, some
+from labelmill.storage.folder import Entry
+
+_TOP_KEY = re.compile(r'"\s*(images|annotations|categories)\s*"\s*:\s*\[')
+_USUAL_NAME = re.compile(r"instances|coco|annotation|^result$", re.I)
+_OTHER_TASK = re.compile(r"(captions|person_keypoints|panoptic|stuff|image_info|labels)_", re.I)
+_SNIFFED_PER_FOLDER = 50
+
+
+class Listed(Struct, array_like=True, gc=False):
+    id: Id | None
+    place: str
+    image: ImageRef
+    split: Split | None
+    annotations: bytes
+    """A JSON list."""
+
+
+class CocoUnit(Struct):
+    source: Source
+    where: str
+    categories: list[tuple[Id, str | None]]
+    images: Sequence[Listed]
+
+
+def detect(listing: Listing) -> Evidence:
+    def looks_right(entry: Entry) -> bool:
+        return _TOP_KEY.search(peek_text(listing.head(entry, 1 << 16))) is not None
+
+    everything = listing.with_suffix(".json")
+    files, sure = [], False
+    for entries in everything.values():
+        if len(entries) > _SNIFFED_PER_FOLDER and not any(map(looks_right, spread(entries, 8))):
+            entries = [entry for entry in entries if _has_usual_name(entry)][:_SNIFFED_PER_FOLDER]
+        for entry in entries:
+            is_coco = looks_right(entry)
+            sure = sure or is_coco
+            # A broken file is known by its name alone, and must not be passed over.
+            if is_coco or _has_usual_name(entry):
+                files.append(entry)
+    return Evidence(files or [e for entries in everything.values() for e in entries][:3], sure)
+
+
+def divide(listing: Listing, files: list[Entry], context: Context) -> Iterator[CocoUnit]:
+    source, notes = listing.source, context.notes
+    has_instances = any(paths.name_of(e.path).lower().startswith("instances") for e in files)
+    others: list[tuple[str, str]] = []
+    used: list[str] = []
+    image_folders: set[str] = set()
+    has_splits = False
+    for entry in files:
+        where = source.where(entry.path)
+        try:
+            if has_instances and _OTHER_TASK.match(paths.name_of(entry.path)):
+                raise NotInstancesError("not a COCO instances file, by its name")
+            document = _load(listing, entry, notes)
+        except NotInstancesError as error:
+            others.append((where, str(error)))
+            continue
+        except (BadInputError, PermissionError) as error:
+            message = error.strerror if isinstance(error, OSError) else error
+            notes.findings.append(codes.SOURCE_INVALID.at(where, str(message)))
+            continue
+        used.append(entry.path)
+        notes.classes += document.classes
+        for unit in _units(listing, entry, document, image_folders, notes):
+            has_splits = has_splits or any(image.split for image in unit.images)
+            yield unit
+        del document
+    kind = codes.OTHER_FILE if used else codes.SOURCE_INVALID
+    hint = None if used else "Give the file that holds images, annotations and categories."
+    notes.findings += [kind.at(where, message, hint) for where, message in others]
+    if used:
+        folders = paths.describe_folders(image_folders)
+        splits = "file and folder names" if has_splits else "none"
+        notes.detected.append(Detected(source.name, "coco", some(used), folders, splits))
+
+
+def read(unit: CocoUnit, context: Context) -> Iterator[Sample]:
+    categories, notes = dict(unit.categories), context.notes
+    decode = msgspec.json.Decoder(list[Raw]).decode
+    for listed in unit.images:
+        origin = f"{unit.where}, {listed.place}"
+        parsed = [parse_object(a, categories, origin, notes) for a in decode(listed.annotations)]
+        objects = tuple(item for item in parsed if item is not None)
+        yield Sample(
+            unit.source.key(listed.image.path),
+            listed.image,
+            objects,
+            listed.split,
+            source_id=listed.id if isinstance(listed.id, int) else None,
+            source=unit.source.name,
+            origin=origin,
+        )
+
+
+def _load(listing: Listing, entry: Entry, notes: Notes) -> Document:
+    data, guessed = as_utf8(listing.folder.read_entry(entry, MAX_JSON_BYTES))
+    if guessed:
+        where = listing.source.where(entry.path)
+        notes.findings.append(codes.ENCODING_GUESSED.at(where, "the file is not UTF-8"))
+    return parse_document(data)
+
+
+def _units(
+    listing: Listing, entry: Entry, document: Document, image_folders: set[str], notes: Notes
+) -> Iterator[CocoUnit]:
+    source, where = listing.source, listing.source.where(entry.path)
+    folder = paths.folder_of(entry.path)
+    named = paths.split_of_folder(folder) or paths.split_in_name(paths.stem_of(entry.path))
+    split = paths.settled(named) or source.split
+    images = _usable_images(document, where, notes)
+    matches = listing.images.match([image.file_name for image in images], folder, split)
+    image_folders |= homes(matches)
+    for batch in batches(list(zip(images, matches, strict=True))):
+        listed = []
+        for image, match in batch:
+            annotations = document.annotations.pop(image.id, [])
+            if len(match.entries) == 1:
+                found = image_ref(source.images_root, match, image.width, image.height)
+                text = b"[%s]" % b",".join(annotations)
+                listed.append(Listed(image.id, image.place, found, split, text))
+            else:
+                place, sought = f"{where}, {image.place}", listing.images.sought
+                notes.reject(unmatched(place, image.file_name, match, sought, len(annotations)))
+        yield CocoUnit(source, where, list(document.categories.items()), listed)
+    for id, annotations in document.annotations.items():
+        message = "it has no image_id" if id is None else f"image_id {quoted(id)} is not an image"
+        for item in annotations:
+            place = f"{where}, {describe(item)}"
+            notes.reject(codes.DANGLING_REFERENCE.at(place, message, objects=1))
+
+
+def _usable_images(document: Document, where: str, notes: Notes) -> list[Image]:
+    names = defaultdict(set)
+    for image in document.images:
+        names[image.id].add(image.file_name)
+    usable = []
+    for image in document.images:
+        if image.id is None or not image.file_name:
+            lacking = "id" if image.id is None else "file_name"
+            kind, message = codes.ANNOTATION_INVALID, f"the image has no {lacking}"
+        elif len(names[image.id]) > 1:
+            kind = codes.IMAGE_ID_CLASH
+            message = f"id {quoted(image.id)} is given to {some(sorted(names[image.id]))}"
+        else:
+            usable.append(image)
+            continue
+        objects = 0 if image.id is None else len(document.annotations.pop(image.id, []))
+        notes.reject(kind.at(f"{where}, {image.place}", message, images=1, objects=objects))
+    return usable
+
+
+def _has_usual_name(entry: Entry) -> bool:
+    return bool(
+        _USUAL_NAME.search(paths.stem_of(entry.path))
+        or paths.split_named(paths.stem_of(entry.path))
+    )
+
+
+READER = Reader(detect, divide, CocoUnit, read)

@@ -1,0 +1,69 @@
+"""Writing COCO files, put together from one fragment an image."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+from labelmill.model import masks
+from labelmill.model.prepared import Prepared
+from labelmill.model.schema import Mask, Object, Polygons
+
+
+def fragment(item: Prepared, file_name: str, ids: Mapping[str, int]) -> str:
+    """Lines of JSON: the image, then its annotations, which get their ids in `document`."""
+    image = item.sample.image
+    entry = {
+        "id": item.source_id,
+        "file_name": file_name,
+        "width": image.width,
+        "height": image.height,
+    }
+    entries = [entry, *(_annotation(o, item.source_id, ids) for o in item.sample.objects)]
+    return b"\n".join(map(msgspec.json.encode, entries)).decode()
+
+
+def document(fragments: Callable[[], Iterable[str]], ids: Mapping[str, int]) -> Iterator[bytes]:
+    categories = [{"id": id, "name": name, "supercategory": ""} for name, id in ids.items()]
+    yield b'{"info":{},"licenses":[],\n"categories":%s,\n"images":[' % _ascii(
+        msgspec.json.encode(categories).decode()
+    )
+    for number, text in enumerate(fragments()):
+        yield (b",\n" if number else b"\n") + _ascii(text.partition("\n")[0])
+    yield b'],\n"annotations":['
+    count = 0
+    for text in fragments():
+        for line in text.split("\n")[1:]:
+            count += 1
+            yield b'%s{"id":%d,%s' % (b",\n" if count > 1 else b"\n", count, _ascii(line[1:]))
+    yield b"]}\n"
+
+
+def _annotation(item: Object, image_id: int, ids: Mapping[str, int]) -> dict[str, Any]:
+    box = item.box
+    return {
+        "image_id": image_id,
+        "category_id": ids[item.name],
+        # Rounding undoes the error of adding a width to x and taking it away again.
+        "bbox": [box.xmin, box.ymin, round(box.width, 9), round(box.height, 9)],
+        "area": item.area,
+        "iscrowd": int(item.crowd),
+        "segmentation": _segmentation(item.mask, item.crowd),
+    }
+
+
+def _segmentation(mask: Mask | None, crowd: bool) -> object:
+    if mask is None:
+        return []
+    if isinstance(mask, Polygons):
+        return mask.rings
+    counts = masks.run_lengths([mask.counts])[0].tolist() if crowd else mask.counts.decode()
+    return {"size": [mask.height, mask.width], "counts": counts}
+
+
+def _ascii(text: str) -> bytes:
+    """pycocotools opens files in the locale's encoding, so only escapes are safe."""
+    if text.isascii():
+        return text.encode()
+    units = memoryview(text.encode("utf-16")).cast("H")[1:]
+    return b"".join(bytes([unit]) if unit < 128 else b"\\u%04x" % unit for unit in units)

@@ -1,0 +1,101 @@
+"""What VOC and KITTI share: one label file an image, paired by name."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+
+from labelmill.formats import paths
+from labelmill.formats.base import Context
+from labelmill.formats.image_index import Match, homes
+from labelmill.formats.source import Listing, Source
+from labelmill.formats.split_lists import SplitLists
+from labelmill.model import codes
+from labelmill.model.errors import BadInputError
+from labelmill.model.limits import MAX_LABEL_BYTES
+from labelmill.model.notes import Detected, Notes, Unlabelled
+from labelmill.model.schema import Split
+from labelmill.model.text import some
+from labelmill.storage.folder import Entry
+
+
+class LabelFile(Struct, array_like=True, gc=False):
+    entry: Entry
+    split: Split | None
+    image: Match
+
+
+def pair_labels(listing: Listing, files: list[Entry], format: str, notes: Notes) -> list[LabelFile]:
+    """Find each label file's image and split."""
+    folders = defaultdict(list)
+    for entry in files:
+        folders[paths.folder_of(entry.path)].append(entry)
+    # KITTI's training/ is all that is labelled, not a split, unless others stand beside it.
+    undivided = all("training" in folder.lower().split("/") for folder in folders)
+    lists = SplitLists(listing, notes)
+    labels: list[LabelFile] = []
+    governed: dict[str, list[LabelFile]] = defaultdict(list)
+    for folder, entries in folders.items():
+        named = None if undivided else paths.split_of_folder(folder)
+        split = paths.settled(named) or listing.source.split
+        stems = [paths.stem_of(entry.path) for entry in entries]
+        matches = listing.images.match(stems, folder, split, stems=True)
+        found = [LabelFile(e, split, match) for e, match in zip(entries, matches, strict=True)]
+        labels += found
+        if not paths.settled(named) and (place := lists.place_for(folder)) is not None:
+            governed[place] += found
+
+    told_by = ["folder names"] if any(label.split for label in labels) else []
+    for place, members in governed.items():
+        if splits := lists.assign(place, [label.entry for label in members]):
+            told_by += lists.names(place)
+            for label, split in zip(members, splits, strict=True):
+                label.split = split
+
+    image_folders = homes(label.image for label in labels)
+    notes.detected.append(
+        Detected(
+            listing.source.name,
+            format,
+            paths.describe_folders(folders),
+            paths.describe_folders(image_folders),
+            some(told_by, 4) or "none",
+        )
+    )
+    if [entry.path for entry in files] != [listing.source.only]:
+        _note_unlabelled(listing, labels, image_folders, notes)
+    return labels
+
+
+def _note_unlabelled(
+    listing: Listing, labels: list[LabelFile], image_folders: set[str], notes: Notes
+) -> None:
+    paired = {entry.path for label in labels for entry in label.image.entries}
+    source = listing.source
+    notes.unlabelled += [
+        Unlabelled(source.images_root, entry.path, source.where(entry.path))
+        for entry in listing.images.photographs
+        if entry.path not in paired and paths.folder_of(entry.path) in image_folders
+    ]
+
+
+def read_labels(
+    source: Source, labels: Sequence[LabelFile], context: Context
+) -> Iterator[tuple[LabelFile, bytes]]:
+    """The label files that can be read, with their bytes."""
+    folder = context.scratch.storage.root(source.root)
+
+    def fetch(label: LabelFile) -> bytes | str:
+        try:
+            return folder.read_entry(label.entry, MAX_LABEL_BYTES)
+        except BadInputError as error:
+            return str(error)
+        except (PermissionError, FileNotFoundError) as error:
+            return f"the file cannot be opened ({type(error).__name__})"
+
+    for label, data in zip(labels, folder.each(fetch, labels), strict=True):
+        if isinstance(data, bytes):
+            yield label, data
+        else:
+            where = source.where(label.entry.path)
+            context.notes.reject(codes.FILE_INVALID.at(where, data, images=1))

@@ -1,0 +1,56 @@
+"""From a source to units of work, and from a unit to samples."""
+
+from collections.abc import Iterator
+
+from labelmill.formats.base import AnyReader, Context
+from labelmill.formats.coco import reader as coco
+from labelmill.formats.kitti import reader as kitti
+from labelmill.formats.source import Listing, Source
+from labelmill.formats.voc import reader as voc
+from labelmill.model import codes
+from labelmill.model.errors import BadInputError, UsageError
+from labelmill.model.schema import Sample
+from labelmill.storage.folder import Entry
+
+READERS: dict[str, AnyReader] = {"voc": voc.READER, "kitti": kitti.READER, "coco": coco.READER}
+
+# The format, and the scratch file that holds the unit.
+UnitName = tuple[str, str]
+
+
+def list_units(source: Source, context: Context) -> Iterator[UnitName]:
+    try:
+        listing = Listing(source, context.scratch.storage, context.notes)
+        format, files = _detect(listing, context.settings.format)
+    except BadInputError as error:
+        context.notes.findings.append(codes.SOURCE_INVALID.at(source.name, str(error)))
+        return
+    if not files:
+        sought = context.settings.format or ", ".join(READERS)
+        message = f"no annotations ({sought}) among its {len(listing.candidates):,} files"
+        context.notes.findings.append(codes.NO_ANNOTATIONS.at(source.name, message))
+        return
+    for unit in READERS[format].divide(listing, files, context):
+        yield format, context.scratch.put(unit)
+
+
+def read_unit(name: UnitName, context: Context) -> Iterator[Sample]:
+    reader = READERS[name[0]]
+    for sample in reader.read(context.scratch.get(name[1], reader.unit), context):
+        context.notes.images += 1
+        context.notes.objects += len(sample.objects)
+        yield sample
+
+
+def _detect(listing: Listing, given: str | None) -> tuple[str, list[Entry]]:
+    if given:
+        files = READERS[given].detect(listing).files
+        is_one_file = [entry.path for entry in listing.candidates] == [listing.source.only]
+        return given, listing.candidates if is_one_file else files
+    evidence = {format: reader.detect(listing) for format, reader in READERS.items()}
+    sure = [format for format, found in evidence.items() if found.sure]
+    if len(sure) > 1:
+        found = " and ".join(f"{format} ({evidence[format].files[0].path})" for format in sure)
+        raise UsageError(f"{listing.source.name} holds {found}; choose one with --from")
+    format = sure[0] if sure else max(evidence, key=lambda name: len(evidence[name].files))
+    return format, evidence[format].files

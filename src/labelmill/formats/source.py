@@ -1,0 +1,157 @@
+"""A source as the user has it: a folder, a file or a zip."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+
+from msgspec import Struct, structs
+
+from labelmill.formats import paths
+from labelmill.formats.image_index import ImageIndex
+from labelmill.model import codes
+from labelmill.model.errors import BadInputError, UsageError
+from labelmill.model.notes import Notes
+from labelmill.model.schema import Split
+from labelmill.storage.folder import Entry
+from labelmill.storage.roots import ZIP_PREFIX, Storage, absolute, split_url, without_credentials
+
+
+class Source(Struct, frozen=True):
+    name: str
+    root: str
+    images_root: str
+    only: str = ""
+    """The file or folder under the root that the annotations are taken from."""
+    prefix: str = ""
+    """Tells this source from the others in messages."""
+    split: Split | None = None
+    """What its own name says, as when train/ and valid/ are given side by side."""
+    skip: tuple[str, ...] = ()
+    """Folders that are no part of it, such as the output."""
+    wrapper: str = ""
+    """The folder that a zip puts everything in. Keys leave it out."""
+
+    def where(self, path: str) -> str:
+        return self.prefix + path
+
+    def key(self, image_path: str) -> str:
+        return paths.normal(image_path.removeprefix(self.wrapper))
+
+
+def locate_sources(
+    locations: Sequence[str], images: str | None, storage: Storage, skip: Sequence[str] = ()
+) -> list[Source]:
+    if not locations:
+        raise UsageError("no source is given; name a folder, file or zip")
+    images_root = _images_root(absolute(images), storage) if images else None
+    urls = list(dict.fromkeys(map(absolute, locations)))
+    sources = [_locate(url, images_root, storage, tuple(skip)) for url in urls]
+    if len(sources) == 1:
+        return sources
+    uses = Counter(source.name for source in sources)
+    named: dict[str, Source] = {}
+    for number, (url, source) in enumerate(zip(urls, sources, strict=True), 1):
+        name = source.name
+        if uses[name] > 1:
+            name = f"{paths.name_of(split_url(url)[0])}-{name}"
+        if name in named:
+            name = f"{name}-{number}"
+        own = paths.split_named(paths.name_of(source.root).removesuffix(".zip"))
+        named[name] = structs.replace(
+            source, name=name, prefix=f"{name}: ", split=paths.settled(own)
+        )
+    return list(named.values())
+
+
+def _locate(url: str, images_root: str | None, storage: Storage, skip: tuple[str, ...]) -> Source:
+    kind = storage.kind(url)
+    if kind is None:
+        raise UsageError(f"{without_credentials(url)} does not exist; check the source's path")
+    parent, name = split_url(url)
+    root, only = url, ""
+    if kind == "file" and paths.suffix_of(name) == "zip":
+        root = ZIP_PREFIX + url
+    elif kind == "file" or paths.is_label_folder(name):
+        # The images of annotations/ are beside that folder, not in it.
+        root, only = parent, name
+        if kind == "file" and paths.is_label_folder(paths.name_of(parent)):
+            root, only = split_url(parent)[0], f"{paths.name_of(parent)}/{name}"
+    return Source(name, root, images_root or root, only, skip=skip)
+
+
+def _images_root(url: str, storage: Storage) -> str:
+    kind = storage.kind(url)
+    if kind == "file" and paths.suffix_of(url) == "zip":
+        return ZIP_PREFIX + url
+    if kind != "folder":
+        raise UsageError(f"--images: {without_credentials(url)} is not a folder or zip")
+    return url
+
+
+class Listing:
+    """The files of one source."""
+
+    def __init__(self, source: Source, storage: Storage, notes: Notes) -> None:
+        self.source = source
+        self.folder = storage.root(source.root)
+        self._storage, self._notes = storage, notes
+        self.entries = self._list(source.root)
+        if source.root.startswith(ZIP_PREFIX):
+            self.source = structs.replace(source, wrapper=_wrapper(self.entries))
+
+    @cached_property
+    def images(self) -> ImageIndex:
+        shared = self.source.images_root == self.source.root
+        return ImageIndex(self.entries if shared else self._list(self.source.images_root), shared)
+
+    @cached_property
+    def candidates(self) -> list[Entry]:
+        """The files that annotations may be taken from."""
+        only = self.source.only
+        if not only:
+            return self.entries
+        return [e for e in self.entries if e.path == only or e.path.startswith(f"{only}/")]
+
+    def with_suffix(self, suffix: str) -> dict[str, list[Entry]]:
+        """Candidates by folder."""
+        folders: dict[str, list[Entry]] = {}
+        for entry in self.candidates:
+            if entry.path[-len(suffix) :].lower() == suffix:
+                folders.setdefault(paths.folder_of(entry.path), []).append(entry)
+        return folders
+
+    def head(self, entry: Entry, size: int = 4096) -> bytes:
+        """The first bytes. If they cannot be read, whoever reads the whole file says so."""
+        try:
+            return self.folder.read(entry.path, 0, min(size, entry.size))
+        except (BadInputError, PermissionError, FileNotFoundError):
+            return b""
+
+    def _list(self, root: str) -> list[Entry]:
+        inside = root.rstrip("/") + "/"
+        skipped = tuple(
+            url[len(inside) :] + "/" for url in self.source.skip if url.startswith(inside)
+        )
+        entries = []
+        for entry in self._storage.root(root).files():
+            if entry.path.startswith(skipped):
+                continue
+            shown = entry.path.encode(errors="replace").decode()
+            if shown == entry.path:
+                entries.append(entry)
+            else:
+                where = self.source.where(shown)
+                self._notes.findings.append(codes.FILE_SKIPPED.at(where, "its name is not UTF-8"))
+        return entries
+
+
+def _wrapper(entries: list[Entry]) -> str:
+    if not entries:
+        return ""
+    first, last = (entry.path.split("/")[:-1] for entry in (entries[0], entries[-1]))
+    wrapper = ""
+    for name in first[: paths.shared_start(first, last)]:
+        if paths.split_named(name):
+            break
+        wrapper += f"{name}/"
+    return wrapper

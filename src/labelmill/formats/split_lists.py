@@ -1,0 +1,119 @@
+"""train.txt, val.txt and their kin, as VOC and KITTI keep them."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+from labelmill.formats import paths
+from labelmill.formats.paths import NamedSplit
+from labelmill.formats.source import Listing
+from labelmill.model import codes
+from labelmill.model.errors import BadInputError
+from labelmill.model.limits import MAX_IMAGE_BYTES
+from labelmill.model.notes import Notes
+from labelmill.model.schema import Split
+from labelmill.model.text import decode_text, plural, some
+from labelmill.storage.folder import Entry
+
+# Where lists are kept, relative to a folder above the labels, the most telling first.
+_PLACES = ("imagesets/main", "imagesets", "splits", "", "imagesets/segmentation")
+_PRECEDENCE: tuple[NamedSplit, ...] = ("train", "val", "trainval", "test")
+_PER_CLASS_ROW = re.compile(r"\s(-1|0|1)$")
+
+
+class SplitLists:
+    def __init__(self, listing: Listing, notes: Notes) -> None:
+        self._listing, self._notes = listing, notes
+        self._by_folder: dict[str, list[tuple[NamedSplit, Entry]]] = defaultdict(list)
+        for entry in listing.entries:
+            if entry.path[-4:].lower() == ".txt" and (
+                split := paths.split_named(paths.name_of(entry.path)[:-4])
+            ):
+                self._by_folder[paths.folder_of(entry.path).lower()].append((split, entry))
+
+    def place_for(self, label_folder: str) -> str | None:
+        """The folder of the lists that govern these labels."""
+        parts = label_folder.lower().split("/")
+        for depth in range(len(parts), -1, -1):
+            for place in _PLACES:
+                if (folder := paths.join("/".join(parts[:depth]), place)) in self._by_folder:
+                    return folder
+        return None
+
+    def names(self, place: str) -> list[str]:
+        return [entry.path for _, entry in self._by_folder[place]]
+
+    def assign(self, place: str, labels: Sequence[Entry]) -> list[Split | None] | None:
+        """The split of each label file, or None if the lists name none of them."""
+        by_stem = defaultdict(list)
+        for number, entry in enumerate(labels):
+            stem = paths.without_image_suffix(paths.stem_of(entry.path))
+            by_stem[paths.folded(stem)].append(number)
+        listed: list[set[NamedSplit]] = [set() for _ in labels]
+        strangers = {}
+        for split, entry in self._by_folder[place]:
+            unknown = []
+            for line in self._lines(entry):
+                numbers = _labels_of(line, by_stem, labels)
+                for number in numbers:
+                    listed[number].add(split)
+                if not numbers and not _PER_CLASS_ROW.search(line):
+                    unknown.append(line)
+            strangers[entry.path] = unknown
+        if not any(listed):
+            return None
+        for path, unknown in strangers.items():
+            if unknown:
+                message = f"no labels for {plural(len(unknown), 'name')}: {some(unknown)}"
+                where = self._listing.source.where(path)
+                self._notes.findings.append(
+                    codes.SPLIT_UNKNOWN_IMAGE.at(where, message, count=len(unknown))
+                )
+        has_train = any("train" in splits or "val" in splits for splits in listed)
+        return [
+            self._settle(entry, splits, has_train)
+            for entry, splits in zip(labels, listed, strict=True)
+        ]
+
+    def _settle(self, entry: Entry, splits: set[NamedSplit], has_train: bool) -> Split | None:
+        where = self._listing.source.where(entry.path)
+        if not splits:
+            self._notes.findings.append(codes.SPLIT_UNLISTED.at(where, "no split list names it"))
+            return "train"
+        if splits & {"train", "val"}:
+            splits = splits - {"trainval"}
+            # KITTI's test.txt is about testing/, whose frames reuse the numbers in training/.
+            if "training" in entry.path.split("/"):
+                splits -= {"test"}
+        first, *others = sorted(splits, key=_PRECEDENCE.index)
+        if others:
+            message = f"listed in {first} and {' and '.join(others)}; kept in {first}"
+            self._notes.findings.append(codes.SPLIT_OVERLAP.at(where, message))
+        return "train" if first == "trainval" and has_train else paths.settled(first)
+
+    def _lines(self, entry: Entry) -> list[str]:
+        try:
+            text, _ = decode_text(self._listing.folder.read_entry(entry, MAX_IMAGE_BYTES))
+        except BadInputError as error:
+            where = self._listing.source.where(entry.path)
+            self._notes.findings.append(codes.SOURCE_INVALID.at(where, str(error)))
+            return []
+        lines = (line.strip() for line in text.splitlines())
+        return [line for line in lines if line and not line.startswith("#")]
+
+
+def _labels_of(line: str, by_stem: dict[str, list[int]], labels: Sequence[Entry]) -> list[int]:
+    # Some lists give "image annotation" on a line; per-class lists give "name -1".
+    readings = [line, line.strip("\"',;")]
+    if not _PER_CLASS_ROW.search(line):
+        readings.append(line.split()[0])
+    for text in readings:
+        *folders, name = paths.foreign_parts(text) or [""]
+        stem = paths.folded(name)
+        numbers = by_stem.get(stem)
+        if not numbers and paths.suffix_of(stem) in ("xml", "txt"):
+            numbers = by_stem.get(paths.without_suffix(stem))
+        if numbers := numbers or by_stem.get(paths.without_image_suffix(stem)):
+            fit = {n: paths.shared_end(folders, labels[n].path.split("/")[:-1]) for n in numbers}
+            return [number for number in numbers if fit[number] == max(fit.values())]
+    return []

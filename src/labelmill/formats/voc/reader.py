@@ -1,0 +1,167 @@
+"""Reading Pascal VOC folders."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+
+from msgspec import Struct, structs
+
+from labelmill.formats import paths
+from labelmill.formats.base import Context, Evidence, Reader, batches, spread
+from labelmill.formats.image_index import ImageIndex, Match, image_ref, unmatched
+from labelmill.formats.label_files import LabelFile, pair_labels, read_labels
+from labelmill.formats.source import Listing, Source
+from labelmill.formats.voc.instances import read_instances
+from labelmill.formats.voc.xml import Annotation, new_parser, parse_annotation
+from labelmill.model import codes
+from labelmill.model.errors import BadInputError
+from labelmill.model.limits import MAX_IMAGE_BYTES
+from labelmill.model.schema import Object, Runs, Sample
+from labelmill.model.text import peek_text
+from labelmill.storage.folder import Entry
+
+
+class VocUnit(Struct):
+    source: Source
+    labels: Sequence[LabelFile]
+    instance_pngs: dict[str, Entry]
+    """By the path of the XML file."""
+    photographs: str
+    """The scratch file that lists them, read only if a <filename> has to be looked up."""
+
+
+def detect(listing: Listing) -> Evidence:
+    folders = listing.with_suffix(".xml")
+    sure = {
+        folder
+        for folder, entries in folders.items()
+        if any(_is_voc(listing.head(entry)) for entry in spread(entries, 8))
+    }
+
+    def is_broken_voc(folder: str) -> bool:
+        stems = [paths.stem_of(entry.path) for entry in folders[folder]]
+        return any(map(paths.is_label_folder, folder.split("/"))) or any(
+            match.entries for match in listing.images.match(stems, folder, None, stems=True)
+        )
+
+    chosen = [folder for folder in folders if folder in sure or is_broken_voc(folder)]
+    return Evidence([entry for folder in chosen for entry in folders[folder]], bool(sure))
+
+
+def divide(listing: Listing, files: list[Entry], context: Context) -> Iterator[VocUnit]:
+    photographs = context.scratch.put(listing.images.photographs)
+    pngs = {
+        paths.folded(entry.path): entry
+        for entry in listing.entries
+        if "segmentationobject/" in entry.path.lower()
+    }
+    for labels in batches(pair_labels(listing, files, "voc", context.notes)):
+        found = ((label.entry.path, _instance_png(label.entry.path, pngs)) for label in labels)
+        yield VocUnit(listing.source, labels, {xml: png for xml, png in found if png}, photographs)
+
+
+def read(unit: VocUnit, context: Context) -> Iterator[Sample]:
+    source, notes, parser = unit.source, context.notes, new_parser()
+
+    @cache
+    def index() -> ImageIndex:
+        entries = context.scratch.get(unit.photographs, list[Entry])
+        return ImageIndex(entries, source.images_root == source.root)
+
+    for label, data in read_labels(source, unit.labels, context):
+        where = source.where(label.entry.path)
+        try:
+            annotation = parse_annotation(data, parser, context.settings.voc_origin)
+        except BadInputError as error:
+            notes.reject(codes.FILE_INVALID.at(where, str(error), images=1))
+            continue
+        if annotation is None:
+            message = "not a Pascal VOC file: its root element is not <annotation>"
+            if label.image.entries:
+                notes.reject(codes.FILE_INVALID.at(where, message, images=1))
+            else:
+                notes.findings.append(codes.OTHER_FILE.at(where, message))
+            continue
+        objects = _objects(annotation, unit, label, context)
+        if annotation.objects and not objects:
+            # Kept, it would teach the trainer that the image is all background.
+            notes.reject(codes.FILE_INVALID.at(where, "none of its objects is usable", images=1))
+            continue
+        match = label.image
+        if not _agrees(annotation.filename, match):
+            folder = paths.folder_of(label.entry.path)
+            (named,) = index().match([annotation.filename], folder, label.split)
+            match = _reconcile(match, named, where, context)
+        if len(match.entries) != 1:
+            stem = paths.stem_of(label.entry.path)
+            name = " or ".join(filter(None, (annotation.filename, f"{stem}.*")))
+            notes.reject(unmatched(where, name, match, index().sought, len(objects)))
+            continue
+        image = image_ref(source.images_root, match, annotation.width, annotation.height)
+        if not (annotation.width and annotation.height):
+            notes.findings.append(codes.SIZE_WRONG.at(where, "the size is zero or absent"))
+        key = source.key(image.path)
+        yield Sample(key, image, objects, label.split, source=source.name, origin=where)
+
+
+def _objects(
+    annotation: Annotation, unit: VocUnit, label: LabelFile, context: Context
+) -> tuple[Object, ...]:
+    where, notes = unit.source.where(label.entry.path), context.notes
+    masks: dict[int, Runs] = {}
+    if (png := unit.instance_pngs.get(label.entry.path)) and context.settings.masks != "off":
+        try:
+            data = context.scratch.storage.root(unit.source.root).read_entry(png, MAX_IMAGE_BYTES)
+            masks = read_instances(data, len(annotation.objects))
+        except BadInputError as error:
+            notes.findings.append(codes.MASK_INVALID.at(unit.source.where(png.path), str(error)))
+    for place in annotation.derived:
+        message = "it has a polygon in place of a box"
+        notes.findings.append(codes.BOX_DERIVED.at(f"{where}, {place}", message))
+    objects = []
+    for number, item in enumerate(annotation.objects, 1):
+        if isinstance(item, str):
+            notes.reject(codes.ANNOTATION_INVALID.at(f"{where}, object {number}", item, objects=1))
+        else:
+            objects.append(structs.replace(item, mask=masks[number]) if number in masks else item)
+    return tuple(objects)
+
+
+def _agrees(filename: str, match: Match) -> bool:
+    if not filename:
+        return True
+    return len(match.entries) == 1 and paths.name_of(match.entries[0].path) == filename
+
+
+def _reconcile(by_stem: Match, by_filename: Match, where: str, context: Context) -> Match:
+    """Choose between the image that the file is named after and the one that it names."""
+    if not by_stem.entries:
+        return Match(by_filename.entries, by_filename.doubt + 1)
+    if len(by_filename.entries) == 1:
+        if by_filename.entries[0] in by_stem.entries:
+            return Match(by_filename.entries, by_stem.doubt)
+        message = (
+            f"its name finds {by_stem.entries[0].path}, which is used, "
+            f"and <filename> finds {by_filename.entries[0].path}"
+        )
+        context.notes.findings.append(codes.FILENAME_MISMATCH.at(where, message))
+    return by_stem
+
+
+def _instance_png(xml_path: str, pngs: dict[str, Entry]) -> Entry | None:
+    if not pngs:
+        return None
+    parts = paths.folded(paths.without_suffix(xml_path) + ".png").split("/")
+    for depth in range(len(parts) - 1, -1, -1):
+        # In place of one of the XML's folders, as with Annotations/, or inside its own.
+        rest = parts[depth + 1 :] or parts[depth:]
+        if png := pngs.get("/".join([*parts[:depth], "segmentationobject", *rest])):
+            return png
+    return None
+
+
+def _is_voc(head: bytes) -> bool:
+    text = peek_text(head)
+    return "<annotation" in text.replace("<annotations", "") or "<bndbox" in text
+
+
+READER = Reader(detect, divide, VocUnit, read)
