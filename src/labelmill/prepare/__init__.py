@@ -1,0 +1,1 @@
+"""Between reading and writing: repairs, classes, splits and shards."""

@@ -1,0 +1,56 @@
+"""The rules that need an image's bytes, applied to one sample."""
+
+from msgspec import Struct, structs
+
+from labelmill.model import codes
+from labelmill.model.errors import BadInputError
+from labelmill.model.findings import Finding
+from labelmill.model.schema import Runs, Sample
+from labelmill.prepare.objects import MaskPolicy, repair_objects
+from labelmill.prepare.pixels import Picture, image_place, repair_pixels
+from labelmill.settings.options import Settings
+from labelmill.storage.roots import Storage
+
+
+class Repaired(Struct):
+    sample: Sample
+    picture: Picture
+    runs: list[Runs | None]
+
+
+def fetch_image(sample: Sample, storage: Storage) -> bytes | Finding:
+    """Faults of the one file become a finding. Faults of the disk or network are raised."""
+    try:
+        return storage.read_image(sample.image)
+    except BadInputError as error:
+        kind, message = codes.IMAGE_INVALID, str(error)
+    except (FileNotFoundError, PermissionError) as error:
+        is_gone = isinstance(error, FileNotFoundError)
+        kind, message = codes.IMAGE_UNREADABLE, "it is gone" if is_gone else "permission denied"
+    return kind.at(image_place(sample), message, images=1, objects=len(sample.objects))
+
+
+def repair(
+    sample: Sample,
+    data: bytes | Finding,
+    settings: Settings,
+    policy: MaskPolicy,
+    findings: list[Finding],
+) -> Repaired | None:
+    """None if the image is left out. All that was done or found is added to `findings`."""
+    if isinstance(data, Finding):
+        findings.append(data)
+        return None
+    try:
+        picture = repair_pixels(sample, data, settings.exif, findings)
+    except BadInputError as error:
+        where, objects = image_place(sample), len(sample.objects)
+        findings.append(codes.IMAGE_INVALID.at(where, str(error), images=1, objects=objects))
+        return None
+    image = structs.replace(sample.image, width=picture.width, height=picture.height)
+    sample = structs.replace(sample, image=image)
+    objects_left, runs = repair_objects(sample, policy, findings)
+    if settings.drop_empty and not objects_left:
+        findings.append(codes.IMAGE_EMPTY.at(sample.where(), "no object is left", images=1))
+        return None
+    return Repaired(structs.replace(sample, objects=objects_left), picture, runs)
