@@ -1,0 +1,103 @@
+"""Who is who: each image once, matched with its earlier self, under its own name and id."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+
+from labelmill.export.index import Assignment
+from labelmill.export.spool import Card
+from labelmill.formats import paths
+from labelmill.model import codes
+from labelmill.model.findings import Finding
+from labelmill.model.limits import MAX_SOURCE_ID
+
+_PRECEDENCE = {"train": 0, "val": 1, None: 2, "test": 3}
+
+
+def once_each(cards: Iterable[Card], findings: list[Finding]) -> list[Card]:
+    """One card an image file, in an order that does not depend on who read what."""
+    winners: dict[str, Card] = {}
+    ranked = sorted(
+        cards, key=lambda c: (c.doubt, _PRECEDENCE[c.split], len(c.origin), c.origin, c.digest)
+    )
+    for card in ranked:
+        first = winners.setdefault(card.file, card)
+        if first is card:
+            continue
+        if first.doubt < card.doubt:
+            kind = codes.IMAGE_MISSING
+            message = f"no image of its own: {card.key} belongs to {first.origin}"
+        else:
+            kind = codes.IMAGE_REPEATED
+            split = f", in {first.split}" if first.split != card.split and first.split else ""
+            message = f"{card.key} is written with the labels of {first.origin}{split}"
+        findings.append(kind.at(card.origin, message, images=1, objects=card.objects))
+    return sorted(winners.values(), key=lambda card: (card.key, card.source, card.origin))
+
+
+def match_earlier(cards: Sequence[Card], images: Sequence[Assignment]) -> list[Assignment | None]:
+    """Each card's line in the previous index. Sources get renamed and images get moved."""
+    matched: list[Assignment | None] = [None] * len(cards)
+    waiting, free = list(range(len(cards))), list(images)
+    tests: list[Callable[[Card | Assignment], Hashable]] = [
+        lambda image: (image.source, image.key),
+        lambda image: (image.key, image.size),
+        lambda image: image.key,
+        lambda image: (paths.name_of(image.key), image.size),
+    ]
+    for test in tests:
+        if not (waiting and free):
+            break
+        candidates = defaultdict(list)
+        for image in reversed(free):
+            candidates[test(image)].append(image)
+        for n in waiting:
+            if fitting := candidates.get(test(cards[n])):
+                matched[n] = fitting.pop()
+        waiting = [n for n in waiting if matched[n] is None]
+        free = [image for left in candidates.values() for image in reversed(left)]
+    return matched
+
+
+def unique_names(
+    cards: Sequence[Card], earlier: Sequence[str | None], name_for: Callable[[str], str]
+) -> list[str]:
+    """Names that differ even where letter case is ignored. An earlier name is kept."""
+    taken: set[str] = set()
+
+    def take(name: str) -> bool:
+        is_free = paths.folded(name) not in taken
+        taken.add(paths.folded(name))
+        return is_free
+
+    def choices(card: Card) -> Iterable[str]:
+        yield name_for(card.key)
+        for number in itertools.count(1):
+            source = card.source or "source"
+            yield name_for(
+                f"{source}/{card.key}" if number == 1 else f"{source}-{number}/{card.key}"
+            )
+
+    kept = [name if name and take(name) else None for name in earlier]
+    return [name or next(filter(take, choices(c))) for c, name in zip(cards, kept, strict=True)]
+
+
+def source_ids(
+    cards: Sequence[Card], earlier: Sequence[Assignment | None], spent: Iterable[int]
+) -> list[int]:
+    """The earlier id, else the source's own if it fits and is free, else the next free one."""
+    taken = set(spent)
+    ids = []
+    for card, before in zip(cards, earlier, strict=True):
+        own = card.source_id or 0
+        id = (
+            before.source_id
+            if before
+            else own
+            if 1 <= own <= MAX_SOURCE_ID and own not in taken
+            else 0
+        )
+        taken.add(id)
+        ids.append(id)
+    free = (id for id in itertools.count(1) if id not in taken)
+    return [id or next(free) for id in ids]

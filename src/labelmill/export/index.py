@@ -1,0 +1,103 @@
+"""The index under .labelmill/: what a later run needs in order to carry on from this one."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import msgspec
+from msgspec import Struct
+
+from labelmill.export.manifest import Manifest, load_manifest
+from labelmill.model.errors import UsageError
+from labelmill.model.prepared import Row
+from labelmill.storage.folder import WORK_FOLDER, Folder
+
+INDEX = f"{WORK_FOLDER}/index"
+IMAGES = f"{INDEX}/images.jsonl"
+SHARDS = f"{INDEX}/shards.jsonl"
+
+
+class Assignment(Struct, gc=False):
+    """One line of images.jsonl. It outlives its image, so that ids are never given twice."""
+
+    key: str
+    source: str
+    name: str
+    split: str
+    source_id: int
+    size: int
+    digest: str
+    record: str = ""
+    shard: str = ""
+    """The shard's fingerprint; empty once the image has been removed."""
+
+
+class ShardEntry(Struct):
+    """One line of shards.jsonl."""
+
+    split: str
+    fingerprint: str
+    file: str | None
+    settled: bool
+    """False if an image could not be opened, and may do better next time."""
+
+
+class Receipt(Struct):
+    """What a shard's writer did. It is stored under the shard's fingerprint."""
+
+    rows: list[Row]
+    size: int
+    sha256: str
+
+
+def receipt_path(fingerprint: str) -> str:
+    return f"{INDEX}/{fingerprint}.json"
+
+
+def load_receipt(folder: Folder, path: str) -> Receipt:
+    try:
+        return msgspec.json.decode(folder.read(path), type=Receipt)
+    except msgspec.DecodeError as error:
+        raise _damaged(folder, path, error) from None
+
+
+def json_lines(items: Iterable[object]) -> Iterable[bytes]:
+    return (msgspec.json.encode(item) + b"\n" for item in items)
+
+
+@dataclass
+class Previous:
+    manifest: Manifest | None = None
+    images: list[Assignment] = field(default_factory=list)
+    shards: list[ShardEntry] = field(default_factory=list)
+    intact: set[str] = field(default_factory=set)
+    """The shards whose files are all still there, at their sizes."""
+
+
+def load_previous(folder: Folder) -> Previous:
+    manifest = load_manifest(folder)
+    if manifest is None:
+        return Previous()
+    try:
+        path = IMAGES
+        images = msgspec.json.Decoder(Assignment).decode_lines(folder.read_if_there(path) or b"")
+        path = SHARDS
+        shards = msgspec.json.Decoder(ShardEntry).decode_lines(folder.read_if_there(path) or b"")
+    except msgspec.DecodeError as error:
+        raise _damaged(folder, path, error) from None
+    sizes = {entry.path: entry.size for entry in (*folder.files(), *folder.files(INDEX))}
+    lost = {file.path for file in manifest.files if sizes.get(file.path) != file.size}
+
+    def is_intact(shard: ShardEntry) -> bool:
+        path = receipt_path(shard.fingerprint)
+        if path not in sizes or shard.file in lost:
+            return False
+        rows = load_receipt(folder, path).rows if lost else []
+        return not any(file.path in lost for row in rows for file in row.files)
+
+    return Previous(manifest, images, shards, {s.fingerprint for s in shards if is_intact(s)})
+
+
+def _damaged(folder: Folder, path: str, error: Exception) -> UsageError:
+    return UsageError(
+        f"{folder.url}/{path} is damaged ({error}); restore it, or start over with --fresh"
+    )

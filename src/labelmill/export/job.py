@@ -1,0 +1,80 @@
+"""What every step of one run knows."""
+
+import os
+import time
+import uuid
+from dataclasses import dataclass
+
+from labelmill.formats.tfrecord.label_map import parse_label_map
+from labelmill.model.errors import BadInputError, UsageError
+from labelmill.model.limits import MAX_CLASS_ID, MAX_CONFIG_BYTES
+from labelmill.settings.options import Settings
+from labelmill.storage.folder import WORK_FOLDER, WritableFolder
+from labelmill.storage.roots import Storage, absolute
+from labelmill.storage.scratch import Scratch
+
+SCRATCH = f"{WORK_FOLDER}/scratch"
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Counts that local workers append to a file, for the launcher to show."""
+
+    path: str | None = None
+
+    def add(self, what: str, count: int) -> None:
+        if self.path and os.path.exists(self.path):
+            with open(self.path, "a") as file:
+                file.write(f"{what} {count}\n")
+
+
+@dataclass(frozen=True)
+class Job:
+    settings: Settings
+    storage: Storage
+    output: str
+    previous: str | None
+    """The export whose splits, ids and shards carry on."""
+    run: str
+    """Unique, and sorts by the time at which the run started."""
+    fixed_ids: dict[str, int] | None
+    progress: Progress = Progress()
+
+    @property
+    def folder(self) -> WritableFolder:
+        return self.storage.folder(self.output)
+
+    @property
+    def scratch(self) -> Scratch:
+        return Scratch(self.storage, f"{self.output}/{SCRATCH}/{self.run}")
+
+
+def new_run() -> str:
+    return f"{time.time_ns():020d}-{uuid.uuid4().hex[:12]}"
+
+
+def new_job(output: str | os.PathLike[str], settings: Settings) -> Job:
+    if not os.fspath(output).strip():
+        raise UsageError("the output is empty; name a folder with -o")
+    storage, url = Storage(settings.storage_options), absolute(output)
+    if storage.kind(url) == "file":
+        raise UsageError(f"the output {url} is a file; name a folder")
+    previous = None if settings.fresh else absolute(settings.previous or url)
+    fixed_ids = _read_ids(settings.label_map, storage) if settings.label_map else None
+    return Job(settings, storage, url, previous, new_run(), fixed_ids)
+
+
+def _read_ids(path: str, storage: Storage) -> dict[str, int]:
+    try:
+        ids = parse_label_map(storage.read(absolute(path), MAX_CONFIG_BYTES))
+    except OSError as error:
+        raise UsageError(f"--label-map: cannot read {path}: {error.strerror or error}") from None
+    except BadInputError as error:
+        raise UsageError(f"--label-map: {path}: {error}") from None
+    for name, id in ids.items():
+        if not 1 <= id <= MAX_CLASS_ID:
+            raise UsageError(
+                f"--label-map: {path}: {name!r} has id {id}; ids run from 1 to "
+                f"{MAX_CLASS_ID:,}, since trainers take 0 for background"
+            )
+    return ids

@@ -1,0 +1,276 @@
+"""The one step that sees every image: classes, splits, ids, and who goes in which shard."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import msgspec
+from msgspec import Struct, structs
+
+from labelmill.export import identity
+from labelmill.export.index import IMAGES, Assignment, Previous, json_lines, load_previous
+from labelmill.export.job import Job
+from labelmill.export.manifest import recorded_settings
+from labelmill.export.spool import Card, Slot, Spooled, file_identity, fingerprint
+from labelmill.export.writers import writer_class
+from labelmill.formats.writer import Writer
+from labelmill.model import codes
+from labelmill.model.errors import UsageError
+from labelmill.model.findings import Finding
+from labelmill.model.limits import MAX_JSON_BYTES, MAX_SOURCE_ID
+from labelmill.model.notes import Notes
+from labelmill.model.summary import Changes
+from labelmill.model.text import plural, some
+from labelmill.prepare import classes, shards
+from labelmill.prepare.objects import MaskPolicy
+from labelmill.prepare.splits import UNSPLIT, Member, assign_splits
+from labelmill.settings.options import Settings
+from labelmill.storage import commit
+from labelmill.trainers.table import TRAINERS
+
+# Raise this when the same sample and settings would give another record.
+_RECORD_VERSION = 1
+_MASK_BYTES = 1000
+_SPLIT_ORDER = ("train", "val", "test", UNSPLIT)
+
+
+class Recipe(Struct):
+    """What the whole dataset decides for each record."""
+
+    sequence: int
+    ids: dict[str, int]
+    masks: MaskPolicy
+
+    def writer(self, settings: Settings) -> Writer:
+        return writer_class(settings)(settings, self.ids, self.masks.write)
+
+
+class Item(Struct, array_like=True, gc=False):
+    slot: Slot
+    name: str
+    source_id: int
+    record: str
+    reuse: str
+    """The earlier shard that already holds this very record, if any."""
+
+
+class ShardTask(Struct):
+    recipe: Recipe
+    split: str
+    fingerprint: str
+    items: list[Item]
+    earlier_files: dict[str, str | None]
+
+
+class PlannedShard(Struct):
+    split: str
+    fingerprint: str
+    kept: bool
+    earlier_file: str | None
+
+
+class Plan(Struct):
+    recipe: Recipe
+    notes: Notes
+    shards: list[PlannedShard]
+    changes: Changes
+    continues: bool
+    """Whether there was a previous export."""
+
+
+def make_plan(job: Job, spooled: Iterable[str], noted: Iterable[str]) -> tuple[int, str, list[str]]:
+    """Returns the sequence number, and the scratch names of the plan and of the shards' tasks."""
+    sequence = commit.finish_pending(job.folder)
+    previous = _previous(job)
+    cards, notes, names = _gather(job, spooled, noted)
+    findings = notes.findings
+    ids = _class_ids(job, cards, notes, names, previous)
+    recipe = Recipe(sequence, ids, _mask_policy(cards, job.settings, findings))
+    images, earlier = _assign(cards, previous, recipe.writer(job.settings), findings)
+
+    style = fingerprint(_RECORD_VERSION, _record_settings(job.settings), recipe.masks)
+    for card, image in zip(cards, images, strict=True):
+        own_ids = [ids[name] for name in card.classes]
+        image.record = fingerprint(
+            style, card.digest, image.name, image.split, image.source_id, own_ids
+        )
+    planned, tasks = _plan_shards(job, recipe, cards, images, earlier, previous)
+
+    carried = {id(before) for before in earlier}
+    gone = [image for image in previous.images if id(image) not in carried]
+    changes = Changes(removed=sum(bool(image.shard) for image in gone))
+    for image, before in zip(images, earlier, strict=True):
+        if before is None or not before.shard:
+            changes.added += 1
+        elif before.record != image.record:
+            changes.changed += 1
+    retired = (structs.replace(image, record="", shard="") for image in gone)
+    with job.scratch.folder.create(IMAGES.rpartition("/")[2]) as file:
+        file.writelines(json_lines([*images, *retired]))
+    notes.classes, notes.unlabelled = [], []
+    plan = Plan(recipe, notes, planned, changes, previous.manifest is not None)
+    return sequence, job.scratch.put(plan), tasks
+
+
+def _previous(job: Job) -> Previous:
+    if job.previous is None:
+        return Previous()
+    folder = job.storage.folder(job.previous)
+    previous = load_previous(folder)
+    if job.previous != job.output and (previous.manifest is None or commit.is_unfinished(folder)):
+        raise UsageError(f"--previous: {job.previous} is not a finished labelmill export")
+    return previous
+
+
+def _gather(
+    job: Job, spooled: Iterable[str], noted: Iterable[str]
+) -> tuple[list[Card], Notes, set[str]]:
+    notes, arrived = Notes(), Notes()
+    each = job.scratch.folder.each
+    for data in each(lambda url: job.storage.read(url, MAX_JSON_BYTES), noted):
+        notes.extend(msgspec.msgpack.decode(data, type=Notes))
+    cards: list[Card] = []
+    names: set[str] = set()
+    for spool in each(lambda name: job.scratch.get(name, Spooled), spooled):
+        cards += spool.cards
+        names.update(spool.names)
+        arrived.extend(spool.notes)
+    _account_for_steps(notes, arrived)
+    notes.findings += arrived.findings
+    cards = identity.once_each(cards, notes.findings)
+    claimed = {card.file for card in cards} if notes.unlabelled else set()
+    for image in set(notes.unlabelled):
+        if file_identity(image.root, image.path) not in claimed:
+            notes.reject(codes.IMAGE_UNLABELLED.at(image.where, "it has no label file", images=1))
+    return cards, notes, names
+
+
+def _account_for_steps(notes: Notes, arrived: Notes) -> None:
+    """A user's own step may have dropped or added samples and objects since they were read."""
+    images = notes.images - sum(f.images for f in notes.findings) - arrived.images
+    objects = notes.objects - sum(f.objects for f in notes.findings) - arrived.objects
+    notes.images -= min(images, 0)
+    notes.objects -= min(objects, 0)
+    images, objects = max(images, 0), max(objects, 0)
+    if images or objects:
+        message = f"{plural(images, 'image')} and {plural(objects, 'object')} were dropped"
+        notes.findings.append(
+            codes.STEP_DROPPED.at("pipeline", message, images=images, objects=objects)
+        )
+
+
+def _class_ids(
+    job: Job, cards: Sequence[Card], notes: Notes, names: set[str], previous: Previous
+) -> dict[str, int]:
+    earlier = previous.manifest.labels if previous.manifest else {}
+    known = job.fixed_ids or earlier
+    found = classes.source_classes(notes.classes, names, job.settings, known, notes.findings)
+    if job.fixed_ids:
+        return classes.check_fixed_ids(job.fixed_ids, {n for card in cards for n in card.classes})
+    return classes.number_classes(found, earlier, notes.findings)
+
+
+def _mask_policy(cards: Sequence[Card], settings: Settings, findings: list[Finding]) -> MaskPolicy:
+    writer = writer_class(settings)
+    objects, masked = sum(card.objects for card in cards), sum(card.masks for card in cards)
+    required = settings.masks == "require" or TRAINERS[settings.trainer].needs_masks
+    if settings.masks == "off" or not writer.holds_masks:
+        return MaskPolicy(False, None)
+    if not writer.feeds_trainer and not required:
+        return MaskPolicy(masked > 0, settings.missing_masks if masked else None)
+    if 2 * masked >= objects or (required and settings.missing_masks):
+        return MaskPolicy(True, settings.missing_masks or "box")
+    if masked or required:
+        kind = codes.MASKS_MISSING if required else codes.MASKS_FEW
+        where = some(sorted({card.source for card in cards})) or "samples"
+        share = f"only {masked:,}" if masked else "none"
+        findings.append(kind.at(where, f"{share} of {plural(objects, 'object')} have a mask"))
+    return MaskPolicy(False, None)
+
+
+def _assign(
+    cards: Sequence[Card], previous: Previous, writer: Writer, findings: list[Finding]
+) -> tuple[list[Assignment], list[Assignment | None]]:
+    settings = writer.settings
+    was = previous.manifest.settings if previous.manifest else {}
+    now = recorded_settings(settings)
+    earlier = identity.match_earlier(cards, previous.images)
+    pairs = list(zip(cards, earlier, strict=True))
+
+    members = [Member(c.key, c.classes, c.group, c.split, e.split if e else None) for c, e in pairs]
+    shares = ("val_split", "test_split")
+    changed = any(now[share] not in (None, was.get(share)) for share in shares)
+    splits = assign_splits(members, settings, divide=writer.feeds_trainer, shares_changed=changed)
+    moved = [
+        m.key for m, s in zip(members, splits, strict=True) if m.earlier not in (None, UNSPLIT, s)
+    ]
+    if moved:
+        message = f"{plural(len(moved), 'image')} moved, as the source or the settings now ask"
+        findings.append(codes.SPLIT_MOVED.at(some(moved), message, count=len(moved)))
+
+    same_kind = all(was.get(name) == now[name] for name in ("to", "trainer"))
+    kept = [e.name if e and e.key == c.key and e.shard and same_kind else None for c, e in pairs]
+    names = identity.unique_names(cards, kept, writer.name_for)
+    ids = identity.source_ids(cards, earlier, (image.source_id for image in previous.images))
+    if max(ids, default=0) > MAX_SOURCE_ID and settings.trainer.startswith("tao-"):
+        message = f"ids pass {MAX_SOURCE_ID:,}, which {settings.trainer} cannot tell apart"
+        findings.append(codes.SOURCE_ID.at("records", message))
+    images = [
+        Assignment(card.key, card.source, name, split, id, card.size, card.digest)
+        for card, name, split, id in zip(cards, names, splits, ids, strict=True)
+    ]
+    return images, earlier
+
+
+def _record_settings(settings: Settings) -> list[object]:
+    """The settings that reach a record other than through its sample."""
+    layout = writer_class(settings).__name__
+    return [layout, settings.exif, settings.drop_empty]
+
+
+def _plan_shards(
+    job: Job,
+    recipe: Recipe,
+    cards: Sequence[Card],
+    images: Sequence[Assignment],
+    earlier: Sequence[Assignment | None],
+    previous: Previous,
+) -> tuple[list[PlannedShard], list[str]]:
+    by_split = defaultdict(list)
+    for n in sorted(range(len(cards)), key=lambda n: cards[n].order):
+        by_split[images[n].split].append(n)
+    entries = {shard.fingerprint: shard for shard in previous.shards}
+    was_asked = previous.manifest.settings.get("shards") if previous.manifest else None
+    planned, tasks = [], []
+    for split in sorted(by_split, key=_SPLIT_ORDER.index):
+        members = by_split[split]
+        slots = {
+            s.fingerprint: n for n, s in enumerate(s for s in previous.shards if s.split == split)
+        }
+        size = sum(
+            cards[n].size + _MASK_BYTES * cards[n].objects * recipe.masks.write for n in members
+        )
+        count = shards.shard_count(
+            split, len(members), size, job.settings.shards, 0 if was_asked else len(slots)
+        )
+        if count != len(slots):
+            slots = {}
+        was_in = [slots.get(before.shard) if (before := earlier[n]) else None for n in members]
+        dealt: list[list[int]] = [[] for _ in range(count)]
+        for n, slot in zip(members, shards.deal(was_in, count), strict=True):
+            dealt[slot].append(n)
+        for group in dealt:
+            name = fingerprint([images[n].record for n in group])
+            items = []
+            for n in group:
+                image, before = images[n], earlier[n]
+                image.shard = name
+                same = before and before.record == image.record and before.shard in previous.intact
+                reuse = before.shard if before and same else ""
+                items.append(Item(cards[n].slot, image.name, image.source_id, image.record, reuse))
+            kept = name in previous.intact and entries[name].settled
+            planned.append(PlannedShard(split, name, kept, entries[name].file if kept else None))
+            if not kept:
+                files = {item.reuse: entries[item.reuse].file for item in items if item.reuse}
+                tasks.append(job.scratch.put(ShardTask(recipe, split, name, items, files)))
+                job.progress.add("planned", len(items))
+    return planned, tasks

@@ -1,0 +1,73 @@
+"""Counting what the shards hold, and judging whether it may be published."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+from labelmill.model import codes
+from labelmill.model.findings import Finding
+from labelmill.model.prepared import Row
+from labelmill.model.summary import Counts, SplitCounts, Tally
+from labelmill.model.text import plural
+from labelmill.settings.options import Settings
+
+
+def count_rows(rows: Iterable[Row], counts: SplitCounts) -> None:
+    classes = Counter(counts.classes)
+    for row in rows:
+        objects = sum(row.classes.values())
+        counts.images += 1
+        counts.objects += objects
+        counts.masks += row.masks
+        counts.most_objects = max(counts.most_objects, objects)
+        classes.update(row.classes)
+    counts.classes = dict(sorted(classes.items()))
+
+
+def total_counts(
+    read: Tally, splits: Mapping[str, SplitCounts], findings: Sequence[Finding]
+) -> Counts:
+    written = Tally(sum(s.images for s in splits.values()), sum(s.objects for s in splits.values()))
+    left_out = Tally(sum(f.images for f in findings), sum(f.objects for f in findings))
+    if read != Tally(written.images + left_out.images, written.objects + left_out.objects):
+        raise AssertionError(f"read {read}, but wrote {written} and left out {left_out}")
+    return Counts(read, written, left_out, dict(splits))
+
+
+def judge(counts: Counts, findings: Sequence[Finding], settings: Settings) -> list[Finding]:
+    """Why the run must fail, beyond what is fatal already."""
+    verdicts = over_budget(counts.read, findings, settings)
+    if not counts.written.objects and not any(finding.effect == "fatal" for finding in findings):
+        lacking = "object" if counts.written.images else "image"
+        verdicts.append(codes.NOTHING_TO_WRITE.at("output", f"no {lacking} is left to write"))
+    return verdicts
+
+
+def over_budget(read: Tally, findings: Sequence[Finding], settings: Settings) -> list[Finding]:
+    rejected = [finding for finding in findings if finding.effect == "rejected"]
+    images = sum(finding.images for finding in rejected)
+    annotations = sum(not finding.images for finding in rejected)
+    verdicts = []
+    for noun, count, total in (
+        ("image", images, read.images),
+        ("annotation", annotations, read.objects),
+    ):
+        if count > (allowed := settings.max_errors.allows(total)):
+            message = (
+                f"{count:,} of {plural(total, noun)} rejected, "
+                f"and --max-errors {settings.max_errors} allows {allowed:,}"
+            )
+            verdicts.append(codes.TOO_MANY_ERRORS.at("--max-errors", message))
+    return verdicts
+
+
+def missing_splits(counts: Counts) -> list[Finding]:
+    messages = {
+        "train": "there are no training images",
+        "val": "there are no validation images"
+        + (", so the spec evaluates on test" if "test" in counts.splits else ""),
+    }
+    return [
+        codes.SPLIT_MISSING.at(split, message)
+        for split, message in messages.items()
+        if counts.splits and split not in counts.splits
+    ]

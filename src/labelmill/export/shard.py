@@ -1,0 +1,161 @@
+"""Writing one shard. This is where pixels are read and masks are drawn."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from typing import IO
+
+import msgspec
+from msgspec import structs
+
+from labelmill.export.index import Receipt, load_receipt, receipt_path
+from labelmill.export.job import Job
+from labelmill.export.plan import Item, ShardTask
+from labelmill.export.spool import Slot, fetch_spooled, fingerprint
+from labelmill.formats.tfrecord.framing import frame, unframe
+from labelmill.formats.writer import Writer
+from labelmill.model import codes
+from labelmill.model.findings import Finding
+from labelmill.model.prepared import Encoded, FileInfo, Prepared, Row
+from labelmill.model.schema import Sample
+from labelmill.prepare.repair import fetch_image, repair
+from labelmill.storage.commit import staging_folder
+from labelmill.storage.folder import ahead
+
+_PROGRESS_STEP = 50
+_decode_sample = msgspec.msgpack.Decoder(Sample).decode
+
+# An earlier row with its record, or a sample with its image.
+_Fetched = tuple[Row, bytes | None] | tuple[Sample, bytes | Finding]
+
+
+def staged_records(sequence: int, shard: str) -> str:
+    return f"{staging_folder(sequence)}/{shard}.records"
+
+
+def staged_receipt(sequence: int, shard: str) -> str:
+    return f"{staging_folder(sequence)}/{shard}.receipt"
+
+
+def staged_file(sequence: int, file: FileInfo) -> str:
+    return f"{staging_folder(sequence)}/files/{fingerprint(file)}"
+
+
+def is_settled(row: Row) -> bool:
+    return all(finding.code != codes.IMAGE_UNREADABLE.code for finding in row.findings)
+
+
+def write_shard(job: Job, task_name: str) -> Receipt:
+    """The receipt is written last, so that it vouches for the rest."""
+    task = job.scratch.get(task_name, ShardTask)
+    folder, sequence = job.folder, task.recipe.sequence
+    records, receipt_file = (
+        path(sequence, task.fingerprint) for path in (staged_records, staged_receipt)
+    )
+    if folder.size(receipt_file):
+        receipt = load_receipt(folder, receipt_file)
+        if folder.size(records) == receipt.size and all(map(is_settled, receipt.rows)):
+            job.progress.add("written", len(task.items))
+            return receipt
+    with folder.create(records) as file:
+        receipt = _stream(_outcomes(job, task), file, job)
+    folder.write(receipt_file, msgspec.json.encode(receipt))
+    return receipt
+
+
+def _stream(outcomes: Iterator[tuple[Row, bytes | None]], file: IO[bytes], job: Job) -> Receipt:
+    rows, size, digest = [], 0, hashlib.sha256()
+    for row, record in outcomes:
+        row.start = size
+        for piece in frame(record) if record else ():
+            file.write(piece)
+            digest.update(piece)
+            size += len(piece)
+        row.end = size
+        rows.append(row)
+        if len(rows) % _PROGRESS_STEP == 0:
+            job.progress.add("written", _PROGRESS_STEP)
+    job.progress.add("written", len(rows) % _PROGRESS_STEP)
+    return Receipt(rows, size, digest.hexdigest())
+
+
+def _outcomes(job: Job, task: ShardTask) -> Iterator[tuple[Row, bytes | None]]:
+    writer = task.recipe.writer(job.settings)
+    spooled = fetch_spooled((item.slot for item in task.items), job.scratch)
+    previous = job.storage.folder(job.previous or job.output)
+    earlier = {
+        row.record: row
+        for shard in task.earlier_files
+        for row in load_receipt(previous, receipt_path(shard)).rows
+        if is_settled(row)
+    }
+
+    def fetch(item: Item) -> _Fetched:
+        if item.reuse and (row := earlier.get(item.record)):
+            path = task.earlier_files[item.reuse]
+            if path is None or row.start == row.end:
+                return structs.replace(row), None
+            if record := unframe(previous.read(path, row.start, row.end)):
+                return structs.replace(row), record
+        sample = _decode_sample(spooled[item.slot])
+        return sample, fetch_image(sample, job.storage)
+
+    def encode(pair: tuple[Item, _Fetched]) -> tuple[Row, Encoded]:
+        item, (subject, data) = pair
+        if isinstance(subject, Row):
+            assert not isinstance(data, Finding)
+            return subject, Encoded(data)
+        assert data is not None
+        return _encode(item, subject, data, task, writer)
+
+    def store(pair: tuple[Row, Encoded]) -> tuple[Row, bytes | None]:
+        row, encoded = pair
+        for info, data in zip(row.files, encoded.files.values(), strict=False):
+            job.folder.write(staged_file(task.recipe.sequence, info), data)
+        return row, encoded.record
+
+    is_remote = previous.remote or any(map(partial(_is_remote, job, spooled), task.items[:8]))
+    fetched = ahead(fetch, task.items) if is_remote else map(fetch, task.items)
+    return job.folder.each(store, map(encode, zip(task.items, fetched, strict=True)))
+
+
+def _encode(
+    item: Item, sample: Sample, data: bytes | Finding, task: ShardTask, writer: Writer
+) -> tuple[Row, Encoded]:
+    findings: list[Finding] = []
+    repaired = repair(sample, data, writer.settings, task.recipe.masks, findings)
+    if repaired is None:
+        return Row(item.record, findings=findings), Encoded()
+    sample, picture = repaired.sample, repaired.picture
+    encoded = writer.encode(
+        Prepared(
+            sample,
+            picture.data,
+            picture.format,
+            repaired.runs,
+            task.split,
+            item.source_id,
+            item.name,
+        )
+    )
+    row = Row(
+        item.record,
+        written=True,
+        name=item.name,
+        width=picture.width,
+        height=picture.height,
+        classes=dict(Counter(o.name for o in sample.objects)),
+        masks=sum(runs is not None for runs in repaired.runs),
+        files=[
+            FileInfo(p, len(d), hashlib.sha256(d).hexdigest()) for p, d in encoded.files.items()
+        ],
+        fragment=encoded.fragment,
+        findings=findings + encoded.findings,
+    )
+    return row, encoded
+
+
+def _is_remote(job: Job, spooled: dict[Slot, bytes], item: Item) -> bool:
+    image = _decode_sample(spooled[item.slot]).image
+    return job.storage.root(image.span.root if image.span else image.root).remote

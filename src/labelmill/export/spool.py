@@ -1,0 +1,124 @@
+"""Samples wait in scratch files between reading and writing. The planner sees only cards."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import msgspec
+from msgspec import Struct, structs
+
+from labelmill.model.notes import Notes
+from labelmill.model.schema import Sample, Split
+from labelmill.prepare.classes import map_classes
+from labelmill.settings.options import Settings
+from labelmill.storage.scratch import Scratch
+
+SAMPLES_PER_SPOOL = 1000
+# Reading past this much unwanted data is cheaper than a second request.
+_REMOTE_GAP, _LOCAL_GAP = 256_000, 4096
+
+
+class Slot(Struct, frozen=True, array_like=True, order=True, gc=False):
+    file: str
+    start: int
+    end: int
+
+
+class Card(Struct, array_like=True, gc=False):
+    """All that planning needs to know of one sample."""
+
+    key: str
+    source: str
+    order: bytes
+    """Its place in the stored order: stable, and mixed enough to train on."""
+    digest: str
+    """Changes when its pixels or labels do."""
+    file: str
+    """Tells whether two samples have one image file."""
+    doubt: int
+    size: int
+    split: Split | None
+    group: str | None
+    source_id: int | None
+    classes: list[str]
+    objects: int
+    masks: int
+    origin: str
+    slot: Slot
+
+
+class Spooled(Struct):
+    cards: list[Card]
+    notes: Notes
+    """Its counts are of the samples that arrived here."""
+    names: list[str]
+    """The class names that arrived, before --map."""
+
+
+def spool_samples(samples: Sequence[Sample], settings: Settings, scratch: Scratch) -> str:
+    notes = Notes(images=len(samples), objects=sum(len(sample.objects) for sample in samples))
+    mapped = (map_classes(sample, settings, notes.findings) for sample in samples)
+    ordered = sorted(((_order(s.key), s) for s in mapped if s), key=lambda pair: pair[0])
+    encoded = [msgspec.msgpack.encode(sample) for _, sample in ordered]
+    file = scratch.put_bytes(b"".join(encoded))
+    cards, start = [], 0
+    for (order, sample), data in zip(ordered, encoded, strict=True):
+        cards.append(_card(sample, order, Slot(file, start, start + len(data))))
+        start += len(data)
+    names = sorted({item.name for sample in samples for item in sample.objects})
+    return scratch.put(Spooled(cards, notes, names))
+
+
+def fetch_spooled(slots: Iterable[Slot], scratch: Scratch) -> dict[Slot, bytes]:
+    """The encoded samples, with neighbours fetched together."""
+    folder = scratch.folder
+    gap = _REMOTE_GAP if folder.remote else _LOCAL_GAP
+    stretches: dict[str, list[list[Slot]]] = defaultdict(list)
+    for slot in sorted(slots):
+        in_file = stretches[slot.file]
+        if not in_file or slot.start - in_file[-1][-1].end > gap:
+            in_file.append([])
+        in_file[-1].append(slot)
+
+    def fetch(stretch: list[Slot]) -> list[tuple[Slot, bytes]]:
+        start = stretch[0].start
+        data = folder.read(stretch[0].file, start, stretch[-1].end)
+        return [(slot, data[slot.start - start : slot.end - start]) for slot in stretch]
+
+    fetched = folder.each(fetch, [stretch for found in stretches.values() for stretch in found])
+    return {slot: data for pairs in fetched for slot, data in pairs}
+
+
+def fingerprint(*values: object) -> str:
+    return hashlib.sha256(msgspec.msgpack.encode(values)).hexdigest()[:32]
+
+
+def _order(key: str) -> bytes:
+    return hashlib.blake2b(key.encode(), digest_size=8).digest()
+
+
+def _card(sample: Sample, order: bytes, slot: Slot) -> Card:
+    image = sample.image
+    # Places hold the labelling tool's ids, which it may renumber in every export.
+    labels = [structs.replace(item, place="") for item in (*sample.objects, *sample.dont_care)]
+    return Card(
+        sample.key,
+        sample.source,
+        order,
+        fingerprint(image.size, image.stamp, image.width, image.height, labels),
+        file_identity(image.root, image.path) if image.span is None else fingerprint(image.span),
+        image.doubt,
+        image.size,
+        sample.split,
+        sample.group,
+        sample.source_id,
+        sorted({item.name for item in sample.objects}),
+        len(sample.objects),
+        sum(item.mask is not None for item in sample.objects),
+        sample.where(),
+        slot,
+    )
+
+
+def file_identity(root: str, path: str) -> str:
+    return fingerprint(f"{root}/{path}")

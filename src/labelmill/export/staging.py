@@ -1,0 +1,105 @@
+"""From the files that an export should have to the moves and removals that get it there."""
+
+import hashlib
+from collections.abc import Iterable
+
+from labelmill.export.index import INDEX
+from labelmill.export.job import Job
+from labelmill.export.manifest import load_manifest
+from labelmill.export.spool import fingerprint
+from labelmill.formats import paths
+from labelmill.model.errors import UsageError
+from labelmill.model.prepared import FileInfo
+from labelmill.model.text import some
+from labelmill.storage.commit import Journal, Move, lost_race, staging_folder
+from labelmill.storage.folder import WORK_FOLDER
+
+
+class Staging:
+    def __init__(self, job: Job, sequence: int) -> None:
+        self._job, self._folder = job, job.folder
+        self._home = staging_folder(sequence)
+        self.current = load_manifest(self._folder)
+        self.present = {entry.path: entry.size for entry in self._folder.files()}
+        self._index = {entry.path for entry in self._folder.files(INDEX)}
+        self._staged = {entry.path: entry.size for entry in self._folder.files(self._home)}
+        trusted = self.current.files if self.current and not job.settings.fresh else []
+        self._in_place = {file for file in trusted if self.present.get(file.path) == file.size}
+        self._wanted: set[str] = set()
+        self._moves: list[Move] = []
+        self._copies: list[tuple[str, str]] = []
+
+    @property
+    def changes_export(self) -> bool:
+        moves = (move for move in self._moves if not move.target.startswith(WORK_FOLDER))
+        return any(moves) or bool(
+            self.current and {f.path for f in self.current.files} - self._wanted
+        )
+
+    def stage(self, path: str, chunks: Iterable[bytes]) -> tuple[FileInfo, str]:
+        """Write a file under a name of this run's own. Returns its facts and that name."""
+        staged = f"{self._home}/{self._job.run}-{fingerprint(path)}"
+        size, digest = 0, hashlib.sha256()
+        with self._folder.create(staged) as file:
+            for chunk in chunks:
+                file.write(chunk)
+                digest.update(chunk)
+                size += len(chunk)
+        self._staged[staged] = size
+        return FileInfo(path, size, digest.hexdigest()), staged
+
+    def add(self, path: str, chunks: Iterable[bytes]) -> FileInfo:
+        file, staged = self.stage(path, chunks)
+        self.want(file, staged)
+        return file
+
+    def want(self, file: FileInfo, staged: str, earlier: str | None = None) -> None:
+        """Take the file from staging if it is there, and else from the previous export."""
+        self._wanted.add(file.path)
+        if file in self._in_place:
+            return
+        if staged not in self._staged:
+            if earlier is None:
+                raise lost_race()
+            if self._job.previous != self._job.output:
+                self._copies.append((earlier, staged))
+            elif earlier == file.path:
+                return
+            else:
+                staged = earlier
+        self._moves.append(Move(staged, file.path, file.size))
+
+    def keep(self, path: str) -> None:
+        self._wanted.add(path)
+
+    def journal(self, last: Iterable[tuple[FileInfo, str]]) -> Journal:
+        closing = [Move(staged, file.path, file.size) for file, staged in last]
+        wanted = self._wanted | {move.target for move in closing}
+        owned = self.current.owned if self.current else set()
+        refuse_foreign(self._job.output, wanted, self.present.keys() - owned)
+        previous = self._job.storage.folder(self._job.previous or self._job.output)
+        list(self._folder.each(lambda pair: self._folder.copy_from(previous, *pair), self._copies))
+        return Journal(self._moves, sorted((owned | self._index) - wanted), closing)
+
+
+def refuse_foreign(output: str, wanted: Iterable[str], foreign: set[str]) -> None:
+    """A file may be in the way of a file, of a folder, or be inside what must be a file."""
+    if not foreign:
+        return
+    foreign_folders = {folder for path in foreign for folder in _parents(path)}
+    clashes = {
+        part
+        for path in wanted
+        for part in (path, *_parents(path))
+        if part in foreign or (part == path and path in foreign_folders)
+    }
+    if clashes:
+        raise UsageError(
+            f"{output} holds {some(sorted(clashes))}, which labelmill did not write and will not "
+            "replace; convert into another folder, or move those files away"
+        )
+
+
+def _parents(path: str) -> Iterable[str]:
+    while path := paths.folder_of(path):
+        yield path

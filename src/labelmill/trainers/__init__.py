@@ -1,0 +1,1 @@
+"""Record layouts, and what each trainer needs."""

@@ -1,0 +1,84 @@
+"""What the writers for trainers share: the spec, and the limit on objects."""
+
+import glob
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from labelmill.formats.tfrecord.label_map import proto_string
+from labelmill.formats.writer import Contents, Spec, Writer
+from labelmill.model import codes
+from labelmill.model.findings import Finding
+from labelmill.trainers.table import TRAINERS, Trainer
+
+# A starting point for the network's input: larger images are scaled down to about this.
+_LONGEST_INPUT_SIDE = 1344
+
+
+class TrainerWriter(Writer):
+    feeds_trainer = True
+
+    @property
+    def trainer(self) -> Trainer:
+        return TRAINERS[self.settings.trainer]
+
+    @property
+    def num_classes(self) -> int:
+        return max(self.ids.values(), default=0) + self.trainer.counts_background
+
+    def spec(self, contents: Contents, location: str) -> Spec:
+        text = _render(self.trainer.template, self.spec_values(contents, location))
+        suffix = self.trainer.template.rpartition(".")[2]
+        return Spec(f"spec/{self.trainer.name}.{suffix}", text, self.num_classes)
+
+    def spec_values(self, contents: Contents, location: str) -> dict[str, Any]:
+        most, usual = _most_objects(contents), self.trainer.object_limit or 0
+        width, height = contents.largest_size
+        scale = min(_LONGEST_INPUT_SIDE / max(width, height, 1), 1)
+        return {
+            "path": lambda name: f"{location}/{name}",
+            "pattern": lambda split: f"{glob.escape(location)}/{self.pattern(split)}",
+            "train": "train" if "train" in contents.counts else None,
+            "evaluation": next((s for s in ("val", "test") if s in contents.counts), None),
+            "counts": contents.counts,
+            "classes": list(self.ids),
+            "num_classes": self.num_classes,
+            "masks": self.masks,
+            "object_limit": max(most, usual),
+            "raises_limit": most > usual,
+            "width": round(width * scale),
+            "height": round(height * scale),
+        }
+
+    def review(self, contents: Contents) -> Iterable[Finding]:
+        trainer, most = self.trainer, _most_objects(contents)
+        if trainer.object_limit is None or most <= trainer.object_limit:
+            return
+        for split in contents.counts:
+            for row in contents.rows(split):
+                if (count := sum(row.classes.values())) > trainer.object_limit:
+                    yield codes.TOO_MANY_OBJECTS.at(
+                        row.name,
+                        f"it has {count} objects; past {trainer.object_limit}, {trainer.name} "
+                        f"{trainer.over_limit} unless {trainer.limit_field} is raised",
+                    )
+
+
+def _most_objects(contents: Contents) -> int:
+    return max((counts.most_objects for counts in contents.counts.values()), default=0)
+
+
+def _render(template: str, values: dict[str, Any]) -> str:
+    # Only the commit renders, so other workers are spared the import.
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("labelmill.trainers"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters["proto"] = proto_string
+    environment.filters["yaml"] = lambda text: json.dumps(text, ensure_ascii=False)
+    environment.filters["multiple_of"] = lambda size, step: -(-size // step) * step
+    return environment.get_template(template).render(values)

@@ -1,0 +1,58 @@
+"""Layout C: image/* keys, with pixels and masks in the record and boxes from 0 to 1."""
+
+import hashlib
+from collections.abc import Iterator
+from functools import partial
+
+from labelmill.formats.coco import writer as coco
+from labelmill.formats.tfrecord.example import blobs, encode_example, floats, integers, texts
+from labelmill.formats.tfrecord.label_map import format_label_map
+from labelmill.formats.writer import Contents, SideFile
+from labelmill.model.mask_png import encode_masks
+from labelmill.model.prepared import Encoded, Prepared
+from labelmill.trainers.base import TrainerWriter
+
+
+class LayoutC(TrainerWriter):
+    def encode(self, item: Prepared) -> Encoded:
+        objects, width, height = (
+            item.sample.objects,
+            item.sample.image.width,
+            item.sample.image.height,
+        )
+        boxes = [o.box for o in objects]
+        features = {
+            "image/encoded": blobs([item.data]),
+            "image/format": texts([item.format]),
+            "image/filename": texts([item.name]),
+            "image/source_id": texts([str(item.source_id)]),
+            "image/key/sha256": texts([hashlib.sha256(item.data).hexdigest()]),
+            "image/width": integers([width]),
+            "image/height": integers([height]),
+            "image/object/bbox/xmin": floats([box.xmin / width for box in boxes]),
+            "image/object/bbox/ymin": floats([box.ymin / height for box in boxes]),
+            "image/object/bbox/xmax": floats([box.xmax / width for box in boxes]),
+            "image/object/bbox/ymax": floats([box.ymax / height for box in boxes]),
+            "image/object/class/label": integers([self.ids[o.name] for o in objects]),
+            "image/object/class/text": texts([o.name for o in objects]),
+            "image/object/is_crowd": integers([o.crowd for o in objects]),
+            "image/object/area": floats([o.area or 0.0 for o in objects]),
+            "image/object/difficult": integers([o.difficult for o in objects]),
+        }
+        if self.masks:
+            features["image/object/mask"] = blobs(encode_masks([r for r in item.runs if r]))
+        fragment = "" if item.split == "train" else coco.fragment(item, item.name, self.ids)
+        return Encoded(encode_example(features), fragment=fragment)
+
+    def shard_name(self, split: str, index: int, count: int) -> str:
+        return f"{split}-{index:05d}-of-{count:05d}.tfrecord"
+
+    def pattern(self, split: str) -> str:
+        return f"{split}-*.tfrecord"
+
+    def side_files(self, contents: Contents) -> Iterator[SideFile]:
+        yield "label_map.pbtxt", [format_label_map(self.ids).encode()]
+        for split in contents.counts:
+            if split != "train":
+                document = coco.document(partial(contents.fragments, split), self.ids)
+                yield f"annotations/instances_{split}.json", document
