@@ -1,0 +1,1 @@
+"""The functions that the package offers, one a file."""

@@ -1,0 +1,91 @@
+"""labelmill.load_dataset"""
+
+from typing import Any
+
+from labelmill.api.convert import Location
+from labelmill.export.manifest import load_manifest
+from labelmill.model.errors import TryAgainError, UsageError
+from labelmill.storage import commit
+from labelmill.storage.roots import Storage, absolute
+from labelmill.trainers.table import TRAINERS
+
+
+def load_dataset(output: Location, split: str = "train") -> Any:
+    """One split of an export as a tf.data.Dataset of decoded examples. Needs TensorFlow.
+
+    Each is a dict: `image` (uint8, height x width x 3), `boxes` (float32, N x 4, as ymin, xmin,
+    ymax, xmax from 0 to 1), `classes`, `class_names`, `is_crowd`, `area`, `source_id`,
+    `filename` and, if the export has them, `masks` (uint8 0/1, N x height x width).
+    """
+    folder = Storage().folder(absolute(output))
+    manifest = load_manifest(folder)
+    if manifest is None:
+        raise UsageError(f"{folder.url} is not a labelmill export: it has no manifest.json of ours")
+    if commit.is_unfinished(folder):
+        raise TryAgainError(f"the export in {folder.url} is unfinished; run convert again")
+    if (
+        manifest.settings["to"] != "tfrecord"
+        or TRAINERS[manifest.settings["trainer"]].layout != "C"
+    ):
+        raise UsageError("load_dataset reads layout C records; convert with --trainer tf-od")
+    if split not in manifest.shards:
+        raise UsageError(
+            f"there is no split {split!r}; the export has {', '.join(manifest.shards)}"
+        )
+    try:
+        import tensorflow as tf
+    except ImportError:
+        raise UsageError("load_dataset needs labelmill's [tensorflow] extra") from None
+    files = [f"{folder.url}/{name}" for name in manifest.shards[split]]
+    return tf.data.TFRecordDataset(files).map(
+        lambda record: decode_record(record, manifest.masks), num_parallel_calls=tf.data.AUTOTUNE
+    )
+
+
+def decode_record(record: Any, with_masks: bool) -> dict[str, Any]:
+    import tensorflow as tf
+
+    lists = {
+        **{f"bbox/{corner}": tf.float32 for corner in ("ymin", "xmin", "ymax", "xmax")},
+        "class/label": tf.int64,
+        "class/text": tf.string,
+        "is_crowd": tf.int64,
+        "area": tf.float32,
+        "mask": tf.string,
+    }
+    features = {
+        **{
+            f"image/{k}": tf.io.FixedLenFeature((), tf.string)
+            for k in ("encoded", "source_id", "filename")
+        },
+        **{
+            f"image/object/{key}": tf.io.FixedLenSequenceFeature((), kind, allow_missing=True)
+            for key, kind in lists.items()
+        },
+    }
+    parsed = tf.io.parse_single_example(record, features)
+    of_objects = {key: parsed[f"image/object/{key}"] for key in lists}
+    image = tf.io.decode_image(parsed["image/encoded"], channels=3, expand_animations=False)
+    example = {
+        "image": image,
+        "boxes": tf.stack([of_objects[key] for key in lists if key.startswith("bbox/")], axis=-1),
+        "classes": of_objects["class/label"],
+        "class_names": of_objects["class/text"],
+        "is_crowd": of_objects["is_crowd"] > 0,
+        "area": of_objects["area"],
+        "source_id": tf.strings.to_number(parsed["image/source_id"], tf.int64),
+        "filename": parsed["image/filename"],
+    }
+    if with_masks:
+        pngs, size = of_objects["mask"], tf.shape(image)[:2]
+        masks = tf.cond(
+            tf.size(pngs) > 0,
+            lambda: tf.map_fn(
+                lambda png: tf.io.decode_png(png, channels=1)[..., 0],
+                pngs,
+                fn_output_signature=tf.uint8,
+            ),
+            lambda: tf.zeros(tf.concat([[0], size], 0), tf.uint8),
+        )
+        example["masks"] = tf.ensure_shape(masks, (None, None, None))
+    return example

@@ -1,0 +1,80 @@
+"""The functions that the transforms run. Each hands its work to a plain function."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.transforms.window import GlobalWindows
+
+from labelmill.beam.faults import marking_faults
+from labelmill.export.job import Job, Progress
+from labelmill.export.plan import make_plan
+from labelmill.export.publish import publish
+from labelmill.export.shard import write_shard
+from labelmill.export.spool import SAMPLES_PER_SPOOL, spool_samples
+from labelmill.formats.base import Context
+from labelmill.model.notes import Notes
+from labelmill.model.schema import Sample
+from labelmill.settings.options import Settings
+from labelmill.storage.scratch import Scratch
+
+NOTES, TASKS = "notes", "tasks"
+
+
+def with_notes(
+    element: Any,
+    function: Callable[[Any, Context], Iterable[object]],
+    settings: Settings,
+    scratch: Scratch,
+    progress: Progress,
+) -> Iterator[Any]:
+    """Run a reading function, and send the URL of its notes to a second output."""
+    context = Context(settings, scratch, Notes())
+    with marking_faults():
+        yield from function(element, context)
+        url = f"{scratch.url}/{scratch.put(context.notes)}"
+    progress.add("read", context.notes.images)
+    yield beam.pvalue.TaggedOutput(NOTES, url)
+
+
+class SpoolSamples(beam.DoFn):
+    def __init__(self, job: Job) -> None:
+        self._job = job
+
+    def start_bundle(self) -> None:
+        self._samples: list[Sample] = []
+
+    def process(self, sample: Sample) -> Iterator[str]:
+        self._samples.append(sample)
+        if len(self._samples) >= SAMPLES_PER_SPOOL:
+            yield self._flush()
+
+    def finish_bundle(self) -> Iterator[Any]:
+        if self._samples:
+            yield GlobalWindows.windowed_value(self._flush())
+
+    def _flush(self) -> str:
+        samples, self._samples = self._samples, []
+        with marking_faults():
+            return spool_samples(samples, self._job.settings, self._job.scratch)
+
+
+def plan(_: None, job: Job, spooled: list[str], notes: list[str]) -> Iterator[Any]:
+    with marking_faults():
+        sequence, plan_name, tasks = make_plan(job, spooled, notes)
+    yield sequence, plan_name
+    for task in tasks:
+        yield beam.pvalue.TaggedOutput(TASKS, task)
+
+
+def write(task: str, job: Job) -> str:
+    with marking_faults():
+        write_shard(job, task)
+    return task
+
+
+def commit(planned: tuple[int, str], job: Job, written: list[str]) -> str:
+    """`written` is here only to make this step wait for every shard."""
+    with marking_faults():
+        publish(job, *planned)
+    return job.output

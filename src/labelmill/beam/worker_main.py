@@ -1,0 +1,33 @@
+"""The program that a local worker process runs."""
+
+import gc
+import json
+import logging
+import os
+import sys
+import threading
+
+
+def main() -> None:
+    # Importing Beam makes many objects and no garbage, so collecting meanwhile is wasted.
+    gc.disable()
+    logging.getLogger().addHandler(logging.NullHandler())
+    from apache_beam.runners.worker import sdk_worker_main
+
+    import labelmill.beam.transforms  # noqa: F401
+
+    gc.freeze()
+    gc.enable()
+    if line := sys.stdin.buffer.readline():
+        os.environ.update(json.loads(line))
+        threading.Thread(target=_exit_with_launcher, daemon=True).start()
+        sdk_worker_main.main([])
+
+
+def _exit_with_launcher() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    main()

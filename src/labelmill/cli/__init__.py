@@ -1,0 +1,61 @@
+"""The labelmill command. Each subcommand's file imports the library only when it runs."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from labelmill import __version__
+from labelmill.cli import convert
+from labelmill.cli.parsing import Parser
+from labelmill.cli.terminal import printable
+from labelmill.model.errors import LabelmillError
+
+_COMMANDS = (convert,)
+
+
+class _Terminated(KeyboardInterrupt):
+    pass
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = Parser(
+        prog="labelmill",
+        description="Turn detection datasets into sharded TFRecords that train.",
+        epilog="Exit status: 0 done, 1 faults in the data, 2 wrong usage, 75 try again later.",
+    )
+    parser.add_argument("--version", action="version", version=f"labelmill {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for command in _COMMANDS:
+        command.register(commands)
+    arguments, extras = parser.parse_known_args(argv)
+    if argv is None:
+        _prepare_process()
+    try:
+        return int(arguments.run(arguments, extras))
+    except LabelmillError as error:
+        print(f"labelmill: {printable(str(error), lines=True)}", file=sys.stderr)
+        if getattr(arguments, "json", False):
+            from labelmill.cli.terminal import print_json
+
+            print_json({"status": "failed", "error": str(error), "exit_status": error.exit_status})
+        return error.exit_status
+    except KeyboardInterrupt as stop:
+        print("labelmill: stopped; run the command again to carry on", file=sys.stderr)
+        return 128 + (signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+
+
+def _prepare_process() -> None:
+    def terminate(number: int, frame: object) -> None:
+        raise _Terminated
+
+    signal.signal(signal.SIGTERM, terminate)
+    for stream in (sys.stdout, sys.stderr):
+        # Under cron the locale may be plain ASCII, and class names may be anything.
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

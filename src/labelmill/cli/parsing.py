@@ -1,0 +1,53 @@
+"""Flags from the option table. argparse is used because Beam's flags have to pass through."""
+
+import argparse
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from labelmill.settings.options import OPTIONS, flag_of
+
+if TYPE_CHECKING:
+    Commands = argparse._SubParsersAction["Parser"]
+else:
+    Commands = object
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # An abbreviation of one of our flags could be the whole of one of Beam's.
+        super().__init__(allow_abbrev=False, **options)
+
+
+def add_options(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
+    for name in names:
+        option = OPTIONS[name]
+        if option.help is None:
+            continue
+        help = option.help.replace("%", "%%")
+        if option.metavar is None:
+            parser.add_argument(
+                flag_of(name), dest=name, action="store_true", default=None, help=help
+            )
+        else:
+            action = "append" if option.repeats else "store"
+            parser.add_argument(
+                flag_of(name), dest=name, action=action, metavar=option.metavar, help=help
+            )
+
+
+def given_options(
+    arguments: argparse.Namespace, extras: Sequence[str]
+) -> tuple[dict[str, Any], list[str]]:
+    """The options that were given, Beam's among them, and any words left over."""
+    options = {name: value for name, value in vars(arguments).items() if name in OPTIONS}
+    if not any(word.startswith("-") for word in extras):
+        return options, list(extras)
+    if all(word.startswith("--") for word in extras):
+        return {**options, "beam": list(extras)}, []
+    from labelmill.beam.quiet import quiet
+
+    with quiet():
+        from labelmill.beam.runners import sort_arguments
+
+        flags, words = sort_arguments(extras)
+    return {**options, "beam": flags}, words

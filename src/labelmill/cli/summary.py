@@ -1,0 +1,85 @@
+"""What a conversion prints at its end."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from labelmill.cli.terminal import finding_lines, print_json, print_lines, table
+from labelmill.model.summary import DataError, Summary, Tally
+from labelmill.model.text import plural
+
+_CLASSES_SHOWN = 20
+
+
+def report(convert: Callable[[], Summary], *, as_json: bool) -> int:
+    """Run a conversion, print how it went, and return the exit status."""
+    try:
+        summary = convert()
+    except DataError as error:
+        summary = error.summary
+    failed = summary.status == "failed"
+    if failed or not as_json:
+        print_lines(summary_lines(summary), to_stderr=failed)
+    if as_json:
+        print_json(summary)
+    return int(failed)
+
+
+def summary_lines(summary: Summary) -> list[str]:
+    if summary.status == "submitted":
+        return [f"Submitted. The job will publish {summary.output}/manifest.json when it is done."]
+    lines = [
+        f"Read {source.name} as {source.format}: annotations {source.annotations}; "
+        f"images {source.images}; splits {source.splits}"
+        for source in summary.sources
+    ]
+    findings = ["", *finding_lines(summary.findings)] if summary.findings else []
+    listed = f"{summary.output}/{summary.findings_file}"
+    if summary.status == "failed":
+        return [*lines, *findings, "", f"Nothing was published. Every finding is in {listed}"]
+    lines += ["", *_counts_table(summary), *findings]
+    if findings:
+        lines.append(f"Every finding is in {listed}")
+    lines += ["", *_outcome(summary)]
+    if summary.spec:
+        lines += ["", f"For the {summary.trainer} config (saved as {summary.spec_file}):", ""]
+        lines += summary.spec.splitlines()
+    return lines
+
+
+def _counts_table(summary: Summary) -> list[str]:
+    splits = summary.counts.splits.values()
+    rows = [["", "id", *summary.counts.splits]]
+    for what in ("images", "objects", "masks", "shards"):
+        if any(numbers := [getattr(split, what) for split in splits]):
+            rows.append([what, "", *(f"{number:,}" for number in numbers)])
+    totals = sum((Counter(split.classes) for split in splits), Counter[str]())
+    shown = {name for name, _ in totals.most_common(_CLASSES_SHOWN)}
+    for name, id in summary.labels.items():
+        if name in shown:
+            rows.append([f"  {name}", str(id), *(f"{s.classes.get(name, 0):,}" for s in splits)])
+    lines = table(rows)
+    if rarer := len(totals) - len(shown):
+        lines.append(f"    and {plural(rarer, 'rarer class')}, counted in manifest.json")
+    if unused := len(summary.labels) - len(totals):
+        lines.append(f"    and {plural(unused, 'class')} with an id but no objects")
+    return lines
+
+
+def _outcome(summary: Summary) -> list[str]:
+    counts = summary.counts
+    verb = "Nothing changed:" if summary.status == "unchanged" else "Wrote"
+    place = "in" if summary.status == "unchanged" else "to"
+    lines = [f"{verb} {_tally(counts.written)} {place} {summary.output}"]
+    if counts.left_out != Tally():
+        lines.append(f"Read {_tally(counts.read)}; left out {_tally(counts.left_out)}")
+    if (changes := summary.changes) and summary.status != "unchanged":
+        shards = f"; shards: {summary.shards_written} written, {summary.shards_kept} kept"
+        lines.append(
+            f"Since the last export: {changes.added:,} added, {changes.changed:,} changed, "
+            f"{changes.removed:,} removed{shards if summary.patterns else ''}"
+        )
+    return lines
+
+
+def _tally(tally: Tally) -> str:
+    return f"{plural(tally.images, 'image')} and {plural(tally.objects, 'object')}"

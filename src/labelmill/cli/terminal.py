@@ -1,0 +1,51 @@
+"""Plain text for people and JSON for programs."""
+
+import re
+import sys
+from collections.abc import Iterable, Sequence
+
+import msgspec
+
+from labelmill.model.findings import FindingGroup
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_EXAMPLES = {"error": 10, "warning": 2, "info": 1}
+
+
+def printable(text: str, lines: bool = False) -> str:
+    """Names from a dataset must not be able to steer the terminal."""
+    return _CONTROL.sub(lambda m: m[0] if lines and m[0] == "\n" else repr(m[0])[1:-1], text)
+
+
+def print_lines(lines: Iterable[str], *, to_stderr: bool = False) -> None:
+    print(
+        "\n".join(map(printable, lines)), file=sys.stderr if to_stderr else sys.stdout, flush=True
+    )
+
+
+def print_json(value: object) -> None:
+    import json
+
+    print(json.dumps(msgspec.to_builtins(value), indent=2), flush=True)
+
+
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
+    """The first column is text, and the others are numbers."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(["", name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip()
+        for name, *cells in rows
+    ]
+
+
+def finding_lines(groups: Iterable[FindingGroup]) -> list[str]:
+    lines = []
+    for group in groups:
+        times = f" ({group.count:,})" if group.count > 1 else ""
+        lines.append(f"{group.severity}: {group.title}{times} [{group.code}]")
+        shown = group.examples[: _EXAMPLES[group.severity]]
+        lines += [f"  {finding.where}: {finding.message}" for finding in shown]
+        if (more := group.count - sum(finding.count for finding in shown)) > 0:
+            lines.append(f"  and {more:,} more")
+        lines += [f"  Fix: {hint}" for hint in dict.fromkeys(finding.hint for finding in shown)]
+    return lines
