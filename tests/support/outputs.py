@@ -1,0 +1,40 @@
+"""Reading an export with outside tools."""
+
+import json
+from pathlib import Path
+
+
+def read_records(folder, pattern="*.tfrecord"):
+    """Every record as {key: list of values}, through TensorFlow's own reader."""
+    import tensorflow as tf
+
+    records = []
+    for path in sorted(Path(folder).glob(pattern)):
+        for raw in tf.data.TFRecordDataset(str(path)).as_numpy_iterator():
+            features = tf.train.Example.FromString(raw).features.feature
+            records.append(
+                {key: list(getattr(f, f.WhichOneof("kind")).value) for key, f in features.items()}
+            )
+    return records
+
+
+def published(folder):
+    """The bytes of every file, but for the work folder and the spec, which names the folder."""
+    files = {str(p.relative_to(folder)): p for p in Path(folder).rglob("*") if p.is_file()}
+    return {
+        name: path.read_bytes()
+        for name, path in files.items()
+        if not name.startswith((".labelmill/", "spec/"))
+    }
+
+
+def findings(folder, code=None):
+    """Those of the last run, whether it failed or not."""
+    failed = Path(folder) / ".labelmill" / "findings.jsonl"
+    path = failed if failed.exists() else Path(folder) / "findings.jsonl"
+    listed = [json.loads(line) for line in path.read_bytes().splitlines()]
+    return [finding for finding in listed if code in (None, finding["code"])]
+
+
+def manifest(folder):
+    return json.loads((Path(folder) / "manifest.json").read_bytes())
