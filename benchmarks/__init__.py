@@ -1,0 +1,1 @@
+"""Time labelmill against other converters. docs/performance.md gives the method."""

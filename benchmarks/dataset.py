@@ -1,0 +1,209 @@
+"""Generate a dataset with the shape of COCO val2017, as COCO, Pascal VOC and KITTI.
+
+Each image depends on its number alone, so a larger set extends a smaller one.
+"""
+
+import argparse
+import functools
+import io
+import json
+import math
+import random
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from pycocotools import mask as coco_mask
+
+FORMATS = ("coco", "voc", "kitti")
+COCO_IMAGES = Path("coco/images")
+COCO_ANNOTATIONS = Path("coco/annotations/instances.json")
+
+# COCO's commonest image sizes, and its 80 class ids.
+SIZES = ((640, 480), (640, 427), (480, 640), (500, 375), (640, 426), (427, 640), (612, 612))
+CLASS_IDS = sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83})
+# A few classes hold most of the objects.
+CLASS_WEIGHTS = [0.946**rank for rank in range(len(CLASS_IDS))]
+MEAN_OBJECTS, MOST_OBJECTS = 7.4, 63
+EMPTY_SHARE, CROWD_SHARE = 0.01, 0.012
+
+Size = tuple[int, int]
+Annotation = dict[str, Any]
+
+
+@functools.cache
+def picture(size: Size, small: bool) -> bytes:
+    """A JPEG of soft colours. Grain brings it to a photograph's 160 kB."""
+    rng = np.random.default_rng(size)
+    patches = Image.frombytes("RGB", (16, 12), rng.bytes(16 * 12 * 3))
+    image = patches.resize(size, Image.Resampling.BICUBIC)
+    if not small:
+        grain = 14 * rng.standard_normal((size[1], size[0], 1))
+        image = Image.fromarray(np.clip(np.asarray(image) + grain, 0, 255).astype(np.uint8))
+    encoded = io.BytesIO()
+    image.save(encoded, "JPEG", quality=5 if small else 94)
+    return encoded.getvalue()
+
+
+def numbered_jpeg(number: int, size: Size, small: bool) -> bytes:
+    """The picture with its number in a comment, so that no two files have the same bytes."""
+    jpeg = picture(size, small)
+    header_end = 4 + int.from_bytes(jpeg[4:6])
+    comment = b"image %d" % number
+    segment = b"\xff\xfe" + (2 + len(comment)).to_bytes(2) + comment
+    return jpeg[:header_end] + segment + jpeg[header_end:]
+
+
+def random_polygon(rng: random.Random, size: Size) -> list[float]:
+    """A ragged ellipse of 8 to 43 corners, wholly inside the image."""
+    scale = rng.lognormvariate(3.4, 0.9)
+    axes = []
+    for side in size:
+        radius = min(max(scale * rng.uniform(0.6, 1.4), 4), side / 2 - 2)
+        axes.append((rng.uniform(radius + 1, side - radius - 1), radius))
+    (x, x_radius), (y, y_radius) = axes
+    corners = rng.randint(8, 43)
+    polygon = []
+    for corner in range(corners):
+        angle, dent = math.tau * corner / corners, rng.uniform(0.7, 1)
+        polygon.append(round(x + x_radius * dent * math.cos(angle), 2))
+        polygon.append(round(y + y_radius * dent * math.sin(angle), 2))
+    return polygon
+
+
+def random_object(rng: random.Random, size: Size) -> Annotation:
+    polygon = random_polygon(rng, size)
+    (runs,) = coco_mask.frPyObjects([polygon], size[1], size[0])
+    crowd = rng.random() < CROWD_SHARE
+    segmentation: list[list[float]] | dict[str, Any] = [polygon]
+    if crowd:
+        pixels = coco_mask.decode(runs).ravel(order="F")
+        changes = np.flatnonzero(np.diff(pixels, prepend=0))
+        counts = np.diff(changes, prepend=0, append=pixels.size).tolist()
+        segmentation = {"size": runs["size"], "counts": counts}
+    xs, ys = polygon[::2], polygon[1::2]
+    return {
+        "category_id": rng.choices(CLASS_IDS, CLASS_WEIGHTS)[0],
+        "bbox": [min(xs), min(ys), round(max(xs) - min(xs), 2), round(max(ys) - min(ys), 2)],
+        "area": float(coco_mask.area(runs)),
+        "iscrowd": int(crowd),
+        "segmentation": segmentation,
+    }
+
+
+def objects_in(number: int, size: Size) -> list[Annotation]:
+    rng = random.Random(number)
+    if rng.random() < EMPTY_SHARE:
+        return []
+    objects = [random_object(rng, size)]
+    while len(objects) < MOST_OBJECTS and rng.random() > 1 / MEAN_OBJECTS:
+        objects.append(random_object(rng, size))
+    return [
+        {"id": number * 100 + place, "image_id": number, **found}
+        for place, found in enumerate(objects)
+    ]
+
+
+def class_name(class_id: int) -> str:
+    return f"class_{class_id}"
+
+
+def corners_of(annotation: Annotation) -> tuple[float, float, float, float]:
+    left, top, width, height = annotation["bbox"]
+    return left, top, left + width, top + height
+
+
+def voc_label(name: str, size: Size, objects: list[Annotation]) -> str:
+    lines = [
+        "<annotation>",
+        f"<filename>{name}</filename>",
+        f"<size><width>{size[0]}</width><height>{size[1]}</height><depth>3</depth></size>",
+    ]
+    for annotation in objects:
+        edges = zip(("xmin", "ymin", "xmax", "ymax"), corners_of(annotation), strict=True)
+        box = "".join(f"<{tag}>{math.ceil(edge)}</{tag}>" for tag, edge in edges)
+        lines.append(
+            f"<object><name>{class_name(annotation['category_id'])}</name><pose>Unspecified</pose>"
+            f"<truncated>0</truncated><difficult>0</difficult><bndbox>{box}</bndbox></object>"
+        )
+    return "\n".join([*lines, "</annotation>\n"])
+
+
+def kitti_label(objects: list[Annotation]) -> str:
+    lines = []
+    for annotation in objects:
+        box = " ".join(f"{edge:.2f}" for edge in corners_of(annotation))
+        no_3d_box = " ".join(["0.00"] * 7)
+        lines.append(f"{class_name(annotation['category_id'])} 0.00 0 0.00 {box} {no_3d_box}\n")
+    return "".join(lines)
+
+
+def add_labelled_image(image: Path, images: Path, label_path: Path, label: str) -> None:
+    """Give another format its label file, and the image as a hard link to spare the disk."""
+    images.mkdir(parents=True, exist_ok=True)
+    label_path.parent.mkdir(exist_ok=True)
+    if not (images / image.name).exists():
+        (images / image.name).hardlink_to(image)
+    label_path.write_text(label)
+
+
+def generate(
+    folder: Path, count: int, *, small: bool = False, formats: Collection[str] = FORMATS
+) -> None:
+    """Write images 1 to `count` under folder/coco, and under folder/voc and folder/kitti."""
+    (folder / COCO_IMAGES).mkdir(parents=True, exist_ok=True)
+    (folder / COCO_ANNOTATIONS).parent.mkdir(exist_ok=True)
+    voc, kitti = folder / "voc", folder / "kitti"
+    images, annotations = [], []
+    for number in range(1, count + 1):
+        size = SIZES[number % len(SIZES)]
+        path = folder / COCO_IMAGES / f"{number:012d}.jpg"
+        path.write_bytes(numbered_jpeg(number, size, small))
+        objects = objects_in(number, size)
+        images.append({"id": number, "file_name": path.name, "width": size[0], "height": size[1]})
+        annotations.extend(objects)
+        if "voc" in formats:
+            xml = voc / "Annotations" / f"{path.stem}.xml"
+            add_labelled_image(path, voc / "JPEGImages", xml, voc_label(path.name, size, objects))
+        if "kitti" in formats:
+            text = kitti / "label_2" / f"{path.stem}.txt"
+            add_labelled_image(path, kitti / "image_2", text, kitti_label(objects))
+    # COCO's own files list objects by class, crowds last, so a reader has to gather each image's.
+    annotations.sort(key=lambda annotation: (annotation["iscrowd"], annotation["category_id"]))
+    categories = [{"id": class_id, "name": class_name(class_id)} for class_id in CLASS_IDS]
+    (folder / COCO_ANNOTATIONS).write_text(
+        json.dumps({"images": images, "annotations": annotations, "categories": categories})
+    )
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 1 or more")
+    return int(text)
+
+
+def add_size_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--images", type=positive, default=5000, help="how many (default: 5000)")
+    parser.add_argument(
+        "--small-images", action="store_true", help="the same pixel sizes in about 6 kB a file"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.dataset", description=__doc__)
+    parser.add_argument("folder", type=Path, help="where to write the dataset")
+    add_size_options(parser)
+    parser.add_argument(
+        "--formats", nargs="+", choices=FORMATS, default=FORMATS, help="coco is always written"
+    )
+    options = parser.parse_args()
+    if len(list((options.folder / COCO_IMAGES).glob("*.jpg"))) > options.images:
+        parser.error(f"{options.folder} holds a larger set: choose another folder")
+    generate(options.folder, options.images, small=options.small_images, formats=options.formats)
+    print(f"Wrote {options.images} images in {options.folder}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,17 @@
+"""Other tools, each installed on demand in its own environment."""
+
+import subprocess
+from pathlib import Path
+
+PROJECT = Path(__file__).resolve().parent.parent
+
+# Left to themselves, the peers probe for cloud credentials and GPUs, and log at length.
+PEER_VARIABLES = {"NO_GCE_CHECK": "true", "TF_CPP_MIN_LOG_LEVEL": "3", "CUDA_VISIBLE_DEVICES": "-1"}
+
+
+def peer_python(name: str) -> Path:
+    """The interpreter of the environment that constraints/<name>.txt pins."""
+    make = ["make", "--no-print-directory", f".envs/{name}/.installed"]
+    if subprocess.run([*make, "--question"], cwd=PROJECT).returncode:
+        subprocess.run(make, cwd=PROJECT, check=True)
+    return PROJECT / ".envs" / name / "bin" / "python"

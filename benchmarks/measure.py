@@ -1,0 +1,60 @@
+"""Run a command, and measure its time and the memory of all its processes. Linux only."""
+
+import os
+import subprocess
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+SAMPLE_SECONDS = 0.1
+
+Command = Sequence[str | Path]
+
+
+@dataclass(frozen=True)
+class Measurement:
+    seconds: float
+    peak_bytes: int
+
+
+def resident_bytes(root: int) -> int:
+    """The resident memory of a process and all its descendants, added up."""
+    children: defaultdict[int, list[int]] = defaultdict(list)
+    pages = {}
+    for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
+        try:
+            stat = Path(f"/proc/{pid}/stat").read_bytes()
+        except OSError:  # It ended after the listing.
+            continue
+        # The program's name, in brackets, may hold spaces. See proc_pid_stat(5) for the rest.
+        fields = stat.rpartition(b")")[2].split()
+        children[int(fields[1])].append(pid)
+        pages[pid] = int(fields[21])
+    family = [root]
+    for pid in family:
+        family.extend(children[pid])
+    return sum(pages.get(pid, 0) for pid in family) * os.sysconf("SC_PAGE_SIZE")
+
+
+def measure(command: Command, log: Path) -> Measurement:
+    """Run `command` with its output in `log`. Raises CalledProcessError if it fails."""
+    samples = [0]
+    ended = threading.Event()
+
+    def sample(pid: int) -> None:
+        while not ended.wait(SAMPLE_SECONDS):
+            samples.append(resident_bytes(pid))
+
+    with log.open("wb") as output:
+        started = time.perf_counter()
+        process = subprocess.Popen(command, stdout=output, stderr=output)
+        threading.Thread(target=sample, args=[process.pid], daemon=True).start()
+        status = process.wait()
+        seconds = time.perf_counter() - started
+        ended.set()
+    if status:
+        raise subprocess.CalledProcessError(status, command)
+    return Measurement(seconds, max(samples))
