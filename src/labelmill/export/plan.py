@@ -173,7 +173,7 @@ def _mask_policy(cards: Sequence[Card], settings: Settings, findings: list[Findi
     writer = writer_class(settings)
     objects, masked = sum(card.objects for card in cards), sum(card.masks for card in cards)
     required = settings.masks == "require" or TRAINERS[settings.trainer].needs_masks
-    if settings.masks == "off" or not writer.holds_masks:
+    if settings.masks == "off" or "mask" not in writer.holds:
         return MaskPolicy(False, None)
     if not writer.feeds_trainer and not required:
         return MaskPolicy(masked > 0, settings.missing_masks if masked else None)

@@ -1,5 +1,6 @@
 """The last step: put the export together from the shards' receipts, and commit it or fail."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -161,6 +162,7 @@ def _collect(
     """Read each receipt once, and keep only its totals and findings."""
     previous = job.storage.folder(job.previous or job.output)
     counts: dict[str, SplitCounts] = {}
+    lost: Counter[str] = Counter()
     shards, width, height = [], 0, 0
     for planned in plan.shards:
         home, path = (
@@ -174,11 +176,14 @@ def _collect(
             review.count_rows(rows, counts.setdefault(planned.split, SplitCounts()))
             width = max(width, *(row.width for row in rows))
             height = max(height, *(row.height for row in rows))
+        for row in rows:
+            lost.update(row.lost)
         files = [file for row in rows for file in row.files]
         settled = all(map(is_settled, receipt.rows))
         shards.append(
             _Finished(planned, home, path, receipt.size, receipt.sha256, bool(rows), settled, files)
         )
+    findings += review.losses(lost)
     by_split = {}
     for split, split_counts in counts.items():
         members = [s for s in shards if s.planned.split == split and s.has_images]

@@ -71,3 +71,10 @@ def missing_splits(counts: Counts) -> list[Finding]:
         for split, message in messages.items()
         if counts.splits and split not in counts.splits
     ]
+
+
+def losses(lost: Mapping[str, int]) -> list[Finding]:
+    if not lost:
+        return []
+    listed = ", ".join(f"{trait} ({count:,})" for trait, count in sorted(lost.items()))
+    return [codes.NOT_CARRIED.at("output", f"it has no place for: {listed}")]

@@ -19,6 +19,7 @@ from labelmill.model import codes
 from labelmill.model.findings import Finding
 from labelmill.model.prepared import Encoded, FileInfo, Prepared, Row
 from labelmill.model.schema import Sample
+from labelmill.model.traits import count_lost
 from labelmill.prepare.repair import fetch_image, repair
 from labelmill.storage.commit import staging_folder
 from labelmill.storage.folder import ahead
@@ -127,6 +128,7 @@ def _encode(
     repaired = repair(sample, data, writer.settings, task.recipe.masks, findings)
     if repaired is None:
         return Row(item.record, findings=findings), Encoded()
+    lost = count_lost(sample, writer.holds)
     sample, picture = repaired.sample, repaired.picture
     encoded = writer.encode(
         Prepared(
@@ -147,6 +149,7 @@ def _encode(
         height=picture.height,
         classes=dict(Counter(o.name for o in sample.objects)),
         masks=sum(runs is not None for runs in repaired.runs),
+        lost=lost,
         files=[
             FileInfo(p, len(d), hashlib.sha256(d).hexdigest()) for p, d in encoded.files.items()
         ],

@@ -8,6 +8,7 @@ from typing import ClassVar
 from labelmill.model.findings import Finding
 from labelmill.model.prepared import Encoded, Prepared, Row
 from labelmill.model.summary import SplitCounts
+from labelmill.model.traits import Trait
 from labelmill.settings.options import Settings
 
 SideFile = tuple[str, Iterable[bytes]]
@@ -48,7 +49,7 @@ class Spec:
 class Writer(ABC):
     feeds_trainer: ClassVar[bool] = False
     """A trainer needs a validation split, and a mask for every object or for none."""
-    holds_masks: ClassVar[bool] = True
+    holds: ClassVar[frozenset[Trait]]
 
     def __init__(self, settings: Settings, ids: Mapping[str, int], masks: bool) -> None:
         self.settings = settings

@@ -14,6 +14,18 @@ from labelmill.trainers.base import TrainerWriter
 
 
 class LayoutC(TrainerWriter):
+    holds = frozenset(
+        (
+            "mask",
+            "crowd flag",
+            "difficult flag",
+            "truncation",
+            "occlusion",
+            "degree of occlusion",
+            "pose",
+        )
+    )
+
     def encode(self, item: Prepared) -> Encoded:
         objects, width, height = (
             item.sample.objects,
@@ -38,6 +50,9 @@ class LayoutC(TrainerWriter):
             "image/object/is_crowd": integers([o.crowd for o in objects]),
             "image/object/area": floats([o.area or 0.0 for o in objects]),
             "image/object/difficult": integers([o.difficult for o in objects]),
+            "image/object/truncated": integers([o.truncated > 0 for o in objects]),
+            "image/object/occluded": integers([max(o.occluded, 0) for o in objects]),
+            "image/object/view": texts([o.pose or "" for o in objects]),
         }
         if self.masks:
             features["image/object/mask"] = blobs(encode_masks([r for r in item.runs if r]))

@@ -1,0 +1,58 @@
+"""What a sample may carry besides classes and boxes, so that a loss can be named and counted."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from typing import Literal
+
+from labelmill.model.schema import Kitti3d, Object, Sample
+
+Trait = Literal[
+    "mask",
+    "crowd flag",
+    "difficult flag",
+    "truncation",
+    "degree of truncation",
+    "occlusion",
+    "degree of occlusion",
+    "score",
+    "pose",
+    "VOC part",
+    "KITTI 3D box",
+    "KITTI DontCare region",
+]
+
+# What tools write in KITTI's 3D columns when they have nothing to say.
+_PLACEHOLDERS = {0, -1, -10, -1000}
+
+
+def count_lost(sample: Sample, held: Collection[Trait]) -> dict[str, int]:
+    found = Counter(trait for item in sample.objects for trait in _traits(item))
+    found["KITTI DontCare region"] = len(sample.dont_care)
+    return {trait: count for trait, count in found.items() if count and trait not in held}
+
+
+def is_measured(box: Kitti3d | None) -> bool:
+    return box is not None and not _PLACEHOLDERS.issuperset(
+        (box.alpha, box.height, box.width, box.length, box.x, box.y, box.z, box.rotation_y)
+    )
+
+
+def _traits(item: Object) -> Iterator[Trait]:
+    if item.mask:
+        yield "mask"
+    if item.crowd:
+        yield "crowd flag"
+    if item.difficult:
+        yield "difficult flag"
+    if item.truncated > 0:
+        yield "truncation" if item.truncated == 1 else "degree of truncation"
+    if item.occluded > 0:
+        yield "occlusion" if item.occluded == 1 else "degree of occlusion"
+    if item.score is not None:
+        yield "score"
+    if item.pose:
+        yield "pose"
+    for _ in item.parts:
+        yield "VOC part"
+    if item.kitti and is_measured(item.kitti):
+        yield "KITTI 3D box"
