@@ -10,7 +10,6 @@ import signal
 import threading
 import uuid
 from concurrent.futures import Future, wait
-from contextlib import suppress
 from typing import Any
 
 import grpc
@@ -20,6 +19,7 @@ from apache_beam.runners.portability.fn_api_runner import fn_runner, worker_hand
 from apache_beam.transforms import environments
 from google.protobuf import text_format
 
+from labelmill.beam.quiet import ignore_broken_channels
 from labelmill.beam.workers import WorkerPool
 from labelmill.model.errors import TryAgainError
 
@@ -54,6 +54,7 @@ class LocalRunner(fn_runner.FnApiRunner):
             except BaseException as error:
                 outcome.set_exception(error)
 
+        hook = ignore_broken_channels()
         threading.Thread(target=run, name="labelmill-runner", daemon=True).start()
         try:
             while not wait([outcome], _POLL_SECONDS).done and pool.failure() is None:
@@ -64,6 +65,7 @@ class LocalRunner(fn_runner.FnApiRunner):
         finally:
             pool.close()
             self._unwind(outcome)
+            threading.excepthook = hook
             del _running[token.encode()]
 
     def run_via_runner_api(self, pipeline_proto: Any, options: Any) -> Any:
@@ -88,13 +90,6 @@ class _PoolWorker(worker_handlers.GrpcWorkerHandler):
         super().__init__(state, provision_info, server)
         self._runner = _running[token]
         self._runner.handlers.append(self)
-        read = self.control_conn._read
-
-        def read_until_gone() -> None:
-            with suppress(grpc.RpcError):
-                read()
-
-        self.control_conn._read_thread = threading.Thread(target=read_until_gone, daemon=True)
 
     def host_from_worker(self) -> str:
         return "127.0.0.1"

@@ -1,7 +1,8 @@
 """Keeping Beam's logging off the user's terminal."""
 
 import logging
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 
@@ -17,3 +18,17 @@ def quiet() -> Iterator[None]:
     finally:
         beam.setLevel(level)
         root.removeHandler(handler)
+
+
+def ignore_broken_channels() -> Callable[[threading.ExceptHookArgs], object]:
+    """When one end dies, each of Beam's threads prints a traceback. Returns the earlier hook."""
+    import grpc
+
+    earlier = threading.excepthook
+
+    def hook(failure: threading.ExceptHookArgs) -> None:
+        if not isinstance(failure.exc_value, grpc.RpcError):
+            earlier(failure)
+
+    threading.excepthook = hook
+    return earlier

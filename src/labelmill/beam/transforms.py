@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import GoogleCloudOptions
+from apache_beam.typehints.decorators import IOTypeHints
 
 from labelmill.beam import steps
 from labelmill.export.job import Job, Progress, new_job, new_run
@@ -29,7 +30,13 @@ class Dataset(NamedTuple):
     """What the readers found and counted, for WriteDataset."""
 
 
-class ReadDataset(beam.PTransform):
+class _DatasetTransform(beam.PTransform):
+    def default_type_hints(self) -> Any:
+        # Beam would read them off expand(), and warn that a Dataset is not a PCollection.
+        return IOTypeHints.empty()
+
+
+class ReadDataset(_DatasetTransform):
     """Read folders, files or zips into a Dataset.
 
     Options are those of `labelmill.convert`. `scratch` is a folder that every worker can
@@ -68,7 +75,7 @@ class ReadCoco(ReadDataset):
     format = "coco"
 
 
-class MapSamples(beam.PTransform):
+class MapSamples(_DatasetTransform):
     """Apply a function to each sample of a Dataset. It returns a sample, or None to drop it."""
 
     def __init__(self, function: Callable[[Sample], Sample | None]) -> None:
@@ -79,7 +86,7 @@ class MapSamples(beam.PTransform):
         return Dataset(dataset.samples | beam.FlatMap(_apply, self._function), dataset.notes)
 
 
-class WriteDataset(beam.PTransform):
+class WriteDataset(_DatasetTransform):
     """Repair, split, shard, write and commit a Dataset, or a PCollection of samples.
 
     Options are those of `labelmill.convert`. The result holds the output's URL, once committed.

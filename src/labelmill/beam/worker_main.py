@@ -7,11 +7,14 @@ import os
 import sys
 import threading
 
+from labelmill.beam.quiet import ignore_broken_channels
+
 
 def main() -> None:
     # Importing Beam makes many objects and no garbage, so collecting meanwhile is wasted.
     gc.disable()
     logging.getLogger().addHandler(logging.NullHandler())
+    import grpc
     from apache_beam.runners.worker import sdk_worker_main
 
     import labelmill.beam.transforms  # noqa: F401
@@ -21,7 +24,11 @@ def main() -> None:
     if line := sys.stdin.buffer.readline():
         os.environ.update(json.loads(line))
         threading.Thread(target=_exit_with_launcher, daemon=True).start()
-        sdk_worker_main.main([])
+        ignore_broken_channels()
+        try:
+            sdk_worker_main.main([])
+        except grpc.RpcError:
+            os._exit(1)
 
 
 def _exit_with_launcher() -> None:
