@@ -84,6 +84,9 @@ class RemoteFolder(WritableFolder):
         except BaseException:
             with suppress(Exception):
                 file.discard()
+            if not self.fs.async_impl:
+                # Unlike an object store, such a file system may show a file as it is written.
+                self.remove(path)
             raise
 
     def write(self, path: str, data: bytes) -> None:
@@ -103,16 +106,17 @@ class RemoteFolder(WritableFolder):
         return True
 
     def move(self, path: str, target: str) -> None:
-        self._make_parent(target)
-        self.fs.cp_file(self.path(path), self.path(target))
+        self.copy_from(self, path, target)
         self.remove(path)
 
     def copy_from(self, other: Folder, path: str, target: str) -> None:
         if isinstance(other, RemoteFolder) and other.fs is self.fs:
             self._make_parent(target)
-            self.fs.cp_file(other.path(path), self.path(target))
-        else:
-            super().copy_from(other, path, target)
+            # Not every file system can copy for itself.
+            with suppress(NotImplementedError):
+                self.fs.cp_file(other.path(path), self.path(target))
+                return
+        super().copy_from(other, path, target)
 
     def remove(self, path: str) -> None:
         with suppress(FileNotFoundError):
