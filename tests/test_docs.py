@@ -1,0 +1,30 @@
+import re
+import subprocess
+import sys
+
+from labelmill.model import codes
+from labelmill.model.findings import Kind
+from tests.support.corpus import ROOT
+from tests.support.outputs import read_records
+
+
+def test_every_code_is_listed():
+    listed = set(re.findall(r"^\| `([a-z-]+)`", (ROOT / "docs/findings.md").read_text(), re.M))
+    assert {kind.code for kind in vars(codes).values() if isinstance(kind, Kind)} <= listed
+
+
+def test_links_lead_somewhere():
+    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    links = [(p, link) for p in pages for link in re.findall(r"\]\(([^:)#]+)[)#]", p.read_text())]
+    assert links
+    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_python_page_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    subprocess.run(
+        [sys.executable, "-m", "demo.shapes", tmp_path / "build/demo/coco"], cwd=ROOT, check=True
+    )
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)
+    exec("\n".join(blocks), {"__name__": "page"})
+    assert 0 < len(read_records("build/busy")) < len(read_records("build/python"))
