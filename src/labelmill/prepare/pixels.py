@@ -1,7 +1,6 @@
 """Making an image's bytes fit to train on, in the frame that its labels were drawn in."""
 
 import io
-import struct
 from typing import Any, Literal
 
 import numpy as np
@@ -9,19 +8,12 @@ from msgspec import Struct
 from PIL import Image
 
 from labelmill.model import codes
+from labelmill.model.errors import BadInputError
 from labelmill.model.findings import Finding
 from labelmill.model.schema import Sample
-from labelmill.storage.images import Header, decode_image, inspect_image
+from labelmill.storage.image_structure import without_exif
+from labelmill.storage.images import Header, decode_image, inspect_image, turn_upright
 
-_TO_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 _JPEG_QUALITY = 95
 
 
@@ -37,21 +29,25 @@ def repair_pixels(sample: Sample, data: bytes, exif: str, findings: list[Finding
     header = inspect_image(data)
     where = image_place(sample)
     turn = header.orientation != 1 and _labels_are_upright(sample, header, exif)
+    format: Literal["jpeg", "png"] = "jpeg" if header.format == "jpeg" else "png"
+    if turn or not header.regular:
+        image = turn_upright(decode_image(data), header.orientation if turn else 1)
+        picture = encode_picture(image, format)
+    else:
+        data = data if header.orientation == 1 else without_exif(data)
+        picture = Picture(data, format, header.width, header.height)
     if header.orientation != 1:
         kind, frame = (codes.EXIF_ROTATED, "upright") if turn else (codes.EXIF_IGNORED, "stored")
         message = f"EXIF orientation is {header.orientation}; the labels are taken as {frame}"
         findings.append(kind.at(where, message))
-    format: Literal["jpeg", "png"] = "jpeg" if header.format == "jpeg" else "png"
-    if header.format != format:
-        message = f"trainers cannot all read {header.format.upper()}, so it becomes PNG"
+    if not header.regular:
+        name = header.format.upper()
+        message = (
+            f"the {name} is damaged or of a rare kind, so it is encoded anew"
+            if header.format == format
+            else f"trainers cannot all read {name}, so it becomes PNG"
+        )
         findings.append(codes.IMAGE_TRANSCODED.at(where, message))
-    if turn or header.format != format:
-        image = decode_image(data)
-        image = image.transpose(_TO_UPRIGHT[header.orientation]) if turn else image
-        picture = encode_picture(image, format)
-    else:
-        data = data if header.orientation == 1 else _without_exif(data, format)
-        picture = Picture(data, format, header.width, header.height)
     declared = sample.image
     if (
         declared.width
@@ -73,12 +69,17 @@ def image_place(sample: Sample) -> str:
 def encode_picture(image: Image.Image, format: Literal["jpeg", "png"]) -> Picture:
     if image.mode.startswith(("I", "F")):
         pixels = np.nan_to_num(np.asarray(image, np.float32))
-        is_unit_range = image.mode == "F" and pixels.max() <= 1
-        image = Image.fromarray(
-            (pixels * 65535 if is_unit_range else pixels).clip(0, 65535).astype("<u2")
-        )
+        if image.mode == "F" and pixels.max() <= 255:
+            # Floats state no range. Left at 16 bits, 0 to 1 and 0 to 255 would decode as black.
+            pixels = pixels * (65535 if pixels.max() <= 1 else 257)
+        image = Image.fromarray(pixels.clip(0, 65535).astype("<u2"))
     elif image.mode not in ("L", "RGB"):
-        image = image.convert("RGB")
+        # Pillow warns of a palette's transparency, which trainers ignore.
+        image.info.pop("transparency", None)
+        try:
+            image = image.convert("RGB")
+        except (ValueError, OSError) as error:
+            raise BadInputError(f"the image's colours cannot become RGB ({error})") from None
     # Pillow would carry the orientation over from the old file's metadata.
     image.info.clear()
     options: dict[str, Any] = {"quality": _JPEG_QUALITY} if format == "jpeg" else {}
@@ -93,22 +94,3 @@ def _labels_are_upright(sample: Sample, header: Header, exif: str) -> bool:
     size_tells = header.orientation >= 5 and header.width != header.height
     declared = (sample.image.width, sample.image.height)
     return not (size_tells and declared == (header.width, header.height))
-
-
-def _without_exif(data: bytes, format: str) -> bytes:
-    """Drop the tag and keep the pixels, for the readers that would obey it."""
-    kept, position = [], 2 if format == "jpeg" else 8
-    kept.append(data[:position])
-    while position + 10 <= len(data):
-        if format == "jpeg":
-            marker, size = struct.unpack_from(">HH", data, position)
-            if marker == 0xFFDA or not 0xFFC0 <= marker <= 0xFFFE:
-                break
-            end, is_exif = position + 2 + size, data.startswith(b"Exif\0", position + 4)
-        else:
-            size, kind = struct.unpack_from(">I4s", data, position)
-            end, is_exif = position + 12 + size, kind == b"eXIf"
-        if not is_exif:
-            kept.append(data[position:end])
-        position = end
-    return b"".join([*kept, data[position:]])

@@ -1,18 +1,17 @@
 """What an image file really is, found without decoding it unless it looks wrong."""
 
 import io
-import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import numpy as np
-from isal import isal_zlib
 from msgspec import Struct
 from PIL import Image, ImageFile, UnidentifiedImageError
+from PIL.ExifTags import Base
 
 from labelmill.model.errors import BadInputError
 from labelmill.model.limits import MAX_PIXELS, MAX_SIDE
+from labelmill.storage import image_structure
 
 IMAGE_SUFFIXES = frozenset(
     ("jpg", "jpeg", "jpe", "jfif", "png", "bmp", "gif", "webp", "tif", "tiff", "ppm", "pgm", "avif")
@@ -20,7 +19,17 @@ IMAGE_SUFFIXES = frozenset(
 ORIENTATION_TAG = 0x0112
 # Pillow's other readers include some that start outside programs.
 _READERS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM", "AVIF")
-_END_OF_IMAGE = 0xD9
+_TO_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+# The quarter turns undo each other, and the rest undo themselves.
+_UNDOING = {6: 8, 8: 6}
 _TOO_LARGE = f"over the limit of {MAX_PIXELS:,} pixels or {MAX_SIDE:,} a side"
 
 
@@ -30,26 +39,44 @@ class Header(Struct, frozen=True):
     height: int
     """As stored, before any EXIF rotation."""
     orientation: int
+    regular: bool = False
+    """Whether it is a JPEG or PNG that every decoder takes as it stands."""
 
 
 def inspect_image(data: bytes) -> Header:
     """Read the header, and make sure that the rest of the file is there."""
+    if outline := image_structure.outline(data):
+        if outline.regular:
+            _check_size(outline.width, outline.height)
+            orientation = _exif_orientation(outline.exif)
+            return Header(outline.format, outline.width, outline.height, orientation, True)
+        decode_image(data)
     with _opened(data) as image:
         name = "jpeg" if image.format == "MPO" else str(image.format).lower()
-        header = Header(name, image.width, image.height, _orientation(image))
-        if name == "png":
-            _check_png_chunks(data)
-        elif name == "jpeg":
-            assert image.fp is not None
-            if not _jpeg_looks_whole(data, image.fp.tell(), "progressive" in image.info):
-                image.load()
-        return header
+        if name != "tiff":
+            exif = (outline.exif if outline else None) or image.info.get("exif")
+            return Header(name, image.width, image.height, _exif_orientation(exif))
+        orientation = _valid(image.getexif().get(ORIENTATION_TAG))
+        width, height = (image.getexif()[tag] for tag in (Base.ImageWidth, Base.ImageLength))
+        return Header(name, width, height, orientation)
 
 
 def decode_image(data: bytes) -> Image.Image:
+    """The pixels as stored, whatever the orientation."""
     with _opened(data) as image:
+        # Pillow turns a TIFF, and only a TIFF, upright as it decodes.
+        turned = _valid(image.getexif().get(ORIENTATION_TAG)) if image.format == "TIFF" else 1
         image.load()
-        return image
+        return turn_upright(image, _UNDOING.get(turned, turned))
+
+
+def turn_upright(image: Image.Image, orientation: int) -> Image.Image:
+    return image if orientation == 1 else image.transpose(_TO_UPRIGHT[orientation])
+
+
+def _check_size(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS or max(width, height) > MAX_SIDE:
+        raise BadInputError(f"the image is {width}x{height}, {_TOO_LARGE}")
 
 
 @contextmanager
@@ -62,8 +89,7 @@ def _opened(data: bytes) -> Iterator[ImageFile.ImageFile]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             image = Image.open(io.BytesIO(data), formats=_readers_for(data))
-            if image.width * image.height > MAX_PIXELS or max(image.size) > MAX_SIDE:
-                raise BadInputError(f"the image is {image.width}x{image.height}, {_TOO_LARGE}")
+            _check_size(*image.size)
             yield image
     except BadInputError:
         raise
@@ -88,40 +114,19 @@ def _readers_for(data: bytes) -> tuple[str, ...]:
     return tuple(name for name in _READERS if name in Image.OPEN)
 
 
-def _orientation(image: Image.Image) -> int:
-    # Pillow turns a TIFF upright as it decodes, and would decode a PNG to look for the tag.
-    if "exif" not in image.info or image.format == "TIFF":
+def _exif_orientation(exif: bytes | None) -> int:
+    if not exif:
         return 1
     try:
-        value = image.getexif().get(ORIENTATION_TAG)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            tags = Image.Exif()
+            tags.load(exif)
+            return _valid(tags.get(ORIENTATION_TAG))
     except Exception:
+        # Viewers show an image with broken EXIF as it is stored.
         return 1
-    return value if isinstance(value, int) and 1 <= value <= 8 else 1
 
 
-def _jpeg_looks_whole(data: bytes, scan_start: int, progressive: bool) -> bool:
-    """Whether the scan holds only the markers that it should, and then the end marker."""
-    scan = np.frombuffer(data, np.uint8, offset=scan_start)
-    following = scan[1:][(scan[:-1] == 0xFF).nonzero()[0]]
-    markers = set(following[following != 0].tobytes())
-    if _END_OF_IMAGE not in markers:
-        raise BadInputError("the image is truncated")
-    expected = {_END_OF_IMAGE, *range(0xD0, 0xD8), *((0xC4, 0xDA, 0xDD) if progressive else ())}
-    return markers <= expected and data.endswith(b"\xff\xd9")
-
-
-def _check_png_chunks(data: bytes) -> None:
-    view, position = memoryview(data), 8
-    while position + 12 <= len(data):
-        size, kind = struct.unpack_from(">I4s", data, position)
-        end = position + 8 + size
-        if end + 4 > len(data):
-            break
-        # Decoders pass over a damaged chunk that they do not need; those start in lower case.
-        stored = int.from_bytes(view[end : end + 4])
-        if kind[:1].isupper() and isal_zlib.crc32(view[position + 4 : end]) != stored:
-            raise BadInputError(f"the image is damaged (wrong checksum at byte {position})")
-        if kind == b"IEND":
-            return
-        position = end + 4
-    raise BadInputError("the image is truncated")
+def _valid(orientation: object) -> int:
+    return orientation if isinstance(orientation, int) and 1 <= orientation <= 8 else 1

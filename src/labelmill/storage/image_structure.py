@@ -1,0 +1,171 @@
+"""Walking a JPEG's segments and a PNG's chunks, which costs a small part of decoding them."""
+
+import re
+import struct
+from collections.abc import Iterator
+from functools import lru_cache
+
+import numpy as np
+from isal import isal_zlib
+from msgspec import Struct
+from PIL import Image
+
+from labelmill.model.errors import BadInputError
+
+_TRUNCATED = "the image is truncated"
+
+_JPEG, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
+_END, _SCAN, _COMMENT, _APP1 = 0xD9, 0xDA, 0xFE, 0xE1
+# Baseline, extended and progressive. Not every build of libjpeg has the others.
+_FRAMES = frozenset((0xC0, 0xC1, 0xC2))
+_METADATA = frozenset((*range(0xE0, 0xF0), _COMMENT))
+_SEGMENTS = frozenset((*_FRAMES, *_METADATA, 0xC4, 0xDB, 0xDD, _SCAN))
+# What libjpeg reads of metadata: JFIF's and Adobe's colour spaces.
+_COLOUR_HINTS = (0xE0, 0xEE)
+_MARKER = re.compile(rb"\xff+")
+_MODES = {1: "L", 3: "RGB", 4: "CMYK"}
+# TensorFlow refuses a JPEG with this many samples.
+_TOO_MANY_SAMPLES = 1 << 29
+
+_PNG = b"\x89PNG\r\n\x1a\n"
+_PALETTE = 3
+_DEPTHS = {0: (1, 2, 4, 8, 16), 2: (8, 16), _PALETTE: (1, 2, 4, 8), 4: (8, 16), 6: (8, 16)}
+_CHUNK_ORDER = re.compile(rb"IHDR\.*+(PLTE)?\.*+(?:IDAT)++\.*+IEND")
+
+# A marker or chunk type, and where its body starts and ends.
+_Segment = tuple[int, int, int]
+_Chunk = tuple[bytes, int, int]
+
+
+class Outline(Struct):
+    format: str
+    width: int = 0
+    height: int = 0
+    exif: bytes | None = None
+    regular: bool = False
+    """False if only decoding can tell whether it is usable. The size is then not known."""
+
+
+def outline(data: bytes) -> Outline | None:
+    """None for other formats. Raises BadInputError if the file is cut short or damaged."""
+    if data.startswith(_JPEG):
+        return _jpeg_outline(data)
+    return _png_outline(data) if data.startswith(_PNG) else None
+
+
+def without_exif(data: bytes) -> bytes:
+    """Drop the tag from a regular file and keep the pixels, for the readers that would obey it."""
+    if data.startswith(_JPEG):
+        cuts = [(s[1] - 4, s[2]) for s in _jpeg_segments(data) if _is_exif(data, s)]
+    else:
+        cuts = [(start - 8, end + 4) for kind, start, end in _png_chunks(data) if kind == b"eXIf"]
+    edges = [0, *(edge for cut in cuts for edge in cut), len(data)]
+    return b"".join(data[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
+
+
+def _is_exif(data: bytes, segment: _Segment) -> bool:
+    return segment[0] == _APP1 and data.startswith(b"Exif\0", segment[1])
+
+
+def _jpeg_outline(data: bytes) -> Outline:
+    found, miniature, components = Outline("jpeg"), [_JPEG], 0
+    for segment in _jpeg_segments(data):
+        marker, start, end = segment
+        if marker == _END:
+            fits = 0 < found.width * found.height * components < _TOO_MANY_SAMPLES
+            found.regular = fits and _decodes(b"".join([*miniature, _JPEG_END]), components)
+        elif marker in _FRAMES and end - start >= 6:
+            found.height, found.width, components = struct.unpack_from(">HHB", data, start + 1)
+            miniature += data[start - 4 : start + 1], b"\0\1\0\1", data[start + 5 : end]
+        elif marker not in _METADATA or marker in _COLOUR_HINTS:
+            miniature.append(data[start - 4 : end])
+        elif found.exif is None and _is_exif(data, segment):
+            found.exif = data[start:end]
+    return found
+
+
+def _jpeg_segments(data: bytes) -> Iterator[_Segment]:
+    """Up to the end marker, after which anything may follow. Stops early at what is unusual."""
+    position, stops = len(_JPEG), None
+    while fill := _MARKER.match(data, position):
+        position = fill.end()
+        if position == len(data):
+            break
+        marker = data[position]
+        if marker == _END:
+            yield marker, position + 1, position + 1
+            return
+        start, end = position + 3, position + 1 + int.from_bytes(data[position + 1 : position + 3])
+        if marker not in _SEGMENTS or end < start <= len(data):
+            break
+        if max(start, end) >= len(data):
+            raise BadInputError(_TRUNCATED)
+        yield marker, start, end
+        position = end
+        if marker == _SCAN:
+            stops = _scan_stops(data) if stops is None else stops
+            if (following := stops.searchsorted(end)) == len(stops):
+                raise BadInputError(_TRUNCATED)
+            position = int(stops[following])
+    if data.find(_JPEG_END, position - 1) < 0:
+        raise BadInputError(_TRUNCATED)
+
+
+def _scan_stops(data: bytes) -> np.ndarray:
+    """Where a scan could end: at each 0xFF that is neither escaped, fill nor a restart."""
+    values = np.frombuffer(data, np.uint8)
+    places = (values[:-1] == 0xFF).nonzero()[0]
+    following = values[1:][places]
+    stops: np.ndarray = places[(following != 0) & (following != 0xFF) & (following & 0xF8 != 0xD0)]
+    return stops
+
+
+@lru_cache(maxsize=64)
+def _decodes(miniature: bytes, components: int) -> bool:
+    """libjpeg judges the tables, in a copy of one pixel that has no scan data."""
+    if components not in _MODES:
+        return False
+    try:
+        Image.frombytes(_MODES[components], (1, 1), miniature, "jpeg", _MODES[components], "")
+    except (ValueError, OSError):
+        return False
+    return True
+
+
+def _png_outline(data: bytes) -> Outline:
+    found, order, view = Outline("png"), [], memoryview(data)
+    kinds_fit, needs_palette = False, False
+    for kind, start, end in _png_chunks(data):
+        # Decoders pass over a damaged chunk that they do not need; those start in lower case.
+        if kind.isalpha() and kind[:1].islower() and kind[2:3].isupper():
+            order.append(b".")
+            if kind == b"eXIf" and found.exif is None:
+                found.exif = data[start:end]
+            continue
+        if isal_zlib.crc32(view[start - 4 : end]) != int.from_bytes(view[end : end + 4]):
+            raise BadInputError(f"the image is damaged (wrong checksum at byte {start - 8})")
+        order.append(kind)
+        if kind == b"IHDR" and end - start == 13:
+            found.width, found.height, depth, colour, methods, interlace = struct.unpack_from(
+                ">IIBBHB", data, start
+            )
+            kinds_fit = depth in _DEPTHS.get(colour, ()) and methods == 0 and interlace <= 1
+            needs_palette = colour == _PALETTE
+    in_order = _CHUNK_ORDER.fullmatch(b"".join(order))
+    if in_order and kinds_fit and found.width and found.height:
+        found.regular = bool(in_order[1]) or not needs_palette
+    return found
+
+
+def _png_chunks(data: bytes) -> Iterator[_Chunk]:
+    position = len(_PNG)
+    while position + 12 <= len(data):
+        size, kind = struct.unpack_from(">I4s", data, position)
+        end = position + 8 + size
+        if end + 4 > len(data):
+            break
+        yield kind, position + 8, end
+        if kind == b"IEND":
+            return
+        position = end + 4
+    raise BadInputError(_TRUNCATED)
