@@ -1,5 +1,6 @@
 """Renaming, choosing and numbering classes."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 
@@ -53,7 +54,7 @@ def source_classes(
     merged: dict[str, set[int | None]] = {}
     # A merged class takes the id of its namesake, or else the lowest among its members.
     for name in sorted(
-        own, key=lambda n: (settings.map.get(n, n) != n, min(i or 0 for i in own[n]))
+        own, key=lambda n: (settings.map.get(n, n) != n, min(i or math.inf for i in own[n]), n)
     ):
         merged.setdefault(settings.map.get(name, name), own[name])
     if settings.classes is None:

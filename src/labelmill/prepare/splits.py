@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from labelmill.model.schema import Split
+from labelmill.model.schema import SPLITS, Split
 from labelmill.settings.options import Settings
 
 DEFAULT_VAL_SHARE = 0.2
@@ -54,11 +54,12 @@ def assign_splits(
         wanted["test"] = _size(test, len(members))
     groups = _groups(members, pool, settings)
     for group in groups:
-        earlier = Counter(members[n].earlier for n in group.members)
-        group.split = next((s for s, _ in earlier.most_common() if s and s != UNSPLIT), None)
+        earlier = [members[n].earlier for n in group.members if members[n].earlier in SPLITS]
+        group.split = max(SPLITS, key=earlier.count) if earlier else None
     if shares_changed:
         _release(groups, wanted)
-    _fill(groups, wanted, len(pool))
+    settled = {(m.own, name) for m in members if m.own not in redrawn for name in m.classes}
+    _Draw(groups, wanted, settled).fill()
     for group in groups:
         for n in group.members:
             splits[n] = group.split or "train"
@@ -73,11 +74,16 @@ def _size(share: float, total: int) -> int:
 def _groups(members: Sequence[Member], pool: list[int], settings: Settings) -> list[_Group]:
     pattern = re.compile(settings.group_by) if settings.group_by else None
     groups: dict[str, _Group] = {}
+    namesakes: Counter[str] = Counter()
     for n in pool:
         member = members[n]
         match = pattern.search(member.key) if pattern else None
         shared = repr(match.groups() or match[0]) if match else member.group
-        name = f"image {member.key}" if shared is None else f"group {shared}"
+        # Merged sources may use one key for different images.
+        namesakes[member.key] += 1
+        name = (
+            f"image {namesakes[member.key]} {member.key}" if shared is None else f"group {shared}"
+        )
         if name not in groups:
             rank = hashlib.blake2b(f"{settings.seed} {name}".encode(), digest_size=8).digest()
             groups[name] = _Group([], set(), rank)
@@ -105,52 +111,88 @@ def _release(groups: list[_Group], wanted: dict[str, int]) -> None:
             group.split = None
 
 
-def _fill(groups: list[_Group], wanted: dict[str, int], total: int) -> None:
-    wanted = {"train": total - sum(wanted.values()), **wanted}
-    if wanted["train"] < 1 <= total:
-        wanted[max(("test", "val"), key=lambda split: wanted.get(split, 0))] -= 1
-        wanted["train"] += 1
-    counts = _counts(groups)
-    new = [group for group in groups if group.split is None]
-    holders = defaultdict(list)
-    for group in groups:
+class _Draw:
+    """Holds out free groups, in rank order. Those that stay free go to train."""
+
+    def __init__(
+        self, groups: list[_Group], wanted: dict[str, int], settled: set[tuple[Split | None, str]]
+    ) -> None:
+        """`settled` pairs each split with its classes among the images that are not drawn."""
+        self.groups, self.wanted, self.settled = groups, dict(wanted), settled
+        self.counts = _counts(groups)
+        if sum(wanted.values()) >= self.counts.total() > 0:
+            self.wanted[max(("test", "val"), key=lambda split: wanted.get(split, 0))] -= 1
+        self.holders: dict[str, list[_Group]] = defaultdict(list)
+        self.in_training = Counter(name for split, name in settled if split == "train")
+        for group in groups:
+            for name in group.classes:
+                self.holders[name].append(group)
+                self.in_training[name] += group.split in (None, "train")
+
+    def fill(self) -> None:
+        new = [group for group in self.groups if group.split is None]
+        rarest_first = sorted(self.holders, key=lambda name: (len(self.holders[name]), name))
+        for split in self.wanted:
+            for name in rarest_first:
+                self._represent(name, split)
+        for group in new:
+            self._hold_out_if_spare(group)
+        for group in new:
+            if group.split and any(self.counts[s] < size for s, size in self.wanted.items()):
+                self._trade(group)
+        for split in self.wanted:
+            for group in new:
+                if self._fits(group, split):
+                    self._move(group, split)
+            # Groups may all be too large for the share, and one is better than none.
+            free = [group for group in new if group.split is None]
+            has_enough = len(free) > (not self.counts["train"])
+            if self.wanted[split] > 0 and not self.counts[split] and has_enough:
+                self._move(min(free, key=lambda g: (not self._is_spare(g), len(g.members))), split)
+        if new and not self.counts[None] + self.counts["train"]:
+            self._move(max(new, key=lambda group: len(group.members)), None)
+
+    def _represent(self, name: str, split: str) -> None:
+        holders = self.holders[name]
+        if (split, name) in self.settled or any(group.split == split for group in holders):
+            return
+        for group in holders:
+            if self._fits(group, split) and self._is_spare(group):
+                self._move(group, split)
+                return
+
+    def _hold_out_if_spare(self, group: _Group) -> bool:
+        split = next((split for split in self.wanted if self._fits(group, split)), None)
+        if split is None or not self._is_spare(group):
+            return False
+        self._move(group, split)
+        return True
+
+    def _trade(self, group: _Group) -> None:
+        """Give a group back to training, if that lets more images be held out in its place."""
+        split = group.split
+        self._move(group, None)
+        shared = sorted(name for name in group.classes if self.in_training[name] == 2)
+        freed = [g for name in shared for g in self.holders[name] if not g.split and g is not group]
+        for first in range(len(freed)):
+            taken = [other for other in freed[first:] if self._hold_out_if_spare(other)]
+            if sum(len(other.members) for other in taken) > len(group.members):
+                return
+            for other in taken:
+                self._move(other, None)
+        self._move(group, split)
+
+    def _fits(self, group: _Group, split: str) -> bool:
+        is_free = group.split is None
+        return is_free and self.counts[split] + len(group.members) / 2 < self.wanted[split]
+
+    def _is_spare(self, group: _Group) -> bool:
+        """Whether training keeps every class if this free group is held out."""
+        return all(self.in_training[name] > 1 for name in group.classes)
+
+    def _move(self, group: _Group, split: str | None) -> None:
+        self.counts[group.split] -= len(group.members)
+        self.counts[split] += len(group.members)
         for name in group.classes:
-            holders[name].append(group)
-    rarest_first = sorted(holders, key=lambda name: (len(holders[name]), name))
-
-    def has_room(group: _Group, split: str) -> bool:
-        return counts[split] + len(group.members) / 2 < wanted[split]
-
-    def put(group: _Group, split: str) -> None:
+            self.in_training[name] += (split is None) - (group.split is None)
         group.split = split
-        counts[split] += len(group.members)
-
-    def is_spare(group: _Group) -> bool:
-        """Whether training keeps every class if this group is held out."""
-        return all(
-            any(other is not group and other.split in (None, "train") for other in holders[name])
-            for name in group.classes
-        )
-
-    held_out = [split for split in wanted if split != "train"]
-    for split in held_out:
-        for name in rarest_first:
-            if all(group.split != split for group in holders[name]):
-                free = (g for g in holders[name] if g.split is None and has_room(g, split))
-                if group_found := next(filter(is_spare, free), None):
-                    put(group_found, split)
-    for split in held_out:
-        for careful in (True, False):
-            for group in groups:
-                if (
-                    group.split is None
-                    and has_room(group, split)
-                    and (not careful or is_spare(group))
-                ):
-                    put(group, split)
-        # Groups may all be too large for the share, and one is better than none.
-        free_groups = [group for group in groups if group.split is None]
-        if wanted[split] and not counts[split] and len(free_groups) > (not counts["train"]):
-            put(min(free_groups, key=lambda group: len(group.members)), split)
-    if new and all(group.split in held_out for group in groups):
-        max(new, key=lambda group: len(group.members)).split = "train"
