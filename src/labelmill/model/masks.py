@@ -17,7 +17,8 @@ Pixels = NDArray[np.uint8]
 
 # A compressed count is a signed number in 5-bit digits, least first, each offset by 48.
 _DIGIT_OFFSET, _DIGIT_BITS, _SIGN, _MORE = 48, 5, 0x10, 0x20
-_MAX_DIGITS = 7
+# Enough for MAX_PIXELS. pycocotools overflows on a seventh.
+_MAX_DIGITS = 6
 
 
 def to_runs(mask: Mask, width: int, height: int) -> Runs:
@@ -105,8 +106,7 @@ def area(runs: Runs) -> int:
 
 
 def is_empty(runs: Runs) -> bool:
-    # A long string with no pixel inside can only come from runs of length zero.
-    return len(runs.counts) <= 2 * _MAX_DIGITS and area(runs) == 0
+    return area(runs) == 0
 
 
 def bounds(mask: Mask) -> Box:
