@@ -16,6 +16,13 @@ from labelmill.settings.options import OPTIONS, option_name, suggestion
 # These keys go to other libraries, which expect typed values.
 _TYPED_KEYS = ("beam", "storage_options")
 _NOT_GIVEN = ("", "~", "null", "Null", "NULL")
+_MAX_VALUES = 200_000
+# Pasting and editors leave these, and PyYAML's words for them give no clue.
+_SLIPS = {
+    "\u00a0": "there is a no-break space here; type a plain one",
+    "\t": "there is a tab here; use spaces",
+    "```": "there is a Markdown fence here; delete the line",
+}
 
 
 def load_job_file(path: str, sections: Collection[str] = ()) -> dict[str, Any]:
@@ -28,7 +35,8 @@ def load_job_file(path: str, sections: Collection[str] = ()) -> dict[str, Any]:
             data = file.read(MAX_CONFIG_BYTES + 1)
         if len(data) > MAX_CONFIG_BYTES:
             raise BadInputError(f"the file is over the limit of {MAX_CONFIG_BYTES >> 20} MB")
-        return _options(decode_text(data)[0], os.path.dirname(os.path.abspath(path)), sections)
+        text = decode_text(data)[0]
+        return _options(text, os.path.dirname(os.path.abspath(path)), sections)
     except OSError as error:
         raise UsageError(f"{path}: cannot read the job file: {error.strerror}") from None
     except RecursionError:
@@ -36,9 +44,16 @@ def load_job_file(path: str, sections: Collection[str] = ()) -> dict[str, Any]:
     except yaml.MarkedYAMLError as error:
         # The exception's own text quotes the line, which may hold a credential.
         place = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UsageError(f"{path}{place}: not valid YAML: {error.problem}") from None
+        raise UsageError(f"{path}{place}: not valid YAML: {_cause(error, text)}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise UsageError(f"{path}: {error}") from None
+
+
+def _cause(error: yaml.MarkedYAMLError, text: str) -> str | None:
+    lines = text.splitlines()
+    marks = filter(None, (error.context_mark, error.problem_mark))
+    near = "".join(lines[mark.line] for mark in marks if mark.line < len(lines))
+    return next((cause for sign, cause in _SLIPS.items() if sign in near), error.problem)
 
 
 def _options(text: str, folder: str, sections: Collection[str]) -> dict[str, Any]:
@@ -63,13 +78,42 @@ def _options(text: str, folder: str, sections: Collection[str]) -> dict[str, Any
         seen.add(name)
         if isinstance(node, yaml.ScalarNode) and not node.style and node.value in _NOT_GIVEN:
             continue
+        _refuse_repeats(node)
         loader = yaml.SafeLoader if name in (*_TYPED_KEYS, *sections) else yaml.BaseLoader
-        value = loader("").construct_document(node)
+        try:
+            value = loader("").construct_document(node)
+        except (ValueError, LookupError, AttributeError):
+            # PyYAML's own errors for a date or a tagged value that is not what it claims.
+            raise BadInputError(f"{place}: {spelling}: a value is not valid; quote it") from None
         try:
             job[name] = value if name in sections else _checked(name, value, folder)
         except BadInputError as error:
             raise BadInputError(f"{place}: {spelling}: {error}") from None
     return job
+
+
+def _refuse_repeats(root: yaml.Node) -> None:
+    """PyYAML keeps the last of two equal keys, and lets aliases multiply a value."""
+    waiting = [root]
+    for _ in range(_MAX_VALUES):
+        if not waiting:
+            return
+        node = waiting.pop()
+        if isinstance(node, yaml.SequenceNode):
+            waiting += node.value
+        elif isinstance(node, yaml.MappingNode):
+            seen = set()
+            for key, value in node.value:
+                if isinstance(key, yaml.ScalarNode):
+                    if key.value in seen:
+                        line = key.start_mark.line + 1
+                        raise BadInputError(f"line {line}: {key.value} is given twice; keep one")
+                    seen.add(key.value)
+                waiting.append(value)
+        if len(waiting) > _MAX_VALUES:
+            break
+    line = root.start_mark.line + 1
+    raise BadInputError(f"line {line}: over the limit of {_MAX_VALUES:,} values in one option")
 
 
 def _checked(name: str, value: object, folder: str) -> object:

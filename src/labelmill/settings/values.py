@@ -26,7 +26,7 @@ class Budget(Struct, frozen=True):
 def text(value: object) -> str:
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
-    if not isinstance(value, str) or not value.strip():
+    if not isinstance(value, str) or not value.strip() or "\0" in value:
         raise BadInputError(f"expected text, not {quoted(value)}")
     return value
 
@@ -62,6 +62,8 @@ def whole_number(least: int, most: int) -> Callable[[object], int]:
 def share(value: object) -> float:
     """0.2, 20% or, as in TAO, 20."""
     number, is_percent = _number_or_percent(value)
+    if number == 1 and not is_percent and str(value).strip() != "1":
+        raise BadInputError(f"{quoted(value)} may mean 1% or every image; write 1% or a share")
     fraction = number / 100 if is_percent or number >= 1 else number
     if not 0 <= fraction < 1:
         raise BadInputError(f"{quoted(value)} is not a share under 100%, such as 0.2, 20% or 20")
@@ -80,7 +82,7 @@ def budget(value: object) -> Budget:
 def pattern(value: object) -> str:
     try:
         return re.compile(text(value)).pattern
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise BadInputError(f"{quoted(value)} is not a regular expression: {error}") from None
 
 
