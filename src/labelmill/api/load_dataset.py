@@ -36,6 +36,9 @@ def load_dataset(output: Location, split: str = "train") -> Any:
         import tensorflow as tf
     except ImportError:
         raise UsageError("load_dataset needs labelmill's [tensorflow] extra") from None
+    scheme, is_url, _ = folder.url.partition("://")
+    if is_url and scheme not in tf.io.gfile.get_registered_schemes():
+        raise UsageError(f"this TensorFlow cannot read {scheme}:// URLs; copy the export to disk")
     files = [f"{folder.url}/{name}" for name in manifest.shards[split]]
     return tf.data.TFRecordDataset(files).map(
         lambda record: decode_record(record, manifest.masks), num_parallel_calls=tf.data.AUTOTUNE
