@@ -48,6 +48,14 @@ def batches(items: Sequence[T], size: int = IMAGES_PER_UNIT) -> Iterator[Sequenc
     return (items[start : start + size] for start in range(0, len(items), size))
 
 
+def why(error: Exception) -> str:
+    """What is wrong with a file, without the absolute path that the system's errors quote."""
+    if isinstance(error, OSError):
+        is_gone = isinstance(error, FileNotFoundError)
+        return f"the file cannot be opened: {'it is gone' if is_gone else 'permission denied'}"
+    return str(error)
+
+
 def spread(items: Sequence[T], count: int) -> Sequence[T]:
     """A few items from all over the sequence."""
     return items[:: max(len(items) // count, 1)]

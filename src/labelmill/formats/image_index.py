@@ -8,6 +8,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cache, cached_property
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from msgspec import Struct
@@ -23,7 +24,9 @@ from labelmill.storage.images import IMAGE_SUFFIXES
 _USUAL_HOMES = re.compile(r"jpegimages|images?|image_0?2|imgs?|frames|photos", re.I)
 # These hold pictures with the names of the photographs.
 _NOT_PHOTOGRAPHS = re.compile(
-    r"segmentation(object|class).*|(pixelwise_)?masks?|instance|semantic(_rgb)?|panoptic_.*", re.I
+    r"segmentation(object|class).*|(pixelwise_)?masks?|trimaps|instance|semantic(_rgb)?"
+    r"|panoptic_.*",
+    re.I,
 )
 
 
@@ -34,6 +37,28 @@ class Match(Struct, array_like=True, gc=False):
     doubt: int = 0
 
 
+class _Candidate(NamedTuple):
+    entry: Entry
+    home: str
+    """The folder that the name starts from."""
+    fit: tuple[int, bool]
+    """Minus the number of the name's folders that are not there, and whether the case agrees."""
+    is_placed: bool
+    """Whether the name gives the file's folder, and not just its base name."""
+
+
+class _Standing(NamedTuple):
+    """How likely a folder is to hold the images of some annotations, the weightiest sign first."""
+
+    near: int
+    titled: bool
+    agreement: int
+    mirrored: int
+    usual: bool
+    votes: int
+    shallowness: int
+
+
 class ImageIndex:
     def __init__(self, entries: list[Entry], shares_root: bool) -> None:
         """`shares_root` says that the annotations' paths start from the same root."""
@@ -42,12 +67,21 @@ class ImageIndex:
 
     @cached_property
     def photographs(self) -> list[Entry]:
-        is_fit = cache(lambda folder: not any(map(_NOT_PHOTOGRAPHS.fullmatch, folder.split("/"))))
         return [
             entry
             for entry in self.entries
-            if paths.suffix_of(entry.path) in IMAGE_SUFFIXES and is_fit(paths.folder_of(entry.path))
+            if paths.suffix_of(entry.path) in IMAGE_SUFFIXES
+            and paths.folder_of(entry.path) not in self._mask_folders
         ]
+
+    @cached_property
+    def _mask_folders(self) -> set[str]:
+        """A set about face masks has a mask/ too, but with label files somewhere in it."""
+        folders = {paths.folder_of(entry.path) for entry in self.entries}
+        named = {folder: top for folder in folders if (top := _named_for_masks(folder))}
+        labels = (e for e in self.entries if paths.suffix_of(e.path) in ("xml", "txt", "json"))
+        labelled = {named.get(paths.folder_of(entry.path)) for entry in labels} if named else set()
+        return {folder for folder, top in named.items() if top not in labelled}
 
     @cached_property
     def _by_name(self) -> dict[str, list[Entry]]:
@@ -64,43 +98,80 @@ class ImageIndex:
         return table
 
     def match(
-        self, names: Sequence[str], folder: str, split: Split | None, *, stems: bool = False
+        self,
+        names: Sequence[str],
+        folder: str,
+        split: Split | None,
+        *,
+        stems: bool = False,
+        title: str = "",
     ) -> list[Match]:
         """Find the images named by the annotations of one folder or file.
 
         The longest matching path wins, then the folder nearest to the annotations, of their
-        split, and holding most of their images.
+        subset or split, and holding most of their images. `title` is the annotation file's stem,
+        which names the subset in instances_night.json.
         """
-        fits = [self._fits(name, stems) for name in names]
-        votes = Counter(home for found in fits for _, home, _ in found)
         label_parts = folder.split("/") if folder else []
 
         @cache
-        def standing(home: str) -> tuple[int, ...]:
-            parts = home.split("/") if home else []
-            near = paths.shared_start(parts, label_parts) if self.shares_root else len(label_parts)
-            theirs = paths.settled(paths.split_of_folder(home))
-            agreement = 0 if not (split and theirs) else 1 if split == theirs else -1
-            mirrored = paths.shared_end(parts, label_parts)
-            usual = any(map(_USUAL_HOMES.fullmatch, parts))
-            return near, agreement, mirrored, usual, votes[home], -len(parts)
+        def in_common(home: str) -> int:
+            return paths.shared_start(home.split("/"), label_parts) if self.shares_root else 0
 
-        matches = []
-        for found in fits:
-            if len(found) > 1:
-                best = max((fit, standing(home)) for fit, home, _ in found)
-                found = [item for item in found if (item[0], standing(item[1])) == best]
-            doubt = 0
-            if found:
-                (unmatched, exact), home, _ = found[0]
-                near, agreement, *_ = standing(home)
-                doubt = (unmatched < 0) + (not exact) + (agreement < 0)
-                doubt += max(len(label_parts) - near - 1, 0)
-            matches.append(Match([entry for _, _, entry in found], doubt))
-        return matches
+        @cache
+        def splits(home: str) -> tuple[Split | None, Split | None]:
+            """What the labels' folder and the images' folder say after they part ways."""
+            own, theirs = ("/".join(p[in_common(home) :]) for p in (label_parts, home.split("/")))
+            return (
+                paths.settled(paths.split_of_folder(own)),
+                paths.settled(paths.split_of_folder(theirs)),
+            )
 
-    def _fits(self, name: str, stems: bool) -> list[tuple[tuple[int, bool], str, Entry]]:
-        """Each file of that base name: how well it fits, and the folder the name starts from."""
+        def is_possible(candidate: _Candidate) -> bool:
+            # KITTI's testing/ has other frames under the same numbers as training/.
+            own, theirs = splits(candidate.home)
+            return candidate.is_placed or not (own and theirs) or theirs in (own, split)
+
+        every = (self._fits(name, stems) or self._fits(unquote(name), stems) for name in names)
+        fits = [list(filter(is_possible, found)) for found in every]
+        votes = Counter(candidate.home for found in fits for candidate in found)
+
+        @cache
+        def standing(home: str) -> _Standing:
+            parts, (own, theirs) = home.split("/") if home else [], splits(home)
+            ours = split or own
+            return _Standing(
+                near=in_common(home) if self.shares_root else len(label_parts),
+                titled=bool(parts) and title in (parts[-1], f"instances_{parts[-1]}"),
+                agreement=0 if not (ours and theirs) else 1 if ours == theirs else -1,
+                mirrored=paths.shared_end(parts, label_parts),
+                usual=any(map(_USUAL_HOMES.fullmatch, parts)),
+                votes=votes[home],
+                shallowness=-len(parts),
+            )
+
+        def best(found: list[_Candidate]) -> list[_Candidate]:
+            if len(found) < 2:
+                return found
+            top = max((c.fit, standing(c.home)) for c in found)
+            return [c for c in found if (c.fit, standing(c.home)) == top]
+
+        chosen = _without_namesakes(list(map(best, fits)))
+        if stems:
+            # Labels whose fellows have their images close by do not take one from further off.
+            nears = Counter(standing(found[0].home).near for found in chosen if found)
+            usual = max(nears, key=lambda near: (nears[near], near), default=0)
+            chosen = [[c for c in found if standing(c.home).near >= usual] for found in chosen]
+
+        def doubt(candidate: _Candidate) -> int:
+            (unmatched, exact), home = candidate.fit, standing(candidate.home)
+            distance = max(len(label_parts) - home.near - 1, 0)
+            return (unmatched < 0) + (not exact) + (home.agreement < 0) + distance
+
+        return [Match([c.entry for c in f], doubt(f[0]) if f else 0) for f in chosen]
+
+    def _fits(self, name: str, stems: bool) -> list[_Candidate]:
+        """Each file of that base name."""
         parts = paths.foreign_parts(name)
         if not parts:
             return []
@@ -113,15 +184,15 @@ class ImageIndex:
             entries = self._by_name.get(base)
             if not entries and paths.suffix_of(base) not in IMAGE_SUFFIXES:
                 entries = self._by_stem.get(base)
-        if not entries:
-            return self._fits(unquote(name), stems) if unquote(name) != name else []
         found = []
-        for entry in entries:
+        for entry in entries or ():
             *folders, file_name = entry.path.split("/")
             shared = paths.shared_end(parts[:-1], folders) if len(parts) > 1 else 0
             exact = paths.normal(file_name).startswith(parts[-1])
             home = "/".join(folders[: len(folders) - shared])
-            found.append(((shared + 1 - len(parts), exact), home, entry))
+            is_mask = "/".join(folders) in self._mask_folders and base.endswith(".png")
+            if shared or not is_mask:
+                found.append(_Candidate(entry, home, (shared + 1 - len(parts), exact), shared > 0))
         return found
 
     @cached_property
@@ -133,17 +204,46 @@ class ImageIndex:
         return f"{paths.describe_folders(folders)} (which has {self.photographs[0].path})"
 
 
+def _named_for_masks(folder: str) -> str:
+    """The nearest folder, from this one up, that has such a name."""
+    while folder and not _NOT_PHOTOGRAPHS.fullmatch(paths.name_of(folder)):
+        folder = paths.folder_of(folder)
+    return folder
+
+
+def _without_namesakes(chosen: list[list[_Candidate]]) -> list[list[_Candidate]]:
+    """A missing batch_1/a.jpg is not the batch_2/a.jpg that another name asks for."""
+    taken = {c.entry.path for found in chosen for c in found if c.is_placed}
+    if not taken:
+        return chosen
+    return [
+        [c for c in found if c.is_placed or c.fit[0] == 0 or c.entry.path not in taken]
+        for found in chosen
+    ]
+
+
+def splits_by_folder(matches: Sequence[Match]) -> list[Split | None] | None:
+    """The splits of images that lie in train/ and val/ while their labels lie together."""
+    folders = sorted(homes(matches))
+    splits = dict(zip(folders, map(paths.settled, paths.splits_of_folders(folders)), strict=True))
+    if None in splits.values() or len(set(splits.values())) < 2:
+        return None
+    return [splits[paths.folder_of(m.entries[0].path)] if m.entries else None for m in matches]
+
+
 def image_ref(root: str, match: Match, width: int = 0, height: int = 0) -> ImageRef:
     entry = match.entries[0]
     return ImageRef(root, entry.path, width, height, entry.size, entry.stamp, doubt=match.doubt)
 
 
-def unmatched(where: str, name: str, match: Match, sought: str, objects: int) -> Finding:
+def unmatched(
+    where: str, name: str, match: Match, sought: str, objects: int, hint: str | None = None
+) -> Finding:
     if match.entries:
         message = f"{name} could be any of {some(entry.path for entry in match.entries)}"
         return codes.IMAGE_AMBIGUOUS.at(where, message, images=1, objects=objects)
     message = f"no image {name} in {sought}"
-    return codes.IMAGE_MISSING.at(where, message, images=1, objects=objects)
+    return codes.IMAGE_MISSING.at(where, message, hint, images=1, objects=objects)
 
 
 def homes(matches: Iterable[Match]) -> set[str]:

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from labelmill.formats import paths
-from labelmill.formats.base import Context
-from labelmill.formats.image_index import Match, homes
+from labelmill.formats.base import Context, why
+from labelmill.formats.image_index import Match, homes, splits_by_folder
 from labelmill.formats.source import Listing, Source
 from labelmill.formats.split_lists import SplitLists
 from labelmill.model import codes
@@ -30,13 +30,11 @@ def pair_labels(listing: Listing, files: list[Entry], format: str, notes: Notes)
     folders = defaultdict(list)
     for entry in files:
         folders[paths.folder_of(entry.path)].append(entry)
-    # KITTI's training/ is all that is labelled, not a split, unless others stand beside it.
-    undivided = all("training" in folder.lower().split("/") for folder in folders)
+    named_splits = paths.splits_of_folders(list(folders))
     lists = SplitLists(listing, notes)
     labels: list[LabelFile] = []
     governed: dict[str, list[LabelFile]] = defaultdict(list)
-    for folder, entries in folders.items():
-        named = None if undivided else paths.split_of_folder(folder)
+    for (folder, entries), named in zip(folders.items(), named_splits, strict=True):
         split = paths.settled(named) or listing.source.split
         stems = [paths.stem_of(entry.path) for entry in entries]
         matches = listing.images.match(stems, folder, split, stems=True)
@@ -44,6 +42,13 @@ def pair_labels(listing: Listing, files: list[Entry], format: str, notes: Notes)
         labels += found
         if not paths.settled(named) and (place := lists.place_for(folder)) is not None:
             governed[place] += found
+
+    if len(folders) > 1:
+        _release_namesakes(labels)
+    if not any(label.split for label in labels):
+        by_folder = splits_by_folder([label.image for label in labels])
+        for label, split in zip(labels, by_folder or (), strict=False):
+            label.split = split
 
     told_by = ["folder names"] if any(label.split for label in labels) else []
     for place, members in governed.items():
@@ -67,6 +72,28 @@ def pair_labels(listing: Listing, files: list[Entry], format: str, notes: Notes)
     return labels
 
 
+def _release_namesakes(labels: list[LabelFile]) -> None:
+    """If a/1.jpg is missing, a/1.xml must not take b/1.jpg from b/1.xml."""
+
+    def last_folder(entry: Entry) -> str:
+        return paths.name_of(paths.folder_of(entry.path))
+
+    owned = {
+        image.path
+        for label in labels
+        for image in label.image.entries
+        if last_folder(image) == last_folder(label.entry)
+    }
+    for label in labels:
+        own = last_folder(label.entry)
+        if owned and own and not paths.is_label_folder(own):
+            label.image.entries = [
+                image
+                for image in label.image.entries
+                if image.path not in owned or last_folder(image) == own
+            ]
+
+
 def _note_unlabelled(
     listing: Listing, labels: list[LabelFile], image_folders: set[str], notes: Notes
 ) -> None:
@@ -88,10 +115,8 @@ def read_labels(
     def fetch(label: LabelFile) -> bytes | str:
         try:
             return folder.read_entry(label.entry, MAX_LABEL_BYTES)
-        except BadInputError as error:
-            return str(error)
-        except (PermissionError, FileNotFoundError) as error:
-            return f"the file cannot be opened ({type(error).__name__})"
+        except (BadInputError, PermissionError, FileNotFoundError) as error:
+            return why(error)
 
     for label, data in zip(labels, folder.each(fetch, labels), strict=True):
         if isinstance(data, bytes):

@@ -104,6 +104,20 @@ def split_of_folder(folder: str) -> NamedSplit | None:
     return next(filter(None, map(split_named, folder.split("/"))), None)
 
 
+def splits_of_folders(folders: Sequence[str]) -> list[NamedSplit | None]:
+    """What tells the folders apart counts before a training_data/ that they are all in."""
+    if not folders:
+        return []
+    parts = [folder.split("/") for folder in folders]
+    common = shared_start(min(parts), max(parts))
+    own = [split_of_folder("/".join(names[common:])) for names in parts]
+    if any(own):
+        return own
+    # KITTI's training/ is all that is labelled, not a split, unless others stand beside it.
+    shared = "/".join(name for name in parts[0][:common] if name.lower() != "training")
+    return [split_of_folder(shared)] * len(folders)
+
+
 def settled(split: NamedSplit | None) -> Split | None:
     return None if split == "trainval" else split
 

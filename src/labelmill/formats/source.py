@@ -1,5 +1,6 @@
 """A source as the user has it: a folder, a file or a zip."""
 
+import os
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
@@ -67,16 +68,28 @@ def _locate(url: str, images_root: str | None, storage: Storage, skip: tuple[str
     kind = storage.kind(url)
     if kind is None:
         raise UsageError(f"{without_credentials(url)} does not exist; check the source's path")
-    parent, name = split_url(url)
+    name = split_url(url)[1]
     root, only = url, ""
     if kind == "file" and paths.suffix_of(name) == "zip":
         root = ZIP_PREFIX + url
-    elif kind == "file" or paths.is_label_folder(name):
-        # The images of annotations/ are beside that folder, not in it.
-        root, only = parent, name
-        if kind == "file" and paths.is_label_folder(paths.name_of(parent)):
-            root, only = split_url(parent)[0], f"{paths.name_of(parent)}/{name}"
+    else:
+        root = _above_labels(split_url(url)[0] if kind == "file" else url)
+        only = url.replace(os.sep, "/")[len(root) :].lstrip("/")
     return Source(name, root, images_root or root, only, skip=skip)
+
+
+def _above_labels(folder: str) -> str:
+    """The images of annotations/, annotations/xmls/ or labels/train/ lie beside it, not in it."""
+    root = folder
+    for depth in range(2):
+        folder, name = split_url(folder)
+        if folder.endswith(":/"):
+            break
+        if paths.is_label_folder(name):
+            root = folder
+        elif depth or not paths.split_named(name):
+            break
+    return root
 
 
 def _images_root(url: str, storage: Storage) -> str:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from labelmill.formats import paths
+from labelmill.formats.base import why
 from labelmill.formats.paths import NamedSplit
 from labelmill.formats.source import Listing
 from labelmill.model import codes
@@ -82,9 +83,9 @@ class SplitLists:
             return "train"
         if splits & {"train", "val"}:
             splits = splits - {"trainval"}
-            # KITTI's test.txt is about testing/, whose frames reuse the numbers in training/.
-            if "training" in entry.path.split("/"):
-                splits -= {"test"}
+        # KITTI's test.txt is about testing/, whose frames reuse the numbers in training/.
+        if len(splits) > 1 and "training" in entry.path.split("/"):
+            splits = splits - {"test"}
         first, *others = sorted(splits, key=_PRECEDENCE.index)
         if others:
             message = f"listed in {first} and {' and '.join(others)}; kept in {first}"
@@ -94,9 +95,9 @@ class SplitLists:
     def _lines(self, entry: Entry) -> list[str]:
         try:
             text, _ = decode_text(self._listing.folder.read_entry(entry, MAX_IMAGE_BYTES))
-        except BadInputError as error:
+        except (BadInputError, PermissionError, FileNotFoundError) as error:
             where = self._listing.source.where(entry.path)
-            self._notes.findings.append(codes.SOURCE_INVALID.at(where, str(error)))
+            self._notes.findings.append(codes.SOURCE_INVALID.at(where, why(error)))
             return []
         lines = (line.strip() for line in text.splitlines())
         return [line for line in lines if line and not line.startswith("#")]

@@ -60,9 +60,8 @@ def peek_text(head: bytes) -> str:
 
 
 def clean_name(name: str) -> str:
-    if name.isascii():
-        return name.strip()
-    return unicodedata.normalize("NFC", name.strip().strip("\ufeff\u200b").strip())
+    name = name.strip().strip("\ufeff\u200b\0").strip()
+    return name if name.isascii() else unicodedata.normalize("NFC", name)
 
 
 def parse_number(value: object, what: str) -> float:

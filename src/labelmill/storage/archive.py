@@ -1,5 +1,6 @@
 """A zip, read as a folder, at one ranged read a member."""
 
+import bz2
 import io
 import lzma
 import struct
@@ -26,9 +27,11 @@ class ZipFolder(Folder):
         try:
             with parent.open(name) as file, zipfile.ZipFile(file) as archive:
                 members, directory_start = archive.infolist(), archive.start_dir
-        except (*ZIP_FAULTS, ValueError, NotImplementedError) as error:
+        except (*ZIP_FAULTS, ValueError, OverflowError, NotImplementedError) as error:
             raise BadInputError(f"not a whole zip archive ({error})") from None
-        self._starts = sorted({directory_start, *(member.header_offset for member in members)})
+        self._directory_start = directory_start
+        offsets = (min(member.header_offset, directory_start) for member in members)
+        self._starts = sorted({directory_start, *offsets})
         named = ((_member_path(member), member) for member in members)
         self._members = {path: member for path, member in named if is_inside(path)}
 
@@ -51,8 +54,12 @@ class ZipFolder(Folder):
             stop = min(stop, member.header_offset + 2 * end + MB)
         packed = self._parent.read(self._name, member.header_offset, stop)
         try:
+            stream = io.BytesIO(packed)
+            unpacked = _unpack(stream, member)
+            if member.compress_type == zipfile.ZIP_BZIP2:
+                _check_bzip2(packed[stream.tell() :], member.file_size)
             # A size keeps a member that lies about its own from being unpacked whole.
-            return _unpack(io.BytesIO(packed), member).read(end)[start:]
+            return unpacked.read(end)[start:]
         except (*ZIP_FAULTS, OSError) as error:
             raise BadInputError(f"the zip member is damaged ({error})") from None
 
@@ -66,6 +73,8 @@ class ZipFolder(Folder):
         member = self._members.get(path)
         if member is None:
             raise FileNotFoundError(f"{path} is not in {self._name}")
+        if not 0 <= member.header_offset < self._directory_start:
+            raise BadInputError("the zip member is damaged (it lies outside the archive)")
         if member.flag_bits & _ENCRYPTED:
             raise BadInputError("the zip member is encrypted; unpack the archive first")
         if member.file_size > max(ZIP_SUSPECT_BYTES, MAX_ZIP_RATIO * member.compress_size):
@@ -77,7 +86,8 @@ class ZipFolder(Folder):
 
 
 def _unpack(file: IO[bytes], member: zipfile.ZipInfo) -> IO[bytes]:
-    magic, name_size, extra_size = _LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))
+    header = file.read(_LOCAL_HEADER.size).ljust(_LOCAL_HEADER.size)
+    magic, name_size, extra_size = _LOCAL_HEADER.unpack(header)
     if magic != b"PK\x03\x04":
         raise BadInputError("the zip member is damaged (its header is missing)")
     file.read(name_size + extra_size)
@@ -85,6 +95,12 @@ def _unpack(file: IO[bytes], member: zipfile.ZipInfo) -> IO[bytes]:
         return cast(IO[bytes], zipfile.ZipExtFile(file, "r", member, None, True))
     except NotImplementedError:
         raise BadInputError("the zip's compression is not supported; unpack it first") from None
+
+
+def _check_bzip2(packed: bytes, size: int) -> None:
+    """zipfile unpacks bzip2 without a bound, and a few bytes of it can hold gigabytes."""
+    if len(bz2.BZ2Decompressor().decompress(packed, size + 1)) > size:
+        raise BadInputError("the zip member is damaged (it holds more than its stated size)")
 
 
 def _member_path(member: zipfile.ZipInfo) -> str:

@@ -45,7 +45,7 @@ def parse_document(data: bytes) -> Document:
         top = lower_keys(decode_json(data, dict[str, Raw]))
     except msgspec.ValidationError:
         raise NotInstancesError("not a COCO instances file: it is not a JSON object") from None
-    for key in ("images", "categories"):
+    for key in ("images", "categories", "annotations"):
         if key not in top:
             raise NotInstancesError(f'not a COCO instances file: it has no "{key}"')
     try:

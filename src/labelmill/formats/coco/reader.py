@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from labelmill.formats import paths
-from labelmill.formats.base import Context, Evidence, Reader, batches, spread
+from labelmill.formats.base import Context, Evidence, Reader, batches, spread, why
 from labelmill.formats.coco.annotation import parse_object
 from labelmill.formats.coco.document import (
     Document,
@@ -18,7 +18,7 @@ from labelmill.formats.coco.document import (
     describe,
     parse_document,
 )
-from labelmill.formats.image_index import homes, image_ref, unmatched
+from labelmill.formats.image_index import homes, image_ref, splits_by_folder, unmatched
 from labelmill.formats.json_text import as_utf8
 from labelmill.formats.source import Listing, Source
 from labelmill.model import codes
@@ -33,6 +33,10 @@ _TOP_KEY = re.compile(r'"\s*(images|annotations|categories)\s*"\s*:\s*\[')
 _USUAL_NAME = re.compile(r"instances|coco|annotation|^result$", re.I)
 _OTHER_TASK = re.compile(r"(captions|person_keypoints|panoptic|stuff|image_info|labels)_", re.I)
 _SNIFFED_PER_FOLDER = 50
+_NONE_FOUND = (
+    "None of this file's images is there. Name their folder with --images, or give as sources "
+    "only the JSON files whose images you have."
+)
 
 
 class Listed(Struct, array_like=True, gc=False):
@@ -76,7 +80,8 @@ def divide(listing: Listing, files: list[Entry], context: Context) -> Iterator[C
     used: list[str] = []
     image_folders: set[str] = set()
     has_splits = False
-    for entry in files:
+    folder_splits = paths.splits_of_folders([paths.folder_of(entry.path) for entry in files])
+    for entry, by_folder in zip(files, folder_splits, strict=True):
         where = source.where(entry.path)
         try:
             if has_instances and _OTHER_TASK.match(paths.name_of(entry.path)):
@@ -85,13 +90,12 @@ def divide(listing: Listing, files: list[Entry], context: Context) -> Iterator[C
         except NotInstancesError as error:
             others.append((where, str(error)))
             continue
-        except (BadInputError, PermissionError) as error:
-            message = error.strerror if isinstance(error, OSError) else error
-            notes.findings.append(codes.SOURCE_INVALID.at(where, str(message)))
+        except (BadInputError, PermissionError, FileNotFoundError) as error:
+            notes.findings.append(codes.SOURCE_INVALID.at(where, why(error)))
             continue
         used.append(entry.path)
         notes.classes += document.classes
-        for unit in _units(listing, entry, document, image_folders, notes):
+        for unit in _units(listing, entry, by_folder, document, image_folders, notes):
             has_splits = has_splits or any(image.split for image in unit.images)
             yield unit
         del document
@@ -111,6 +115,11 @@ def read(unit: CocoUnit, context: Context) -> Iterator[Sample]:
         origin = f"{unit.where}, {listed.place}"
         parsed = [parse_object(a, categories, origin, notes) for a in decode(listed.annotations)]
         objects = tuple(item for item in parsed if item is not None)
+        if parsed and not objects:
+            # Kept, it would teach the trainer that the image is all background.
+            message = "the image is left out, since none of its annotations is usable"
+            notes.reject(codes.ANNOTATION_INVALID.at(origin, message, images=1))
+            continue
         yield Sample(
             unit.source.key(listed.image.path),
             listed.image,
@@ -131,26 +140,35 @@ def _load(listing: Listing, entry: Entry, notes: Notes) -> Document:
 
 
 def _units(
-    listing: Listing, entry: Entry, document: Document, image_folders: set[str], notes: Notes
+    listing: Listing,
+    entry: Entry,
+    by_folder: paths.NamedSplit | None,
+    document: Document,
+    image_folders: set[str],
+    notes: Notes,
 ) -> Iterator[CocoUnit]:
     source, where = listing.source, listing.source.where(entry.path)
     folder = paths.folder_of(entry.path)
-    named = paths.split_of_folder(folder) or paths.split_in_name(paths.stem_of(entry.path))
+    named = paths.split_in_name(paths.stem_of(entry.path)) or by_folder
     split = paths.settled(named) or source.split
     images = _usable_images(document, where, notes)
-    matches = listing.images.match([image.file_name for image in images], folder, split)
+    names = [image.file_name for image in images]
+    matches = listing.images.match(names, folder, split, title=paths.stem_of(entry.path))
     image_folders |= homes(matches)
-    for batch in batches(list(zip(images, matches, strict=True))):
+    splits = (None if split else splits_by_folder(matches)) or [split] * len(images)
+    hint = None if any(match.entries for match in matches) else _NONE_FOUND
+    for batch in batches(list(zip(images, matches, splits, strict=True))):
         listed = []
-        for image, match in batch:
+        for image, match, own_split in batch:
             annotations = document.annotations.pop(image.id, [])
             if len(match.entries) == 1:
                 found = image_ref(source.images_root, match, image.width, image.height)
                 text = b"[%s]" % b",".join(annotations)
-                listed.append(Listed(image.id, image.place, found, split, text))
+                listed.append(Listed(image.id, image.place, found, own_split, text))
             else:
                 place, sought = f"{where}, {image.place}", listing.images.sought
-                notes.reject(unmatched(place, image.file_name, match, sought, len(annotations)))
+                objects = len(annotations)
+                notes.reject(unmatched(place, image.file_name, match, sought, objects, hint))
         yield CocoUnit(source, where, list(document.categories.items()), listed)
     for id, annotations in document.annotations.items():
         message = "it has no image_id" if id is None else f"image_id {quoted(id)} is not an image"
@@ -163,7 +181,7 @@ def _usable_images(document: Document, where: str, notes: Notes) -> list[Image]:
     names = defaultdict(set)
     for image in document.images:
         names[image.id].add(image.file_name)
-    usable = []
+    usable: dict[Id, Image] = {}
     for image in document.images:
         if image.id is None or not image.file_name:
             lacking = "id" if image.id is None else "file_name"
@@ -171,12 +189,16 @@ def _usable_images(document: Document, where: str, notes: Notes) -> list[Image]:
         elif len(names[image.id]) > 1:
             kind = codes.IMAGE_ID_CLASH
             message = f"id {quoted(image.id)} is given to {some(sorted(names[image.id]))}"
+        elif image.id in usable:
+            kind, message = codes.IMAGE_REPEATED, f'{image.file_name} is twice in "images"'
+            notes.reject(kind.at(f"{where}, {image.place}", message, images=1))
+            continue
         else:
-            usable.append(image)
+            usable[image.id] = image
             continue
         objects = 0 if image.id is None else len(document.annotations.pop(image.id, []))
         notes.reject(kind.at(f"{where}, {image.place}", message, images=1, objects=objects))
-    return usable
+    return list(usable.values())
 
 
 def _has_usual_name(entry: Entry) -> bool:

@@ -70,7 +70,7 @@ def read(unit: KittiUnit, context: Context) -> Iterator[Sample]:
         if guessed:
             notes.findings.append(codes.ENCODING_GUESSED.at(where, "the file is not UTF-8"))
         rows, faults = _parse_rows(text)
-        if faults and not rows:
+        if faults and all(map(_is_dont_care, rows)):
             # Kept, it would teach the trainer that the image is all background.
             _, message, hint = faults[0]
             notes.reject(codes.FILE_INVALID.at(where, message, hint, images=1, objects=len(faults)))

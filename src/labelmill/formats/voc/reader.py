@@ -6,7 +6,7 @@ from functools import cache
 from msgspec import Struct, structs
 
 from labelmill.formats import paths
-from labelmill.formats.base import Context, Evidence, Reader, batches, spread
+from labelmill.formats.base import Context, Evidence, Reader, batches, spread, why
 from labelmill.formats.image_index import ImageIndex, Match, image_ref, unmatched
 from labelmill.formats.label_files import LabelFile, pair_labels, read_labels
 from labelmill.formats.source import Listing, Source
@@ -90,7 +90,7 @@ def read(unit: VocUnit, context: Context) -> Iterator[Sample]:
         if not _agrees(annotation.filename, match):
             folder = paths.folder_of(label.entry.path)
             (named,) = index().match([annotation.filename], folder, label.split)
-            match = _reconcile(match, named, where, context)
+            match = _reconcile(label, named, where, context)
         if len(match.entries) != 1:
             stem = paths.stem_of(label.entry.path)
             name = " or ".join(filter(None, (annotation.filename, f"{stem}.*")))
@@ -112,8 +112,8 @@ def _objects(
         try:
             data = context.scratch.storage.root(unit.source.root).read_entry(png, MAX_IMAGE_BYTES)
             masks = read_instances(data, len(annotation.objects))
-        except BadInputError as error:
-            notes.findings.append(codes.MASK_INVALID.at(unit.source.where(png.path), str(error)))
+        except (BadInputError, PermissionError, FileNotFoundError) as error:
+            notes.findings.append(codes.MASK_INVALID.at(unit.source.where(png.path), why(error)))
     for place in annotation.derived:
         message = "it has a polygon in place of a box"
         notes.findings.append(codes.BOX_DERIVED.at(f"{where}, {place}", message))
@@ -132,10 +132,13 @@ def _agrees(filename: str, match: Match) -> bool:
     return len(match.entries) == 1 and paths.name_of(match.entries[0].path) == filename
 
 
-def _reconcile(by_stem: Match, by_filename: Match, where: str, context: Context) -> Match:
+def _reconcile(label: LabelFile, by_filename: Match, where: str, context: Context) -> Match:
     """Choose between the image that the file is named after and the one that it names."""
+    by_stem, stem = label.image, paths.folded(paths.stem_of(label.entry.path))
+    is_namesake = all(paths.folded(paths.stem_of(e.path)) == stem for e in by_filename.entries)
     if not by_stem.entries:
-        return Match(by_filename.entries, by_filename.doubt + 1)
+        # A namesake has been turned down already, as the image of some other label file.
+        return by_stem if is_namesake else Match(by_filename.entries, by_filename.doubt + 1)
     if len(by_filename.entries) == 1:
         if by_filename.entries[0] in by_stem.entries:
             return Match(by_filename.entries, by_stem.doubt)

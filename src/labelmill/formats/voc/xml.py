@@ -45,7 +45,8 @@ def parse_annotation(data: bytes, parser: etree.XMLParser, origin: int) -> Annot
     annotation = Annotation(
         _text(top, "filename"), _side(size, "width"), _side(size, "height"), [], []
     )
-    for element in root:
+    # Some scripts gather the objects in an <objects> element.
+    for element in (*root, *top.get("objects", ())):
         if _tag(element) == "object":
             place = f"object {len(annotation.objects) + 1}"
             try:
@@ -76,12 +77,11 @@ def _parse_xml(data: bytes, parser: etree.XMLParser) -> Element:
             reason = "the text is not in the declared encoding; save the file as UTF-8"
         line = (error.lineno or 1) + skipped_lines
         raise BadInputError(f"not valid XML, line {line}: {reason}") from None
-    if b"<!DOCTYPE" in stripped:
-        for entity in root.iter(etree.Entity):
-            raise BadInputError(
-                f"line {entity.sourceline} uses the XML entity {entity.text}, "
-                "and entities are not expanded; write the text out"
-            )
+    for entity in root.iter(etree.Entity):
+        raise BadInputError(
+            f"line {entity.sourceline} uses the XML entity {entity.text}, "
+            "and entities are not expanded; write the text out"
+        )
     return root
 
 

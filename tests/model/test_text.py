@@ -1,0 +1,70 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from labelmill.model.errors import BadInputError
+from labelmill.model.text import clean_name, decode_text, parse_flag, parse_number, quoted
+
+
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+)
+def test_encodings(encoding):
+    assert decode_text("café 1\n".encode(encoding)) == ("café 1\n", encoding == "cp1252")
+
+
+@pytest.mark.parametrize("encoding", ["gbk", "cp1251"])
+def test_other_code_pages_are_not_guessed(encoding):
+    with pytest.raises(BadInputError, match="line 2 is not UTF-8"):
+        decode_text("cat\nмышь".encode(encoding))
+
+
+@pytest.mark.parametrize(
+    ("value", "number"),
+    [
+        (7, 7),
+        (" 45.7\n", 45.7),
+        ("45,7", 45.7),
+        ("45,700", 45.7),
+        ("0,125", 0.125),
+        ("1,234.5", 1234.5),
+        ("1.234,5", 1234.5),
+        ("1\xa0234", 1234),
+        ("\u22123", -3),
+        ("4.5E+1", 45),
+    ],
+)
+def test_numbers(value, number):
+    assert parse_number(value, "xmin") == number
+
+
+@pytest.mark.parametrize("value", ["", "nan", "1e999", "1,2,3", "3px", None, True, [1], 10**400])
+def test_what_is_not_a_number(value):
+    with pytest.raises(BadInputError, match=r"xmin is .*, not a number"):
+        parse_number(value, "xmin")
+
+
+def test_an_ambiguous_comma_is_not_guessed():
+    with pytest.raises(BadInputError, match=r"may be 1234 or 1\.234"):
+        parse_number("1,234", "xmin")
+
+
+@given(st.floats(allow_nan=False, allow_infinity=False))
+def test_any_float_is_read_exactly(number):
+    assert parse_number(repr(number), "xmin") == number
+
+
+def test_flags():
+    assert all(parse_flag(value, "crowd") for value in (1, True, "1", " True ", "yes", 1.0))
+    assert not any(parse_flag(value, "crowd") for value in (0, None, "", "0.0", "FALSE"))
+    with pytest.raises(BadInputError, match="crowd is 'maybe', not 0 or 1"):
+        parse_flag("maybe", "crowd")
+
+
+@pytest.mark.parametrize("name", [" café\r\n", "cafe\u0301", "\ufeffcafé\xa0", "café\0"])
+def test_names_that_look_alike_are_one(name):
+    assert clean_name(name) == "caf\xe9"
+
+
+def test_long_values_are_cut_in_messages():
+    assert len(quoted("x" * 10_000)) == 120
