@@ -214,3 +214,25 @@ def test_two_formats_need_a_choice(tmp_path):
 def test_a_folder_without_annotations(tmp_path):
     result = read(tree(tmp_path, "a.jpg"))
     assert (result.failed, result.codes) == (True, ["no-annotations"])
+
+
+@pytest.mark.parametrize(
+    ("label", "image"),
+    [
+        ("Annotations/{}/1.xml", "JPEGImages/{}/1.jpg"),
+        ("{}/1.xml", "{}/1.jpg"),
+        ("{}/labels/1.txt", "{}/images/1.jpg"),
+        ("annotations/instances_{}.json", "images/{}/1.jpg"),
+    ],
+)
+def test_many_folders_with_the_same_frame_names(tmp_path, label, image):
+    pairs = {image.format(f"v{n}"): label.format(f"v{n}") for n in range(12)}
+    files = {name: coco("1.jpg") for name in pairs.values() if name.endswith(".json")}
+    result = read(tree(tmp_path, " ".join([*pairs, *pairs.values()]), files))
+    assert {s.key: s.origin.partition(",")[0] for s in result.samples} == pairs
+
+
+def test_many_folders_in_one_coco_file(tmp_path):
+    names = [f"v{n}/1.jpg" for n in range(12)]
+    result = read(tree(tmp_path, " ".join(names), {"coco.json": coco(*names)}))
+    assert [(s.source_id, s.key) for s in result.samples] == list(enumerate(names, 1))

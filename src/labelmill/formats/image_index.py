@@ -5,9 +5,11 @@ outside it.
 """
 
 import re
+from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, cached_property
+from operator import attrgetter
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -28,6 +30,7 @@ _NOT_PHOTOGRAPHS = re.compile(
     r"|panoptic_.*",
     re.I,
 )
+_MANY_NAMESAKES = 8
 
 
 class Match(Struct, array_like=True, gc=False):
@@ -97,6 +100,18 @@ class ImageIndex:
             table[paths.folded(paths.stem_of(entry.path))].append(entry)
         return table
 
+    @cached_property
+    def _photograph_folders(self) -> dict[str, list[str]]:
+        folders = dict.fromkeys(paths.folder_of(entry.path) for entry in self.photographs)
+        return {folder: folder.split("/") for folder in folders}
+
+    @cached_property
+    def _folders_named(self) -> defaultdict[str, list[str]]:
+        table = defaultdict(list)
+        for folder, parts in self._photograph_folders.items():
+            table[paths.folded(parts[-1])].append(folder)
+        return table
+
     def match(
         self,
         names: Sequence[str],
@@ -127,12 +142,27 @@ class ImageIndex:
                 paths.settled(paths.split_of_folder(theirs)),
             )
 
+        def is_titled(home: str) -> bool:
+            return bool(home) and title.removeprefix("instances_") == paths.name_of(home)
+
         def is_possible(candidate: _Candidate) -> bool:
             # KITTI's testing/ has other frames under the same numbers as training/.
             own, theirs = splits(candidate.home)
             return candidate.is_placed or not (own and theirs) or theirs in (own, split)
 
-        every = (self._fits(name, stems) or self._fits(unquote(name), stems) for name in names)
+        @cache
+        def likeliest() -> list[str]:
+            ranks = {
+                home: (in_common(home), is_titled(home), paths.shared_end(parts, label_parts))
+                for home, parts in self._photograph_folders.items()
+            }
+            top = max(ranks.values(), default=None)
+            return [home for home, rank in ranks.items() if rank == top]
+
+        every = (
+            self._fits(name, stems, likeliest) or self._fits(unquote(name), stems, likeliest)
+            for name in names
+        )
         fits = [list(filter(is_possible, found)) for found in every]
         votes = Counter(candidate.home for found in fits for candidate in found)
 
@@ -142,7 +172,7 @@ class ImageIndex:
             ours = split or own
             return _Standing(
                 near=in_common(home) if self.shares_root else len(label_parts),
-                titled=bool(parts) and title in (parts[-1], f"instances_{parts[-1]}"),
+                titled=is_titled(home),
                 agreement=0 if not (ours and theirs) else 1 if ours == theirs else -1,
                 mirrored=paths.shared_end(parts, label_parts),
                 usual=any(map(_USUAL_HOMES.fullmatch, parts)),
@@ -170,20 +200,22 @@ class ImageIndex:
 
         return [Match([c.entry for c in f], doubt(f[0]) if f else 0) for f in chosen]
 
-    def _fits(self, name: str, stems: bool) -> list[_Candidate]:
+    def _fits(self, name: str, stems: bool, likeliest: Callable[[], list[str]]) -> list[_Candidate]:
         """Each file of that base name."""
         parts = paths.foreign_parts(name)
         if not parts:
             return []
         base = paths.folded(parts[-1])
+        is_image_name = paths.suffix_of(base) in IMAGE_SUFFIXES
         if stems:
             # Some tools name the labels of a.jpg a.jpg.xml.
-            entries = self._by_stem.get(base) or self._by_name.get(base)
-            entries = [e for e in entries or () if paths.suffix_of(e.path) in IMAGE_SUFFIXES]
+            entries = self._by_stem.get(base) or (self._by_name.get(base) if is_image_name else [])
         else:
-            entries = self._by_name.get(base)
-            if not entries and paths.suffix_of(base) not in IMAGE_SUFFIXES:
-                entries = self._by_stem.get(base)
+            entries = self._by_name.get(base) or ([] if is_image_name else self._by_stem.get(base))
+        if entries and len(entries) > _MANY_NAMESAKES:
+            # Every video has a frame 1: weighing them all for each would take quadratic time.
+            homes = self._folders_named[paths.folded(parts[-2])] if parts[1:] else likeliest()
+            entries = [e for home in homes for e in _directly_in(home, entries)] or entries
         found = []
         for entry in entries or ():
             *folders, file_name = entry.path.split("/")
@@ -202,6 +234,14 @@ class ImageIndex:
             return "the source, which holds no images"
         folders = (paths.folder_of(entry.path) for entry in self.photographs)
         return f"{paths.describe_folders(folders)} (which has {self.photographs[0].path})"
+
+
+def _directly_in(folder: str, entries: list[Entry]) -> list[Entry]:
+    """`entries` are sorted by path, so those under one folder stand together."""
+    # "0" is the character after "/".
+    start, end = (bisect_left(entries, folder + c, key=attrgetter("path")) for c in "/0")
+    under = entries[start:end] if folder else entries
+    return [entry for entry in under if paths.folder_of(entry.path) == folder]
 
 
 def _named_for_masks(folder: str) -> str:

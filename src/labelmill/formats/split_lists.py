@@ -49,7 +49,9 @@ class SplitLists:
         by_stem = defaultdict(list)
         for number, entry in enumerate(labels):
             stem = paths.without_image_suffix(paths.stem_of(entry.path))
+            parent = paths.name_of(paths.folder_of(entry.path))
             by_stem[paths.folded(stem)].append(number)
+            by_stem[paths.folded(f"{parent}/{stem}")].append(number)
         listed: list[set[NamedSplit]] = [set() for _ in labels]
         strangers = {}
         for split, entry in self._by_folder[place]:
@@ -110,11 +112,12 @@ def _labels_of(line: str, by_stem: dict[str, list[int]], labels: Sequence[Entry]
         readings.append(line.split()[0])
     for text in readings:
         *folders, name = paths.foreign_parts(text) or [""]
-        stem = paths.folded(name)
-        numbers = by_stem.get(stem)
-        if not numbers and paths.suffix_of(stem) in ("xml", "txt"):
-            numbers = by_stem.get(paths.without_suffix(stem))
-        if numbers := numbers or by_stem.get(paths.without_image_suffix(stem)):
+        is_label = paths.suffix_of(name) in ("xml", "txt")
+        stems = (name, paths.without_suffix(name) if is_label else paths.without_image_suffix(name))
+        # With its folder first, since every video's folder may have a frame of that name.
+        keys = [f"{parent}/{stem}" for parent in folders[-1:] for stem in stems] + [*stems]
+        if numbers := next(filter(None, (by_stem.get(paths.folded(key)) for key in keys)), None):
             fit = {n: paths.shared_end(folders, labels[n].path.split("/")[:-1]) for n in numbers}
-            return [number for number in numbers if fit[number] == max(fit.values())]
+            best = max(fit.values())
+            return [number for number in numbers if fit[number] == best]
     return []
