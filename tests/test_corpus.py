@@ -79,9 +79,7 @@ def check_json_agrees(path, records):
         evaluation.evaluate()
         evaluation.accumulate()
         evaluation.summarize()
-        # COCOeval ignores crowds, and gives -1 if nothing else is there.
-        only_crowds = all(a["iscrowd"] for a in truth.anns.values())
-        assert evaluation.stats[0] == pytest.approx(-1 if only_crowds else 1)
+        assert evaluation.stats[0] == pytest.approx(1)
 
 
 def rle_of(png):

@@ -140,3 +140,12 @@ def test_any_fsspec_url_is_an_output(voc, out):
     labelmill.convert(voc, f"memory://{out}")
     memory = fsspec.filesystem("memory")
     assert {name: memory.cat_file(f"{out}/{name}") for name in published(out)} == published(out)
+
+
+def test_a_split_of_crowds_alone_is_warned_of(tmp_path, out):
+    def crowds(document):
+        for annotation in document["annotations"]:
+            annotation["iscrowd"] = 1
+
+    labelmill.convert(make_coco(tmp_path / "coco", numbered(5), edit=crowds), out)
+    assert [finding["where"] for finding in findings(out, "split-missing")] == ["train", "val"]

@@ -196,7 +196,9 @@ def _assign(
     earlier = identity.match_earlier(cards, previous.images)
     pairs = list(zip(cards, earlier, strict=True))
 
-    members = [Member(c.key, c.classes, c.group, c.split, e.split if e else None) for c, e in pairs]
+    members = [
+        Member(c.key, c.learnable, c.group, c.split, e.split if e else None) for c, e in pairs
+    ]
     shares = ("val_split", "test_split")
     changed = any(now[share] not in (None, was.get(share)) for share in shares)
     splits = assign_splits(members, settings, divide=writer.feeds_trainer, shares_changed=changed)

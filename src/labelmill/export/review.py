@@ -18,6 +18,7 @@ def count_rows(rows: Iterable[Row], counts: SplitCounts) -> None:
         counts.images += 1
         counts.objects += objects
         counts.masks += row.masks
+        counts.crowds += row.crowds
         counts.most_objects = max(counts.most_objects, objects)
         classes.update(row.classes)
     counts.classes = dict(sorted(classes.items()))
@@ -66,11 +67,11 @@ def missing_splits(counts: Counts) -> list[Finding]:
         "val": "there are no validation images"
         + (", so the spec evaluates on test" if "test" in counts.splits else ""),
     }
-    return [
-        codes.SPLIT_MISSING.at(split, message)
-        for split, message in messages.items()
-        if counts.splits and split not in counts.splits
-    ]
+    missing = {split: text for split, text in messages.items() if split not in counts.splits}
+    for split, held in counts.splits.items():
+        if held.objects == held.crowds:
+            missing[split] = f"its images have no objects{' but crowds' if held.crowds else ''}"
+    return [codes.SPLIT_MISSING.at(split, message) for split, message in missing.items()]
 
 
 def losses(lost: Mapping[str, int]) -> list[Finding]:

@@ -149,6 +149,7 @@ def _encode(
         height=picture.height,
         classes=dict(Counter(o.name for o in sample.objects)),
         masks=sum(runs is not None for runs in repaired.runs),
+        crowds=sum(o.crowd for o in sample.objects),
         lost=lost,
         files=[
             FileInfo(p, len(d), hashlib.sha256(d).hexdigest()) for p, d in encoded.files.items()

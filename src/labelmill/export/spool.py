@@ -41,6 +41,8 @@ class Card(Struct, array_like=True, gc=False):
     group: str | None
     source_id: int | None
     classes: list[str]
+    learnable: list[str]
+    """The classes that it has other than as crowds, which trainers and evaluation skip."""
     objects: int
     masks: int
     origin: str
@@ -113,6 +115,7 @@ def _card(sample: Sample, order: bytes, slot: Slot) -> Card:
         sample.group,
         sample.source_id,
         sorted({item.name for item in sample.objects}),
+        sorted({item.name for item in sample.objects if not item.crowd}),
         len(sample.objects),
         sum(item.mask is not None for item in sample.objects),
         sample.where(),

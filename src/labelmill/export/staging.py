@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from labelmill.export.index import INDEX
 from labelmill.export.job import Job
-from labelmill.export.manifest import load_manifest
+from labelmill.export.manifest import FINDINGS, load_manifest
 from labelmill.export.spool import fingerprint
 from labelmill.formats import paths
 from labelmill.model.errors import UsageError
@@ -31,7 +31,7 @@ class Staging:
 
     @property
     def changes_export(self) -> bool:
-        moves = (move for move in self._moves if not move.target.startswith(WORK_FOLDER))
+        moves = (m for m in self._moves if not m.target.startswith((WORK_FOLDER, FINDINGS)))
         return any(moves) or bool(
             self.current and {f.path for f in self.current.files} - self._wanted
         )

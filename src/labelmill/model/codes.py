@@ -215,7 +215,7 @@ IMAGE_TRANSCODED = Kind(
     "warning",
     "repaired",
     "image transcoded",
-    "Store images as JPEG or PNG to have them copied unchanged.",
+    "Save it as an ordinary JPEG or PNG to have it copied unchanged.",
 )
 ENCODING_GUESSED = Kind(
     "encoding-guessed",

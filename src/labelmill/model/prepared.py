@@ -52,6 +52,7 @@ class Row(Struct, omit_defaults=True, gc=False):
     height: int = 0
     classes: dict[str, int] = {}
     masks: int = 0
+    crowds: int = 0
     lost: dict[str, int] = {}
     """What the output has no place for, by trait."""
     files: list[FileInfo] = []

@@ -18,6 +18,7 @@ class SplitCounts(Struct):
     images: int = 0
     objects: int = 0
     masks: int = 0
+    crowds: int = 0
     shards: int = 0
     most_objects: int = 0
     """In any one image."""

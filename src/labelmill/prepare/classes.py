@@ -72,16 +72,17 @@ def number_classes(
     classes: Mapping[str, set[int | None]], previous: Mapping[str, int], findings: list[Finding]
 ) -> dict[str, int]:
     """Earlier ids stay, and new classes follow them."""
+    kept = {name: next(iter(ids)) for name, ids in classes.items() if len(ids) == 1}
+    usable = {name: id for name, id in kept.items() if id and 1 <= id <= MAX_CLASS_ID}
+    are_usable = len(set(usable.values())) == len(classes)
+    if not are_usable and any(ids != {None} for ids in classes.values()):
+        message = f"the source's ids are not all distinct numbers from 1 to {MAX_CLASS_ID:,}"
+        findings.append(codes.IDS_RENUMBERED.at("label map", message))
     if previous:
         new = sorted(classes.keys() - previous.keys())
         return {**previous, **{name: n for n, name in enumerate(new, max(previous.values()) + 1)}}
-    kept = {name: next(iter(ids)) for name, ids in classes.items() if len(ids) == 1}
-    usable = {name: id for name, id in kept.items() if id and 1 <= id <= MAX_CLASS_ID}
-    if len(set(usable.values())) == len(classes):
+    if are_usable:
         return dict(sorted(usable.items(), key=lambda item: item[1]))
-    if any(ids != {None} for ids in classes.values()):
-        message = f"the source's ids are not all distinct numbers from 1 to {MAX_CLASS_ID:,}"
-        findings.append(codes.IDS_RENUMBERED.at("label map", message))
     return {name: number for number, name in enumerate(sorted(classes), 1)}
 
 
