@@ -79,7 +79,11 @@ def check_json_agrees(path, records):
         evaluation.evaluate()
         evaluation.accumulate()
         evaluation.summarize()
-        assert evaluation.stats[0] == pytest.approx(1)
+        # COCOeval ignores crowds, and gives -1 if nothing else is there. The run must say so.
+        only_crowds = all(a["iscrowd"] for a in truth.anns.values())
+        assert evaluation.stats[0] == pytest.approx(-1 if only_crowds else 1)
+        warnings = findings(path.parents[1], "split-missing")
+        assert not only_crowds or any("crowds" in warning["message"] for warning in warnings)
 
 
 def rle_of(png):

@@ -26,8 +26,14 @@ def values(output, key):
         (1, {}, 4, 0, ["masks-few"]),
         (0, {}, 4, 0, []),
         (4, {"masks": "off"}, 4, 0, []),
-        (2, {"missing_masks": "drop"}, 2, 2, ["mask-dropped"] * 2),
-        (1, {"masks": "require", "missing_masks": "drop"}, 1, 1, ["mask-dropped"] * 3),
+        (2, {"missing_masks": "drop"}, 2, 2, ["mask-dropped"] * 2 + ["split-missing"]),
+        (
+            1,
+            {"masks": "require", "missing_masks": "drop"},
+            1,
+            1,
+            ["mask-dropped"] * 3 + ["split-missing"],
+        ),
         (0, {"trainer": "tao-mask-rcnn", "missing_masks": "box"}, 4, 4, ["mask-filled"] * 4),
     ],
 )
