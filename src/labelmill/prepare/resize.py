@@ -1,0 +1,100 @@
+"""Resizing an image together with its boxes and masks."""
+
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import structs
+from PIL import Image
+
+from labelmill.model import masks
+from labelmill.model.schema import Box, Mask, Object, Part, Polygons, Runs, Sample
+from labelmill.prepare.pixels import Picture, encode_picture
+from labelmill.storage.images import decode_image
+
+Size = tuple[int, int]
+
+
+class Placement(NamedTuple):
+    """Where the old image lands in the new one."""
+
+    old: Size
+    new: Size
+    inner: Size
+    left: int
+    top: int
+
+    def x(self, value: float) -> float:
+        return value * self.inner[0] / self.old[0] + self.left
+
+    def y(self, value: float) -> float:
+        return value * self.inner[1] / self.old[1] + self.top
+
+    def box(self, box: Box) -> Box:
+        return Box(self.x(box.xmin), self.y(box.ymin), self.x(box.xmax), self.y(box.ymax))
+
+
+def place(old: Size, new: Size, letterbox: bool) -> Placement:
+    if not letterbox:
+        return Placement(old, new, new, 0, 0)
+    scale = min(new[0] / old[0], new[1] / old[1])
+    inner = (max(round(old[0] * scale), 1), max(round(old[1] * scale), 1))
+    return Placement(old, new, inner, (new[0] - inner[0]) // 2, (new[1] - inner[1]) // 2)
+
+
+def resize_picture(picture: Picture, to: Placement) -> Picture:
+    image = decode_image(picture.data)
+    is_deep = image.mode.startswith("I")
+    image = image.convert("I" if is_deep else "L" if image.mode in ("L", "1") else "RGB")
+    canvas = Image.new(image.mode, to.new)
+    canvas.paste(image.resize(to.inner, Image.Resampling.BICUBIC), (to.left, to.top))
+    return encode_picture(canvas, picture.format)
+
+
+def resize_labels(
+    sample: Sample, runs: list[Runs | None], to: Placement
+) -> tuple[Sample, list[Runs | None]]:
+    moved = [_move(item, to) for item in sample.objects]
+    objects, drawn = [], []
+    for item, before in zip(moved, runs, strict=True):
+        mask, after = _move_mask(item, before, to) if before else (None, None)
+        objects.append(structs.replace(item, mask=mask))
+        drawn.append(after)
+    image = structs.replace(sample.image, width=to.new[0], height=to.new[1])
+    regions = tuple(_move(region, to) for region in sample.dont_care)
+    return structs.replace(sample, image=image, objects=tuple(objects), dont_care=regions), drawn
+
+
+def _move(item: Object, to: Placement) -> Object:
+    scale = to.inner[0] * to.inner[1] / (to.old[0] * to.old[1])
+    return structs.replace(
+        item,
+        box=to.box(item.box),
+        area=item.area and item.area * scale,
+        parts=tuple(Part(part.name, to.box(part.box)) for part in item.parts),
+    )
+
+
+def _move_mask(item: Object, before: Runs, to: Placement) -> tuple[Mask, Runs]:
+    extent = masks.bounds(item.mask or before)
+    # A polygon that overshoots the image would spill into the letterbox's bars.
+    is_inside = min(extent.xmin, extent.ymin, to.old[0] - extent.xmax, to.old[1] - extent.ymax) >= 0
+    mask: Mask
+    if isinstance(item.mask, Polygons) and is_inside:
+        axes = (to.x, to.y)
+        mask = Polygons(
+            tuple(tuple(round(axes[n % 2](v), 3) for n, v in enumerate(r)) for r in item.mask.rings)
+        )
+    else:
+        columns, rows = (
+            ((np.arange(inner) + 0.5) * old / inner).astype(int)
+            for inner, old in zip(to.inner, to.old, strict=True)
+        )
+        inside = np.zeros(to.new[::-1], bool, order="F")
+        window = inside[to.top : to.top + to.inner[1], to.left : to.left + to.inner[0]]
+        window[:] = masks.to_pixels(before, *to.old)[np.ix_(rows, columns)]
+        mask = masks.from_pixels(inside)
+    runs = masks.to_runs(mask, *to.new)
+    if masks.is_empty(runs):
+        # It has shrunk to less than a pixel, and an empty mask would teach nothing.
+        mask = runs = masks.from_box(item.box, *to.new)
+    return mask, runs
