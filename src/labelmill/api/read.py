@@ -35,20 +35,33 @@ def read(
     Past the error budget, DataError is raised after the last sound sample.
     """
     settings = make_settings(options)
+    return read_samples(sources, settings, on_finding or (lambda finding: None))
+
+
+def read_samples(
+    sources: Location | Iterable[Location],
+    settings: Settings,
+    report: Callable[[Finding], object],
+    labels_only: bool = False,
+) -> Iterator[Sample]:
     storage = Storage(settings.storage_options)
     with explaining_faults():
         located = locate_sources(as_locations(sources), settings.images, storage)
-    return _samples(located, settings, storage, on_finding or (lambda finding: None))
+    return _samples(located, settings, storage, report, labels_only)
 
 
 def _samples(
-    sources: list[Source], settings: Settings, storage: Storage, report: Callable[[Finding], object]
+    sources: list[Source],
+    settings: Settings,
+    storage: Storage,
+    report: Callable[[Finding], object],
+    labels_only: bool,
 ) -> Iterator[Sample]:
     notes, policy = Notes(), MaskPolicy(settings.masks != "off", None)
     findings, reported = notes.findings, 0
     seen: dict[object, str] = {}
     with explaining_faults(), tempfile.TemporaryDirectory(prefix="labelmill-") as folder:
-        context = Context(settings, Scratch(storage, folder), notes)
+        context = Context(settings, Scratch(storage, folder), notes, labels_only)
         units = (unit for source in sources for unit in list_units(source, context))
         for parsed in (sample for unit in units for sample in read_unit(unit, context)):
             file, sample = parsed.image.span or (parsed.image.root, parsed.image.path), None
@@ -58,14 +71,16 @@ def _samples(
             else:
                 seen[file] = parsed.where()
                 sample = map_classes(parsed, settings, findings)
-            repaired = sample and repair(
-                sample, fetch_image(sample, storage), settings, policy, findings
-            )
+            # Without a root it has labels but no pixels.
+            if sample and sample.image.root:
+                data = fetch_image(sample, storage)
+                repaired = repair(sample, data, settings, policy, findings, settings.resize)
+                sample = repaired.sample if repaired else None
             for finding in findings[reported:]:
                 report(finding)
             reported = len(findings)
-            if repaired:
-                yield repaired.sample
+            if sample:
+                yield sample
     for finding in findings[reported:]:
         report(finding)
     counts = Counts(read=Tally(notes.images, notes.objects))

@@ -6,12 +6,12 @@ import sys
 from collections.abc import Sequence
 
 from labelmill import __version__
-from labelmill.cli import convert
+from labelmill.cli import anchors, convert
 from labelmill.cli.parsing import Parser
 from labelmill.cli.terminal import printable
 from labelmill.model.errors import LabelmillError
 
-_COMMANDS = (convert,)
+_COMMANDS = (convert, anchors)
 
 
 class _Terminated(KeyboardInterrupt):

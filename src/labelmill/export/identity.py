@@ -60,7 +60,9 @@ def match_earlier(cards: Sequence[Card], images: Sequence[Assignment]) -> list[A
 
 
 def unique_names(
-    cards: Sequence[Card], earlier: Sequence[str | None], name_for: Callable[[str], str]
+    cards: Sequence[Card],
+    earlier: Sequence[str | None],
+    names_for: Callable[[str, str], Iterable[str]],
 ) -> list[str]:
     """Names that differ even where letter case is ignored. An earlier name is kept."""
     taken: set[str] = set()
@@ -70,16 +72,11 @@ def unique_names(
         taken.add(paths.folded(name))
         return is_free
 
-    def choices(card: Card) -> Iterable[str]:
-        yield name_for(card.key)
-        for number in itertools.count(1):
-            source = card.source or "source"
-            yield name_for(
-                f"{source}/{card.key}" if number == 1 else f"{source}-{number}/{card.key}"
-            )
-
     kept = [name if name and take(name) else None for name in earlier]
-    return [name or next(filter(take, choices(c))) for c, name in zip(cards, kept, strict=True)]
+    return [
+        name or next(filter(take, names_for(c.key, c.source)))
+        for c, name in zip(cards, kept, strict=True)
+    ]
 
 
 def source_ids(

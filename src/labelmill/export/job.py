@@ -9,6 +9,7 @@ from labelmill.formats.tfrecord.label_map import parse_label_map
 from labelmill.model.errors import BadInputError, UsageError
 from labelmill.model.limits import MAX_CLASS_ID, MAX_CONFIG_BYTES
 from labelmill.settings.options import Settings
+from labelmill.settings.values import Mount
 from labelmill.storage.folder import WORK_FOLDER, WritableFolder
 from labelmill.storage.roots import Storage, absolute
 from labelmill.storage.scratch import Scratch
@@ -48,6 +49,17 @@ class Job:
     def scratch(self) -> Scratch:
         return Scratch(self.storage, f"{self.output}/{SCRATCH}/{self.run}")
 
+    def locate(self, url: str = "") -> str:
+        """Where the trainer will find a folder of this machine; by default the output."""
+        url, mounts = url or self.output, self.settings.mount
+        placed = [Mount(mount.local or self.output, mount.container) for mount in mounts]
+        for mount in sorted(placed, key=lambda mount: -len(mount.local or "")):
+            if mount.covers(url):
+                return mount.container + url[len((mount.local or "").rstrip("/")) :]
+        if mounts:
+            raise UsageError(f"no --mount covers {url}; add one, or give only the container's path")
+        return url
+
 
 def new_run() -> str:
     return f"{time.time_ns():020d}-{uuid.uuid4().hex[:12]}"
@@ -61,7 +73,9 @@ def new_job(output: str | os.PathLike[str], settings: Settings) -> Job:
         raise UsageError(f"the output {url} is a file; name a folder")
     previous = None if settings.fresh else absolute(settings.previous or url)
     fixed_ids = _read_ids(settings.label_map, storage) if settings.label_map else None
-    return Job(settings, storage, url, previous, new_run(), fixed_ids)
+    job = Job(settings, storage, url, previous, new_run(), fixed_ids)
+    job.locate()
+    return job
 
 
 def _read_ids(path: str, storage: Storage) -> dict[str, int]:

@@ -7,12 +7,13 @@ import msgspec
 from msgspec import Struct, structs
 
 from labelmill.export import identity
+from labelmill.export.images import image_home, target_size
 from labelmill.export.index import IMAGES, Assignment, Previous, json_lines, load_previous
 from labelmill.export.job import Job
 from labelmill.export.manifest import recorded_settings
 from labelmill.export.spool import Card, Slot, Spooled, file_identity, fingerprint
 from labelmill.export.writers import writer_class
-from labelmill.formats.writer import Writer
+from labelmill.formats.writer import Choices, Writer
 from labelmill.model import codes
 from labelmill.model.errors import UsageError
 from labelmill.model.findings import Finding
@@ -37,11 +38,11 @@ class Recipe(Struct):
     """What the whole dataset decides for each record."""
 
     sequence: int
-    ids: dict[str, int]
+    choices: Choices
     masks: MaskPolicy
 
     def writer(self, settings: Settings) -> Writer:
-        return writer_class(settings)(settings, self.ids, self.masks.write)
+        return writer_class(settings)(settings, self.choices)
 
 
 class Item(Struct, array_like=True, gc=False):
@@ -84,14 +85,19 @@ def make_plan(job: Job, spooled: Iterable[str], noted: Iterable[str]) -> tuple[i
     cards, notes, names = _gather(job, spooled, noted)
     findings = notes.findings
     ids = _class_ids(job, cards, notes, names, previous)
-    recipe = Recipe(sequence, ids, _mask_policy(cards, job.settings, findings))
-    images, earlier = _assign(cards, previous, recipe.writer(job.settings), findings)
+    masks = _mask_policy(cards, job.settings, findings)
+    probes = [card.probe for card in cards if card.probe]
+    size = target_size(probes, job.settings, findings)
+    home = image_home(probes, job.settings, findings)
+    recipe = Recipe(sequence, Choices(ids, masks.write, size, home), masks)
+    writer = recipe.writer(job.settings)
+    images, earlier = _assign(cards, previous, writer, findings)
 
-    style = fingerprint(_RECORD_VERSION, _record_settings(job.settings), recipe.masks)
+    style, tokens = _style(recipe, writer), {name: writer.class_token(name) for name in ids}
     for card, image in zip(cards, images, strict=True):
-        own_ids = [ids[name] for name in card.classes]
+        own = [tokens[name] for name in card.classes]
         image.record = fingerprint(
-            style, card.digest, image.name, image.split, image.source_id, own_ids
+            style, card.digest, image.name, image.split, image.source_id, own
         )
     planned, tasks = _plan_shards(job, recipe, cards, images, earlier, previous)
 
@@ -164,8 +170,23 @@ def _class_ids(
     earlier = previous.manifest.labels if previous.manifest else {}
     known = job.fixed_ids or earlier
     found = classes.source_classes(notes.classes, names, job.settings, known, notes.findings)
+    used = {name for card in cards for name in card.classes}
+    trainer = TRAINERS[job.settings.trainer]
+    was_sorted = previous.manifest and TRAINERS[previous.manifest.settings["trainer"]].sorts_classes
+    if trainer.name == "tao-faster-rcnn" and "background" in used:
+        raise UsageError("tao-faster-rcnn refuses a class named background; rename it with --map")
+    if trainer.sorts_classes and job.fixed_ids:
+        lowered = {name.lower(): id for name, id in job.fixed_ids.items()}
+        fixed = classes.check_fixed_ids(lowered, used)
+        return classes.sorted_ids(fixed, fixed, "reorder --label-map or leave it out")
+    if trainer.sorts_classes:
+        used |= earlier.keys() if was_sorted else set()
+        return classes.sorted_ids(used, earlier, "start over with --fresh, and train anew")
     if job.fixed_ids:
-        return classes.check_fixed_ids(job.fixed_ids, {n for card in cards for n in card.classes})
+        return classes.check_fixed_ids(job.fixed_ids, used)
+    if was_sorted:
+        spellings = {name.lower(): name for name in found}
+        earlier = {spellings.get(name, name): id for name, id in earlier.items()}
     return classes.number_classes(found, earlier, notes.findings)
 
 
@@ -211,7 +232,7 @@ def _assign(
 
     same_kind = all(was.get(name) == now[name] for name in ("to", "trainer"))
     kept = [e.name if e and e.key == c.key and e.shard and same_kind else None for c, e in pairs]
-    names = identity.unique_names(cards, kept, writer.name_for)
+    names = identity.unique_names(cards, kept, writer.names_for)
     ids = identity.source_ids(cards, earlier, (image.source_id for image in previous.images))
     if max(ids, default=0) > MAX_SOURCE_ID and settings.trainer.startswith("tao-"):
         message = f"ids pass {MAX_SOURCE_ID:,}, which {settings.trainer} cannot tell apart"
@@ -223,10 +244,15 @@ def _assign(
     return images, earlier
 
 
-def _record_settings(settings: Settings) -> list[object]:
-    """The settings that reach a record other than through its sample."""
-    layout = writer_class(settings).__name__
-    return [layout, settings.exif, settings.drop_empty]
+def _style(recipe: Recipe, writer: Writer) -> str:
+    """All that reaches a record other than through its sample."""
+    settings, home = writer.settings, recipe.choices.images
+    return fingerprint(
+        _RECORD_VERSION,
+        type(writer).__name__,
+        (settings.exif, settings.drop_empty, settings.letterbox, settings.voc_origin),
+        (recipe.masks, recipe.choices.size, home and (bool(home.root), home.extension)),
+    )
 
 
 def _plan_shards(

@@ -90,7 +90,7 @@ def _assemble(job: Job, plan: Plan) -> commit.Journal:
         format=job.settings.to,
         trainer=job.settings.trainer if writer.feeds_trainer else None,
         sources=sorted(plan.notes.detected, key=msgspec.structs.astuple),
-        labels=plan.recipe.ids,
+        labels=writer.ids,
         masks=writer.masks,
         counts=counts,
         findings_file=FAILED_FINDINGS,
@@ -111,7 +111,7 @@ def _assemble(job: Job, plan: Plan) -> commit.Journal:
     files = _want_shards(staging, plan.recipe.sequence, shards)
     files += [staging.add(path, chunks) for path, chunks in writer.side_files(contents)]
     files.append(staging.add(FINDINGS, json_lines(findings)))
-    spec = writer.spec(contents, job.output)
+    spec = writer.spec(contents, job.locate)
     manifest = Manifest(
         settings=recorded_settings(job.settings),
         sources=summary.sources,

@@ -125,7 +125,15 @@ def _encode(
     item: Item, sample: Sample, data: bytes | Finding, task: ShardTask, writer: Writer
 ) -> tuple[Row, Encoded]:
     findings: list[Finding] = []
-    repaired = repair(sample, data, writer.settings, task.recipe.masks, findings)
+    repaired = repair(
+        sample,
+        data,
+        writer.settings,
+        task.recipe.masks,
+        findings,
+        writer.choices.size,
+        writer.least_side,
+    )
     if repaired is None:
         return Row(item.record, findings=findings), Encoded()
     lost = count_lost(sample, writer.holds)
@@ -150,7 +158,7 @@ def _encode(
         classes=dict(Counter(o.name for o in sample.objects)),
         masks=sum(runs is not None for runs in repaired.runs),
         crowds=sum(o.crowd for o in sample.objects),
-        lost=lost,
+        lost=lost | encoded.lost,
         files=[
             FileInfo(p, len(d), hashlib.sha256(d).hexdigest()) for p, d in encoded.files.items()
         ],

@@ -7,11 +7,13 @@ from collections.abc import Iterable, Sequence
 import msgspec
 from msgspec import Struct, structs
 
+from labelmill.export.images import Probe, probe_image
 from labelmill.model.notes import Notes
 from labelmill.model.schema import Sample, Split
-from labelmill.prepare.classes import map_classes
+from labelmill.prepare.classes import lower_classes, map_classes
 from labelmill.settings.options import Settings
 from labelmill.storage.scratch import Scratch
+from labelmill.trainers.table import TRAINERS
 
 SAMPLES_PER_SPOOL = 1000
 # Reading past this much unwanted data is cheaper than a second request.
@@ -47,6 +49,7 @@ class Card(Struct, array_like=True, gc=False):
     masks: int
     origin: str
     slot: Slot
+    probe: Probe | None
 
 
 class Spooled(Struct):
@@ -60,12 +63,15 @@ class Spooled(Struct):
 def spool_samples(samples: Sequence[Sample], settings: Settings, scratch: Scratch) -> str:
     notes = Notes(images=len(samples), objects=sum(len(sample.objects) for sample in samples))
     mapped = (map_classes(sample, settings, notes.findings) for sample in samples)
+    if TRAINERS[settings.trainer].sorts_classes:
+        mapped = (sample and lower_classes(sample) for sample in mapped)
     ordered = sorted(((_order(s.key), s) for s in mapped if s), key=lambda pair: pair[0])
     encoded = [msgspec.msgpack.encode(sample) for _, sample in ordered]
     file = scratch.put_bytes(b"".join(encoded))
     cards, start = [], 0
     for (order, sample), data in zip(ordered, encoded, strict=True):
-        cards.append(_card(sample, order, Slot(file, start, start + len(data))))
+        slot = Slot(file, start, start + len(data))
+        cards.append(_card(sample, order, slot, probe_image(sample, settings, scratch.storage)))
         start += len(data)
     names = sorted({item.name for sample in samples for item in sample.objects})
     return scratch.put(Spooled(cards, notes, names))
@@ -99,7 +105,7 @@ def _order(key: str) -> bytes:
     return hashlib.blake2b(key.encode(), digest_size=8).digest()
 
 
-def _card(sample: Sample, order: bytes, slot: Slot) -> Card:
+def _card(sample: Sample, order: bytes, slot: Slot, probe: Probe | None) -> Card:
     image = sample.image
     # Places hold the labelling tool's ids, which it may renumber in every export.
     labels = [structs.replace(item, place="") for item in (*sample.objects, *sample.dont_care)]
@@ -120,6 +126,7 @@ def _card(sample: Sample, order: bytes, slot: Slot) -> Card:
         sum(item.mask is not None for item in sample.objects),
         sample.where(),
         slot,
+        probe,
     )
 
 

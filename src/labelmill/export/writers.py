@@ -1,12 +1,21 @@
 """Which writer the settings ask for."""
 
+from labelmill.formats.coco.writer import CocoWriter
+from labelmill.formats.kitti.writer import KittiWriter
+from labelmill.formats.voc.writer import VocWriter
 from labelmill.formats.writer import Writer
 from labelmill.settings.options import Settings
+from labelmill.trainers.dl4j import Dl4jFolder
 from labelmill.trainers.layout_c import LayoutC
 from labelmill.trainers.table import TRAINERS
+from labelmill.trainers.tao_records import LayoutA, LayoutB
 
-_LAYOUTS: dict[str, type[Writer]] = {"C": LayoutC}
+_LAYOUTS: dict[str, type[Writer]] = {"A": LayoutA, "B": LayoutB, "C": LayoutC, "VOC": Dl4jFolder}
+_FOLDERS: dict[str, type[Writer]] = {"coco": CocoWriter, "voc": VocWriter, "kitti": KittiWriter}
 
 
 def writer_class(settings: Settings) -> type[Writer]:
-    return _LAYOUTS[TRAINERS[settings.trainer].layout]
+    layout = TRAINERS[settings.trainer].layout
+    return (
+        _LAYOUTS[layout] if settings.to == "tfrecord" or layout == "VOC" else _FOLDERS[settings.to]
+    )

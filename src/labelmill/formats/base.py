@@ -23,6 +23,8 @@ class Context:
     settings: Settings
     scratch: Scratch
     notes: Notes
+    labels_only: bool = False
+    """Whether a sample is of use without its pixels."""
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,12 @@
 """What a format, or a trainer's record layout, supplies in order to be written."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Protocol
+
+from msgspec import Struct
 
 from labelmill.model.findings import Finding
 from labelmill.model.prepared import Encoded, Prepared, Row
@@ -46,19 +49,50 @@ class Spec:
     num_classes: int | None = None
 
 
+class ImageHome(Struct, frozen=True):
+    """Where the images of records without pixels are."""
+
+    root: str | None
+    """None if they are copied into the output."""
+    extension: str
+
+
+class Choices(Struct, frozen=True):
+    """What the whole dataset decides for each image."""
+
+    ids: dict[str, int] = {}
+    masks: bool = False
+    size: tuple[int, int] | None = None
+    images: ImageHome | None = None
+
+
+class Locate(Protocol):
+    def __call__(self, url: str = ...) -> str:
+        """Where the trainer finds a folder of this machine; by default the output."""
+
+
 class Writer(ABC):
     feeds_trainer: ClassVar[bool] = False
     """A trainer needs a validation split, and a mask for every object or for none."""
     holds: ClassVar[frozenset[Trait]]
+    least_side: ClassVar[float] = 0.0
+    """Thinner boxes are left out."""
 
-    def __init__(self, settings: Settings, ids: Mapping[str, int], masks: bool) -> None:
+    def __init__(self, settings: Settings, choices: Choices) -> None:
         self.settings = settings
-        self.ids = ids
-        self.masks = masks
+        self.choices = choices
+        self.ids = choices.ids
+        self.masks = choices.masks
 
-    def name_for(self, key: str) -> str:
-        """The name that an image would like in the export. The planner makes it unique."""
-        return key
+    def names_for(self, key: str, source: str) -> Iterator[str]:
+        """Names for an image, the best first and without end. It gets the first free one."""
+        yield key
+        for number in itertools.count(1):
+            yield f"{source or 'source'}{f'-{number}' if number > 1 else ''}/{key}"
+
+    def class_token(self, name: str) -> object:
+        """What stands for a class in the output. An image is written again if it changes."""
+        return self.ids[name]
 
     @abstractmethod
     def encode(self, item: Prepared) -> Encoded: ...
@@ -73,8 +107,7 @@ class Writer(ABC):
     @abstractmethod
     def side_files(self, contents: Contents) -> Iterable[SideFile]: ...
 
-    def spec(self, contents: Contents, location: str) -> Spec | None:
-        """`location` is where the trainer will find the output."""
+    def spec(self, contents: Contents, locate: Locate) -> Spec | None:
         return None
 
     def review(self, contents: Contents) -> Iterable[Finding]:

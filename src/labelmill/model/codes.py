@@ -338,3 +338,66 @@ NOT_CARRIED = Kind(
     "not held by the output format",
     "Keep the source if you need it.",
 )
+
+# Records as a source.
+CORRUPT_RECORD = Kind(
+    "corrupt-record", "error", "rejected", "record file damaged", "Copy or export the file again."
+)
+RECORD_INVALID = Kind(
+    "record-invalid",
+    "error",
+    "rejected",
+    "record rejected",
+    "Correct the program that wrote the records.",
+)
+LABELS_MISSING = Kind(
+    "labels-missing",
+    "error",
+    "rejected",
+    "boxes without class labels",
+    "Convert again from the annotations, so that every box has its class.",
+)
+NO_IMAGE_DATA = Kind(
+    "no-image-data",
+    "error",
+    "rejected",
+    "records hold no image data",
+    "Name the image folder with --images, or export again with the images.",
+)
+CLASS_UNNAMED = Kind(
+    "class-unnamed",
+    "warning",
+    "noted",
+    "class has only a number",
+    "Give the names with --label-map, or rename it with --map.",
+)
+LABEL_CONFLICT = Kind(
+    "label-conflict",
+    "warning",
+    "noted",
+    "class text and label map disagree",
+    "Use the label map that was written with these records.",
+)
+
+# What a format or a trainer demands.
+CLASS_RENAMED = Kind(
+    "class-renamed",
+    "warning",
+    "repaired",
+    "class renamed for the output format",
+    "Choose the name yourself with --map.",
+)
+MIXED_IMAGE_SIZES = Kind(
+    "mixed-image-sizes",
+    "warning",
+    "repaired",
+    "images differ in size",
+    "Choose the size with --resize WxH, and add --letterbox to keep shapes.",
+)
+IMAGES_COPIED = Kind(
+    "images-copied",
+    "info",
+    "noted",
+    "images copied into the output",
+    "Nothing to do: the emitted spec points at the copies.",
+)

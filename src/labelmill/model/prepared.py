@@ -30,6 +30,8 @@ class Encoded(Struct):
     fragment: str = ""
     """This image's share of the files that are put together in the commit."""
     findings: list[Finding] = []
+    lost: dict[str, int] = {}
+    """Losses that depend on more than the writer's traits."""
 
 
 class FileInfo(Struct, frozen=True, gc=False):

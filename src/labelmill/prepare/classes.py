@@ -34,6 +34,11 @@ def map_classes(sample: Sample, settings: Settings, findings: list[Finding]) -> 
     return sample if objects is sample.objects else structs.replace(sample, objects=objects)
 
 
+def lower_classes(sample: Sample) -> Sample:
+    objects = tuple(structs.replace(item, name=item.name.lower()) for item in sample.objects)
+    return structs.replace(sample, objects=objects)
+
+
 def source_classes(
     declared: Iterable[tuple[str, int | None]],
     seen: Collection[str],
@@ -84,6 +89,18 @@ def number_classes(
     if are_usable:
         return dict(sorted(usable.items(), key=lambda item: item[1]))
     return {name: number for number, name in enumerate(sorted(classes), 1)}
+
+
+def sorted_ids(used: Collection[str], promised: Mapping[str, int], fix: str) -> dict[str, int]:
+    """TAO's own numbering. It must agree with the ids that were `promised`."""
+    ids = {name: number for number, name in enumerate(sorted(used), 1)}
+    for name, id in promised.items():
+        if ids.get(name.lower(), id) != id:
+            raise UsageError(
+                f"this trainer numbers classes in the order of their lower-cased names, which "
+                f"would move {name!r} from id {id} to {ids[name.lower()]}; {fix}"
+            )
+    return ids
 
 
 def check_fixed_ids(ids: Mapping[str, int], used: Collection[str]) -> dict[str, int]:

@@ -12,7 +12,7 @@ from labelmill.model.errors import BadInputError
 from labelmill.model.findings import Finding
 from labelmill.model.schema import Sample
 from labelmill.storage.image_structure import without_exif
-from labelmill.storage.images import Header, decode_image, inspect_image, turn_upright
+from labelmill.storage.images import decode_image, inspect_image, turn_upright
 
 _JPEG_QUALITY = 95
 
@@ -28,7 +28,7 @@ def repair_pixels(sample: Sample, data: bytes, exif: str, findings: list[Finding
     """The bytes are copied unless they need a repair. Raises BadInputError past repair."""
     header = inspect_image(data)
     where = image_place(sample)
-    turn = header.orientation != 1 and _labels_are_upright(sample, header, exif)
+    turn = header.is_labelled_upright((sample.image.width, sample.image.height), exif)
     format: Literal["jpeg", "png"] = "jpeg" if header.format == "jpeg" else "png"
     if turn or not header.regular:
         image = turn_upright(decode_image(data), header.orientation if turn else 1)
@@ -86,11 +86,3 @@ def encode_picture(image: Image.Image, format: Literal["jpeg", "png"]) -> Pictur
     buffer = io.BytesIO()
     image.save(buffer, format, **options)
     return Picture(buffer.getvalue(), format, image.width, image.height)
-
-
-def _labels_are_upright(sample: Sample, header: Header, exif: str) -> bool:
-    if exif != "auto":
-        return exif == "upright"
-    size_tells = header.orientation >= 5 and header.width != header.height
-    declared = (sample.image.width, sample.image.height)
-    return not (size_tells and declared == (header.width, header.height))

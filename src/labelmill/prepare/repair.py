@@ -8,6 +8,7 @@ from labelmill.model.findings import Finding
 from labelmill.model.schema import Runs, Sample
 from labelmill.prepare.objects import MaskPolicy, repair_objects
 from labelmill.prepare.pixels import Picture, image_place, repair_pixels
+from labelmill.prepare.resize import Size, place, resize_labels, resize_picture
 from labelmill.settings.options import Settings
 from labelmill.storage.roots import Storage
 
@@ -36,6 +37,8 @@ def repair(
     settings: Settings,
     policy: MaskPolicy,
     findings: list[Finding],
+    size: Size | None = None,
+    least_side: float = 0.0,
 ) -> Repaired | None:
     """None if the image is left out. All that was done or found is added to `findings`."""
     if isinstance(data, Finding):
@@ -43,14 +46,35 @@ def repair(
         return None
     try:
         picture = repair_pixels(sample, data, settings.exif, findings)
+        own = (picture.width, picture.height)
+        to = place(own, size, settings.letterbox) if size and size != own else None
+        resized = resize_picture(picture, to) if to else picture
     except BadInputError as error:
         where, objects = image_place(sample), len(sample.objects)
         findings.append(codes.IMAGE_INVALID.at(where, str(error), images=1, objects=objects))
         return None
     image = structs.replace(sample.image, width=picture.width, height=picture.height)
     sample = structs.replace(sample, image=image)
-    objects_left, runs = repair_objects(sample, policy, findings)
-    if settings.drop_empty and not objects_left:
+    kept, runs = repair_objects(sample, policy, findings)
+    repaired = Repaired(structs.replace(sample, objects=kept), picture, runs)
+    if to:
+        moved, runs = resize_labels(repaired.sample, runs, to)
+        repaired = Repaired(moved, resized, runs)
+    if least_side:
+        _drop_thin(repaired, least_side, findings)
+    if settings.drop_empty and not repaired.sample.objects:
         findings.append(codes.IMAGE_EMPTY.at(sample.where(), "no object is left", images=1))
         return None
-    return Repaired(structs.replace(sample, objects=objects_left), picture, runs)
+    return repaired
+
+
+def _drop_thin(repaired: Repaired, least: float, findings: list[Finding]) -> None:
+    sample, objects, runs = repaired.sample, [], []
+    for item, mask in zip(sample.objects, repaired.runs, strict=True):
+        if min(item.box.width, item.box.height) >= least:
+            objects.append(item)
+            runs.append(mask)
+        else:
+            message = f"{item.name} at {item.box} is under a pixel wide or high, too thin to train"
+            findings.append(codes.BOX_EMPTY.at(sample.where(item), message, objects=1))
+    repaired.sample, repaired.runs = structs.replace(sample, objects=tuple(objects)), runs

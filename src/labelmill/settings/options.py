@@ -7,11 +7,23 @@ from typing import Any
 
 from labelmill.model.errors import BadInputError, UsageError
 from labelmill.settings import values
-from labelmill.settings.values import Budget
+from labelmill.settings.values import Budget, Mount
 
-SOURCE_FORMATS = ("voc", "kitti", "coco")
-OUTPUT_FORMATS = ("tfrecord",)
-TRAINER_NAMES = ("tf-od", "model-garden", "tao-mask-rcnn", "tao-efficientdet")
+SOURCE_FORMATS = ("voc", "kitti", "coco", "tfrecord")
+OUTPUT_FORMATS = ("tfrecord", "coco", "voc", "kitti")
+TRAINER_NAMES = (
+    "tf-od",
+    "model-garden",
+    "tao-mask-rcnn",
+    "tao-efficientdet",
+    "tao-detectnet",
+    "tao-yolo",
+    "tao-faster-rcnn",
+    "tao-ssd",
+    "tao-dssd",
+    "tao-retinanet",
+    "dl4j-yolo",
+)
 
 # "from" is a keyword in Python.
 _ALIASES = {"from": "format", "from_": "format"}
@@ -88,6 +100,22 @@ class Settings:
     label_map: str | None = field(
         default=None, metadata=option(values.text, "FILE", "fix the class ids", is_path=True)
     )
+    resize: tuple[int, int] | None = field(
+        default=None, metadata=option(values.size, "WxH", "resize pixels, boxes and masks")
+    )
+    letterbox: bool = field(
+        default=False,
+        metadata=option(values.flag, None, "keep shapes when resizing, with black bars"),
+    )
+    mount: tuple[Mount, ...] = field(
+        default=(),
+        metadata=option(
+            values.mounts,
+            "[LOCAL:]PATH",
+            "where the trainer's container sees LOCAL (the output)",
+            repeats=True,
+        ),
+    )
     exif: str = field(
         default="auto",
         metadata=choice(("auto", "upright", "stored"), "FRAME", "the labels' frame (auto)"),
@@ -158,6 +186,8 @@ def make_settings(given: Mapping[str, object]) -> Settings:
             except BadInputError as error:
                 label = flag_of(name) if OPTIONS[name].help else name
                 raise UsageError(f"{label}: {error}") from None
+    if parsed.get("trainer") == "dl4j-yolo":
+        parsed.setdefault("to", "voc")
     settings = Settings(**parsed)
     _check_together(settings)
     return settings
@@ -168,5 +198,10 @@ def _check_together(settings: Settings) -> None:
         raise UsageError("--val-split and --test-split leave no image for training; lower one")
     if settings.trainer == "tao-mask-rcnn" and settings.masks == "off":
         raise UsageError("tao-mask-rcnn cannot train without masks; leave out --masks off")
+    wanted = "voc" if settings.trainer == "dl4j-yolo" else "tfrecord"
+    if settings.trainer != "tf-od" and settings.to != wanted:
+        raise UsageError(f"{settings.trainer} reads {wanted}; leave out --to or --trainer")
+    if settings.letterbox and not settings.resize:
+        raise UsageError("--letterbox needs a size; add --resize WxH")
     if settings.fresh and settings.previous:
         raise UsageError("--fresh starts over and --previous continues; give only one")

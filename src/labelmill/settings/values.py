@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from labelmill.model.errors import BadInputError
+from labelmill.model.limits import MAX_PIXELS, MAX_SIDE
 from labelmill.model.text import clean_name, parse_flag, parse_number, quoted
 
 
@@ -21,6 +22,15 @@ class Budget(Struct, frozen=True):
 
     def __str__(self) -> str:
         return f"{self.amount:g}%" if self.is_percent else str(int(self.amount))
+
+
+class Mount(Struct, frozen=True):
+    local: str | None
+    """None stands for the dataset's own folder."""
+    container: str
+
+    def covers(self, path: str) -> bool:
+        return self.local is not None and f"{path}/".startswith(f"{self.local.rstrip('/')}/")
 
 
 def text(value: object) -> str:
@@ -77,6 +87,31 @@ def budget(value: object) -> Budget:
     if number < 0 or (number > 100 if is_percent else not number.is_integer()):
         raise BadInputError(f"{quoted(value)} is neither a count, such as 5, nor a share, as 1%")
     return Budget(number, is_percent)
+
+
+def size(value: object) -> tuple[int, int]:
+    sides = re.split(r"[x\u00d7*]", value.lower()) if isinstance(value, str) else _as_list(value)
+    if len(sides) != 2:
+        raise BadInputError(f"{quoted(value)} is not a size such as 640x480")
+    width, height = map(whole_number(1, MAX_SIDE), sides)
+    if width * height > MAX_PIXELS:
+        raise BadInputError(f"{width}x{height} is over the limit of {MAX_PIXELS:,} pixels")
+    return width, height
+
+
+def mounts(value: object) -> tuple[Mount, ...]:
+    """PATH, or LOCAL:PATH as Docker takes it. LOCAL=PATH and a mapping do too."""
+    given = [f"{a}={b}" for a, b in value.items()] if isinstance(value, Mapping) else texts(value)
+    found = []
+    for item in given:
+        match = re.fullmatch(r"(?:(.+?)(?:=|:(?!//)))??((?:/|[a-z0-9]+://)[^:=]*)", item.strip())
+        if not match:
+            raise BadInputError(f"{quoted(item)} is not /PATH or LOCAL:/PATH")
+        local = match[1]
+        if local and "://" not in local:
+            local = os.path.abspath(os.path.expanduser(local))
+        found.append(Mount(local, match[2].rstrip("/")))
+    return tuple(found)
 
 
 def pattern(value: object) -> str:

@@ -42,6 +42,17 @@ class Header(Struct, frozen=True):
     regular: bool = False
     """Whether it is a JPEG or PNG that every decoder takes as it stands."""
 
+    def is_labelled_upright(self, declared: tuple[int, int], exif: str) -> bool:
+        """Whether labels that declare this size were drawn after the EXIF rotation."""
+        if self.orientation == 1 or exif != "auto":
+            return self.orientation != 1 and exif == "upright"
+        size_tells = self.orientation >= 5 and self.width != self.height
+        return not (size_tells and declared == (self.width, self.height))
+
+    def frame_size(self, upright: bool) -> tuple[int, int]:
+        is_turned = upright and self.orientation >= 5
+        return (self.height, self.width) if is_turned else (self.width, self.height)
+
 
 def inspect_image(data: bytes) -> Header:
     """Read the header, and make sure that the rest of the file is there."""

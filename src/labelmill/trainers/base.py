@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from labelmill.formats.tfrecord.label_map import proto_string
-from labelmill.formats.writer import Contents, Spec, Writer
+from labelmill.formats.writer import Contents, Locate, Spec, Writer
 from labelmill.model import codes
 from labelmill.model.findings import Finding
 from labelmill.trainers.table import TRAINERS, Trainer
@@ -26,18 +26,27 @@ class TrainerWriter(Writer):
     def num_classes(self) -> int:
         return max(self.ids.values(), default=0) + self.trainer.counts_background
 
-    def spec(self, contents: Contents, location: str) -> Spec:
-        text = _render(self.trainer.template, self.spec_values(contents, location))
+    def spec(self, contents: Contents, locate: Locate) -> Spec:
+        text = _render(self.trainer.template, self.spec_values(contents, locate))
         suffix = self.trainer.template.rpartition(".")[2]
         return Spec(f"spec/{self.trainer.name}.{suffix}", text, self.num_classes)
 
-    def spec_values(self, contents: Contents, location: str) -> dict[str, Any]:
+    def spec_values(self, contents: Contents, locate: Locate) -> dict[str, Any]:
         most, usual = _most_objects(contents), self.trainer.object_limit or 0
         width, height = contents.largest_size
-        scale = min(_LONGEST_INPUT_SIDE / max(width, height, 1), 1)
+        scale = 1 if self.choices.size else min(_LONGEST_INPUT_SIDE / max(width, height, 1), 1)
+        location = locate()
+
+        def matching(pattern: str | None) -> str:
+            return f"{glob.escape(location)}/{pattern}"
+
         return {
+            "trainer": self.trainer.name,
+            "root": location,
             "path": lambda name: f"{location}/{name}",
-            "pattern": lambda split: f"{glob.escape(location)}/{self.pattern(split)}",
+            "glob": matching,
+            "pattern": lambda split: matching(self.pattern(split)),
+            "size": contents.largest_size,
             "train": "train" if "train" in contents.counts else None,
             "evaluation": next((s for s in ("val", "test") if s in contents.counts), None),
             "counts": contents.counts,
@@ -51,6 +60,7 @@ class TrainerWriter(Writer):
         }
 
     def review(self, contents: Contents) -> Iterable[Finding]:
+        yield from super().review(contents)
         trainer, most = self.trainer, _most_objects(contents)
         if trainer.object_limit is None or most <= trainer.object_limit:
             return
@@ -80,5 +90,6 @@ def _render(template: str, values: dict[str, Any]) -> str:
     )
     environment.filters["proto"] = proto_string
     environment.filters["yaml"] = lambda text: json.dumps(text, ensure_ascii=False)
+    environment.filters["java"] = json.dumps
     environment.filters["multiple_of"] = lambda size, step: -(-size // step) * step
     return environment.get_template(template).render(values)

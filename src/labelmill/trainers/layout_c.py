@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterator
-from functools import partial
 
 from labelmill.formats.coco import writer as coco
 from labelmill.formats.tfrecord.example import blobs, encode_example, floats, integers, texts
@@ -69,5 +68,4 @@ class LayoutC(TrainerWriter):
         yield "label_map.pbtxt", [format_label_map(self.ids).encode()]
         for split in contents.counts:
             if split != "train":
-                document = coco.document(partial(contents.fragments, split), self.ids)
-                yield f"annotations/instances_{split}.json", document
+                yield coco.instances_file(contents, split, self.ids)

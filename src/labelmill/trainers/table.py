@@ -7,10 +7,11 @@ from typing import Literal
 @dataclass(frozen=True)
 class Trainer:
     name: str
-    layout: Literal["C"]
+    layout: Literal["A", "B", "C", "VOC"]
     template: str
     """The data block of its spec, in templates/."""
     needs_masks: bool = False
+    needs_one_size: bool = False
     counts_background: bool = True
     """Whether num_classes is the highest id plus one."""
     object_limit: int | None = None
@@ -18,6 +19,11 @@ class Trainer:
     limit_field: str = ""
     over_limit: str = "fails"
     """What it does past that limit."""
+
+    @property
+    def sorts_classes(self) -> bool:
+        """Whether it derives the ids from the sorted, lower-cased names."""
+        return self.layout in ("A", "B")
 
 
 TRAINERS = {
@@ -56,5 +62,18 @@ TRAINERS = {
             object_limit=99,
             limit_field="max_instances_per_image",
         ),
+        Trainer("tao-detectnet", "A", "tao-records.txt", counts_background=False),
+        Trainer("tao-yolo", "A", "tao-records.txt", counts_background=False),
+        Trainer(
+            "tao-faster-rcnn",
+            "A",
+            "tao-records.txt",
+            object_limit=100,
+            limit_field="max_objects_num_per_image",
+        ),
+        Trainer("tao-ssd", "B", "tao-indexed-records.txt"),
+        Trainer("tao-dssd", "B", "tao-indexed-records.txt"),
+        Trainer("tao-retinanet", "B", "tao-indexed-records.txt"),
+        Trainer("dl4j-yolo", "VOC", "dl4j-yolo.java", needs_one_size=True, counts_background=False),
     )
 }

@@ -86,6 +86,7 @@ def _with_attributes(item: Object, attributes: dict[str, Any]) -> Object:
         difficult=level("difficult") > 0,
         truncated=level("truncated"),
         occluded=int(level("occluded")),
+        pose=pose if isinstance(pose := attributes.get("pose"), str) and pose else None,
     )
 
 

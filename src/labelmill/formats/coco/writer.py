@@ -5,13 +5,39 @@ from typing import Any
 
 import msgspec
 
+from labelmill.formats.file_names import image_name, safe_stems
+from labelmill.formats.writer import Contents, SideFile, Writer
 from labelmill.model import masks
-from labelmill.model.prepared import Prepared
+from labelmill.model.prepared import Encoded, Prepared
 from labelmill.model.schema import Mask, Object, Polygons
 
 
+class CocoWriter(Writer):
+    holds = frozenset(
+        (
+            *("mask", "crowd flag", "difficult flag", "score", "pose"),
+            *("truncation", "degree of truncation", "occlusion", "degree of occlusion"),
+        )
+    )
+
+    def names_for(self, key: str, source: str) -> Iterator[str]:
+        return safe_stems(key)
+
+    def encode(self, item: Prepared) -> Encoded:
+        name = image_name(item)
+        files = {f"images/{item.split}/{name}": item.data}
+        return Encoded(files=files, fragment=fragment(item, name, self.ids))
+
+    def side_files(self, contents: Contents) -> Iterator[SideFile]:
+        return (instances_file(contents, split, self.ids) for split in contents.counts)
+
+
+def instances_file(contents: Contents, split: str, ids: Mapping[str, int]) -> SideFile:
+    return f"annotations/instances_{split}.json", _document(lambda: contents.fragments(split), ids)
+
+
 def fragment(item: Prepared, file_name: str, ids: Mapping[str, int]) -> str:
-    """Lines of JSON: the image, then its annotations, which get their ids in `document`."""
+    """Lines of JSON: the image, then its annotations, which get their ids in the document."""
     image = item.sample.image
     entry = {
         "id": item.source_id,
@@ -23,7 +49,7 @@ def fragment(item: Prepared, file_name: str, ids: Mapping[str, int]) -> str:
     return b"\n".join(map(msgspec.json.encode, entries)).decode()
 
 
-def document(fragments: Callable[[], Iterable[str]], ids: Mapping[str, int]) -> Iterator[bytes]:
+def _document(fragments: Callable[[], Iterable[str]], ids: Mapping[str, int]) -> Iterator[bytes]:
     categories = [{"id": id, "name": name, "supercategory": ""} for name, id in ids.items()]
     yield b'{"info":{},"licenses":[],\n"categories":%s,\n"images":[' % _ascii(
         msgspec.json.encode(categories).decode()
@@ -41,7 +67,7 @@ def document(fragments: Callable[[], Iterable[str]], ids: Mapping[str, int]) -> 
 
 def _annotation(item: Object, image_id: int, ids: Mapping[str, int]) -> dict[str, Any]:
     box = item.box
-    return {
+    entry: dict[str, Any] = {
         "image_id": image_id,
         "category_id": ids[item.name],
         # Rounding undoes the error of adding a width to x and taking it away again.
@@ -50,6 +76,18 @@ def _annotation(item: Object, image_id: int, ids: Mapping[str, int]) -> dict[str
         "iscrowd": int(item.crowd),
         "segmentation": _segmentation(item.mask, item.crowd),
     }
+    if item.score is not None:
+        entry["score"] = item.score
+    # CVAT and Datumaro read these from "attributes".
+    extras = {
+        "difficult": item.difficult,
+        "truncated": max(item.truncated, 0),
+        "occluded": item.occluded == 1 or max(item.occluded, 0),
+        "pose": item.pose,
+    }
+    if attributes := {name: value for name, value in extras.items() if value}:
+        entry["attributes"] = attributes
+    return entry
 
 
 def _segmentation(mask: Mask | None, crowd: bool) -> object:

@@ -1,8 +1,12 @@
 """tf.train.Example."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from google.protobuf.message import DecodeError
 
 from labelmill.formats.tfrecord.protos import message_classes
+from labelmill.model.errors import BadInputError
 
 # On the wire a map is a list of entries. Declared as that list, it keeps our order of keys,
 # so that the same features always give the same bytes.
@@ -52,3 +56,15 @@ def encode_example(features: Mapping[str, Feature]) -> bytes:
             # Loaders that take their schema from the first record need even empty lists typed.
             typed.SetInParent()
     return bytes(example.SerializeToString())
+
+
+def decode_example(payload: bytes) -> dict[str, Sequence[Any]]:
+    """Each feature's values. One without a type has none."""
+    try:
+        entries = Example.FromString(payload).features.feature
+    except DecodeError:
+        raise BadInputError("not a tf.train.Example") from None
+    return {
+        str(entry.key): typed[0][1].value if (typed := entry.value.ListFields()) else ()
+        for entry in entries
+    }

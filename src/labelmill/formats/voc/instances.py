@@ -1,10 +1,14 @@
 """VOC's SegmentationObject PNGs: index k is the k-th object, 0 background and 255 void."""
 
+import io
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from labelmill.model.errors import BadInputError
-from labelmill.model.masks import from_pixels
+from labelmill.model.masks import area, from_pixels, to_pixels
 from labelmill.model.schema import Runs
 from labelmill.storage.images import decode_image
 
@@ -45,3 +49,28 @@ def _indices_of_colours(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
         raise BadInputError("it has colours outside VOC's palette; save it as a palette PNG")
     table = np.array([known[colour] for colour in colours.tolist()], np.uint8)
     return table[inverse].reshape(pixels.shape[:2])
+
+
+def draw_instances(runs: Sequence[Runs | None], classes: Sequence[int]) -> tuple[bytes, bytes, int]:
+    """The object PNG, the class PNG, and how many masks lost pixels to a smaller one."""
+    numbered = [(number, mask) for number, mask in enumerate(runs, 1) if mask]
+    areas = {number: area(mask) for number, mask in numbered}
+    first = numbered[0][1]
+    objects = np.zeros((first.height, first.width), np.uint16, order="F")
+    for number, mask in sorted(numbered, key=lambda pair: -areas[pair[0]]):
+        np.copyto(objects, number, where=to_pixels(mask, mask.width, mask.height).view(bool))
+    left = np.bincount(objects.ravel(order="K"), minlength=len(runs) + 1)
+    covered = sum(int(left[number]) < size for number, size in areas.items())
+    by_class = np.array([0, *classes], np.uint16)[objects]
+    return _png(objects, len(runs)), _png(by_class, max(classes)), covered
+
+
+def _png(indices: NDArray[np.uint16], highest: int) -> bytes:
+    if highest < VOID:
+        image = Image.fromarray(indices.astype(np.uint8, order="C"))
+        image.putpalette([channel for colour in PALETTE for channel in colour])
+    else:
+        image = Image.fromarray(np.ascontiguousarray(indices))
+    buffer = io.BytesIO()
+    image.save(buffer, "PNG", compress_level=3)
+    return buffer.getvalue()

@@ -1,0 +1,38 @@
+"""Anchors for a source."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from labelmill.api.read import read_samples
+from labelmill.model.errors import LabelmillError
+from labelmill.model.findings import Finding
+from labelmill.prepare.anchors import fit_anchors, mean_iou
+from labelmill.prepare.resize import place
+from labelmill.settings.options import make_settings
+
+
+def find_anchors(
+    sources: Sequence[str],
+    size: tuple[int, int],
+    count: int,
+    options: dict[str, Any],
+    report: Callable[[Finding], object],
+) -> tuple[list[list[float]], float, int]:
+    """The anchors in pixels at `size`, smallest first; their mean IoU; and how many boxes."""
+    letterbox = bool(options.get("letterbox"))
+    settings = make_settings({**options, "masks": "off", "letterbox": None})
+    sides: list[tuple[float, float]] = []
+    for sample in read_samples(sources, settings, report, labels_only=True):
+        to = place((sample.image.width, sample.image.height), size, letterbox)
+        boxes = (to.box(item.box) for item in sample.objects)
+        sides += [(box.width, box.height) for box in boxes]
+    sizes = np.array(sides).reshape(-1, 2)
+    if (distinct := len(np.unique(sizes.round(2), axis=0))) < count:
+        fix = f"use --count {distinct} or fewer" if distinct else "check the source and --classes"
+        raise LabelmillError(
+            f"{count} anchors need as many sizes of box, and there are {distinct}; {fix}"
+        )
+    anchors = fit_anchors(sizes, count, settings.seed).round(2).clip(0.01)
+    return anchors.tolist(), round(mean_iou(sizes, anchors), 4), len(sizes)

@@ -1,0 +1,87 @@
+"""Decisions about all images at once, which two trainers need before any record is written."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from labelmill.formats.writer import ImageHome
+from labelmill.model import codes
+from labelmill.model.errors import BadInputError
+from labelmill.model.findings import Finding
+from labelmill.model.schema import Sample
+from labelmill.settings.options import Settings
+from labelmill.storage.images import inspect_image
+from labelmill.storage.roots import ZIP_PREFIX, Storage, scheme_of
+from labelmill.trainers.table import TRAINERS
+
+# TinyYOLO's usual input.
+_UNIFORM_SIZE = (416, 416)
+
+
+class Probe(Struct, frozen=True, array_like=True, gc=False):
+    root: str
+    extension: str
+    obstacle: str
+    """Why a trainer could not open the file where it is, if it could not."""
+    size: tuple[int, int] | None
+
+
+def probe_image(sample: Sample, settings: Settings, storage: Storage) -> Probe | None:
+    """An extra look at the image, taken only for the trainers that need it."""
+    trainer, image = TRAINERS[settings.trainer], sample.image
+    if trainer.layout != "A" and not (trainer.needs_one_size and not settings.resize):
+        return None
+    extension = image.path.rpartition(".")[2]
+    obstacle = ""
+    if settings.resize:
+        obstacle = "they are resized"
+    elif image.span or image.root.startswith(ZIP_PREFIX) or scheme_of(image.root):
+        obstacle = "they are not files on this disk"
+    elif extension not in ("jpg", "jpeg", "png"):
+        obstacle = f"some end in .{extension}"
+    size = None
+    if trainer.needs_one_size or not obstacle:
+        try:
+            header = inspect_image(storage.read_image(image))
+        except (BadInputError, FileNotFoundError, PermissionError):
+            # It will be rejected, so it has no say.
+            return None
+        size = header.frame_size(
+            header.is_labelled_upright((image.width, image.height), settings.exif)
+        )
+        if header.orientation != 1 or not header.regular:
+            obstacle = "some need a repair"
+    return Probe(image.root, extension, obstacle, size)
+
+
+def image_home(
+    probes: Sequence[Probe], settings: Settings, findings: list[Finding]
+) -> ImageHome | None:
+    """Layout A reaches every image as one root, a relative id and one extension."""
+    if TRAINERS[settings.trainer].layout != "A":
+        return None
+    roots, extensions = {p.root for p in probes}, {p.extension for p in probes}
+    obstacle = min((probe.obstacle for probe in probes if probe.obstacle), default="")
+    if len(roots) > 1:
+        obstacle = "they have several roots"
+    elif len(extensions) > 1:
+        obstacle = "their extensions differ"
+    elif settings.mount and not any(m.covers(root) for m in settings.mount for root in roots):
+        obstacle = obstacle or "--mount does not cover them"
+    if probes and not obstacle:
+        return ImageHome(roots.pop(), extensions.pop())
+    findings.append(codes.IMAGES_COPIED.at("images/", f"the images are copied, since {obstacle}"))
+    return ImageHome(None, "png" if {e.lower() for e in extensions} == {"png"} else "jpg")
+
+
+def target_size(
+    probes: Sequence[Probe], settings: Settings, findings: list[Finding]
+) -> tuple[int, int] | None:
+    sizes = {probe.size for probe in probes}
+    if settings.resize or not TRAINERS[settings.trainer].needs_one_size or len(sizes) < 2:
+        return settings.resize
+    message = (
+        f"{settings.trainer} needs one size and there are {len(sizes):,}, so all become 416x416"
+    )
+    findings.append(codes.MIXED_IMAGE_SIZES.at("images", message))
+    return _UNIFORM_SIZE

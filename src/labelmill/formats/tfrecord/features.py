@@ -1,0 +1,158 @@
+"""From the features of a record, in any of the three layouts, to objects."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from labelmill.model import masks
+from labelmill.model.errors import BadInputError
+from labelmill.model.schema import Box, Kitti3d, Object, Runs
+from labelmill.model.text import clean_name, decode_text
+from labelmill.storage.images import decode_image
+
+Layout = Literal["A", "B", "C"]
+Features = Mapping[str, Sequence[Any]]
+
+C_CORNERS = tuple(f"image/object/bbox/{corner}" for corner in ("xmin", "ymin", "xmax", "ymax"))
+TAO_CORNERS = tuple(f"target/coordinates_{corner}" for corner in ("x1", "y1", "x2", "y2"))
+TAO_3D = (
+    "target/observation_angle",
+    *(f"target/world_bbox_{part}" for part in ("h", "w", "l", "x", "y", "z", "rot_y")),
+)
+# Labels may overshoot the image a little, but pixels would overshoot it many times over.
+_MOST_NORMALISED = 2.0
+
+
+class LabelsMissingError(BadInputError):
+    pass
+
+
+class Contents:
+    """One record, under names that do not depend on its layout."""
+
+    def __init__(self, features: Features) -> None:
+        self.features = features
+        is_tao = any(key.startswith(("frame/", "target/")) for key in features)
+        if not is_tao and not any(key.startswith("image/") for key in features):
+            keys = ", ".join(sorted(features)[:4]) or "none"
+            raise BadInputError(f"not a detection record: its keys are {keys}")
+        is_b = "frame/encoded" in features or "target/object_class_id" in features
+        self.layout: Layout = "C" if not is_tao else "B" if is_b else "A"
+        self.pixels = self._first(bytes, "image/encoded", "frame/encoded") or b""
+        self.name = text(self._first(bytes, "image/filename", "frame/id") or b"")
+        source_id = self._first(bytes, "image/source_id") or self._first(
+            int, "image/source_id", "image/id"
+        )
+        self.source_id = text(source_id) if isinstance(source_id, bytes) else str(source_id or "")
+        self.width = max(self._first(int, "image/width", "frame/width") or 0, 0)
+        self.height = max(self._first(int, "image/height", "frame/height") or 0, 0)
+        self.corners = {key: self._list(key) for key in (TAO_CORNERS if is_tao else C_CORNERS)}
+        self.count = max(map(len, self.corners.values()))
+        self.texts = [
+            text(v)
+            for v in self._list("image/object/class/text", "target/object_class", kind=bytes)
+        ]
+        self.ids = [
+            int(v) for v in self._list("image/object/class/label", "target/object_class_id")
+        ]
+        self.masks = features.get("image/object/mask", ())
+
+    def check_lengths(self) -> None:
+        lengths = {key.rpartition("/")[2]: len(values) for key, values in self.corners.items()}
+        lengths |= {k: len(v) for k, v in (("class text", self.texts), ("class id", self.ids)) if v}
+        if len(set(lengths.values())) > 1:
+            listed = ", ".join(f"{count} {key}" for key, count in lengths.items())
+            raise BadInputError(f"its lists differ in length: {listed}")
+        if self.count and not (self.ids or all(self.texts or [""])):
+            raise LabelsMissingError(f"it has {self.count} boxes but no class labels")
+        highest = max((max(values, default=0) for values in self.corners.values()), default=0)
+        if self.layout != "A" and highest > _MOST_NORMALISED:
+            raise BadInputError(
+                f"boxes are not normalised: a coordinate is {highest:g}, not 0 to 1"
+            )
+
+    def objects(self, names: Sequence[str], size: tuple[int, int]) -> list[Object]:
+        scale = (1, 1) if self.layout == "A" else size
+        # float32 is good to a thousandth of a pixel, and rounding there gives 81 back for 81.
+        edges = [
+            [round(value * scale[axis % 2], 3) for value in values]
+            for axis, values in enumerate(self.corners.values())
+        ]
+        crowd, difficult, area = (
+            self._each(f"image/object/{k}") for k in ("is_crowd", "difficult", "area")
+        )
+        truncated = self._each("image/object/truncated", "target/truncation")
+        occluded = self._each("image/object/occluded", "target/occlusion")
+        poses = self._each("image/object/view", kind=bytes)
+        solid = list(zip(*(self._each(key) for key in TAO_3D), strict=True))
+        return [
+            Object(
+                names[n],
+                Box(*(values[n] for values in edges)),
+                crowd=bool(crowd[n]),
+                difficult=bool(difficult[n]),
+                truncated=round(float(truncated[n]), 6),
+                occluded=int(occluded[n]),
+                # Some converters store the area in normalised units.
+                area=float(area[n]) if area[n] > 1 else None,
+                pose=pose
+                if (pose := text(poses[n] or b"")).lower() not in ("", "unspecified")
+                else None,
+                kitti=Kitti3d(*(round(v, 5) for v in solid[n])) if any(solid[n]) else None,
+                place=f"object {n + 1}",
+            )
+            for n in range(self.count)
+        ]
+
+    def mask_values(self, size: tuple[int, int]) -> Sequence[Any]:
+        """One entry an object: a PNG, or the Object Detection API's flat floats. Or none."""
+        values = self.masks
+        if len(values) and not isinstance(values[0], bytes):
+            if len(values) != self.count * size[0] * size[1]:
+                raise BadInputError("its masks are numbers, but not one image of them a box")
+            return list(np.asarray(values, np.float32).reshape(self.count, size[1], size[0]))
+        if len(values) not in (0, self.count):
+            raise BadInputError(f"it has {self.count} boxes but {len(values)} masks")
+        return values
+
+    def _first(self, kind: type, *keys: str) -> Any:
+        values = (value for key in keys for value in self.features.get(key, ())[:1])
+        return next((value for value in values if isinstance(value, kind)), None)
+
+    def _list(self, *keys: str, kind: type = float) -> Sequence[Any]:
+        for key in keys:
+            if values := self.features.get(key):
+                if isinstance(values[0], bytes) != (kind is bytes):
+                    raise BadInputError(f"{key} holds {'numbers' if kind is bytes else 'text'}")
+                if kind is float and not math.isfinite(sum(values)):
+                    raise BadInputError(f"{key} holds NaN or infinity")
+                return values
+        return ()
+
+    def _each(self, *keys: str, kind: type = float) -> Sequence[Any]:
+        """A list that trainers can do without: zeros unless it has one value an object."""
+        try:
+            values = self._list(*keys, kind=kind)
+        except BadInputError:
+            values = ()
+        return values if len(values) == self.count else [0] * self.count
+
+
+def decode_mask(value: Any) -> Runs | None:
+    """Anything but zero is inside."""
+    if isinstance(value, bytes):
+        if not value:
+            return None
+        image = decode_image(value)
+        pixels = np.asarray(image.convert("RGB") if len(image.getbands()) > 1 else image)
+        value = pixels.any(axis=2) if pixels.ndim == 3 else pixels
+    return masks.from_pixels(value != 0) if value.any() else None
+
+
+def text(value: bytes) -> str:
+    try:
+        return clean_name(decode_text(value)[0])
+    except BadInputError:
+        return clean_name(value.decode(errors="backslashreplace"))

@@ -1,0 +1,122 @@
+"""Writing Pascal VOC folders."""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+from lxml import etree
+
+from labelmill.formats.file_names import image_name, safe_stems
+from labelmill.formats.voc.instances import PALETTE, draw_instances
+from labelmill.formats.writer import Contents, SideFile, Writer
+from labelmill.model import codes
+from labelmill.model.findings import Finding
+from labelmill.model.prepared import Encoded, Prepared
+from labelmill.model.schema import Box, Object
+
+_NOT_XML = re.compile(r"[\x00-\x1f\ufffe\uffff]")
+_BACKGROUND = "background"
+
+
+class VocWriter(Writer):
+    holds = frozenset(("mask", "difficult flag", "truncation", "occlusion", "pose", "VOC part"))
+
+    @cached_property
+    def _indices(self) -> dict[str, int]:
+        """Each class's index in SegmentationClass, which is its line in labelmap.txt."""
+        return {name: index for index, name in enumerate(self.ids, 1)}
+
+    def names_for(self, key: str, source: str) -> Iterator[str]:
+        return safe_stems(key)
+
+    def class_token(self, name: str) -> object:
+        return self._indices[name]
+
+    def encode(self, item: Prepared) -> Encoded:
+        objects, name = item.sample.objects, self.image_name(item)
+        encoded = Encoded(fragment="\n".join(sorted({p.name for o in objects for p in o.parts})))
+        encoded.files[f"JPEGImages/{name}"] = item.data
+        encoded.files[f"Annotations/{item.name}.xml"] = self._xml(item, name)
+        if any(item.runs):
+            classes = [self._indices[o.name] for o in objects]
+            by_object, by_class, covered = draw_instances(item.runs, classes)
+            encoded.files[f"SegmentationObject/{item.name}.png"] = by_object
+            encoded.files[f"SegmentationClass/{item.name}.png"] = by_class
+            encoded.lost = {"overlap of a mask with a smaller one": covered} if covered else {}
+        return encoded
+
+    def side_files(self, contents: Contents) -> Iterator[SideFile]:
+        parts: set[str] = set()
+        for split in contents.counts:
+            rows = sorted(contents.rows(split), key=lambda row: row.name)
+            parts.update(name for row in rows for name in row.fragment.splitlines())
+            yield f"ImageSets/Main/{split}.txt", [f"{row.name}\n".encode() for row in rows]
+            if segmented := [f"{row.name}\n".encode() for row in rows if row.masks]:
+                yield f"ImageSets/Segmentation/{split}.txt", segmented
+        yield "labelmap.txt", [self._label_map(sorted(parts)).encode()]
+
+    def review(self, contents: Contents) -> Iterable[Finding]:
+        for name in self.ids:
+            if _xml_text(name) != name:
+                yield codes.CLASS_RENAMED.at("labels", f"{name!r} is written as {_xml_text(name)}")
+
+    def image_name(self, item: Prepared) -> str:
+        return image_name(item)
+
+    def corners(self, box: Box) -> tuple[float, ...]:
+        origin = self.settings.voc_origin
+        return box.xmin + origin, box.ymin + origin, box.xmax, box.ymax
+
+    def _label_map(self, parts: list[str]) -> str:
+        """CVAT's and Datumaro's table of name:colour:parts:actions."""
+        names = [_BACKGROUND if _BACKGROUND not in self.ids else "_background_", *self.ids]
+        lines = ["# label:color_rgb:parts:actions\n"]
+        for index, name in enumerate(names):
+            colour = ",".join(map(str, PALETTE[index % len(PALETTE)]))
+            lines.append(f"{_xml_text(name)}:{colour}:{','.join(parts if index else [])}:\n")
+        return "".join(lines)
+
+    def _xml(self, item: Prepared, file_name: str) -> bytes:
+        root, image = etree.Element("annotation"), item.sample.image
+        _add(root, folder="JPEGImages", filename=file_name)
+        _add(etree.SubElement(root, "size"), width=image.width, height=image.height, depth=3)
+        _add(root, segmented=int(any(item.runs)))
+        for entry in item.sample.objects:
+            self._add_object(etree.SubElement(root, "object"), entry)
+        # One tag a line and parts last, for readers that scan lines.
+        return etree.tostring(root, encoding="utf-8", pretty_print=True)
+
+    def _add_object(self, element: etree._Element, item: Object) -> None:
+        _add(
+            element,
+            name=item.name,
+            pose=item.pose or "Unspecified",
+            truncated=int(item.truncated > 0),
+            occluded=int(item.occluded > 0),
+            difficult=int(item.difficult),
+        )
+        self._add_box(element, item.box)
+        for part in item.parts if "VOC part" in self.holds else ():
+            part_element = etree.SubElement(element, "part")
+            _add(part_element, name=part.name)
+            self._add_box(part_element, part.box)
+
+    def _add_box(self, parent: etree._Element, box: Box) -> None:
+        xmin, ymin, xmax, ymax = map(_number, self.corners(box))
+        _add(etree.SubElement(parent, "bndbox"), xmin=xmin, ymin=ymin, xmax=xmax, ymax=ymax)
+
+
+def _add(parent: etree._Element, **children: object) -> None:
+    for tag, value in children.items():
+        etree.SubElement(parent, tag).text = _xml_text(str(value))
+
+
+def _xml_text(text: str) -> str:
+    return _NOT_XML.sub("_", text)
+
+
+def _number(value: float) -> str:
+    # A long number is the source's own, or the rounding error of x + width.
+    rounded = round(value, 6)
+    value = rounded if abs(value - rounded) < 1e-11 else value
+    return str(int(value)) if value == int(value) else repr(value)
