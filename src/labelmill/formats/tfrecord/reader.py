@@ -1,53 +1,32 @@
-"""Reading anybody's detection TFRecords."""
+"""Finding anybody's detection TFRecords in a source, with their label maps and splits."""
 
 import re
 from collections.abc import Iterator
-from functools import cached_property
-
-import google_crc32c
-from msgspec import Struct, structs
 
 from labelmill.formats import paths
 from labelmill.formats.base import Context, Evidence, Reader, spread, why
-from labelmill.formats.image_index import ImageIndex, Match, image_ref, unmatched
 from labelmill.formats.source import Listing, Source
-from labelmill.formats.tfrecord.example import decode_example
-from labelmill.formats.tfrecord.features import Contents, LabelsMissingError, decode_mask
-from labelmill.formats.tfrecord.framing import HEADER_SIZE
 from labelmill.formats.tfrecord.label_map import parse_label_map
+from labelmill.formats.tfrecord.record_file import RecordFile, RecordUnit
 from labelmill.formats.tfrecord.records import (
-    Record,
-    TornFileError,
-    is_gzip,
-    read_records,
     starts_with_record,
 )
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError
 from labelmill.model.limits import MAX_CONFIG_BYTES
 from labelmill.model.notes import Detected
-from labelmill.model.schema import ImageRef, Object, Sample, Span, Split
+from labelmill.model.schema import Sample, Split
 from labelmill.model.text import some
-from labelmill.settings.options import Settings
 from labelmill.storage.folder import Entry
-from labelmill.storage.images import IMAGE_SUFFIXES, inspect_image
-from labelmill.storage.roots import ZIP_PREFIX, absolute
+from labelmill.storage.images import IMAGE_SUFFIXES
+from labelmill.storage.roots import absolute
 
 _USUAL_NAME = re.compile(r"\.(tf)?rec(ord)?s?(?![a-z])|-\d+-of-\d+", re.I)
 _NOT_RECORDS = re.compile(
     r"^idx-|tfevents|\.data-\d+-of-|\.(idx|index|json|jsonl|txt|xml|pbtxt|csv)$", re.I
 )
+_NUMBER = re.compile(r"\d+")
 _FOLD = re.compile(r"(.*)-fold-(\d+)-of-(\d+)")
-
-
-class RecordUnit(Struct):
-    source: Source
-    entry: Entry
-    split: Split | None
-    names: dict[int, str]
-    """From the label map, by id."""
-    photographs: str
-    """The scratch file that lists them, read only for records without pixels."""
 
 
 def detect(listing: Listing) -> Evidence:
@@ -56,20 +35,19 @@ def detect(listing: Listing) -> Evidence:
     for entry in listing.candidates:
         name = paths.name_of(entry.path)
         if paths.suffix_of(name) not in IMAGE_SUFFIXES and not _NOT_RECORDS.search(name):
-            kin = (paths.folder_of(entry.path), paths.suffix_of(name))
-            (named if _USUAL_NAME.search(name) else others.setdefault(kin, [])).append(entry)
+            kind = (paths.folder_of(entry.path), paths.suffix_of(name))
+            (named if _USUAL_NAME.search(name) else others.setdefault(kind, [])).append(entry)
 
     def is_records(entry: Entry) -> bool:
         return starts_with_record(listing.head(entry))
 
-    # A file with a usual name is taken even if it is broken, so that it gets reported.
-    unnamed = [
-        e
-        for kin in others.values()
-        if any(map(is_records, spread(kin, 8)))
-        for e in kin
-        if is_records(e)
-    ]
+    # A file with a usual name, or numbered like a sound one, is taken even if it is broken, so
+    # that it gets reported.
+    unnamed = []
+    for kin in others.values():
+        if any(map(is_records, spread(kin, 8))):
+            series = {_NUMBER.sub("0", entry.path) for entry in kin if is_records(entry)}
+            unnamed += [entry for entry in kin if _NUMBER.sub("0", entry.path) in series]
     return Evidence(
         sorted(named + unnamed), bool(unnamed) or any(map(is_records, spread(named, 8)))
     )
@@ -101,176 +79,6 @@ def read(unit: RecordUnit, context: Context) -> Iterator[Sample]:
     return RecordFile(unit, context).samples()
 
 
-class RecordFile:
-    def __init__(self, unit: RecordUnit, context: Context) -> None:
-        self.unit, self.context, self.notes = unit, context, context.notes
-        self.folder = context.scratch.storage.root(unit.source.root)
-        self.where = unit.source.where(unit.entry.path)
-        self.is_packed = unit.source.root.startswith(ZIP_PREFIX)
-        self._classes: set[tuple[str, int]] = set()
-        self._told: set[object] = set()
-
-    def samples(self) -> Iterator[Sample]:
-        for record in self._records():
-            where, objects = f"{self.where}, {record.place}", 0
-            try:
-                if record.payload is None:
-                    self.notes.reject(
-                        codes.CORRUPT_RECORD.at(where, "its checksum is wrong", images=1)
-                    )
-                    continue
-                contents = Contents(decode_example(record.payload))
-                objects = contents.count
-                contents.check_lengths()
-                if sample := self._sample(record, contents, where):
-                    yield sample
-            except BadInputError as error:
-                kind = (
-                    codes.LABELS_MISSING
-                    if isinstance(error, LabelsMissingError)
-                    else codes.RECORD_INVALID
-                )
-                self.notes.reject(kind.at(where, str(error), images=1, objects=objects))
-        self.notes.classes += sorted(self._classes)
-
-    def _records(self) -> Iterator[Record]:
-        entry = self.unit.entry
-        if not entry.size:
-            self.notes.findings.append(
-                codes.FILE_SKIPPED.at(f"{self.where}, offset 0", "the file is empty")
-            )
-            return
-        try:
-            head = self.folder.read(entry.path, 0, min(64, entry.size))
-            self.is_packed = self.is_packed or is_gzip(head)
-            yield from read_records(self.folder, entry, head)
-        except TornFileError as error:
-            where = f"{self.where}, {error.record.place}"
-            self.notes.reject(codes.CORRUPT_RECORD.at(where, str(error), images=1))
-            # Nobody knows how many records are lost, so the usual allowance cannot cover them.
-            if self.context.settings.max_errors == Settings().max_errors:
-                hint = "Copy the file again, or give --max-errors a count to keep what can be read."
-                message = f"nothing from offset {error.record.offset} on can be read"
-                self.notes.findings.append(codes.SOURCE_INVALID.at(self.where, message, hint))
-        except (BadInputError, PermissionError) as error:
-            self.notes.findings.append(codes.SOURCE_INVALID.at(self.where, why(error)))
-
-    def _sample(self, record: Record, contents: Contents, where: str) -> Sample | None:
-        image = (
-            self._embedded(record, contents) if contents.pixels else self._outside(contents, where)
-        )
-        if image is None:
-            return None
-        if contents.pixels or not (contents.width and contents.height):
-            image = self._measured(image, contents, where)
-        size = (image.width, image.height)
-        objects = contents.objects(self._names(contents, where), size)
-        if self.context.settings.masks != "off":
-            objects = self._with_masks(objects, contents, size, where)
-        is_id = contents.source_id.isdecimal() and len(contents.source_id) < 10
-        return Sample(
-            self.unit.source.key(image.path),
-            image,
-            tuple(objects),
-            self.unit.split,
-            source_id=int(contents.source_id) if is_id else None,
-            source=self.unit.source.name,
-            origin=where,
-        )
-
-    def _embedded(self, record: Record, contents: Contents) -> ImageRef:
-        pixels, scratch = contents.pixels, self.context.scratch
-        stamp = f"{google_crc32c.value(pixels):08x}"
-        if self.is_packed:
-            # The writer cannot seek into a compressed file, and pixels must not be shuffled.
-            span = Span(scratch.url, scratch.put_bytes(pixels), 0, len(pixels))
-        else:
-            assert record.payload is not None
-            start = record.offset + HEADER_SIZE + record.payload.find(pixels)
-            span = Span(self.unit.source.root, self.unit.entry.path, start, start + len(pixels))
-        name = contents.name or contents.source_id
-        parts = paths.foreign_parts(name)
-        # The folders of an absolute path belong to another machine.
-        is_relative = "/".join(parts) == name and ":" not in name
-        path = "/".join(parts if is_relative else parts[-1:]) or f"{stamp}-{len(pixels)}"
-        if paths.suffix_of(path) not in IMAGE_SUFFIXES:
-            path += ".png" if pixels.startswith(b"\x89PNG") else ".jpg"
-        return ImageRef(self.unit.source.root, path, size=len(pixels), stamp=stamp, span=span)
-
-    def _outside(self, contents: Contents, where: str) -> ImageRef | None:
-        name, match = contents.name or contents.source_id, Match([])
-        if name:
-            folder = paths.folder_of(self.unit.entry.path)
-            (match,) = self._index.match([name], folder, self.unit.split)
-            if not match.entries and contents.layout == "A":
-                (match,) = self._index.match([name], folder, self.unit.split, stems=True)
-        if len(match.entries) == 1:
-            return image_ref(self.unit.source.images_root, match, contents.width, contents.height)
-        if self.context.labels_only and contents.width and contents.height:
-            return ImageRef("", where, contents.width, contents.height)
-        if match.entries or self.unit.source.images_root != self.unit.source.root:
-            self.notes.reject(unmatched(where, name, match, self._index.sought, contents.count))
-        else:
-            message = (
-                f"the records hold no image data, and {name or 'its image'} is not beside them"
-            )
-            self.notes.reject(
-                codes.NO_IMAGE_DATA.at(where, message, images=1, objects=contents.count)
-            )
-        return None
-
-    def _measured(self, image: ImageRef, contents: Contents, where: str) -> ImageRef:
-        """Normalised boxes need the size of the frame that they were drawn in."""
-        header = inspect_image(contents.pixels or self.context.scratch.storage.read_image(image))
-        declared = (contents.width, contents.height)
-        width, height = header.frame_size(
-            header.is_labelled_upright(declared, self.context.settings.exif)
-        )
-        if all(declared) and declared != (width, height):
-            message = f"declared as {declared[0]}x{declared[1]}, but the image is {width}x{height}"
-            self.notes.findings.append(codes.SIZE_WRONG.at(where, message))
-        return structs.replace(image, width=width, height=height)
-
-    def _names(self, contents: Contents, where: str) -> list[str]:
-        names, known = [], self.unit.names
-        for n in range(contents.count):
-            text = contents.texts[n] if contents.texts else ""
-            id = contents.ids[n] if contents.ids else None
-            name = text or known.get(id or 0) or str(id)
-            names.append(name)
-            if id is None or known.get(id) == name or (name, id) in self._told:
-                continue
-            self._told.add((name, id))
-            if name not in known.values():
-                self._classes.add((name, id))
-            if not text:
-                message = f"class {id} has no text and is in no label map, so it is named {id}"
-                self.notes.findings.append(codes.CLASS_UNNAMED.at(where, message))
-            elif id in known:
-                message = (
-                    f"id {id} is {known[id]!r} in the label map, but the text {text!r} is used"
-                )
-                self.notes.findings.append(codes.LABEL_CONFLICT.at(where, message))
-        return names
-
-    def _with_masks(
-        self, objects: list[Object], contents: Contents, size: tuple[int, int], where: str
-    ) -> list[Object]:
-        try:
-            found = list(map(decode_mask, contents.mask_values(size)))
-        except BadInputError as error:
-            self.notes.findings.append(codes.MASK_INVALID.at(where, str(error)))
-            return objects
-        pairs = zip(objects, found, strict=True)
-        return [structs.replace(item, mask=mask) for item, mask in pairs] if found else objects
-
-    @cached_property
-    def _index(self) -> ImageIndex:
-        source = self.unit.source
-        entries = self.context.scratch.get(self.unit.photographs, list[Entry])
-        return ImageIndex(entries, source.images_root == source.root)
-
-
 def _label_maps(listing: Listing, context: Context) -> dict[str, dict[str, int]]:
     """By path. One given with --label-map serves only where the source has none."""
     maps = {}
@@ -280,9 +88,9 @@ def _label_maps(listing: Listing, context: Context) -> dict[str, dict[str, int]]
                 data = listing.folder.read(entry.path)
                 if b"item" in data.replace(b"\0", b""):
                     maps[entry.path] = parse_label_map(data)
-            except BadInputError as error:
+            except (BadInputError, PermissionError) as error:
                 where = listing.source.where(entry.path)
-                context.notes.findings.append(codes.FILE_SKIPPED.at(where, str(error)))
+                context.notes.findings.append(codes.FILE_SKIPPED.at(where, why(error)))
     if not maps and (given := context.settings.label_map):
         maps[""] = parse_label_map(context.scratch.storage.read(absolute(given), MAX_CONFIG_BYTES))
     return maps

@@ -3,17 +3,15 @@
 import gzip
 import io
 import struct
-import zlib
 from collections.abc import Iterator
-from typing import IO, NamedTuple, cast
+from typing import NamedTuple
 
+from labelmill.formats.tfrecord.compression import expand_start, expanded, has_compression_header
 from labelmill.formats.tfrecord.framing import FOOTER_SIZE, HEADER_SIZE, checksum
 from labelmill.model.errors import BadInputError
 from labelmill.model.limits import MAX_RECORD_BYTES, MAX_ZIP_RATIO, MB, ZIP_SUSPECT_BYTES
 from labelmill.storage.archive import ZIP_FAULTS
 from labelmill.storage.folder import Entry, Folder
-
-_GZIP_MAGIC = b"\x1f\x8b\x08"
 
 
 class Record(NamedTuple):
@@ -37,17 +35,13 @@ class TornFileError(BadInputError):
         self.record = record
 
 
-def is_gzip(head: bytes) -> bool:
-    return head.startswith(_GZIP_MAGIC) and not _is_header(head)
+def is_compressed(head: bytes) -> bool:
+    """A record's length may happen to start with the same bytes."""
+    return has_compression_header(head) and not _is_header(head)
 
 
 def starts_with_record(head: bytes) -> bool:
-    if is_gzip(head):
-        try:
-            head = zlib.decompressobj(31).decompress(head, HEADER_SIZE)
-        except zlib.error:
-            return False
-    return _is_header(head)
+    return _is_header(expand_start(head, HEADER_SIZE) if is_compressed(head) else head)
 
 
 def read_records(folder: Folder, entry: Entry, head: bytes) -> Iterator[Record]:
@@ -55,7 +49,7 @@ def read_records(folder: Folder, entry: Entry, head: bytes) -> Iterator[Record]:
     record = Record(1, 0, None)
     try:
         with folder.open(entry.path) as packed:
-            file = cast(IO[bytes], gzip.GzipFile(fileobj=packed)) if is_gzip(head) else packed
+            file = expanded(packed, head) if is_compressed(head) else packed
             most = max(ZIP_SUSPECT_BYTES, MAX_ZIP_RATIO * entry.size)
             while header := file.read(HEADER_SIZE):
                 size = _payload_size(header, record, head)
