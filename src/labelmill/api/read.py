@@ -4,6 +4,8 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from msgspec import structs
+
 from labelmill.api.convert import Location, as_locations
 from labelmill.beam.faults import explaining_faults
 from labelmill.export import review
@@ -16,7 +18,7 @@ from labelmill.model.notes import Notes
 from labelmill.model.schema import Sample
 from labelmill.model.summary import Counts, DataError, Summary, Tally
 from labelmill.prepare.classes import map_classes
-from labelmill.prepare.objects import MaskPolicy
+from labelmill.prepare.objects import MaskPolicy, repair_objects
 from labelmill.prepare.repair import fetch_image, repair
 from labelmill.settings.options import Settings, make_settings
 from labelmill.storage.roots import Storage
@@ -59,23 +61,20 @@ def _samples(
 ) -> Iterator[Sample]:
     notes, policy = Notes(), MaskPolicy(settings.masks != "off", None)
     findings, reported = notes.findings, 0
-    seen: dict[object, str] = {}
     with explaining_faults(), tempfile.TemporaryDirectory(prefix="labelmill-") as folder:
         context = Context(settings, Scratch(storage, folder), notes, labels_only)
         units = (unit for source in sources for unit in list_units(source, context))
-        for parsed in (sample for unit in units for sample in read_unit(unit, context)):
-            file, sample = parsed.image.span or (parsed.image.root, parsed.image.path), None
-            if file in seen:
-                message = f"{parsed.key} was read with the labels of {seen[file]}"
-                findings.append(codes.IMAGE_REPEATED.at(parsed.where(), message))
-            else:
-                seen[file] = parsed.where()
-                sample = map_classes(parsed, settings, findings)
-            # Without a root it has labels but no pixels.
+        claims = (sample for unit in units for sample in read_unit(unit, context))
+        for parsed in _once_each(_surest_first(claims), findings):
+            sample = map_classes(parsed, settings, findings)
             if sample and sample.image.root:
                 data = fetch_image(sample, storage)
                 repaired = repair(sample, data, settings, policy, findings, settings.resize)
                 sample = repaired.sample if repaired else None
+            elif sample:
+                # It has labels but no pixels, so its declared size has to be trusted.
+                objects = repair_objects(sample, policy, findings)[0]
+                sample = structs.replace(sample, objects=objects)
             for finding in findings[reported:]:
                 report(finding)
             reported = len(findings)
@@ -87,3 +86,32 @@ def _samples(
     findings += review.over_budget(counts.read, findings, settings)
     if any(finding.effect == "fatal" for finding in findings):
         raise DataError(Summary(status="failed", counts=counts, findings=group_findings(findings)))
+
+
+def _surest_first(samples: Iterable[Sample]) -> Iterator[Sample]:
+    """Only doubtful matches wait, so that an ordinary source still streams."""
+    doubtful = []
+    for sample in samples:
+        if sample.image.doubt:
+            doubtful.append(sample)
+        else:
+            yield sample
+    yield from sorted(doubtful, key=lambda sample: sample.image.doubt)
+
+
+def _once_each(samples: Iterable[Sample], findings: list[Finding]) -> Iterator[Sample]:
+    owners: dict[object, tuple[int, str]] = {}
+    for sample in samples:
+        image = sample.image
+        if (file := image.span or (image.root, image.path)) not in owners:
+            owners[file] = (image.doubt, sample.where())
+            yield sample
+            continue
+        doubt, owner = owners[file]
+        if doubt < image.doubt:
+            kind = codes.IMAGE_MISSING
+            message = f"no image of its own: {sample.key} belongs to {owner}"
+        else:
+            kind = codes.IMAGE_REPEATED
+            message = f"{sample.key} was read with the labels of {owner}"
+        findings.append(kind.at(sample.where(), message, images=1, objects=len(sample.objects)))
