@@ -3,6 +3,7 @@ import pytest
 from labelmill.model.errors import UsageError
 from labelmill.settings.job_file import load_job_file
 from labelmill.settings.options import make_settings
+from labelmill.settings.values import Mount
 from tests.support.datasets import put
 
 JOB = """\
@@ -68,3 +69,9 @@ def test_messages_do_not_quote_credentials(tmp_path, value):
 def test_a_missing_file_is_a_usage_error(tmp_path):
     with pytest.raises(UsageError, match="cannot read the job file"):
         load_job_file(str(tmp_path / "job.yaml"))
+
+
+def test_a_mounted_folder_starts_at_the_file(tmp_path):
+    job = load_job_file(str(put(tmp_path / "jobs/a.yaml", "mount: [../photos:/photos, /records]")))
+    mounts = (Mount(f"{tmp_path}/photos", "/photos"), Mount(None, "/records"))
+    assert make_settings(job).mount == mounts

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from labelmill.model.errors import UsageError
 from labelmill.settings.options import OPTIONS, TRAINER_NAMES, flag_of, make_settings
+from labelmill.settings.values import Mount
 from tests.support.corpus import ROOT
 
 
@@ -17,6 +18,10 @@ from tests.support.corpus import ROOT
         ("val_split", [1, "1", "1%"], 0.01),
         ("trainer", ["TAO_Mask_RCNN ", "tao-mask-rcnn"], "tao-mask-rcnn"),
         ("drop_empty", [True, "Yes", "1"], True),
+        ("resize", ["64x48", "64 X 48", "64*48", [64, 48]], (64, 48)),
+        ("mount", ["/data", " /data/ ", ["/data"]], (Mount(None, "/data"),)),
+        ("mount", ["/a=b/:/data", "/a=b=/data", {"/a=b": "/data"}], (Mount("/a=b", "/data"),)),
+        ("mount", ["s3://b/x:/data", "s3://b/x=/data"], (Mount("s3://b/x", "/data"),)),
         ("shards", [8, "8", "8.0"], 8),
         ("classes", ["a, b c,", ["a", "b c", "a"]], ("a", "b c")),
         ("map", ["a=x,b=x", ["a = x", "b=x"], {"a": "x", "b": "x"}], {"a": "x", "b": "x"}),
@@ -53,6 +58,12 @@ def test_a_budget_is_rounded_down_exactly(budget, total, allowed):
         ({"map": "cat"}, "OLD=NEW"),
         ({"map": ["a=b", "a=c"]}, "mapped to both"),
         ({"trainer": "tao-mask-rcnn", "masks": "off"}, "without masks"),
+        ({"mount": "data"}, "--mount: 'data' is not /PATH or LOCAL:/PATH"),
+        ({"mount": "/"}, "cannot mount a folder at /"),
+        ({"resize": "640"}, "not a size such as"),
+        ({"resize": "0x10"}, "whole number from 1"),
+        ({"letterbox": True}, "add --resize"),
+        ({"trainer": "tao-ssd", "to": "voc"}, "tao-ssd reads tfrecord"),
         ({"fresh": True, "previous": "x"}, "only one"),
     ],
 )

@@ -121,6 +121,8 @@ def _checked(name: str, value: object, folder: str) -> object:
         return [resolve_path(source, folder) for source in values.texts(value)]
     if name == "output" or OPTIONS[name].is_path:
         return resolve_path(values.text(value), folder)
+    if name == "mount":
+        return [str(mount) for mount in values.mounts(value, folder)]
     OPTIONS[name].parse(value)
     return value
 

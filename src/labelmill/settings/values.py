@@ -29,6 +29,9 @@ class Mount(Struct, frozen=True):
     """None stands for the dataset's own folder."""
     container: str
 
+    def __str__(self) -> str:
+        return f"{self.local}:{self.container}" if self.local else self.container
+
     def covers(self, path: str) -> bool:
         return self.local is not None and f"{path}/".startswith(f"{self.local.rstrip('/')}/")
 
@@ -99,18 +102,23 @@ def size(value: object) -> tuple[int, int]:
     return width, height
 
 
-def mounts(value: object) -> tuple[Mount, ...]:
-    """PATH, or LOCAL:PATH as Docker takes it. LOCAL=PATH and a mapping do too."""
+def mounts(value: object, folder: str = "") -> tuple[Mount, ...]:
+    """PATH, or LOCAL:PATH as Docker takes it. LOCAL=PATH and a mapping do too.
+
+    A relative LOCAL starts at `folder`.
+    """
     given = [f"{a}={b}" for a, b in value.items()] if isinstance(value, Mapping) else texts(value)
     found = []
     for item in given:
         match = re.fullmatch(r"(?:(.+?)(?:=|:(?!//)))??((?:/|[a-z0-9]+://)[^:=]*)", item.strip())
         if not match:
             raise BadInputError(f"{quoted(item)} is not /PATH or LOCAL:/PATH")
-        local = match[1]
+        local, container = match[1], match[2].rstrip("/")
+        if not container:
+            raise BadInputError("a container cannot mount a folder at /; name one, such as /data")
         if local and "://" not in local:
-            local = os.path.abspath(os.path.expanduser(local))
-        found.append(Mount(local, match[2].rstrip("/")))
+            local = os.path.abspath(os.path.join(folder, os.path.expanduser(local)))
+        found.append(Mount(local, container))
     return tuple(found)
 
 
