@@ -1,5 +1,6 @@
 import glob
 import re
+import shlex
 
 import pytest
 import yaml
@@ -7,8 +8,17 @@ import yaml
 import labelmill
 from labelmill.settings.options import TRAINER_NAMES
 from labelmill.trainers.table import TRAINERS
-from tests.support.datasets import make_coco, numbered
+from tests.support import tao
+from tests.support.command import labelmill_command
+from tests.support.corpus import ROOT
+from tests.support.datasets import make_coco, make_voc, numbered
 from tests.support.outputs import findings
+
+INPUT_READER = {
+    "label_map_path": str,
+    "tf_record_input_reader": {"input_path": [str]},
+    "max_number_of_boxes": int,
+}
 
 
 def test_every_trainer_can_be_chosen():
@@ -49,3 +59,74 @@ def test_without_val_the_spec_evaluates_on_test(tmp_path):
     task = yaml.safe_load(labelmill.convert(source, tmp_path / "out", **options).spec)["task"]
     assert task["validation_data"]["input_path"] == f"{tmp_path}/out/test-*.tfrecord"
     assert task["annotation_file"] == f"{tmp_path}/out/annotations/instances_test.json"
+
+
+@pytest.mark.parametrize(
+    ("trainer", "limit", "raised"),
+    [
+        ("tf-od", 100, "max_number_of_boxes: 101"),
+        ("model-garden", 100, "max_num_instances: 101"),
+        ("tao-mask-rcnn", 200, "max_num_instances: 201"),
+        ("tao-efficientdet", 99, "max_instances_per_image: 101"),
+        ("tao-faster-rcnn", 100, "max_objects_num_per_image: 101"),
+    ],
+)
+def test_the_warning_starts_one_past_the_limit(tmp_path, trainer, limit, raised):
+    one = [("cat", (1, 1, 30, 30))]
+    source = make_coco(tmp_path / "in", {"at.jpg": one * limit, "past.jpg": one * (limit + 1)})
+    assert raised in labelmill.convert(source, tmp_path / "out", trainer=trainer).spec
+    [finding] = findings(tmp_path / "out", "too-many-objects")
+    assert "past" in finding["where"]
+    assert raised.partition(":")[0] in finding["message"]
+
+
+@pytest.mark.parametrize("trainer", [t.name for t in TRAINERS.values() if t.layout != "VOC"])
+def test_specs_parse_whatever_the_names(tmp_path, trainer):
+    names = ['say "hi" \\n', "猫 #1 {{ x }}", "l'été"]
+    folder = tmp_path / "a \"b\" 'c' é猫🐈 #{d}: \\t [1]\x7f\x85\u2028"
+    source, output = make_coco(folder / "in", numbered(6, names)), folder / "out"
+    masks = "off" if trainer == "tf-od" else "auto"
+    labelmill.convert(source, output, trainer=trainer, masks=masks)
+    [file] = (output / "spec").iterdir()
+    spec = file.read_text("utf-8")
+    if trainer == "tf-od":
+        readers = dict.fromkeys(("train_input_reader", "eval_input_reader"), INPUT_READER)
+        reader = tao.parse_text(spec, readers).train_input_reader
+        assert reader.label_map_path == f"{output}/label_map.pbtxt"
+        [pattern] = reader.tf_record_input_reader.input_path
+    elif trainer == "model-garden":
+        pattern = yaml.safe_load(spec)["task"]["train_data"]["input_path"]
+    elif TRAINERS[trainer].layout == "C":
+        pattern = tao.parse_spec(spec, trainer).training_file_pattern
+    else:
+        config = tao.parse_spec(spec, trainer)
+        assert set(tao.class_mapping(config).values()) == set(names)
+        pattern = config.data_sources[0].tfrecords_path
+        if TRAINERS[trainer].layout == "A":
+            assert sum(map(len, tao.load_layout_a(config).values())) == 6
+    # Layout A's pattern takes in the validation fold.
+    images = 6 if TRAINERS[trainer].layout == "A" else 5
+    assert sum(len(tao.records_of(path)) for path in glob.glob(pattern)) == images
+
+
+def test_the_detectnet_page_runs(tmp_path):
+    page = (ROOT / "docs/detectnet.md").read_text()
+    [command] = re.findall(r"^labelmill (.*)", page, re.M)
+    make_voc(tmp_path / "pets", numbered(10), size=(640, 480))
+    result = labelmill_command(*shlex.split(command), cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    spec = (tmp_path / "pets-tao/spec/tao-detectnet.txt").read_text()
+    assert spec in result.stdout
+    assert spec in page
+    loaded = tao.load_layout_a(tao.parse_spec(spec), {"/workspace/pets": tmp_path / "pets-tao"})
+    assert (len(loaded["train"]), len(loaded["val"])) == (8, 2)
+
+
+def test_the_trainers_page_agrees_with_the_table():
+    page = (ROOT / "docs/trainers.md").read_text()
+    for trainer in TRAINERS.values():
+        [row] = re.findall(rf"^\| `{trainer.name}` \|.*", page, re.M)
+        _, layout, num_classes, limit = (cell.strip() for cell in row.split("|")[2:6])
+        assert layout == trainer.layout
+        assert num_classes.endswith("+ 1") == trainer.counts_background
+        assert limit.partition(",")[0] == str(trainer.object_limit or "none")

@@ -2,8 +2,11 @@
 
 import glob
 import json
+import math
 from collections.abc import Iterable
 from typing import Any
+
+import yaml
 
 from labelmill.formats.tfrecord.label_map import proto_string
 from labelmill.formats.writer import Contents, Locate, Spec, Writer
@@ -78,6 +81,10 @@ def _most_objects(contents: Contents) -> int:
     return max((counts.most_objects for counts in contents.counts.values()), default=0)
 
 
+def _yaml_string(text: str) -> str:
+    return yaml.safe_dump(text, default_style='"', allow_unicode=True, width=math.inf).rstrip()
+
+
 def _render(template: str, values: dict[str, Any]) -> str:
     # Only the commit renders, so other workers are spared the import.
     import jinja2
@@ -89,7 +96,7 @@ def _render(template: str, values: dict[str, Any]) -> str:
         keep_trailing_newline=True,
     )
     environment.filters["proto"] = proto_string
-    environment.filters["yaml"] = lambda text: json.dumps(text, ensure_ascii=False)
+    environment.filters["yaml"] = _yaml_string
     environment.filters["java"] = json.dumps
     environment.filters["multiple_of"] = lambda size, step: -(-size // step) * step
     return environment.get_template(template).render(values)
