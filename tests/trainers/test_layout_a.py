@@ -66,7 +66,7 @@ def test_images_are_used_where_they_are(source, output, trainer):
     assert not any(str(source).encode() in data for data in published(output).values())
 
 
-@pytest.mark.parametrize("extension", ["png", "jpeg"])
+@pytest.mark.parametrize("extension", ["png", "jpeg", "JPG"])
 def test_awkward_names_in_place(tmp_path, output, extension):
     stems = ["a.b.c", "x.jpg", "two words", "cafe\u0301", "猫", "it's"]
     images = {f"{stem}.{extension}": [("cat", BOX)] for stem in stems}
@@ -95,12 +95,12 @@ def test_mixed_extensions_and_equal_stems(tmp_path, output):
 
 
 @pytest.mark.parametrize(("name", "format"), [("a.JPG", "JPEG"), ("a.bmp", "BMP")])
-def test_an_extension_that_tao_refuses(tmp_path, output, name, format):
+def test_an_extension_that_faster_rcnn_refuses(tmp_path, output, name, format):
     names = [f"{n}{name}" for n in range(5)]
     for each in names:
         put(tmp_path / "in/images" / each, image_bytes(format=format))
     source = make_coco(tmp_path / "in", {each: [("cat", BOX)] for each in names})
-    Export(source, output).assert_copied(f"end in {Path(name).suffix}", 5)
+    Export(source, output, "tao-faster-rcnn").assert_copied(f"end in {Path(name).suffix}", 5)
 
 
 def test_a_bitmap_named_jpg(source, output):

@@ -32,12 +32,14 @@ def probe_image(sample: Sample, settings: Settings, storage: Storage) -> Probe |
     if trainer.layout != "A" and not (trainer.needs_one_size and not settings.resize):
         return None
     extension = image.path.rpartition(".")[2]
+    # FasterRCNN alone insists on lower case.
+    spelling = extension if trainer.name == "tao-faster-rcnn" else extension.lower()
     obstacle = ""
     if settings.resize:
         obstacle = "they are resized"
     elif image.span or image.root.startswith(ZIP_PREFIX) or scheme_of(image.root):
         obstacle = "they are not files on this disk"
-    elif extension not in ("jpg", "jpeg", "png"):
+    elif spelling not in ("jpg", "jpeg", "png"):
         obstacle = f"some end in .{extension}"
     size = None
     if trainer.needs_one_size or not obstacle:
