@@ -63,7 +63,7 @@ def prepare_conversion(
 
 
 def run_conversion(job: Job, sources: Sequence[Source], progress: str | None = None) -> Summary:
-    with explaining_faults(), locked(job.folder):
+    with explaining_faults(), locked(job.storage.folder(job.output)):
         return convert_under_lock(replace(job, progress=Progress(progress)), sources)
 
 

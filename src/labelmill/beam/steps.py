@@ -56,7 +56,7 @@ class SpoolSamples(beam.DoFn):
     def _flush(self) -> str:
         samples, self._samples = self._samples, []
         with marking_faults():
-            return spool_samples(samples, self._job.settings, self._job.scratch)
+            return spool_samples(samples, self._job)
 
 
 def plan(_: None, job: Job, spooled: list[str], notes: list[str]) -> Iterator[Any]:

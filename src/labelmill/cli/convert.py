@@ -1,16 +1,21 @@
 """labelmill convert"""
 
 import argparse
+from typing import TYPE_CHECKING
 
 from labelmill.cli.parsing import Commands, add_options, given_options
 from labelmill.model.summary import Summary
 from labelmill.settings.options import OPTIONS
 
+if TYPE_CHECKING:
+    from labelmill.export.job import Job
+    from labelmill.formats.source import Source
+
 
 def register(commands: Commands) -> None:
     parser = commands.add_parser(
         "convert",
-        help="convert datasets to sharded train/val TFRecords",
+        help="convert datasets to sharded TFRecords, COCO, VOC or KITTI",
         usage="%(prog)s SOURCE... -o OUTPUT [options] [Beam options]",
         description="Convert one dataset, or merge several. Defaults are in brackets.",
         epilog="Any other flag, such as --runner, goes to Apache Beam.",
@@ -24,16 +29,21 @@ def register(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace, extras: list[str]) -> int:
-    from labelmill.api.convert import prepare_conversion, run_conversion
-    from labelmill.cli.progress import showing_progress
-    from labelmill.cli.summary import report
+    from labelmill.api.convert import prepare_conversion
 
     options, more_sources = given_options(arguments, extras)
     sources = [*arguments.sources, *more_sources]
     job, located = prepare_conversion(sources, arguments.output, arguments.config, options)
+    return convert_and_report(job, located, as_json=arguments.json)
+
+
+def convert_and_report(job: "Job", sources: "list[Source]", *, as_json: bool) -> int:
+    from labelmill.api.convert import run_conversion
+    from labelmill.cli.progress import showing_progress
+    from labelmill.cli.summary import report
 
     def convert() -> Summary:
         with showing_progress() as progress:
-            return run_conversion(job, located, progress)
+            return run_conversion(job, sources, progress)
 
-    return report(convert, as_json=arguments.json)
+    return report(convert, as_json=as_json)

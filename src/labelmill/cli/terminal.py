@@ -43,7 +43,10 @@ def finding_lines(groups: Iterable[FindingGroup]) -> list[str]:
     for group in groups:
         times = f" ({group.count:,})" if group.count > 1 else ""
         lines.append(f"{group.severity}: {group.title}{times} [{group.code}]")
-        shown = group.examples[: _EXAMPLES[group.severity]]
+        # Each note on a spec is about something else, so none can stand for the rest.
+        shown = group.examples[
+            : None if group.code == "spec-adjusted" else _EXAMPLES[group.severity]
+        ]
         lines += [f"  {finding.where}: {finding.message}" for finding in shown]
         if (more := group.count - sum(finding.count for finding in shown)) > 0:
             lines.append(f"  and {more:,} more")

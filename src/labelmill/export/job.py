@@ -7,12 +7,15 @@ from dataclasses import dataclass
 
 from labelmill.formats.tfrecord.label_map import parse_label_map
 from labelmill.model.errors import BadInputError, UsageError
+from labelmill.model.findings import Finding
 from labelmill.model.limits import MAX_CLASS_ID, MAX_CONFIG_BYTES
 from labelmill.settings.options import Settings
 from labelmill.settings.values import Mount
 from labelmill.storage.folder import WORK_FOLDER, WritableFolder
-from labelmill.storage.roots import Storage, absolute
+from labelmill.storage.roots import Storage, absolute, split_url
 from labelmill.storage.scratch import Scratch
+from labelmill.storage.tagged import TaggedFolder
+from labelmill.trainers.tao_convert_spec import Folds
 
 SCRATCH = f"{WORK_FOLDER}/scratch"
 
@@ -40,10 +43,23 @@ class Job:
     """Unique, and sorts by the time at which the run started."""
     fixed_ids: dict[str, int] | None
     progress: Progress = Progress()
+    folds: Folds | None = None
+    """Set when standing in for TAO's converter. The records then lie one folder up."""
+    findings: tuple[Finding, ...] = ()
+    """What was found before the graph started."""
+
+    @property
+    def shown_output(self) -> str:
+        return split_url(self.output)[0] if self.folds else self.output
 
     @property
     def folder(self) -> WritableFolder:
-        return self.storage.folder(self.output)
+        folder = self.storage.folder(self.shown_output)
+        return TaggedFolder(folder, self.folds.prefix) if self.folds else folder
+
+    @property
+    def previous_folder(self) -> WritableFolder:
+        return self.storage.folder(self.previous) if self.previous else self.folder
 
     @property
     def scratch(self) -> Scratch:

@@ -3,30 +3,31 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-import msgspec
 from msgspec import Struct, structs
 
 from labelmill.export import identity
+from labelmill.export.choices import class_ids, mask_policy
+from labelmill.export.folds import arrange_folds
+from labelmill.export.gather import gather
 from labelmill.export.images import image_home, target_size
 from labelmill.export.index import IMAGES, Assignment, Previous, json_lines, load_previous
 from labelmill.export.job import Job
 from labelmill.export.manifest import recorded_settings
-from labelmill.export.spool import Card, Slot, Spooled, file_identity, fingerprint
-from labelmill.export.writers import writer_class
+from labelmill.export.spool import Card, Slot, fingerprint
+from labelmill.export.writers import make_writer
 from labelmill.formats.writer import Choices, Writer
 from labelmill.model import codes
 from labelmill.model.errors import UsageError
 from labelmill.model.findings import Finding
-from labelmill.model.limits import MAX_JSON_BYTES, MAX_SOURCE_ID
+from labelmill.model.limits import MAX_SOURCE_ID
 from labelmill.model.notes import Notes
 from labelmill.model.summary import Changes
 from labelmill.model.text import plural, some
-from labelmill.prepare import classes, shards
+from labelmill.prepare import shards
 from labelmill.prepare.objects import MaskPolicy
 from labelmill.prepare.splits import UNSPLIT, Member, assign_splits
-from labelmill.settings.options import Settings
 from labelmill.storage import commit
-from labelmill.trainers.table import TRAINERS
+from labelmill.trainers.tao_convert_spec import fold_number
 
 # Raise this when the same sample and settings would give another record.
 _RECORD_VERSION = 1
@@ -40,9 +41,6 @@ class Recipe(Struct):
     sequence: int
     choices: Choices
     masks: MaskPolicy
-
-    def writer(self, settings: Settings) -> Writer:
-        return writer_class(settings)(settings, self.choices)
 
 
 class Item(Struct, array_like=True, gc=False):
@@ -82,16 +80,18 @@ def make_plan(job: Job, spooled: Iterable[str], noted: Iterable[str]) -> tuple[i
     """Returns the sequence number, and the scratch names of the plan and of the shards' tasks."""
     sequence = commit.finish_pending(job.folder)
     previous = _previous(job)
-    cards, notes, names = _gather(job, spooled, noted)
+    cards, notes, names = gather(job, spooled, noted)
+    if job.folds:
+        cards = arrange_folds(cards, job.folds, job.storage, notes)
     findings = notes.findings
-    ids = _class_ids(job, cards, notes, names, previous)
-    masks = _mask_policy(cards, job.settings, findings)
+    ids = class_ids(job, cards, notes, names, previous)
+    masks = mask_policy(cards, job.settings, findings)
     probes = [card.probe for card in cards if card.probe]
     size = target_size(probes, job.settings, findings)
     home = image_home(probes, job.settings, findings)
     recipe = Recipe(sequence, Choices(ids, masks.write, size, home), masks)
-    writer = recipe.writer(job.settings)
-    images, earlier = _assign(cards, previous, writer, findings)
+    writer = make_writer(job, recipe.choices)
+    images, earlier = _assign(job, cards, previous, writer, findings)
 
     style, tokens = _style(recipe, writer), {name: writer.class_token(name) for name in ids}
     for card, image in zip(cards, images, strict=True):
@@ -127,89 +127,8 @@ def _previous(job: Job) -> Previous:
     return previous
 
 
-def _gather(
-    job: Job, spooled: Iterable[str], noted: Iterable[str]
-) -> tuple[list[Card], Notes, set[str]]:
-    notes, arrived = Notes(), Notes()
-    each = job.scratch.folder.each
-    for data in each(lambda url: job.storage.read(url, MAX_JSON_BYTES), noted):
-        notes.extend(msgspec.msgpack.decode(data, type=Notes))
-    cards: list[Card] = []
-    names: set[str] = set()
-    for spool in each(lambda name: job.scratch.get(name, Spooled), spooled):
-        cards += spool.cards
-        names.update(spool.names)
-        arrived.extend(spool.notes)
-    _account_for_steps(notes, arrived)
-    notes.findings += arrived.findings
-    cards = identity.once_each(cards, notes.findings)
-    claimed = {card.file for card in cards} if notes.unlabelled else set()
-    for image in set(notes.unlabelled):
-        if file_identity(image.root, image.path) not in claimed:
-            notes.reject(codes.IMAGE_UNLABELLED.at(image.where, "it has no label file", images=1))
-    return cards, notes, names
-
-
-def _account_for_steps(notes: Notes, arrived: Notes) -> None:
-    """A user's own step may have dropped or added samples and objects since they were read."""
-    images = notes.images - sum(f.images for f in notes.findings) - arrived.images
-    objects = notes.objects - sum(f.objects for f in notes.findings) - arrived.objects
-    notes.images -= min(images, 0)
-    notes.objects -= min(objects, 0)
-    images, objects = max(images, 0), max(objects, 0)
-    if images or objects:
-        message = f"{plural(images, 'image')} and {plural(objects, 'object')} were dropped"
-        notes.findings.append(
-            codes.STEP_DROPPED.at("pipeline", message, images=images, objects=objects)
-        )
-
-
-def _class_ids(
-    job: Job, cards: Sequence[Card], notes: Notes, names: set[str], previous: Previous
-) -> dict[str, int]:
-    earlier = previous.manifest.labels if previous.manifest else {}
-    known = job.fixed_ids or earlier
-    found = classes.source_classes(notes.classes, names, job.settings, known, notes.findings)
-    used = {name for card in cards for name in card.classes}
-    trainer = TRAINERS[job.settings.trainer]
-    was_sorted = previous.manifest and TRAINERS[previous.manifest.settings["trainer"]].sorts_classes
-    if trainer.name == "tao-faster-rcnn" and "background" in used:
-        raise UsageError("tao-faster-rcnn refuses a class named background; rename it with --map")
-    if trainer.sorts_classes and job.fixed_ids:
-        lowered = {name.lower(): id for name, id in job.fixed_ids.items()}
-        fixed = classes.check_fixed_ids(lowered, used)
-        return classes.sorted_ids(fixed, fixed, "reorder --label-map or leave it out")
-    if trainer.sorts_classes:
-        used |= earlier.keys() if was_sorted else set()
-        return classes.sorted_ids(used, earlier, "start over with --fresh, and train anew")
-    if job.fixed_ids:
-        return classes.check_fixed_ids(job.fixed_ids, used)
-    if was_sorted:
-        spellings = {name.lower(): name for name in found}
-        earlier = {spellings.get(name, name): id for name, id in earlier.items()}
-    return classes.number_classes(found, earlier, notes.findings)
-
-
-def _mask_policy(cards: Sequence[Card], settings: Settings, findings: list[Finding]) -> MaskPolicy:
-    writer = writer_class(settings)
-    objects, masked = sum(card.objects for card in cards), sum(card.masks for card in cards)
-    required = settings.masks == "require" or TRAINERS[settings.trainer].needs_masks
-    if settings.masks == "off" or "mask" not in writer.holds:
-        return MaskPolicy(False, None)
-    if not writer.feeds_trainer and not required:
-        return MaskPolicy(masked > 0, settings.missing_masks if masked else None)
-    if 2 * masked >= objects or (required and settings.missing_masks):
-        return MaskPolicy(True, settings.missing_masks or "box")
-    if masked or required:
-        kind = codes.MASKS_MISSING if required else codes.MASKS_FEW
-        where = some(sorted({card.source for card in cards})) or "samples"
-        share = f"only {masked:,}" if masked else "none"
-        findings.append(kind.at(where, f"{share} of {plural(objects, 'object')} have a mask"))
-    return MaskPolicy(False, None)
-
-
 def _assign(
-    cards: Sequence[Card], previous: Previous, writer: Writer, findings: list[Finding]
+    job: Job, cards: Sequence[Card], previous: Previous, writer: Writer, findings: list[Finding]
 ) -> tuple[list[Assignment], list[Assignment | None]]:
     settings = writer.settings
     was = previous.manifest.settings if previous.manifest else {}
@@ -222,7 +141,8 @@ def _assign(
     ]
     shares = ("val_split", "test_split")
     changed = any(now[share] not in (None, was.get(share)) for share in shares)
-    splits = assign_splits(members, settings, divide=writer.feeds_trainer, shares_changed=changed)
+    divide = writer.feeds_trainer and not job.folds
+    splits = assign_splits(members, settings, divide=divide, shares_changed=changed)
     moved = [
         m.key for m, s in zip(members, splits, strict=True) if m.earlier not in (None, UNSPLIT, s)
     ]
@@ -269,7 +189,7 @@ def _plan_shards(
     entries = {shard.fingerprint: shard for shard in previous.shards}
     was_asked = previous.manifest.settings.get("shards") if previous.manifest else None
     planned, tasks = [], []
-    for split in sorted(by_split, key=_SPLIT_ORDER.index):
+    for split in sorted(by_split, key=None if job.folds else _SPLIT_ORDER.index):
         members = by_split[split]
         slots = {
             s.fingerprint: n for n, s in enumerate(s for s in previous.shards if s.split == split)
@@ -277,9 +197,8 @@ def _plan_shards(
         size = sum(
             cards[n].size + _MASK_BYTES * cards[n].objects * recipe.masks.write for n in members
         )
-        count = shards.shard_count(
-            split, len(members), size, job.settings.shards, 0 if was_asked else len(slots)
-        )
+        asked = (job.folds.shards[fold_number(split)] or 1) if job.folds else job.settings.shards
+        count = shards.shard_count(split, len(members), size, asked, 0 if was_asked else len(slots))
         if count != len(slots):
             slots = {}
         was_in = [slots.get(before.shard) if (before := earlier[n]) else None for n in members]

@@ -22,6 +22,7 @@ from labelmill.export.manifest import FINDINGS, MANIFEST, Manifest, recorded_set
 from labelmill.export.plan import Plan, PlannedShard
 from labelmill.export.shard import is_settled, staged_file, staged_receipt, staged_records
 from labelmill.export.staging import Staging
+from labelmill.export.writers import make_writer
 from labelmill.formats.paths import name_of
 from labelmill.formats.writer import Contents, Shard, Writer
 from labelmill.model import codes
@@ -30,6 +31,7 @@ from labelmill.model.prepared import FileInfo, Row
 from labelmill.model.summary import Changes, DataError, SplitCounts, Summary, Tally
 from labelmill.storage import commit
 from labelmill.storage.folder import WORK_FOLDER, WritableFolder
+from labelmill.storage.roots import split_url
 
 SUMMARY = f"{WORK_FOLDER}/summary.json"
 FAILED_FINDINGS = f"{WORK_FOLDER}/{FINDINGS}"
@@ -74,11 +76,15 @@ def load_summary(job: Job) -> Summary | None:
     summary.output = job.output
     if summary.spec_file:
         summary.spec = job.folder.read(summary.spec_file).decode()
+    if job.folds:
+        summary.output, home = split_url(job.output)
+        summary.findings_file = f"{home}/{summary.findings_file}"
+        summary.spec_file = summary.spec_file and f"{home}/{summary.spec_file}"
     return summary
 
 
 def _assemble(job: Job, plan: Plan) -> commit.Journal:
-    writer, findings = plan.recipe.writer(job.settings), plan.notes.findings
+    writer, findings = make_writer(job, plan.recipe.choices), plan.notes.findings
     shards, contents = _collect(job, plan, writer, findings)
     counts = review.total_counts(
         Tally(plan.notes.images, plan.notes.objects), contents.counts, findings
@@ -105,7 +111,7 @@ def _assemble(job: Job, plan: Plan) -> commit.Journal:
     staging = Staging(job, plan.recipe.sequence)
     summary.patterns = {s: pattern for s in counts.splits if (pattern := writer.pattern(s))}
     findings += writer.review(contents)
-    findings += review.missing_splits(counts) if writer.feeds_trainer else []
+    findings += review.missing_splits(counts) if writer.feeds_trainer and not job.folds else []
     findings += _foreign_matches(staging, list(summary.patterns.values()))
     _sort(findings)
     files = _want_shards(staging, plan.recipe.sequence, shards)
@@ -160,7 +166,7 @@ def _collect(
     job: Job, plan: Plan, writer: Writer, findings: list[Finding]
 ) -> tuple[list[_Finished], Contents]:
     """Read each receipt once, and keep only its totals and findings."""
-    previous = job.storage.folder(job.previous or job.output)
+    previous = job.previous_folder
     counts: dict[str, SplitCounts] = {}
     lost: Counter[str] = Counter()
     shards, width, height = [], 0, 0

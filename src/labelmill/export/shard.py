@@ -13,6 +13,7 @@ from labelmill.export.index import Receipt, load_receipt, receipt_path
 from labelmill.export.job import Job
 from labelmill.export.plan import Item, ShardTask
 from labelmill.export.spool import Slot, fetch_spooled, fingerprint
+from labelmill.export.writers import make_writer
 from labelmill.formats.tfrecord.framing import frame, unframe
 from labelmill.formats.writer import Writer
 from labelmill.model import codes
@@ -82,9 +83,9 @@ def _stream(outcomes: Iterator[tuple[Row, bytes | None]], file: IO[bytes], job: 
 
 
 def _outcomes(job: Job, task: ShardTask) -> Iterator[tuple[Row, bytes | None]]:
-    writer = task.recipe.writer(job.settings)
+    writer = make_writer(job, task.recipe.choices)
     spooled = fetch_spooled((item.slot for item in task.items), job.scratch)
-    previous = job.storage.folder(job.previous or job.output)
+    previous = job.previous_folder
     earlier = {
         row.record: row
         for shard in task.earlier_files

@@ -1,17 +1,17 @@
 """Samples wait in scratch files between reading and writing. The planner sees only cards."""
 
 import hashlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 import msgspec
 from msgspec import Struct, structs
 
 from labelmill.export.images import Probe, probe_image
+from labelmill.export.job import Job
 from labelmill.model.notes import Notes
-from labelmill.model.schema import Sample, Split
-from labelmill.prepare.classes import lower_classes, map_classes
-from labelmill.settings.options import Settings
+from labelmill.model.schema import Sample
+from labelmill.prepare.classes import map_classes, rename_classes
 from labelmill.storage.scratch import Scratch
 from labelmill.trainers.table import TRAINERS
 
@@ -39,10 +39,10 @@ class Card(Struct, array_like=True, gc=False):
     """Tells whether two samples have one image file."""
     doubt: int
     size: int
-    split: Split | None
+    split: str | None
     group: str | None
     source_id: int | None
-    classes: list[str]
+    classes: dict[str, int]
     learnable: list[str]
     """The classes that it has other than as crowds, which trainers and evaluation skip."""
     objects: int
@@ -60,11 +60,14 @@ class Spooled(Struct):
     """The class names that arrived, before --map."""
 
 
-def spool_samples(samples: Sequence[Sample], settings: Settings, scratch: Scratch) -> str:
+def spool_samples(samples: Sequence[Sample], job: Job) -> str:
+    settings, scratch = job.settings, job.scratch
+    if job.folds and TRAINERS[settings.trainer].sorts_classes:
+        samples = [rename_classes(sample, job.folds.class_name) for sample in samples]
     notes = Notes(images=len(samples), objects=sum(len(sample.objects) for sample in samples))
     mapped = (map_classes(sample, settings, notes.findings) for sample in samples)
     if TRAINERS[settings.trainer].sorts_classes:
-        mapped = (sample and lower_classes(sample) for sample in mapped)
+        mapped = (sample and rename_classes(sample, str.lower) for sample in mapped)
     ordered = sorted(((_order(s.key), s) for s in mapped if s), key=lambda pair: pair[0])
     encoded = [msgspec.msgpack.encode(sample) for _, sample in ordered]
     file = scratch.put_bytes(b"".join(encoded))
@@ -120,7 +123,7 @@ def _card(sample: Sample, order: bytes, slot: Slot, probe: Probe | None) -> Card
         sample.split,
         sample.group,
         sample.source_id,
-        sorted({item.name for item in sample.objects}),
+        dict(Counter(sorted(item.name for item in sample.objects))),
         sorted({item.name for item in sample.objects if not item.crowd}),
         len(sample.objects),
         sum(item.mask is not None for item in sample.objects),

@@ -61,7 +61,7 @@ class Staging:
         if staged not in self._staged:
             if earlier is None:
                 raise lost_race()
-            if self._job.previous != self._job.output:
+            if self._job.previous not in (None, self._job.output):
                 self._copies.append((earlier, staged))
             elif earlier == file.path:
                 return
@@ -76,8 +76,8 @@ class Staging:
         closing = [Move(staged, file.path, file.size) for file, staged in last]
         wanted = self._wanted | {move.target for move in closing}
         owned = self.current.owned if self.current else set()
-        refuse_foreign(self._job.output, wanted, self.present.keys() - owned)
-        previous = self._job.storage.folder(self._job.previous or self._job.output)
+        refuse_foreign(self._job.shown_output, wanted, self.present.keys() - owned)
+        previous = self._job.previous_folder
         list(self._folder.each(lambda pair: self._folder.copy_from(previous, *pair), self._copies))
         return Journal(self._moves, sorted((owned | self._index) - wanted), closing)
 

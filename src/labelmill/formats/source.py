@@ -31,6 +31,10 @@ class Source(Struct, frozen=True):
     """Folders that are no part of it, such as the output."""
     wrapper: str = ""
     """The folder that a zip puts everything in. Keys leave it out."""
+    images_under: str | None = None
+    """Set when the user has named both folders, so that nothing else need be listed."""
+    images_suffix: str = ""
+    """If any image ends in this, the others are passed over."""
 
     def where(self, path: str) -> str:
         return self.prefix + path
@@ -108,12 +112,18 @@ class Listing:
         self.source = source
         self.folder = storage.root(source.root)
         self._storage, self._notes = storage, notes
-        self.entries = self._list(source.root)
+        # `only` may be a file, which has nothing under it.
+        named = [] if source.images_under is None else self._list(source.root, source.only)
+        self.entries = named or self._list(source.root)
         if source.root.startswith(ZIP_PREFIX):
             self.source = structs.replace(source, wrapper=_wrapper(self.entries))
 
     @cached_property
     def images(self) -> ImageIndex:
+        if (under := self.source.images_under) is not None:
+            entries = self._list(self.source.images_root, under)
+            fitting = [entry for entry in entries if entry.path.endswith(self.source.images_suffix)]
+            return ImageIndex(fitting or entries, shares_root=False)
         shared = self.source.images_root == self.source.root
         return ImageIndex(self.entries if shared else self._list(self.source.images_root), shared)
 
@@ -140,13 +150,13 @@ class Listing:
         except (BadInputError, PermissionError, FileNotFoundError):
             return b""
 
-    def _list(self, root: str) -> list[Entry]:
+    def _list(self, root: str, under: str = "") -> list[Entry]:
         inside = root.rstrip("/") + "/"
         skipped = tuple(
             url[len(inside) :] + "/" for url in self.source.skip if url.startswith(inside)
         )
         entries = []
-        for entry in self._storage.root(root).files():
+        for entry in self._storage.root(root).files(under):
             if entry.path.startswith(skipped):
                 continue
             shown = entry.path.encode(errors="replace").decode()

@@ -401,3 +401,26 @@ IMAGES_COPIED = Kind(
     "images copied into the output",
     "Nothing to do: the emitted spec points at the copies.",
 )
+
+# Standing in for TAO's dataset_convert.
+SPEC_ADJUSTED = Kind(
+    "spec-adjusted",
+    "warning",
+    "noted",
+    "note on the conversion spec",
+    "Train with the emitted spec, which allows for it.",
+)
+SAMPLE_SKIPPED = Kind(
+    "sample-skipped",
+    "warning",
+    "left-out",
+    "image left out by the spec",
+    "Change the conversion spec to keep it.",
+)
+SAMPLE_REPEATED = Kind(
+    "sample-repeated",
+    "info",
+    "noted",
+    "image repeated by the sample modifiers",
+    "Set num_duplicates to 0 to write each image once.",
+)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from msgspec import structs
 
@@ -34,8 +34,8 @@ def map_classes(sample: Sample, settings: Settings, findings: list[Finding]) -> 
     return sample if objects is sample.objects else structs.replace(sample, objects=objects)
 
 
-def lower_classes(sample: Sample) -> Sample:
-    objects = tuple(structs.replace(item, name=item.name.lower()) for item in sample.objects)
+def rename_classes(sample: Sample, rename: Callable[[str], str]) -> Sample:
+    objects = tuple(structs.replace(item, name=rename(item.name)) for item in sample.objects)
     return structs.replace(sample, objects=objects)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from labelmill.model.schema import SPLITS, Split
+from labelmill.model.schema import SPLITS
 from labelmill.settings.options import Settings
 
 DEFAULT_VAL_SHARE = 0.2
@@ -18,7 +18,7 @@ class Member(Struct, gc=False):
     key: str
     classes: Sequence[str]
     group: str | None
-    own: Split | None
+    own: str | None
     """What the source says."""
     earlier: str | None
     """What the previous export says."""
@@ -36,7 +36,7 @@ def assign_splits(
 ) -> list[str]:
     """One split a member. `divide` says whether unsplit images need one without being asked."""
     val, test = settings.val_split, settings.test_split
-    redrawn: set[Split | None] = {None}
+    redrawn: set[str | None] = {None}
     if val is not None:
         redrawn |= {"train", "val"}
     if test is not None:
@@ -115,7 +115,7 @@ class _Draw:
     """Holds out free groups, in rank order. Those that stay free go to train."""
 
     def __init__(
-        self, groups: list[_Group], wanted: dict[str, int], settled: set[tuple[Split | None, str]]
+        self, groups: list[_Group], wanted: dict[str, int], settled: set[tuple[str | None, str]]
     ) -> None:
         """`settled` pairs each split with its classes among the images that are not drawn."""
         self.groups, self.wanted, self.settled = groups, dict(wanted), settled

@@ -84,11 +84,13 @@ class LayoutA(_TaoRecords):
     def spec_values(self, contents: Contents, locate: Locate) -> dict[str, Any]:
         values, home = super().spec_values(contents, locate), self.choices.images
         assert home is not None
+        # TAO looks for the fold's name in the whole path, so a folder's name can mislead it.
+        by_fold = {"train", "val"} <= contents.counts.keys() and "fold-000-of-" not in locate()
         return {
             **values,
             "image_root": locate(home.root) if home.root else locate(),
             "extension": home.extension,
-            "validation_fold": 0 if {"train", "val"} <= contents.counts.keys() else None,
+            "validation_fold": 0 if by_fold else None,
             "all_folds": values["glob"]("data-fold-*"),
             "mapping": {name: name for name in self.ids},
         }
@@ -111,14 +113,20 @@ class LayoutB(_TaoRecords):
 
     def encode(self, item: Prepared) -> Encoded:
         sample = item.sample
-        if not self.pattern(item.split):
+        files = {}
+        if self.validates_on(item.split):
             bare = structs.replace(item, sample=structs.replace(sample, dont_care=()))
-            return Encoded(files=kitti_files(bare, self._names))
+            files = kitti_files(bare, self._names)
+        if not self.pattern(item.split):
+            return Encoded(files=files)
         features = self.features(item, item.name, (sample.image.width, sample.image.height))
         features["frame/encoded"] = blobs([item.data])
         # As int64 this crashes DALI's reader.
         features["target/object_class_id"] = floats([self.ids[o.name] for o in sample.objects])
-        return Encoded(encode_example(features))
+        return Encoded(encode_example(features), files)
+
+    def validates_on(self, split: str) -> bool:
+        return split != "train"
 
     def shard_name(self, split: str, index: int, count: int) -> str | None:
         name = f"train-fold-000-of-001-shard-{index:05d}-of-{count:05d}"

@@ -1,0 +1,229 @@
+"""From the arguments of TAO's dataset_convert to a job."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from labelmill.export.job import Job, new_job
+from labelmill.formats import paths
+from labelmill.formats.source import Source
+from labelmill.model import codes
+from labelmill.model.errors import BadInputError, UsageError
+from labelmill.model.findings import Finding
+from labelmill.model.limits import MAX_CONFIG_BYTES
+from labelmill.model.text import decode_text
+from labelmill.settings.options import make_settings
+from labelmill.settings.values import Mount
+from labelmill.storage.roots import Storage, absolute, scheme_of, split_url
+from labelmill.storage.tagged import home_of
+from labelmill.trainers.table import TRAINERS
+from labelmill.trainers.tao_convert_spec import Folds, parse_convert_spec, read_modifiers
+
+_MOST_FOLDS, _MOST_SHARDS = 999, 99_999
+
+
+@dataclass
+class _Spec:
+    """A spec file being turned into sources."""
+
+    name: str
+    storage: Storage
+    root: str = ""
+    findings: list[Finding] = field(default_factory=list)
+
+    def adjusted(self, key: str, message: str) -> None:
+        self.findings.append(codes.SPEC_ADJUSTED.at(f"{self.name}, {key}", message))
+
+    def resolve(self, key: str, path: str, kind: str) -> str:
+        if not path.strip():
+            raise BadInputError(f"{key} is not set")
+        is_whole = os.path.isabs(path) or scheme_of(path) or not self.root
+        url = absolute(path if is_whole else f"{self.root}/{path}")
+        if self.storage.kind(url) != kind:
+            raise BadInputError(f"{key}: there is no {kind} {url}")
+        return url
+
+    def source(self, name: str, labels: str, key: str, images: str, suffix: str = "") -> Source:
+        folder = self.resolve(key, images, "folder")
+        root, under = self.root, folder[len(self.root) + 1 :]
+        if not f"{folder}/".startswith(f"{root}/"):
+            root, under = split_url(folder)
+            self.adjusted(key, f"it is outside the root, so image_directory_path must be {root}")
+        elif os.path.isabs(images):
+            self.adjusted(
+                key,
+                "it is absolute, which would double the path in training; the records have it "
+                f"relative to {root}, which is the image_directory_path to train with",
+            )
+        parent, only = split_url(labels)
+        return Source(name, parent, root, only, images_under=under, images_suffix=suffix)
+
+
+def job_from_spec(
+    spec_path: str,
+    prefix: str,
+    validation_fold: int | None,
+    class_names_file: str | None,
+    options: Mapping[str, Any],
+) -> tuple[Job, list[Source]]:
+    options = {**options, "trainer": options.get("trainer") or "tao-detectnet"}
+    settings = make_settings(options)
+    layout = TRAINERS[settings.trainer].layout
+    if layout not in ("A", "B"):
+        raise UsageError(f"{settings.trainer} takes no spec file; use -i, -a and -o")
+    folder, tag = split_url(absolute(prefix))
+    spec = _Spec(os.path.basename(spec_path), Storage())
+    if prefix.endswith("/"):
+        folder, tag = absolute(prefix), "data"
+        spec.adjusted("-o", "it names a folder and no prefix, so the files start with data")
+    try:
+        parsed = parse_convert_spec(_read(spec.storage, spec_path))
+        is_kitti = parsed.HasField("kitti_config")
+        config = parsed.kitti_config if is_kitti else parsed.coco_config
+        spec.root = spec.resolve("root_directory_path", config.root_directory_path, "folder")
+        sources, division = (_kitti if is_kitti else _coco)(config, spec)
+        modifiers = read_modifiers(parsed.sample_modifier_config)
+        folds = Folds(prefix=tag, exempt=validation_fold, modifiers=modifiers, **division)
+        if not all(0 <= count <= _MOST_SHARDS for count in folds.shards):
+            raise BadInputError(f"num_shards runs from 0 to {_MOST_SHARDS:,}")
+    except BadInputError as error:
+        raise UsageError(f"{spec_path}: {error}") from None
+    if validation_fold is not None and not 0 <= validation_fold < len(folds.shards):
+        raise UsageError(f"--validation_fold runs from 0 to {len(folds.shards) - 1} for this spec")
+
+    mapping = {folds.class_name(e.key): e.value.lower() for e in parsed.target_class_mapping}
+    if layout == "A" and mapping:
+        spec.adjusted("target_class_mapping", "as in TAO, only the training spec's mapping counts")
+    if layout == "B" and not mapping and class_names_file:
+        names = decode_text(_read(spec.storage, class_names_file))[0].splitlines()
+        mapping = {
+            folds.class_name(name.strip()): name.strip().lower() for name in names if name.strip()
+        }
+    mapping = mapping if layout == "B" else {}
+    classes = sorted(set(mapping.values()))
+    options = {
+        **options,
+        "format": "kitti" if is_kitti else "coco",
+        "keep_dontcare": layout == "A" or "dontcare" in mapping,
+        "map": mapping,
+        "classes": classes or None,
+    }
+    job = _job(folder, folds, options, spec.findings)
+    return replace(job, fixed_ids={name: n for n, name in enumerate(classes, 1)} or None), sources
+
+
+def job_from_flags(
+    image_dir: str,
+    annotations: str,
+    output: str,
+    tag: str | None,
+    shards: int,
+    include_masks: bool,
+    options: Mapping[str, Any],
+) -> tuple[Job, list[Source]]:
+    trainer = options.get("trainer") or ("tao-mask-rcnn" if include_masks else "tao-efficientdet")
+    settings = make_settings({**options, "trainer": trainer})
+    if TRAINERS[settings.trainer].layout != "C":
+        raise UsageError(f"{settings.trainer} needs a spec file; use -d SPEC -o PREFIX")
+    if not 1 <= shards <= _MOST_SHARDS:
+        raise UsageError(f"--num_shards runs from 1 to {_MOST_SHARDS:,}")
+    spec = _Spec("flags", Storage())
+    try:
+        images = spec.resolve("--image_dir", image_dir, "folder")
+        parent, name = split_url(spec.resolve("--annotations_file", annotations, "file"))
+    except BadInputError as error:
+        raise UsageError(str(error)) from None
+    tag = tag or paths.stem_of(name)
+    if "/" in tag:
+        raise UsageError(f"--tag {tag} is not a file name; put the folder in -o")
+    has_masks = include_masks or TRAINERS[settings.trainer].needs_masks
+    if not has_masks and not options.get("trainer"):
+        spec.adjusted(
+            "--include_masks", "it is not given, so the records will not do for Mask R-CNN"
+        )
+    options = {
+        **options,
+        "trainer": trainer,
+        "format": "coco",
+        "masks": "require" if has_masks else "off",
+    }
+    folds = Folds(prefix=tag, mode="by-source", shards=[shards], sources=[name])
+    source = Source(name, parent, images, name, images_under="")
+    return _job(absolute(output), folds, options, spec.findings), [source]
+
+
+def _kitti(config: Any, spec: _Spec) -> tuple[list[Source], dict[str, Any]]:
+    extension = config.image_extension.strip() or ".png"
+    if not extension.startswith("."):
+        spec.adjusted("image_extension", f"it needs its dot here, so it is read as .{extension}")
+        extension = f".{extension}"
+    for key in ("point_clouds_dir", "calibrations_dir"):
+        if getattr(config, key):
+            spec.adjusted(key, "it is not read; the records hold images' labels only")
+    labels = spec.resolve("label_dir_name", config.label_dir_name, "folder")
+    name = paths.name_of(spec.root)
+    source = spec.source(name, labels, "image_dir_name", config.image_dir_name, extension)
+    mode, count = config.partition_mode.strip().lower(), config.num_partitions
+    if mode == "random":
+        if not 0 <= config.val_split < 100:
+            raise BadInputError(f"val_split is {config.val_split:g}; it is a percentage under 100")
+        if 0 < config.val_split < 1:
+            spec.adjusted("val_split", f"it is a percentage: {config.val_split:g} is under 1%")
+        if count != 2:
+            spec.adjusted("num_partitions", f"random makes 2 partitions, not {count}")
+        division = {"val_percent": config.val_split, "shards": [config.num_shards] * 2}
+    elif mode == "sequence":
+        if not 1 <= count <= _MOST_FOLDS:
+            raise BadInputError(f"num_partitions is {count}; it runs from 1 to {_MOST_FOLDS}")
+        key = "kitti_sequence_to_frames_file"
+        sequences = spec.resolve(key, getattr(config, key), "file")
+        division = {"sequences": sequences, "shards": [config.num_shards] * count}
+    else:
+        raise BadInputError(f'partition_mode is {mode!r}; set it to "random" or "sequence"')
+    return [source], {"mode": mode, **division}
+
+
+def _coco(config: Any, spec: _Spec) -> tuple[list[Source], dict[str, Any]]:
+    count, shards = len(config.annotation_files), list(config.num_shards) or [0]
+    if not 0 < count == len(config.img_dir_names) == (config.num_partitions or count):
+        raise BadInputError(
+            f"it has {count} annotation_files, {len(config.img_dir_names)} img_dir_names and "
+            f"num_partitions {config.num_partitions}; make the three agree"
+        )
+    if len(shards) not in (1, count):
+        raise BadInputError(f"num_shards has {len(shards)} values; give 1 or {count}")
+    sources = []
+    pairs = zip(config.annotation_files, config.img_dir_names, strict=True)
+    for number, (file, images) in enumerate(pairs):
+        labels = spec.resolve("annotation_files", file, "file")
+        sources.append(spec.source(f"partition {number}", labels, "img_dir_names", images))
+    return sources, {
+        "mode": "by-source",
+        "sources": [source.name for source in sources],
+        "shards": shards * (count // len(shards)),
+        "squeezes_names": True,
+    }
+
+
+def _job(folder: str, folds: Folds, options: Mapping[str, Any], findings: list[Finding]) -> Job:
+    # TAO's rules leave nothing to carry on from an earlier run.
+    settings = make_settings({**options, "fresh": True})
+    job = new_job(folder, settings)
+    mounts = tuple(Mount(m.local or job.output, m.container) for m in settings.mount)
+    return replace(
+        job,
+        settings=replace(settings, mount=mounts),
+        output=f"{job.output}/{home_of(folds.prefix)}",
+        folds=folds,
+        findings=tuple(findings),
+    )
+
+
+def _read(storage: Storage, path: str) -> bytes:
+    try:
+        return storage.read(absolute(path), MAX_CONFIG_BYTES)
+    except (OSError, BadInputError) as error:
+        raise UsageError(
+            f"cannot read {path}: {getattr(error, 'strerror', None) or error}"
+        ) from None

@@ -1,0 +1,117 @@
+"""labelmill dataset-convert"""
+
+import argparse
+import json
+import time
+from pathlib import Path
+
+from labelmill.cli.parsing import Commands, add_options, given_options
+from labelmill.model.errors import LabelmillError, UsageError
+
+_OPTIONS = ("trainer", "mount", "missing_masks", "exif", "max_errors", "workers")
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add_parser(
+        "dataset-convert",
+        aliases=["dataset_convert"],
+        help="stand in for TAO's dataset_convert",
+        usage="%(prog)s -d SPEC -o PREFIX [options]\n"
+        "       %(prog)s -i IMAGES -a JSON -o FOLDER [options]",
+        description="TAO's dataset_convert, with its spec files, flags and file names.",
+    )
+    add = parser.add_argument
+    add(
+        "-o",
+        "--output_filename",
+        "--output_dir",
+        required=True,
+        metavar="PATH",
+        help="the files' prefix with -d, and their folder with -a",
+    )
+    add("-r", "--results_dir", metavar="DIR", help="where to log to status.json")
+    add("-v", "--verbose", action="store_true", help="accepted; the summary is always printed")
+    add_options(parser, _OPTIONS)
+    add("--json", action="store_true", help="print the summary as JSON")
+    add = parser.add_argument_group(
+        "DetectNet_v2, FasterRCNN and YOLO; with --trainer, SSD, DSSD and RetinaNet"
+    ).add_argument
+    add("-d", "--dataset_export_spec", metavar="SPEC", help="with a kitti_config or a coco_config")
+    add(
+        "-f",
+        "--validation_fold",
+        type=int,
+        metavar="N",
+        help="the fold that sample modifiers spare",
+    )
+    add(
+        "-c",
+        "--class_names_file",
+        metavar="FILE",
+        help="one name a line, if the spec has no mapping",
+    )
+    add = parser.add_argument_group("Mask R-CNN and EfficientDet").add_argument
+    add("-i", "--image_dir", metavar="DIR", help="the images")
+    add("-a", "--annotations_file", metavar="JSON", help="their COCO annotations")
+    add("-t", "--tag", help="what the files' names start with (the JSON's stem)")
+    add(
+        "-s",
+        "--num_shards",
+        type=int,
+        default=256,
+        metavar="N",
+        help="at most this many files (256)",
+    )
+    add("--include_masks", action="store_true", help="write masks, as Mask R-CNN needs")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace, extras: list[str]) -> int:
+    try:
+        status = _convert(arguments, extras)
+    except LabelmillError as error:
+        _log_status(arguments.results_dir, "FAILURE", str(error))
+        raise
+    outcome = ("FAILURE", "There are faults in the data.") if status else ("SUCCESS", "Converted.")
+    _log_status(arguments.results_dir, *outcome)
+    return status
+
+
+def _convert(arguments: argparse.Namespace, extras: list[str]) -> int:
+    from labelmill.api.dataset_convert import job_from_flags, job_from_spec
+    from labelmill.beam.faults import explaining_faults
+    from labelmill.cli.convert import convert_and_report
+
+    options, words = given_options(arguments, extras)
+    spec, output = arguments.dataset_export_spec, arguments.output_filename
+    images, annotations = arguments.image_dir, arguments.annotations_file
+    if words:
+        raise UsageError(f"dataset-convert does not take {words[0]}")
+    with explaining_faults():
+        if spec and not (images or annotations):
+            fold, names = arguments.validation_fold, arguments.class_names_file
+            job, sources = job_from_spec(spec, output, fold, names, options)
+        elif images and annotations and not spec:
+            layout = (arguments.tag, arguments.num_shards, arguments.include_masks)
+            job, sources = job_from_flags(images, annotations, output, *layout, options)
+        else:
+            raise UsageError("give either -d SPEC, or both -i IMAGES and -a JSON")
+    return convert_and_report(job, sources, as_json=arguments.json)
+
+
+def _log_status(folder: str | None, status: str, message: str) -> None:
+    if not folder:
+        return
+    entry = {
+        "date": time.strftime("%m/%d/%Y"),
+        "time": time.strftime("%H:%M:%S"),
+        "status": status,
+        "verbosity": "INFO",
+        "message": message,
+    }
+    try:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        with open(Path(folder, "status.json"), "a") as file:
+            file.write(json.dumps(entry) + "\n")
+    except OSError as error:
+        raise UsageError(f"--results_dir: {folder}: {error.strerror}") from None
