@@ -8,7 +8,7 @@ from labelmill.formats import paths
 from labelmill.model.prepared import Prepared
 
 # What Windows or a line of a split list cannot hold, and what would hide a file or a line.
-_UNSAFE = re.compile(r'[\x00-\x1f\x7f-\x9f<>:"/\\|?*\u2028\u2029\ufffe\uffff]|^[.#\s]|[.\s]$')
+_UNSAFE = re.compile(r'[\x00-\x1f\x7f-\x9f<>:"/\\|?*\u2028\u2029\ufeff\ufffe\uffff]|^[.#\s]|[.\s]$')
 _RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.I)
 _MOST_BYTES = 200
 
@@ -31,4 +31,7 @@ def image_name(item: Prepared) -> str:
 
 def _safe(stem: str) -> str:
     stem = _UNSAFE.sub("_", stem.encode()[-_MOST_BYTES:].decode(errors="ignore"))
+    if (shorter := paths.without_image_suffix(stem)) != stem:
+        # Readers take a.jpg.xml for the labels of a.jpg.
+        stem = f"{shorter}_{stem[len(shorter) + 1 :]}"
     return f"_{stem}" if not stem or _RESERVED.fullmatch(stem) else stem

@@ -31,7 +31,7 @@ def pair_labels(listing: Listing, files: list[Entry], format: str, notes: Notes)
     for entry in files:
         folders[paths.folder_of(entry.path)].append(entry)
     named_splits = paths.splits_of_folders(list(folders))
-    lists = SplitLists(listing, notes)
+    lists = SplitLists(listing, files, notes)
     labels: list[LabelFile] = []
     governed: dict[str, list[LabelFile]] = defaultdict(list)
     for (folder, entries), named in zip(folders.items(), named_splits, strict=True):

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Literal
 
 from labelmill.formats import paths
 from labelmill.formats.base import why
@@ -18,19 +19,29 @@ from labelmill.storage.folder import Entry
 
 # Where lists are kept, relative to a folder above the labels, the most telling first.
 _PLACES = ("imagesets/main", "imagesets", "splits", "", "imagesets/segmentation")
-_PRECEDENCE: tuple[NamedSplit, ...] = ("train", "val", "trainval", "test")
+_Listed = NamedSplit | Literal["default"]
+_PRECEDENCE: tuple[_Listed, ...] = ("train", "val", "trainval", "test", "default")
 _PER_CLASS_ROW = re.compile(r"\s(-1|0|1)$")
 
 
 class SplitLists:
-    def __init__(self, listing: Listing, notes: Notes) -> None:
+    def __init__(self, listing: Listing, labels: Sequence[Entry], notes: Notes) -> None:
         self._listing, self._notes = listing, notes
-        self._by_folder: dict[str, list[tuple[NamedSplit, Entry]]] = defaultdict(list)
-        for entry in listing.entries:
-            if entry.path[-4:].lower() == ".txt" and (
-                split := paths.split_named(paths.name_of(entry.path)[:-4])
-            ):
-                self._by_folder[paths.folder_of(entry.path).lower()].append((split, entry))
+        self._by_folder: dict[str, list[tuple[_Listed, Entry]]] = defaultdict(list)
+        # KITTI keeps the labels of test.jpg in a test.txt.
+        label_paths = {entry.path for entry in labels}
+        texts = (e for e in listing.entries if e.path[-4:].lower() == ".txt")
+        unsplit = []
+        for entry in (entry for entry in texts if entry.path not in label_paths):
+            folder, stem = paths.folder_of(entry.path).lower(), paths.stem_of(entry.path)
+            if split := paths.split_named(stem):
+                self._by_folder[folder].append((split, entry))
+            elif stem == "default":
+                unsplit.append((folder, entry))
+        # Alone it says nothing. Beside other lists it names the images that have no split.
+        for folder, entry in unsplit:
+            if folder in self._by_folder:
+                self._by_folder[folder].append(("default", entry))
 
     def place_for(self, label_folder: str) -> str | None:
         """The folder of the lists that govern these labels."""
@@ -52,7 +63,7 @@ class SplitLists:
             parent = paths.name_of(paths.folder_of(entry.path))
             by_stem[paths.folded(stem)].append(number)
             by_stem[paths.folded(f"{parent}/{stem}")].append(number)
-        listed: list[set[NamedSplit]] = [set() for _ in labels]
+        listed: list[set[_Listed]] = [set() for _ in labels]
         strangers = {}
         for split, entry in self._by_folder[place]:
             unknown = []
@@ -78,17 +89,21 @@ class SplitLists:
             for entry, splits in zip(labels, listed, strict=True)
         ]
 
-    def _settle(self, entry: Entry, splits: set[NamedSplit], has_train: bool) -> Split | None:
+    def _settle(self, entry: Entry, splits: set[_Listed], has_train: bool) -> Split | None:
         where = self._listing.source.where(entry.path)
         if not splits:
             self._notes.findings.append(codes.SPLIT_UNLISTED.at(where, "no split list names it"))
             return "train"
+        if len(splits) > 1:
+            splits = splits - {"default"}
         if splits & {"train", "val"}:
             splits = splits - {"trainval"}
         # KITTI's test.txt is about testing/, whose frames reuse the numbers in training/.
         if len(splits) > 1 and "training" in entry.path.split("/"):
             splits = splits - {"test"}
         first, *others = sorted(splits, key=_PRECEDENCE.index)
+        if first == "default":
+            return None
         if others:
             message = f"listed in {first} and {' and '.join(others)}; kept in {first}"
             self._notes.findings.append(codes.SPLIT_OVERLAP.at(where, message))

@@ -12,6 +12,9 @@ from labelmill.prepare.resize import Size, place, resize_labels, resize_picture
 from labelmill.settings.options import Settings
 from labelmill.storage.roots import Storage
 
+# A box may shrink until it has no area in float32, or for a reader of the output.
+_LEAST_RESIZED_SIDE = 0.011
+
 
 class Repaired(Struct):
     sample: Sample
@@ -60,6 +63,7 @@ def repair(
     if to:
         moved, runs = resize_labels(repaired.sample, runs, to)
         repaired = Repaired(moved, resized, runs)
+        least_side = max(least_side, _LEAST_RESIZED_SIDE)
     if least_side:
         _drop_thin(repaired, least_side, findings)
     if settings.drop_empty and not repaired.sample.objects:

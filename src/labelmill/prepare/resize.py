@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from msgspec import structs
+from numpy.typing import NDArray
 from PIL import Image
 
 from labelmill.model import masks
@@ -43,6 +44,8 @@ def place(old: Size, new: Size, letterbox: bool) -> Placement:
 
 def resize_picture(picture: Picture, to: Placement) -> Picture:
     image = decode_image(picture.data)
+    # Pillow warns of a palette's transparency, which trainers ignore.
+    image.info.pop("transparency", None)
     is_deep = image.mode.startswith("I")
     image = image.convert("I" if is_deep else "L" if image.mode in ("L", "1") else "RGB")
     canvas = Image.new(image.mode, to.new)
@@ -85,16 +88,22 @@ def _move_mask(item: Object, before: Runs, to: Placement) -> tuple[Mask, Runs]:
             tuple(tuple(round(axes[n % 2](v), 3) for n, v in enumerate(r)) for r in item.mask.rings)
         )
     else:
-        columns, rows = (
-            ((np.arange(inner) + 0.5) * old / inner).astype(int)
-            for inner, old in zip(to.inner, to.old, strict=True)
-        )
         inside = np.zeros(to.new[::-1], bool, order="F")
         window = inside[to.top : to.top + to.inner[1], to.left : to.left + to.inner[0]]
-        window[:] = masks.to_pixels(before, *to.old)[np.ix_(rows, columns)]
+        window[:] = _scale_mask(before, to)
         mask = masks.from_pixels(inside)
     runs = masks.to_runs(mask, *to.new)
     if masks.is_empty(runs):
         # It has shrunk to less than a pixel, and an empty mask would teach nothing.
         mask = runs = masks.from_box(item.box, *to.new)
     return mask, runs
+
+
+def _scale_mask(runs: Runs, to: Placement) -> NDArray[np.bool_]:
+    """The pixels that are at least half covered."""
+    image = Image.fromarray(masks.to_pixels(runs, *to.old) * np.uint8(255))
+    inside = np.asarray(image.resize(to.inner, Image.Resampling.BILINEAR)) > 127
+    # A thin line covers half of no pixel.
+    if inside.any():
+        return inside
+    return np.asarray(image.resize(to.inner, Image.Resampling.NEAREST)) > 0

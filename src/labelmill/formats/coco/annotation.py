@@ -16,6 +16,7 @@ from labelmill.model.text import parse_flag, parse_number, quoted
 _USUAL_KEYS = frozenset(
     ("id", "image_id", "category_id", "bbox", "segmentation", "area", "iscrowd", "attributes")
 )
+_NUMBERED = "annotation "
 _Numbers = tuple[float, ...]
 
 
@@ -29,7 +30,7 @@ def parse_object(
         if not _USUAL_KEYS.issuperset(fields):
             fields = lower_keys(fields)
         if (id := fields.get("id")) is not None:
-            place = f"annotation {as_id(id)}"
+            place = f"{_NUMBERED}{as_id(id)}"
         category = as_id(fields.get("category_id"))
         name = None if category is None else categories.get(category)
         if name is not None:
@@ -42,6 +43,13 @@ def parse_object(
         kind, message = codes.ANNOTATION_INVALID, str(error)
     notes.reject(kind.at(f"{origin}, {place}", message, objects=1))
     return None
+
+
+def own_id(item: Object) -> int | None:
+    """The id that a COCO source gave it, if COCOeval can use it: not 0, and exact as a float."""
+    digits = item.place.removeprefix(_NUMBERED)
+    is_number = digits != item.place and digits.isdecimal() and len(digits) < 16
+    return int(digits) or None if is_number else None
 
 
 def _object(fields: dict[str, Any], name: str, origin: str, place: str, notes: Notes) -> Object:

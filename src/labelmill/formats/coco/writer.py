@@ -1,10 +1,13 @@
 """Writing COCO files, put together from one fragment an image."""
 
+from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import msgspec
+import numpy as np
 
+from labelmill.formats.coco.annotation import own_id
 from labelmill.formats.file_names import image_name, safe_stems
 from labelmill.formats.writer import Contents, SideFile, Writer
 from labelmill.model import masks
@@ -37,7 +40,7 @@ def instances_file(contents: Contents, split: str, ids: Mapping[str, int]) -> Si
 
 
 def fragment(item: Prepared, file_name: str, ids: Mapping[str, int]) -> str:
-    """Lines of JSON: the image, then its annotations, which get their ids in the document."""
+    """Lines of JSON: the image, then its annotations, each with the source's id or 0."""
     image = item.sample.image
     entry = {
         "id": item.source_id,
@@ -54,20 +57,24 @@ def _document(fragments: Callable[[], Iterable[str]], ids: Mapping[str, int]) ->
     yield b'{"info":{},"licenses":[],\n"categories":%s,\n"images":[' % _ascii(
         msgspec.json.encode(categories).decode()
     )
+    own_ids = array("q")
     for number, text in enumerate(fragments()):
-        yield (b",\n" if number else b"\n") + _ascii(text.partition("\n")[0])
+        image, *annotations = text.split("\n")
+        own_ids.extend(int(line[len('{"id":') : line.index(",")]) for line in annotations)
+        yield (b",\n" if number else b"\n") + _ascii(image)
     yield b'],\n"annotations":['
-    count = 0
-    for text in fragments():
-        for line in text.split("\n")[1:]:
-            count += 1
-            yield b'%s{"id":%d,%s' % (b",\n" if count > 1 else b"\n", count, _ascii(line[1:]))
+    keeps_ids = all(own_ids) and len(np.unique(own_ids)) == len(own_ids)
+    lines = (line for text in fragments() for line in text.split("\n")[1:])
+    for number, line in enumerate(lines, 1):
+        numbered = line if keeps_ids else f'{{"id":{number},{line.partition(",")[2]}'
+        yield (b",\n" if number > 1 else b"\n") + _ascii(numbered)
     yield b"]}\n"
 
 
 def _annotation(item: Object, image_id: int, ids: Mapping[str, int]) -> dict[str, Any]:
     box = item.box
     entry: dict[str, Any] = {
+        "id": own_id(item) or 0,
         "image_id": image_id,
         "category_id": ids[item.name],
         # Rounding undoes the error of adding a width to x and taking it away again.

@@ -40,6 +40,12 @@ def detect(listing: Listing) -> Evidence:
         filled = [entry for entry in folders[folder] if entry.size and not _is_clutter(entry)]
         return any(_has_row(peek_text(listing.head(entry))) for entry in spread(filled, 8))
 
+    def labels_an_image(entry: Entry) -> bool:
+        if entry.size:
+            return _has_row(peek_text(listing.head(entry)))
+        stem, folder = paths.stem_of(entry.path), paths.folder_of(entry.path)
+        return bool(listing.images.match([stem], folder, None, stems=True)[0].entries)
+
     sure = any(map(holds_rows, sorted(named)))
     # Rows in other folders, beside a label folder, are usually a detector's results.
     chosen = named if sure else set(filter(holds_rows, folders))
@@ -48,7 +54,7 @@ def detect(listing: Listing) -> Evidence:
         entry
         for folder in sorted(chosen or named)
         for entry in folders[folder]
-        if not _is_clutter(entry) or _has_row(peek_text(listing.head(entry)))
+        if not _is_clutter(entry) or labels_an_image(entry)
     ]
     return Evidence(files, sure)
 

@@ -1,12 +1,14 @@
 """Writing KITTI folders: exactly 15 fields a line, as TAO demands."""
 
+import json
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 from msgspec import structs
 
+from labelmill.formats.class_names import distinct_names, renamings, used_classes
 from labelmill.formats.file_names import image_name, safe_stems
 from labelmill.formats.kitti.reader import DONT_CARE
 from labelmill.formats.writer import Contents, SideFile, Writer
@@ -37,33 +39,28 @@ class KittiWriter(Writer):
         return self._names[name]
 
     def encode(self, item: Prepared) -> Encoded:
-        return Encoded(files=kitti_files(item, self._names))
+        regions = DONT_CARE if item.sample.dont_care else ""
+        return Encoded(files=kitti_files(item, self._names), fragment=regions)
 
-    def side_files(self, contents: Contents) -> Iterable[SideFile]:
-        return ()
+    def side_files(self, contents: Contents) -> Iterator[SideFile]:
+        # Without one list of classes, Datumaro refuses splits that meet them in another order.
+        labels = [self._names[name] for name in self.ids]
+        if DONT_CARE not in labels and any(any(contents.fragments(s)) for s in contents.counts):
+            labels.append(DONT_CARE)
+        yield "dataset_meta.json", [json.dumps({"labels": labels}).encode()]
 
     def review(self, contents: Contents) -> Iterator[Finding]:
-        used = {name for counts in contents.counts.values() for name in counts.classes}
-        for name, written in self._names.items():
-            if written != name and name in used:
-                message = f"{name!r} is written as {written}"
-                if written != _one_word(name):
-                    message += f", since {_one_word(name)} would clash with another class"
+        yield from renamings(self._names, _one_word, contents)
+        first: dict[str, str] = {}
+        for name in used_classes(contents):
+            if (other := first.setdefault(self._names[name].lower(), name)) != name:
+                message = f"{other!r} and {name!r} are kept apart, but TAO reads them as one class"
                 yield codes.CLASS_RENAMED.at("labels", message)
 
 
 def kitti_names(ids: Mapping[str, int]) -> dict[str, str]:
     """One ASCII word a class, still distinct once TAO has lower-cased it."""
-    names: dict[str, str] = {}
-    taken = set()
-    for name in sorted(ids, key=lambda name: (_one_word(name) != name, ids[name])):
-        word = _one_word(name)
-        # Names that differ only in case are the user's own choice, and are kept.
-        while word != name and word.lower() in taken:
-            word = f"{word}_{ids[name]}"
-        taken.add(word.lower())
-        names[name] = word
-    return names
+    return distinct_names(ids, _one_word)
 
 
 def kitti_files(item: Prepared, names: Mapping[str, str]) -> dict[str, bytes]:

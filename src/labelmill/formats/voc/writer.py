@@ -1,20 +1,22 @@
 """Writing Pascal VOC folders."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from lxml import etree
 
+from labelmill.formats.class_names import distinct_names, renamings
 from labelmill.formats.file_names import image_name, safe_stems
 from labelmill.formats.voc.instances import PALETTE, draw_instances
 from labelmill.formats.writer import Contents, SideFile, Writer
-from labelmill.model import codes
 from labelmill.model.findings import Finding
 from labelmill.model.prepared import Encoded, Prepared
-from labelmill.model.schema import Box, Object
+from labelmill.model.schema import Box, Object, Part
 
-_NOT_XML = re.compile(r"[\x00-\x1f\ufffe\uffff]")
+_NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+_NOT_IN_TABLE = re.compile(r"[:\n\r]|^#")
 _BACKGROUND = "background"
 
 
@@ -26,15 +28,20 @@ class VocWriter(Writer):
         """Each class's index in SegmentationClass, which is its line in labelmap.txt."""
         return {name: index for index, name in enumerate(self.ids, 1)}
 
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        return distinct_names(self.ids, self.spell)
+
     def names_for(self, key: str, source: str) -> Iterator[str]:
         return safe_stems(key)
 
     def class_token(self, name: str) -> object:
-        return self._indices[name]
+        return self._indices[name], self._names[name]
 
     def encode(self, item: Prepared) -> Encoded:
         objects, name = item.sample.objects, self.image_name(item)
-        encoded = Encoded(fragment="\n".join(sorted({p.name for o in objects for p in o.parts})))
+        parts = sorted({self.spell(part.name) for o in objects for part in self._parts(o)})
+        encoded = Encoded(fragment=json.dumps(parts) if parts else "")
         encoded.files[f"JPEGImages/{name}"] = item.data
         encoded.files[f"Annotations/{item.name}.xml"] = self._xml(item, name)
         if any(item.runs):
@@ -49,32 +56,33 @@ class VocWriter(Writer):
         parts: set[str] = set()
         for split in contents.counts:
             rows = sorted(contents.rows(split), key=lambda row: row.name)
-            parts.update(name for row in rows for name in row.fragment.splitlines())
+            parts.update(name for row in rows for name in json.loads(row.fragment or "[]"))
             yield f"ImageSets/Main/{split}.txt", [f"{row.name}\n".encode() for row in rows]
             if segmented := [f"{row.name}\n".encode() for row in rows if row.masks]:
                 yield f"ImageSets/Segmentation/{split}.txt", segmented
-        yield "labelmap.txt", [self._label_map(sorted(parts)).encode()]
+        yield _label_map([self._names[name] for name in self.ids], sorted(parts))
 
     def review(self, contents: Contents) -> Iterable[Finding]:
-        for name in self.ids:
-            if _xml_text(name) != name:
-                yield codes.CLASS_RENAMED.at("labels", f"{name!r} is written as {_xml_text(name)}")
+        return renamings(self._names, self.spell, contents)
+
+    def spell(self, name: str) -> str:
+        return _xml_text(name)
 
     def image_name(self, item: Prepared) -> str:
         return image_name(item)
 
     def corners(self, box: Box) -> tuple[float, ...]:
         origin = self.settings.voc_origin
-        return box.xmin + origin, box.ymin + origin, box.xmax, box.ymax
+        # Counted from 1, nothing is thinner than a pixel: the corners would change places.
+        return (
+            min(box.xmin + origin, max(box.xmin, box.xmax)),
+            min(box.ymin + origin, max(box.ymin, box.ymax)),
+            box.xmax,
+            box.ymax,
+        )
 
-    def _label_map(self, parts: list[str]) -> str:
-        """CVAT's and Datumaro's table of name:colour:parts:actions."""
-        names = [_BACKGROUND if _BACKGROUND not in self.ids else "_background_", *self.ids]
-        lines = ["# label:color_rgb:parts:actions\n"]
-        for index, name in enumerate(names):
-            colour = ",".join(map(str, PALETTE[index % len(PALETTE)]))
-            lines.append(f"{_xml_text(name)}:{colour}:{','.join(parts if index else [])}:\n")
-        return "".join(lines)
+    def _parts(self, item: Object) -> tuple[Part, ...]:
+        return item.parts if "VOC part" in self.holds else ()
 
     def _xml(self, item: Prepared, file_name: str) -> bytes:
         root, image = etree.Element("annotation"), item.sample.image
@@ -89,14 +97,14 @@ class VocWriter(Writer):
     def _add_object(self, element: etree._Element, item: Object) -> None:
         _add(
             element,
-            name=item.name,
-            pose=item.pose or "Unspecified",
+            name=self._names[item.name],
+            pose=self.spell(item.pose or "Unspecified"),
             truncated=int(item.truncated > 0),
             occluded=int(item.occluded > 0),
             difficult=int(item.difficult),
         )
         self._add_box(element, item.box)
-        for part in item.parts if "VOC part" in self.holds else ():
+        for part in self._parts(item):
             part_element = etree.SubElement(element, "part")
             _add(part_element, name=part.name)
             self._add_box(part_element, part.box)
@@ -104,6 +112,22 @@ class VocWriter(Writer):
     def _add_box(self, parent: etree._Element, box: Box) -> None:
         xmin, ymin, xmax, ymax = map(_number, self.corners(box))
         _add(etree.SubElement(parent, "bndbox"), xmin=xmin, ymin=ymin, xmax=xmax, ymax=ymax)
+
+
+def _label_map(classes: list[str], parts: list[str]) -> SideFile:
+    """CVAT's and Datumaro's table of name:colour:parts:actions, or their JSON for any text."""
+    background = _BACKGROUND
+    while background in classes:
+        background = f"_{background}_"
+    names = [background, *classes]
+    if any(map(_NOT_IN_TABLE.search, names + parts)) or "," in "".join(parts):
+        listed = {"labels": names, "parts": dict.fromkeys(range(1, len(names)), parts)}
+        return "dataset_meta.json", [json.dumps(listed).encode()]
+    lines = ["# label:color_rgb:parts:actions\n"]
+    for index, name in enumerate(names):
+        colour = ",".join(map(str, PALETTE[index % len(PALETTE)]))
+        lines.append(f"{name}:{colour}:{','.join(parts if index else [])}:\n")
+    return "labelmap.txt", ["".join(lines).encode()]
 
 
 def _add(parent: etree._Element, **children: object) -> None:

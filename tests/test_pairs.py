@@ -1,0 +1,273 @@
+"""Every format to every format. Truth is read from the files without labelmill."""
+
+import io
+import re
+import tempfile
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+from pycocotools.coco import COCO
+
+import labelmill
+from tests.support.datasets import make_coco
+from tests.support.outputs import findings, read_records
+
+pytestmark = pytest.mark.filterwarnings("ignore:__array__:DeprecationWarning")
+
+CORNERS = ("xmin", "ymin", "xmax", "ymax")
+FORMATS = ("coco", "voc", "kitti", "tfrecord")
+FLAGS = ("crowd", "difficult", "truncated", "occluded")
+HELD = {
+    "coco": {*FLAGS, "pose", "mask"},
+    "tfrecord": {*FLAGS, "pose", "mask"},
+    "voc": {*FLAGS[1:], "pose", "parts", "mask"},
+    "kitti": {*FLAGS[2:], "3d"},
+}
+
+
+def split_of(name):
+    return re.search("train|val|test|default|$", name)[0]
+
+
+# Each reader yields (image bytes, split, objects).
+def coco_images(root):
+    for path in root.rglob("instances*.json"):
+        coco = COCO(path)
+        for id, image in coco.imgs.items():
+            objects = []
+            for entry in coco.imgToAnns[id]:
+                x, y, width, height = entry["bbox"]
+                objects.append(
+                    {
+                        "name": coco.cats[entry["category_id"]]["name"],
+                        "box": [x, y, x + width, y + height],
+                        "crowd": entry["iscrowd"],
+                        "mask": coco.annToMask(entry) if entry["segmentation"] else None,
+                        **entry.get("attributes", {}),
+                    }
+                )
+            yield next(root.rglob(image["file_name"])).read_bytes(), split_of(path.name), objects
+
+
+def voc_box(element):
+    return [float(element.findtext(f"bndbox/{corner}")) for corner in CORNERS]
+
+
+def voc_images(root):
+    lists = sorted(root.rglob("Main/*.txt"))
+    splits = {n: p.stem for p in lists if p.stem != "trainval" for n in p.read_text().split()}
+    for path in root.rglob("*.xml"):
+        tree, objects = ElementTree.parse(path), []
+        png = path.parents[1] / "SegmentationObject" / f"{path.stem}.png"
+        indices = np.asarray(Image.open(png)) if png.exists() else None
+        for number, element in enumerate(tree.findall("object"), 1):
+            pose = element.findtext("pose")
+            objects.append(
+                {
+                    "name": element.findtext("name"),
+                    "box": voc_box(element),
+                    "pose": None if pose == "Unspecified" else pose,
+                    "parts": [(p.findtext("name"), voc_box(p)) for p in element.findall("part")],
+                    "mask": None if indices is None else indices == number,
+                    **{flag: int(element.findtext(flag, "0")) for flag in FLAGS[1:]},
+                }
+            )
+        image = path.parents[1] / "JPEGImages" / tree.findtext("filename")
+        yield image.read_bytes(), splits.get(path.stem, "default"), objects
+
+
+def kitti_images(root):
+    lists = [path for name in ("train.txt", "val.txt") for path in root.rglob(name)]
+    splits = {name: path.stem for path in lists for name in path.read_text().split()}
+    for path in root.rglob("label_2/*.txt"):
+        objects = []
+        for name, *fields in map(str.split, path.read_text().splitlines()):
+            truncated, occluded, alpha, *rest = map(float, fields)
+            assert len(fields) == 14
+            flags = {"truncated": truncated, "occluded": occluded}
+            objects.append({"name": name, "box": rest[:4], "3d": [alpha, *rest[4:]], **flags})
+        image = next((path.parents[1] / "image_2").glob(f"{path.stem}.*"))
+        yield image.read_bytes(), splits.get(path.stem, path.parents[1].name), objects
+
+
+def tfrecord_images(root):
+    for path in root.rglob("*.tfrecord"):
+        for record in read_records(path.parent, path.name):
+            columns = {key.removeprefix("image/object/"): value for key, value in record.items()}
+            columns["crowd"] = columns.get("is_crowd")
+            scale = (record["image/width"] + record["image/height"]) * 2
+            objects = []
+            for n, name in enumerate(columns["class/text"]):
+                box = np.multiply([columns[f"bbox/{corner}"][n] for corner in CORNERS], scale)
+                item = {"name": name.decode(), "box": box.tolist()}
+                item |= {flag: columns[flag][n] for flag in FLAGS if columns.get(flag)}
+                if "view" in columns:
+                    item["pose"] = columns["view"][n].decode()
+                if "mask" in columns:
+                    item["mask"] = np.asarray(Image.open(io.BytesIO(columns["mask"][n])))
+                objects.append(item)
+            yield record["image/encoded"][0], split_of(str(path.relative_to(root))), objects
+
+
+READERS = {
+    "coco": coco_images,
+    "voc": voc_images,
+    "kitti": kitti_images,
+    "tfrecord": tfrecord_images,
+}
+
+
+def by_image(format, root):
+    return {data: (split, objects) for data, split, objects in READERS[format](root)}
+
+
+def compare(before, after, held, through):
+    """`through` names the formats that the data was written in."""
+    if through != {"kitti"}:
+        before = [item for item in before if item["name"] != "DontCare"]
+    names = [item["name"] for item in before]
+    names = [name.replace(" ", "_") for name in names] if "kitti" in through else names
+    assert [item["name"] for item in after] == names
+    masks = [item["mask"] for item in before if item.get("mask") is not None]
+    for old, new in zip(before, after, strict=True):
+        assert new["box"] == pytest.approx(old["box"], abs=1e-3 if "tfrecord" in through else 1e-6)
+        for flag in held.intersection(FLAGS):
+            was, now = old.get(flag, 0), new.get(flag, 0)
+            is_flag = "voc" in through or (flag == "truncated" and "tfrecord" in through)
+            assert now == (was > 0 if is_flag else was), flag
+        for key in held & {"pose", "parts", "3d"} & old.keys():
+            assert (new.get(key) or None) == (old[key] or None), key
+        if "mask" in held and old.get("mask") is not None:
+            # One PNG gives each pixel to one object.
+            seen = np.sum(masks, axis=0) < 2 if "voc" in through else slice(None)
+            assert np.array_equal(new["mask"][seen], old["mask"][seen])
+
+
+def losses(output):
+    text = "".join(finding["message"] for finding in findings(output, "not-carried"))
+    return {name: int(n) for name, n in re.findall(r"(?:: |, )([^:,(]+) \((\d+)\)", text)}
+
+
+OVERLAP = "overlap of a mask with a smaller one"
+# Format, images and objects.
+SETS = {
+    "coco-tiny2017": ("coco", 18, 85),
+    "voc-bigdl": ("voc", 6, 19),
+    "voc-icevision": ("voc", 2, 3),
+    "kitti-avod": ("kitti", 5, 21),
+    "tfrecord-roboflow": ("tfrecord", 87, 762),
+}
+
+
+def expected_losses(objects, target):
+    def count(test):
+        return sum(bool(test(item)) for item in objects if item["name"] != "DontCare")
+
+    lost = {
+        "mask": ("kitti", count(lambda o: o.get("mask") is not None)),
+        "crowd flag": ("kitti voc", count(lambda o: o.get("crowd"))),
+        "difficult flag": ("kitti", count(lambda o: o.get("difficult"))),
+        "pose": ("kitti", count(lambda o: o.get("pose"))),
+        "degree of truncation": ("voc tfrecord", count(lambda o: 0 < o.get("truncated", 0) < 1)),
+        "degree of occlusion": ("voc", count(lambda o: o.get("occluded", 0) > 1)),
+        "VOC part": ("coco kitti tfrecord", sum(len(o.get("parts", ())) for o in objects)),
+        "KITTI 3D box": ("coco voc tfrecord", count(lambda o: "3d" in o)),
+        "KITTI DontCare region": ("coco voc tfrecord", len(objects) - count(lambda o: True)),
+    }
+    return {trait: n for trait, (targets, n) in lost.items() if n and target in targets.split()}
+
+
+@pytest.mark.parametrize("target", FORMATS)
+@pytest.mark.parametrize("name", SETS)
+def test_a_real_set_keeps_what_the_target_holds(corpus, tmp_path, name, target):
+    source, images, objects = SETS[name]
+    summary = labelmill.convert(corpus / name, tmp_path, to=target)
+    before, after = by_image(source, corpus / name), by_image(target, tmp_path)
+    assert (summary.counts.written.images, summary.counts.written.objects) == (images, objects)
+    assert len(before) == images
+    assert after.keys() == before.keys()
+    for image, (split, old) in before.items():
+        if source != "voc":
+            assert after[image][0] == split
+        elif target != "tfrecord":
+            assert after[image][0] == "default"
+        compare(old, after[image][1], HELD[target], {target} | ({source} & {"tfrecord"}))
+    lost, everything = losses(tmp_path), [o for _, listed in before.values() for o in listed]
+    if target == "voc":
+        pairs = (zip(before[i][1], after[i][1], strict=False) for i in before)
+        masks = [(old.get("mask"), new["mask"]) for pair in pairs for old, new in pair]
+        covered = sum(old is not None and not np.array_equal(old, new) for old, new in masks)
+        assert lost.pop(OVERLAP, 0) == covered
+    assert lost == expected_losses(everything, target)
+
+
+@pytest.mark.parametrize("origin", [0, 1])
+@pytest.mark.parametrize("name", ["voc-bigdl", "voc-icevision", "voc-bccd"])
+def test_voc_to_voc_changes_no_number(corpus, tmp_path, name, origin):
+    labelmill.convert(corpus / name, tmp_path, to="voc", voc_origin=origin)
+    after = by_image("voc", tmp_path)
+    for image, (split, objects) in by_image("voc", corpus / name).items():
+        # Counted from 0, a box of one point has no area.
+        kept = [o for o in objects if origin or o["box"][:2] != o["box"][2:]]
+        assert [(o["box"], o["parts"]) for o in after[image][1]] == [
+            (o["box"], o["parts"]) for o in kept
+        ]
+        assert after[image][0] == (split if name == "voc-bccd" else "default")
+
+
+def test_coco_to_coco_keeps_ids_and_outlines(corpus, tmp_path):
+    labelmill.convert(corpus / "coco-tiny2017", tmp_path, to="coco")
+    for split in ("train", "val"):
+        old = COCO(next((corpus / "coco-tiny2017").rglob(f"instances_{split}2017.json")))
+        new = COCO(tmp_path / "annotations" / f"instances_{split}.json")
+        assert new.anns == old.anns
+        for table, key in (("imgs", "file_name"), ("cats", "name")):
+            was, now = ({i: e[key] for i, e in getattr(c, table).items()} for c in (old, new))
+            assert now == was
+
+
+@st.composite
+def annotations(draw):
+    left, top = draw(st.integers(0, 5000)) / 100, draw(st.integers(0, 3500)) / 100
+    right, bottom = (edge + draw(st.integers(400, 1200)) / 100 for edge in (left, top))
+    attributes = {
+        "difficult": draw(st.booleans()),
+        "truncated": draw(st.sampled_from([0, 0.25, 1])),
+        "occluded": draw(st.integers(0, 3)),
+        "pose": draw(st.sampled_from([None, "Left"])),
+    }
+    name = draw(st.sampled_from(["cat", "traffic light", "Dog", "7", "a&b"]))
+    return name, (left, top, right, bottom), {"iscrowd": draw(st.integers(0, 1))}, attributes
+
+
+@pytest.mark.parametrize("first", FORMATS)
+@pytest.mark.parametrize("second", FORMATS)
+@settings(max_examples=3)
+@given(st.lists(st.lists(annotations(), min_size=1, max_size=4), min_size=2, max_size=4))
+def test_two_conversions_keep_what_both_formats_hold(first, second, drawn):
+    def add_flags(document):
+        listed = (item for objects in drawn for item in objects)
+        for entry, (*_, crowd, attributes) in zip(document["annotations"], listed, strict=True):
+            entry.update(crowd, attributes=attributes)
+
+    images = {f"{n}.jpg": [item[:2] for item in objects] for n, objects in enumerate(drawn)}
+    with tempfile.TemporaryDirectory() as folder:
+        source, middle, end = (Path(folder, name) for name in "abc")
+        make_coco(source, images | {"empty.png": []}, edit=add_flags)
+        labelmill.convert(source, middle, to=first, val_split="40%")
+        # A mask that others hide wholly is gone from VOC's PNG, and records want one or none.
+        hidden = first == "voc" and OVERLAP in losses(middle)
+        labelmill.convert(middle, end, to=second, masks="off" if hidden else "auto")
+        before, between = by_image("coco", source), by_image(first, middle)
+        after = by_image(second, end)
+    assert after.keys() == before.keys()
+    assert {split for split, _ in between.values()} == {"train", "val"}
+    held = HELD[first] & HELD[second] - ({"mask"} if hidden else set())
+    for image, (_, objects) in before.items():
+        assert after[image][0] == between[image][0]
+        compare(objects, after[image][1], held, {first, second})
