@@ -387,6 +387,20 @@ CLASS_RENAMED = Kind(
     "class renamed for the output format",
     "Choose the name yourself with --map.",
 )
+SIMILAR_NAMES = Kind(
+    "similar-names",
+    "warning",
+    "noted",
+    "class names are nearly the same",
+    "Merge or rename them with --map OLD=NEW.",
+)
+CLASS_ABSENT = Kind(
+    "class-absent",
+    "warning",
+    "noted",
+    "a class is absent from a split",
+    "Label more of it, or divide the images anew with --val-split 20%.",
+)
 MIXED_IMAGE_SIZES = Kind(
     "mixed-image-sizes",
     "warning",

@@ -46,7 +46,7 @@ class Dl4jFolder(TrainerWriter, VocWriter):
         yield from super().review(contents)
         for split, counts in contents.counts.items():
             if absent := [name for name in used_classes(contents) if name not in counts.classes]:
-                yield codes.SPLIT_MISSING.at(
+                yield codes.CLASS_ABSENT.at(
                     split,
                     f"it has no {some(absent)}, so DL4J's reader numbers its classes differently",
                     "Add images of these classes, or leave the classes out with --classes.",

@@ -55,7 +55,7 @@ class KittiWriter(Writer):
         for name in used_classes(contents):
             if (other := first.setdefault(self._names[name].lower(), name)) != name:
                 message = f"{other!r} and {name!r} are kept apart, but TAO reads them as one class"
-                yield codes.CLASS_RENAMED.at("labels", message)
+                yield codes.SIMILAR_NAMES.at("labels", message)
 
 
 def kitti_names(ids: Mapping[str, int]) -> dict[str, str]:
