@@ -4,9 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from labelmill.api.check import check as check
     from labelmill.api.convert import convert as convert
     from labelmill.api.load_dataset import load_dataset as load_dataset
     from labelmill.api.read import read as read
+    from labelmill.checks.result import CheckResult as CheckResult
     from labelmill.model.errors import LabelmillError as LabelmillError
     from labelmill.model.errors import TryAgainError as TryAgainError
     from labelmill.model.errors import UsageError as UsageError
@@ -21,6 +23,8 @@ __version__ = "0.1.0"
 
 # Imported on first use, so that `labelmill --help` answers at once.
 _HOMES = {
+    "check": "api.check",
+    "CheckResult": "checks.result",
     "convert": "api.convert",
     "load_dataset": "api.load_dataset",
     "read": "api.read",

@@ -14,12 +14,12 @@ _REFRESH_SECONDS, _LINE_SECONDS = 0.1, 10
 
 
 @contextmanager
-def showing_progress(verb: str = "Writing") -> Iterator[str]:
+def showing_progress(reading: str = "Reading") -> Iterator[str]:
     """Yields the path of the file that workers append their counts to."""
     display = _bar if sys.stderr.isatty() else _plain_lines
     with tempfile.NamedTemporaryFile("r", prefix="labelmill-progress-") as file, display() as show:
         ended = threading.Event()
-        watcher = threading.Thread(target=_watch, args=(file, verb, show, ended), daemon=True)
+        watcher = threading.Thread(target=_watch, args=(file, reading, show, ended), daemon=True)
         watcher.start()
         try:
             yield file.name
@@ -28,7 +28,7 @@ def showing_progress(verb: str = "Writing") -> Iterator[str]:
             watcher.join()
 
 
-def _watch(file: IO[str], verb: str, show: _Show, ended: threading.Event) -> None:
+def _watch(file: IO[str], reading: str, show: _Show, ended: threading.Event) -> None:
     counts: Counter[str] = Counter()
     unfinished, is_last = "", False
     while not is_last:
@@ -37,9 +37,9 @@ def _watch(file: IO[str], verb: str, show: _Show, ended: threading.Event) -> Non
         for what, count in map(str.split, lines):
             counts[what] += int(count)
         if counts["planned"]:
-            show(verb, counts["written"], counts["planned"])
+            show("Writing", counts["written"], counts["planned"])
         else:
-            show("Reading", counts["read"], None)
+            show(reading, counts["read"], None)
 
 
 @contextmanager
@@ -55,7 +55,7 @@ def _bar() -> Iterator[_Show]:
         progress.TimeRemainingColumn(),
     )
     with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("Reading", total=None)
+        task = bar.add_task("", total=None)
         yield lambda verb, done, total: bar.update(
             task, description=verb, completed=done, total=total
         )

@@ -1,10 +1,11 @@
 """What a conversion prints at its end."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 
 from labelmill.cli.terminal import finding_lines, print_json, print_lines, table
-from labelmill.model.summary import DataError, Summary, Tally
+from labelmill.model.notes import Detected
+from labelmill.model.summary import DataError, SplitCounts, Summary, Tally
 from labelmill.model.text import plural
 
 _CLASSES_SHOWN = 20
@@ -27,16 +28,12 @@ def report(convert: Callable[[], Summary], *, as_json: bool) -> int:
 def summary_lines(summary: Summary) -> list[str]:
     if summary.status == "submitted":
         return [f"Submitted. The job will publish {summary.output}/manifest.json when it is done."]
-    lines = [
-        f"Read {source.name} as {source.format}: annotations {source.annotations}; "
-        f"images {source.images}; splits {source.splits}"
-        for source in summary.sources
-    ]
+    lines = source_lines(summary.sources)
     findings = ["", *finding_lines(summary.findings)] if summary.findings else []
     listed = f"{summary.output}/{summary.findings_file}"
     if summary.status == "failed":
         return [*lines, *findings, "", f"Nothing was published. Every finding is in {listed}"]
-    lines += ["", *_counts_table(summary), *findings]
+    lines += ["", *counts_table(summary.counts.splits, summary.labels), *findings]
     if findings:
         lines.append(f"Every finding is in {listed}")
     lines += ["", *_outcome(summary)]
@@ -46,21 +43,37 @@ def summary_lines(summary: Summary) -> list[str]:
     return lines
 
 
-def _counts_table(summary: Summary) -> list[str]:
-    splits = summary.counts.splits.values()
-    rows = [["", "id", *summary.counts.splits]]
+def source_lines(sources: Iterable[Detected]) -> list[str]:
+    return [
+        f"Read {source.name} as {source.format}: annotations {source.annotations}; "
+        f"images {source.images}; splits {source.splits}"
+        for source in sources
+    ]
+
+
+def counts_table(
+    by_split: Mapping[str, SplitCounts], ids: Mapping[str, int] | None = None
+) -> list[str]:
+    splits = by_split.values()
+    rows = [["", "id" if ids else "", *by_split]]
     for what in ("images", "objects", "masks", "shards"):
         if any(numbers := [getattr(split, what) for split in splits]):
             rows.append([what, "", *(f"{number:,}" for number in numbers)])
     totals = sum((Counter(split.classes) for split in splits), Counter[str]())
     shown = {name for name, _ in totals.most_common(_CLASSES_SHOWN)}
-    for name, id in summary.labels.items():
+    for name in ids or sorted(totals):
         if name in shown:
-            rows.append([f"  {name}", str(id), *(f"{s.classes.get(name, 0):,}" for s in splits)])
+            rows.append(
+                [
+                    f"  {name}",
+                    str(ids[name]) if ids else "",
+                    *(f"{s.classes.get(name, 0):,}" for s in splits),
+                ]
+            )
     lines = table(rows)
     if rarer := len(totals) - len(shown):
-        lines.append(f"    and {plural(rarer, 'rarer class')}, counted in manifest.json")
-    if unused := len(summary.labels) - len(totals):
+        lines.append(f"    and {plural(rarer, 'rarer class')}, which --json lists")
+    if ids and (unused := len(ids) - len(totals)):
         lines.append(f"    and {plural(unused, 'class')} with an id but no objects")
     return lines
 

@@ -68,3 +68,8 @@ def decode_example(payload: bytes) -> dict[str, Sequence[Any]]:
         str(entry.key): typed[0][1].value if (typed := entry.value.ListFields()) else ()
         for entry in entries
     }
+
+
+def untyped_keys(payload: bytes) -> set[str]:
+    entries = Example.FromString(payload).features.feature
+    return {str(entry.key) for entry in entries if not entry.value.ListFields()}

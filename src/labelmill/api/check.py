@@ -1,0 +1,181 @@
+"""labelmill.check"""
+
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any
+
+from msgspec import structs
+
+from labelmill.api.convert import Location, as_locations
+from labelmill.beam.faults import explaining_faults
+from labelmill.beam.launch import count_workers, launch
+from labelmill.checks.job import CheckJob
+from labelmill.checks.result import CheckResult
+from labelmill.checks.spec import Spec, parse_spec
+from labelmill.checks.spec_paths import SpecPaths, unescape
+from labelmill.checks.verdict import VERDICT, Verdict, spec_places
+from labelmill.export.job import Progress, new_run
+from labelmill.export.manifest import Manifest, load_manifest
+from labelmill.formats import paths
+from labelmill.formats.source import Source, locate_sources
+from labelmill.model.errors import BadInputError, UsageError
+from labelmill.model.limits import MAX_CONFIG_BYTES
+from labelmill.settings import values
+from labelmill.settings.options import Settings, make_settings
+from labelmill.storage.folder import WORK_FOLDER
+from labelmill.storage.roots import ZIP_PREFIX, Storage, absolute, split_url
+from labelmill.storage.scratch import Scratch
+
+
+def check(
+    paths: Location | Iterable[Location] | None = None,
+    *,
+    trainer: str | None = None,
+    spec: Location | None = None,
+    gpus: int = 1,
+    quick: bool = False,
+    report: Location | None = None,
+    **options: Any,
+) -> CheckResult:
+    """Judge datasets, exports or anybody's records as they stand.
+
+    `spec` is the trainer's spec file, and `report` an HTML file to write. Other options are those
+    of `convert` that concern reading. Faults in the data are in the result, and never raised.
+    """
+    return run_check(as_locations(paths), trainer, spec, gpus, quick, report, options)
+
+
+def run_check(
+    locations: Sequence[str],
+    trainer: str | None,
+    spec: Location | None,
+    gpus: object,
+    quick: bool,
+    report: Location | None,
+    options: dict[str, Any],
+    progress: str | None = None,
+) -> CheckResult:
+    settings = make_settings({**options, "trainer": trainer})
+    try:
+        gpu_count = values.whole_number(1, 4096)(gpus)
+    except BadInputError as error:
+        raise UsageError(f"--gpus: {error}") from None
+    with checking(locations, settings, settings.trainer if trainer else None, spec) as job:
+        job = replace(
+            job, gpus=gpu_count, quick=quick, exhibits=bool(report), progress=Progress(progress)
+        )
+        verdict = run_check_job(job)
+        if report:
+            from labelmill.report.page import write_report
+
+            write_report(absolute(report), verdict, job.storage)
+    return verdict.result
+
+
+@contextmanager
+def checking(
+    locations: Sequence[str], settings: Settings, trainer: str | None, spec_path: Location | None
+) -> Iterator[CheckJob]:
+    """A job whose scratch files, which a report draws from, last until the block ends."""
+    storage = Storage(settings.storage_options)
+    with explaining_faults(), tempfile.TemporaryDirectory(prefix="labelmill-") as home:
+        spec = _load_spec(absolute(spec_path), trainer, storage) if spec_path else None
+        if spec and not locations:
+            locations = _folders_in(spec, SpecPaths(settings.mount, [], storage))
+        sources = locate_sources(locations, settings.images, storage)
+        exports = {s.root: _manifest(s, storage) for s in sources if _is_export(s, storage)}
+        if len(sources) == 1 and (manifest := exports.get(sources[0].root)) and manifest.spec:
+            spec, settings = _own_spec(
+                sources[0].root, manifest, spec, spec_path, trainer, settings, storage
+            )
+        if spec and spec.trainer is None:
+            raise UsageError(f"{spec.name} does not show which trainer it is for; add --trainer")
+        scratch = Scratch(storage, f"{home}/{new_run()}")
+        job = CheckJob(
+            settings,
+            sources,
+            scratch,
+            spec or Spec(trainer=trainer),
+            bool(spec),
+            exports=list(exports),
+        )
+        yield _with_spec_images(job)
+
+
+def run_check_job(job: CheckJob) -> Verdict:
+    def build(pipeline: Any) -> None:
+        from labelmill.beam.checking import check_sources
+
+        check_sources(pipeline, job)
+
+    launch(build, job.settings, count_workers(job.settings, job.sources))
+    return job.scratch.get(VERDICT, Verdict)
+
+
+def _load_spec(url: str, trainer: str | None, storage: Storage) -> Spec:
+    try:
+        if url.endswith(".java"):
+            # DL4J is set up in code, which says nothing that can be checked.
+            return Spec(name=paths.name_of(url), trainer=trainer or "dl4j-yolo")
+        return parse_spec(storage.read(url, MAX_CONFIG_BYTES), paths.name_of(url), trainer)
+    except OSError as error:
+        raise UsageError(f"--spec: cannot read {url}: {error.strerror or error}") from None
+    except BadInputError as error:
+        raise UsageError(f"--spec: {url}: {error}") from None
+
+
+def _folders_in(spec: Spec, places: SpecPaths) -> list[str]:
+    matches = (places.matches(source.pattern, [])[0] or [] for source in (*spec.train, *spec.val))
+    if folders := sorted({split_url(url)[0] for urls in matches for url in urls}):
+        return folders
+    raise UsageError(f"{spec.name} names no records that are here; give their PATH, or --mount")
+
+
+def _is_export(source: Source, storage: Storage) -> bool:
+    if source.root.startswith(ZIP_PREFIX) or source.only:
+        return False
+    return bool(storage.folder(source.root).names(WORK_FOLDER) or _manifest(source, storage))
+
+
+def _manifest(source: Source, storage: Storage) -> Manifest | None:
+    # The check itself reports a manifest that cannot be read.
+    with suppress(UsageError):
+        return load_manifest(storage.folder(source.root))
+    return None
+
+
+def _own_spec(
+    root: str,
+    manifest: Manifest,
+    given: Spec | None,
+    given_path: Location | None,
+    trainer: str | None,
+    settings: Settings,
+    storage: Storage,
+) -> tuple[Spec | None, Settings]:
+    """An export is checked against the spec that came with it, wherever it has been moved."""
+    made_for, url = manifest.settings["trainer"], f"{root}/{manifest.spec}"
+    is_own = os.path.normpath(absolute(given_path or url)) == os.path.normpath(url)
+    if not is_own or trainer not in (None, made_for):
+        return given, settings
+    if storage.kind(url) != "file":
+        return Spec(trainer=made_for), settings
+    spec = _load_spec(url, made_for, storage)
+    homes = {paths.folder_of(source.pattern) for source in (*spec.train, *spec.val)}
+    homes |= {paths.folder_of(paths.folder_of(folder)) for folder in spec.val_folders}
+    mounts = (values.Mount(root, unescape(home)) for home in sorted(homes))
+    return spec, replace(settings, mount=(*settings.mount, *mounts))
+
+
+def _with_spec_images(job: CheckJob) -> CheckJob:
+    """Records without pixels get their images from where the spec says."""
+    folders = {source.images for source in (*job.spec.train, *job.spec.val) if source.images}
+    if job.settings.images or len(folders) != 1:
+        return job
+    root, _ = spec_places(job).find(folders.pop(), "folder")
+    if root is None or root == "/":
+        return job
+    return replace(job, sources=[structs.replace(s, images_root=root) for s in job.sources])

@@ -1,0 +1,1 @@
+"""Rules and statistics that judge a dataset as it stands."""

@@ -1,0 +1,111 @@
+"""What a check has ruled out, and what it could not look at."""
+
+from collections.abc import Sequence
+
+from labelmill.checks.job import CheckJob
+from labelmill.checks.survey import Survey
+from labelmill.model.findings import Finding
+from labelmill.model.text import plural
+
+
+def ruled_out(job: CheckJob, survey: Survey, findings: Sequence[Finding]) -> list[str]:
+    """A fault is listed only if its rule could have fired, and did not."""
+    if not survey.images:
+        return []
+    spec, trainer = job.spec, job.trainer
+    layouts = {layout for file in survey.files for layout in file.layouts}
+    found = {finding.code for finding in findings if finding.severity != "info"}
+    has_pixels = all(image.digest for image in survey.images)
+    has_masks = any(item.has_mask for image in survey.images for item in image.objects)
+    has_ids = any(file.class_ids for file in survey.files) or bool(survey.notes.classes)
+    is_placed = "path-unverified" not in found
+    rules: list[tuple[object, str, str]] = [
+        (job.exports, "files changed since the export", "export-changed export-unfinished"),
+        (layouts, "damaged or cut record files", "corrupt-record"),
+        (layouts, "records with absent keys or uneven lists", "record-invalid record-keys"),
+        (layouts and trainer, "records of another trainer's layout", "wrong-layout"),
+        (survey.used_tensorflow, "records that TensorFlow cannot decode", "tensorflow-rejects"),
+        (
+            not layouts,
+            "unreadable annotations",
+            "file-invalid annotation-invalid dangling-reference source-invalid",
+        ),
+        (
+            has_pixels,
+            "missing or truncated images",
+            "image-missing image-invalid image-unreadable no-image-data",
+        ),
+        (has_pixels, "wrong image sizes and EXIF rotation", "size-wrong exif-rotated exif-ignored"),
+        (True, "objects without a class", "labels-missing"),
+        (has_ids, "class ids from 0", "label-id-zero"),
+        (True, "empty, reversed or overshooting boxes", "box-empty box-swapped box-clipped"),
+        (has_masks or job.needs_masks, "objects without a mask", "masks-missing"),
+        (
+            has_masks,
+            "broken masks, or masks away from their boxes",
+            "mask-invalid ring-invalid mask-box-mismatch",
+        ),
+        (has_masks and layouts, "mask values other than 0 and 1", "mask-values"),
+        (
+            "C" in layouts and not job.is_for("tf-od"),
+            "source ids that are not small numbers",
+            "source-id",
+        ),
+        (
+            layouts and job.gpus > 1,
+            f"too few shards for {plural(job.gpus, 'GPU')}",
+            "too-few-shards",
+        ),
+        ("B" in layouts, "absent or stale idx- files", "record-index"),
+        (
+            "A" in layouts and spec.extension and is_placed,
+            "image paths that do not open",
+            "image-path extension-dot",
+        ),
+        (
+            layouts and spec.train and is_placed,
+            "patterns that match the wrong files",
+            "spec-pattern",
+        ),
+        (
+            spec.num_classes is not None and trainer and trainer.layout == "C",
+            "too small a num_classes",
+            "num-classes",
+        ),
+        (spec.mapping and trainer, "classes that the mapping loses", "class-mapping"),
+        (
+            layouts and spec.val_json and is_placed,
+            "a validation JSON that disagrees",
+            "val-json spec-value",
+        ),
+        (
+            spec.size and job.is_for("tao-yolo", "tao-detectnet", "tao-mask-rcnn"),
+            "an unfit input size",
+            "input-size",
+        ),
+        (spec.size and spec.anchors, "unfit anchors", "anchor-fit anchor-groups"),
+        (trainer and trainer.object_limit, "too many objects in an image", "too-many-objects"),
+        (trainer and trainer.needs_one_size, "mixed image sizes", "mixed-image-sizes"),
+        (has_pixels, "identical images, in one split or two", "duplicate-image split-leak"),
+        (True, "duplicate boxes", "duplicate-box"),
+        (True, "near-identical class names", "similar-names"),
+    ]
+    return [fault for applies, fault, codes in rules if applies and found.isdisjoint(codes.split())]
+
+
+def not_checked(job: CheckJob, survey: Survey) -> list[str]:
+    gaps = [
+        (job.quick, "the pixels of images and masks (leave out --quick)"),
+        (
+            survey.files and not (job.quick or survey.used_tensorflow) and survey.images,
+            "decoding by TensorFlow (install labelmill's [tensorflow] extra)",
+        ),
+        (
+            not all(image.digest for image in survey.images),
+            "images that the records only name (give --images or --spec)",
+        ),
+        (not job.trainer, "a trainer's needs (give --trainer or --spec)"),
+        (job.trainer and not job.has_spec, "the training spec (give --spec)"),
+        (survey.files and job.gpus == 1, "shards against GPUs (give --gpus)"),
+    ]
+    return [gap for applies, gap in gaps if applies]

@@ -1,0 +1,76 @@
+"""Verifying an export of ours against its manifest."""
+
+import hashlib
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from labelmill.checks import codes
+from labelmill.checks.job import CheckJob
+from labelmill.export.manifest import MANIFEST, load_manifest
+from labelmill.formats.source import Source
+from labelmill.model.errors import UsageError
+from labelmill.model.findings import Finding
+from labelmill.model.limits import MB
+from labelmill.model.prepared import FileInfo
+from labelmill.storage import commit
+
+_UNIT_BYTES, _UNIT_FILES = 100 * MB, 1000
+
+
+class _Unit(Struct):
+    source: Source
+    files: list[FileInfo]
+
+
+def list_export_units(source: Source, job: CheckJob, findings: list[Finding]) -> Iterator[str]:
+    folder, where = job.storage.folder(source.root), source.where(MANIFEST)
+    if commit.is_unfinished(folder):
+        message = "a run was stopped during its commit, so old and new files are mixed"
+        findings.append(codes.EXPORT_UNFINISHED.at(where, message))
+        return
+    try:
+        manifest = load_manifest(folder)
+    except UsageError as error:
+        findings.append(codes.EXPORT_CHANGED.at(where, str(error)))
+        return
+    if manifest is None:
+        if commit.latest_sequence(folder):
+            findings.append(codes.EXPORT_CHANGED.at(where, "the manifest is gone or damaged"))
+        return
+    files: list[FileInfo] = []
+    size = 0
+    for file in manifest.files:
+        files.append(file)
+        size += file.size
+        if size >= _UNIT_BYTES or len(files) >= _UNIT_FILES or file is manifest.files[-1]:
+            yield job.scratch.put(_Unit(source, files))
+            files, size = [], 0
+
+
+def verify_files(name: str, job: CheckJob) -> list[Finding]:
+    unit = job.scratch.get(name, _Unit)
+    source, files = unit.source, unit.files
+    folder = job.storage.folder(source.root)
+
+    def verify(file: FileInfo) -> Finding | None:
+        digest, size = hashlib.sha256(), 0
+        try:
+            with folder.open(file.path) as opened:
+                while block := opened.read(8 * MB):
+                    digest.update(block)
+                    size += len(block)
+        except (FileNotFoundError, IsADirectoryError):
+            fault = "it is gone"
+        else:
+            if digest.hexdigest() == file.sha256:
+                return None
+            fault = (
+                "its checksum differs"
+                if size == file.size
+                else f"it has {size:,} of {file.size:,} bytes"
+            )
+        message = f"{fault}, so the trainer will not get what was converted"
+        return codes.EXPORT_CHANGED.at(source.where(file.path), message)
+
+    return list(filter(None, folder.each(verify, files)))

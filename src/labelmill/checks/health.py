@@ -1,0 +1,119 @@
+"""What makes a dataset worse to learn from, whatever the trainer."""
+
+import re
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import combinations
+
+import numpy as np
+
+from labelmill.checks import codes
+from labelmill.checks.result import Histogram
+from labelmill.checks.survey import SeenImage, Survey
+from labelmill.model.codes import CLASS_ABSENT, SIMILAR_NAMES
+from labelmill.model.findings import Finding
+from labelmill.model.summary import SplitCounts
+from labelmill.model.text import plural, some
+from labelmill.prepare.splits import UNSPLIT
+
+_IMBALANCE = 20
+_SIZE_EDGES = [0, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 65536]
+_SPLIT_ORDER = ("train", "val", "test", UNSPLIT)
+
+
+def count_splits(survey: Survey) -> dict[str, SplitCounts]:
+    splits: dict[str, SplitCounts] = defaultdict(SplitCounts)
+    for image in survey.images:
+        counts = splits[image.split or UNSPLIT]
+        counts.images += 1
+        counts.objects += len(image.objects)
+        counts.most_objects = max(counts.most_objects, len(image.objects))
+        for item in image.objects:
+            counts.masks += item.has_mask
+            counts.crowds += item.crowd
+            counts.classes[item.name] = counts.classes.get(item.name, 0) + 1
+    for file in survey.files:
+        if (file.split or UNSPLIT) in splits:
+            splits[file.split or UNSPLIT].shards += 1
+    for counts in splits.values():
+        counts.classes = dict(sorted(counts.classes.items()))
+    return {split: splits[split] for split in _SPLIT_ORDER if split in splits}
+
+
+def image_sizes(images: Iterable[SeenImage]) -> Counter[str]:
+    return Counter(f"{image.width}x{image.height}" for image in images)
+
+
+def box_sizes(images: Iterable[SeenImage]) -> Histogram:
+    sides = np.sqrt([item.width * item.height for image in images for item in image.objects])
+    return Histogram(list(map(float, _SIZE_EDGES)), np.histogram(sides, _SIZE_EDGES)[0].tolist())
+
+
+def class_findings(splits: Mapping[str, SplitCounts]) -> Iterator[Finding]:
+    train = splits.get("train")
+    for held_out in [split for split in ("val", "test") if split in splits][:1] if train else []:
+        assert train is not None
+        seen, judged = train.classes, splits[held_out].classes
+        for name in seen.keys() - judged.keys():
+            message = f"{name} is in train but not in {held_out}, so evaluation says nothing of it"
+            yield CLASS_ABSENT.at(f"{held_out}, class {name}", message)
+        for name in judged.keys() - seen.keys():
+            message = f"{name} is in {held_out} but not in train, so it is never learned"
+            yield CLASS_ABSENT.at(f"train, class {name}", message)
+    for split, counts in splits.items():
+        ranked = Counter(counts.classes).most_common()
+        if ranked and (rare := [name for name, n in ranked if n * _IMBALANCE <= ranked[0][1]]):
+            message = (
+                f"{ranked[0][0]} has {plural(ranked[0][1], 'object')}, and {some(reversed(rare))} "
+                f"a twentieth of that or fewer; rare classes are learned last"
+            )
+            yield codes.CLASS_IMBALANCE.at(split, message)
+    names = sorted({name for counts in splits.values() for name in counts.classes})
+    for first, second in _near_namesakes(names):
+        message = f"{first!r} and {second!r} are two classes, and the trainer must tell them apart"
+        hint = (
+            f"Merge them: labelmill convert PATH -o OUTPUT --map {shlex.quote(f'{first}={second}')}"
+        )
+        yield SIMILAR_NAMES.at("classes", message, hint)
+
+
+def duplicate_findings(images: Sequence[SeenImage]) -> Iterator[Finding]:
+    copies = defaultdict(list)
+    for image in images:
+        if image.digest:
+            copies[image.digest].append(image)
+    for group in (group for group in copies.values() if len(group) > 1):
+        first_in: dict[str | None, SeenImage] = {}
+        for image in sorted(group, key=lambda i: (_SPLIT_ORDER.index(i.split or UNSPLIT), i.where)):
+            if twin := first_in.get(image.split):
+                message = f"it is the same image as {twin.key}, so it weighs double"
+                yield codes.DUPLICATE_IMAGE.at(image.where, message)
+            elif twin := next(iter(first_in.values()), None):
+                message = (
+                    f"it is in {image.split or UNSPLIT} and, as {twin.key}, in "
+                    f"{twin.split or UNSPLIT}; evaluation then flatters the model"
+                )
+                yield codes.SPLIT_LEAK.at(image.where, message)
+            first_in.setdefault(image.split, image)
+
+
+def _near_namesakes(names: Sequence[str]) -> list[tuple[str, str]]:
+    """Names that differ in case, punctuation, a plural s, or one letter dropped or swapped."""
+    by_letters = defaultdict(list)
+    for name in names:
+        by_letters[re.sub(r"[\s_.-]+", "", name.casefold()) or name].append(name)
+    pairs = {pair for group in by_letters.values() for pair in combinations(group[:5], 2)}
+    for word, group in by_letters.items():
+        slips = {word.removesuffix("s"), word.removesuffix("es")} if len(word) > 3 else set()
+        # In short words, and at either end, one letter makes another word: mouse and moose.
+        for n in range(1, len(word) - 1) if len(word) >= 6 else ():
+            if word[n : n + 2].isalpha():
+                slips |= {
+                    word[:n] + word[n + 1 :],
+                    word[:n] + word[n + 1] + word[n] + word[n + 2 :],
+                }
+        for slip in (slips - {word}) & by_letters.keys():
+            first, second = sorted((group[0], by_letters[slip][0]))
+            pairs.add((first, second))
+    return sorted(pairs)

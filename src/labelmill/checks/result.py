@@ -1,0 +1,49 @@
+"""What a check concludes."""
+
+from msgspec import Struct
+
+from labelmill.model.findings import Finding, FindingGroup
+from labelmill.model.notes import Detected
+from labelmill.model.summary import SplitCounts
+from labelmill.model.text import plural
+
+
+class Histogram(Struct):
+    edges: list[float] = []
+    counts: list[int] = []
+    """counts[n] lie from edges[n] up to edges[n + 1]."""
+
+
+class CheckResult(Struct, kw_only=True):
+    ok: bool
+    """Whether there is no error."""
+    trainer: str | None
+    sources: list[Detected]
+    splits: dict[str, SplitCounts]
+    findings: list[Finding]
+    """The first hundred of each group."""
+    groups: list[FindingGroup]
+    ruled_out: list[str]
+    not_checked: list[str]
+    image_sizes: dict[str, int]
+    """The commonest, as WxH."""
+    box_sizes: Histogram
+    """The square root of a box's area, in pixels."""
+
+    def conclusion(self) -> str:
+        errors, warnings = (
+            sum(group.severity == severity for group in self.groups)
+            for severity in ("error", "warning")
+        )
+        trainer = self.trainer or "a trainer"
+        if errors:
+            return (
+                "This will not train as it stands: "
+                f"{plural(errors, 'kind')} of error, {warnings} of warning."
+            )
+        if warnings:
+            return (
+                f"No errors: nothing found that would stop {trainer}. "
+                f"{plural(warnings, 'kind')} of warning."
+            )
+        return f"Nothing is wrong: the data is sound, and nothing found would stop {trainer}."

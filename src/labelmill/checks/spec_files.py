@@ -1,0 +1,175 @@
+"""Which record files a spec trains and validates on, and whether what it names is there."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import msgspec
+
+from labelmill.checks import codes
+from labelmill.checks.job import CheckJob
+from labelmill.checks.spec import DataSource
+from labelmill.checks.spec_paths import SpecPaths
+from labelmill.checks.survey import SeenFile, Survey
+from labelmill.formats import paths
+from labelmill.formats.json_text import as_utf8, decode_json
+from labelmill.formats.tfrecord.records import starts_with_record
+from labelmill.model.errors import BadInputError
+from labelmill.model.findings import Finding
+from labelmill.model.limits import MAX_JSON_BYTES
+from labelmill.model.text import plural, some
+from labelmill.storage.roots import split_url
+
+
+@dataclass
+class Roles:
+    train: list[SeenFile] = field(default_factory=list)
+    val: list[SeenFile] = field(default_factory=list)
+    source_of: dict[str, DataSource] = field(default_factory=dict)
+    """By URL."""
+    findings: list[Finding] = field(default_factory=list)
+    is_complete: bool = True
+    """Whether every file that the spec matches was read."""
+
+
+def assign_roles(job: CheckJob, survey: Survey, places: SpecPaths) -> Roles:
+    """By the spec's patterns where they can be placed, and else by the files' names."""
+    spec, roles = job.spec, Roles()
+    files = {file.url: file for file in survey.files}
+    train = _match(spec.train, job, files, places, roles)
+    val = _match(spec.val, job, files, places, roles)
+    fold = spec.validation_fold
+    if (
+        fold is None
+        and job.is_for("tao-yolo")
+        and spec.train
+        and not (spec.val or spec.val_folders)
+    ):
+        fold = 0
+    if train and fold is not None and job.trainer and job.trainer.layout == "A":
+        val = [file for file in train if f"fold-{fold:03d}-of-" in file.url]
+        train = [file for file in train if f"fold-{fold:03d}-of-" not in file.url]
+        if not (train and val):
+            message = (
+                f"{'every' if val else 'no'} file has fold-{fold:03d}-of- in its path, "
+                f"so there is nothing to {'train' if val else 'validate'} on"
+            )
+            hint = "Name another fold, or give a validation data source instead."
+            roles.findings.append(codes.SPEC_VALUE.at(spec.where("validation_fold"), message, hint))
+    by_name = [file for file in survey.files if file.split in ("train", None)]
+    roles.train = train if train is not None else by_name or survey.files
+    roles.val = val if val is not None else [file for file in survey.files if file.split == "val"]
+    if train and val and (both := {f.where for f in train} & {f.where for f in val}):
+        message = (
+            f"{some(sorted(both))} would be trained and validated on, which flatters the model"
+        )
+        hint = "Narrow the patterns so that each file matches one."
+        roles.findings.append(codes.SPLIT_LEAK.at(spec.where(spec.val[0].key), message, hint))
+    return roles
+
+
+def _match(
+    sources: list[DataSource],
+    job: CheckJob,
+    files: dict[str, SeenFile],
+    places: SpecPaths,
+    roles: Roles,
+) -> list[SeenFile] | None:
+    matched: list[SeenFile] | None = None
+    for source in sources:
+        where = job.spec.where(source.key)
+        urls, _ = places.matches(source.pattern, list(files))
+        if urls is None:
+            message = (
+                f"{source.pattern} is not on this machine, and no checked file has such a name"
+            )
+            roles.findings.append(codes.PATH_UNVERIFIED.at(where, message))
+            continue
+        matched = matched or []
+        if not urls:
+            message = f"{source.pattern} matches no file, so the trainer has no data"
+            roles.findings.append(codes.SPEC_PATTERN.at(where, message))
+        unread = []
+        for url in urls:
+            if url in files:
+                matched.append(files[url])
+                roles.source_of[url] = source
+            elif _is_records(url, job):
+                matched.append(SeenFile(url=url, where=paths.name_of(url), split=None, records=1))
+                unread.append(paths.name_of(url))
+            else:
+                message = (
+                    f"{source.pattern} matches {paths.name_of(url)}, which the "
+                    "trainer will fail to read as records"
+                )
+                roles.findings.append(codes.SPEC_PATTERN.at(where, message))
+        if unread:
+            roles.is_complete = False
+            message = f"{source.pattern} matches {some(unread)}, outside the checked paths"
+            roles.findings.append(
+                codes.PATH_UNVERIFIED.at(where, message, "Check those files too.")
+            )
+    return matched
+
+
+def _is_records(url: str, job: CheckJob) -> bool:
+    parent, name = split_url(url)
+    return job.storage.kind(url) == "file" and starts_with_record(
+        job.storage.folder(parent).read(name, 0, 4096)
+    )
+
+
+def locate(
+    key: str, path: str, kind: str, job: CheckJob, places: SpecPaths, findings: list[Finding]
+) -> str | None:
+    url, is_certain = places.find(path, kind)
+    if url is None and is_certain:
+        message = f"there is no {kind} {path}, so the trainer stops"
+        findings.append(
+            codes.SPEC_VALUE.at(job.spec.where(key), message, "Correct the path, or --mount.")
+        )
+    elif url is None:
+        findings.append(
+            codes.PATH_UNVERIFIED.at(job.spec.where(key), f"{path} is not on this machine")
+        )
+    return url
+
+
+class _Entry(msgspec.Struct):
+    id: int | str
+    name: str = ""
+
+
+class _Coco(msgspec.Struct):
+    images: list[_Entry]
+    categories: list[_Entry]
+
+
+def check_val_json(url: str, job: CheckJob, val: list[SeenFile]) -> Iterator[Finding]:
+    where = paths.name_of(url)
+    try:
+        document = decode_json(as_utf8(job.storage.read(url, MAX_JSON_BYTES))[0], _Coco)
+    except (BadInputError, msgspec.ValidationError) as error:
+        yield codes.VAL_JSON.at(where, f"evaluation cannot read it: {error}")
+        return
+    known = {image.id for image in document.images}
+    ids = {id for file in val for id in file.source_ids if id.isdecimal()}
+    if absent := sorted(id for id in ids if int(id) not in known):
+        message = (
+            f"it lacks {plural(len(absent), 'image id')} of the "
+            f"validation records ({some(absent)}); "
+            'evaluation stops with "Results do not correspond to current coco set"'
+        )
+        yield codes.VAL_JSON.at(where, message)
+    names = {category.id: category.name.strip() for category in document.categories}
+    if absent_ids := sorted({id for file in val for id in file.class_ids} - names.keys()):
+        message = (
+            f"it has no category {some(map(str, absent_ids))}, so those detections score nothing"
+        )
+        yield codes.VAL_JSON.at(where, message)
+    for text, id in sorted({pair for file in val for pair in file.named_ids}):
+        if text in names.values() and names.get(id, text) != text:
+            message = (
+                f"id {id} is {names[id]!r} here but {text!r} in the "
+                "records, so the scores are wrong"
+            )
+            yield codes.VAL_JSON.at(where, message)

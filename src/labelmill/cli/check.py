@@ -1,0 +1,71 @@
+"""labelmill check"""
+
+import argparse
+
+from labelmill.cli.parsing import Commands, add_options, given_options
+from labelmill.cli.terminal import finding_lines, print_json, print_lines
+
+_OPTIONS = (
+    "trainer",
+    "mount",
+    "format",
+    "images",
+    "map",
+    "classes",
+    "label_map",
+    "exif",
+    "voc_origin",
+    "workers",
+)
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add_parser(
+        "check",
+        help="find what would keep a dataset from training",
+        usage="%(prog)s PATH... [--trainer NAME] [--spec FILE] [--gpus N] [options]",
+        description="Judge a dataset, an export or anybody's TFRecords as they stand.",
+        epilog="Exits 1 if there is an error.",
+    )
+    parser.add_argument("paths", nargs="*", metavar="PATH", help="a folder, file or zip")
+    parser.add_argument("--spec", metavar="FILE", help="the training spec, whole or in part")
+    parser.add_argument("--gpus", default=1, metavar="N", help="how many GPUs will train (1)")
+    parser.add_argument("--quick", action="store_true", help="decode no images or masks")
+    parser.add_argument("--report", metavar="FILE.html", help="write a page with pictures")
+    add_options(parser, _OPTIONS)
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace, extras: list[str]) -> int:
+    from labelmill.api.check import run_check
+    from labelmill.cli.progress import showing_progress
+    from labelmill.cli.summary import counts_table, source_lines
+    from labelmill.storage.roots import absolute
+
+    options, more_paths = given_options(arguments, extras)
+    trainer = options.pop("trainer")
+    with showing_progress(reading="Checking") as progress:
+        result = run_check(
+            [*arguments.paths, *more_paths],
+            *(trainer, arguments.spec, arguments.gpus, arguments.quick, arguments.report),
+            options,
+            progress,
+        )
+    if arguments.json:
+        print_json(result)
+        return int(not result.ok)
+    parts = [
+        source_lines(result.sources),
+        counts_table(result.splits) if result.splits else [],
+        finding_lines(result.groups),
+        _listed("Ruled out:", result.ruled_out) + _listed("Not checked:", result.not_checked),
+        [result.conclusion()],
+        [f"Report: {absolute(arguments.report)}"] if arguments.report else [],
+    ]
+    print_lines([line for part in parts if part for line in ("", *part)][1:])
+    return int(not result.ok)
+
+
+def _listed(heading: str, items: list[str]) -> list[str]:
+    return [heading, *(f"  - {item}" for item in items)] if items else []
