@@ -23,6 +23,7 @@ from labelmill.formats import paths
 from labelmill.formats.source import Source, locate_sources
 from labelmill.model.errors import BadInputError, UsageError
 from labelmill.model.limits import MAX_CONFIG_BYTES
+from labelmill.report.page import claim_report, write_report
 from labelmill.settings import values
 from labelmill.settings.options import Settings, make_settings
 from labelmill.storage.folder import WORK_FOLDER
@@ -63,15 +64,15 @@ def run_check(
         gpu_count = values.whole_number(1, 4096)(gpus)
     except BadInputError as error:
         raise UsageError(f"--gpus: {error}") from None
+    if report:
+        claim_report(absolute(report), Storage(settings.storage_options))
     with checking(locations, settings, settings.trainer if trainer else None, spec) as job:
         job = replace(
             job, gpus=gpu_count, quick=quick, exhibits=bool(report), progress=Progress(progress)
         )
         verdict = run_check_job(job)
         if report:
-            from labelmill.report.page import write_report
-
-            write_report(absolute(report), verdict, job.storage)
+            write_report(absolute(report), verdict, job.storage, settings.exif)
     return verdict.result
 
 

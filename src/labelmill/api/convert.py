@@ -17,6 +17,7 @@ from labelmill.settings.job_file import load_job_file
 from labelmill.settings.options import make_settings, option_name
 from labelmill.storage import commit
 from labelmill.storage.lock import locked
+from labelmill.storage.roots import absolute
 
 Location = str | os.PathLike[str]
 
@@ -26,6 +27,7 @@ def convert(
     output: Location | None = None,
     *,
     config: Location | None = None,
+    report: Location | None = None,
     **options: Any,
 ) -> Summary:
     """Convert one source, or merge several, into `output`.
@@ -33,8 +35,24 @@ def convert(
     Options have the names of the command's flags, with `format` for --from; `beam` takes Beam's
     flags. They win over those in the job file `config`. Raises DataError if the data kept the
     run from publishing, UsageError for wrong settings and TryAgainError for a passing fault.
+    `report` is an HTML file to write, also when the data kept the run from publishing.
     """
-    return run_conversion(*prepare_conversion(sources, output, config, options))
+    job, located = prepare_conversion(sources, output, config, options)
+    if not report:
+        return run_conversion(job, located)
+    from labelmill.api.report import report_conversion
+    from labelmill.report.page import claim_report
+
+    url = absolute(report)
+    claim_report(url, job.storage)
+    try:
+        summary = run_conversion(job, located)
+    except DataError as error:
+        report_conversion(url, job, located, error.summary)
+        raise
+    if summary.status != "submitted":
+        report_conversion(url, job, located, summary)
+    return summary
 
 
 def as_locations(sources: Location | Iterable[Location] | None) -> list[str]:

@@ -98,7 +98,9 @@ def not_checked(job: CheckJob, survey: Survey) -> list[str]:
         (job.quick, "the pixels of images and masks (leave out --quick)"),
         (
             survey.files and not (job.quick or survey.used_tensorflow) and survey.images,
-            "decoding by TensorFlow (install labelmill's [tensorflow] extra)",
+            "decoding by TensorFlow (install labelmill's [tensorflow] extra)"
+            if job.tensorflow
+            else "decoding by TensorFlow (run labelmill check)",
         ),
         (
             not all(image.digest for image in survey.images),

@@ -23,6 +23,8 @@ class CheckJob:
     quick: bool = False
     exhibits: bool = False
     """Whether to keep samples for a report to draw."""
+    tensorflow: bool = True
+    """Whether TensorFlow may be imported, if it is installed."""
     exports: list[str] = field(default_factory=list)
     """Those of the sources that labelmill wrote."""
     progress: Progress = field(default_factory=Progress)

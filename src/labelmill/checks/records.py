@@ -86,7 +86,7 @@ def _inspect(
             frame_id = bytes(next(iter(record.features.get("frame/id", ())), b""))
             seen.frames.append((frame_id.decode(errors="replace"), record.width, record.height))
         yield from _tao_keys(record, payload, where, seen.records == 1, job)
-    if not job.quick and (parse := tensorflow_parser()):
+    if job.tensorflow and not job.quick and (parse := tensorflow_parser()):
         survey.used_tensorflow = True
         if complaint := parse(payload, record.layout):
             yield check_codes.TENSORFLOW_REJECTS.at(where, f"training stops with: {complaint}")

@@ -4,7 +4,7 @@ import argparse
 from typing import TYPE_CHECKING
 
 from labelmill.cli.parsing import Commands, add_options, given_options
-from labelmill.model.summary import Summary
+from labelmill.model.summary import DataError, Summary
 from labelmill.settings.options import OPTIONS
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ def register(commands: Commands) -> None:
     parser.add_argument("-o", "--output", help="the folder to write to")
     add_options(parser, OPTIONS)
     parser.add_argument("--config", metavar="FILE", help="a YAML job file; flags win over it")
+    parser.add_argument("--report", metavar="FILE.html", help="write a page with pictures")
     parser.add_argument("--json", action="store_true", help="print the summary as JSON")
     parser.set_defaults(run=run)
 
@@ -34,7 +35,38 @@ def run(arguments: argparse.Namespace, extras: list[str]) -> int:
     options, more_sources = given_options(arguments, extras)
     sources = [*arguments.sources, *more_sources]
     job, located = prepare_conversion(sources, arguments.output, arguments.config, options)
+    if arguments.report:
+        return _convert_with_page(job, located, arguments.report, as_json=arguments.json)
     return convert_and_report(job, located, as_json=arguments.json)
+
+
+def _convert_with_page(job: "Job", sources: "list[Source]", path: str, *, as_json: bool) -> int:
+    from labelmill.api.convert import run_conversion
+    from labelmill.api.report import report_conversion
+    from labelmill.cli.progress import showing_progress
+    from labelmill.cli.summary import report
+    from labelmill.cli.terminal import print_lines
+    from labelmill.report.page import claim_report
+    from labelmill.storage.roots import absolute, without_credentials
+
+    url = absolute(path)
+    claim_report(url, job.storage)
+    try:
+        with showing_progress() as progress:
+            summary = run_conversion(job, sources, progress)
+    except DataError as error:
+        summary = error.summary
+    # Printed first, so that no fault of the page can hide what was published.
+    status = report(lambda: summary, as_json=as_json)
+    if summary.status == "submitted":
+        lines = ["No report yet: when the job is done, run labelmill check --report on its output."]
+    else:
+        with showing_progress(reading="Checking") as progress:
+            result = report_conversion(url, job, sources, summary, progress)
+        lines = [] if status or result.ok else [result.conclusion()]
+        lines.append(f"Report: {without_credentials(url)}")
+    print_lines(["", *lines], to_stderr=as_json or bool(status))
+    return status
 
 
 def convert_and_report(job: "Job", sources: "list[Source]", *, as_json: bool) -> int:

@@ -1,0 +1,71 @@
+"""The report of a conversion."""
+
+import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+
+from labelmill.api.check import checking, run_check_job
+from labelmill.beam.faults import explaining_faults
+from labelmill.checks.job import CheckJob
+from labelmill.checks.result import CheckResult
+from labelmill.checks.spec import Spec
+from labelmill.checks.verdict import Verdict
+from labelmill.export.job import Job, Progress, new_run
+from labelmill.formats.source import Source
+from labelmill.model import codes
+from labelmill.model.summary import Summary
+from labelmill.report.page import Conversion, write_report
+from labelmill.settings.options import Settings
+from labelmill.settings.values import Mount
+from labelmill.storage.scratch import Scratch
+
+# Only for these is it worth reading the sources again.
+_PICTURED = {
+    kind.code
+    for kind in (
+        *(codes.BOX_CLIPPED, codes.BOX_EMPTY, codes.BOX_SWAPPED),
+        *(codes.MASK_INVALID, codes.MASK_BOX_MISMATCH),
+        *(codes.EXIF_IGNORED, codes.EXIF_ROTATED, codes.IMAGE_TRANSCODED, codes.SIZE_WRONG),
+    )
+}
+
+
+def report_conversion(
+    url: str, job: Job, sources: Sequence[Source], summary: Summary, progress: str | None = None
+) -> CheckResult:
+    """Read back what was published, or the sources if nothing was, and write the page."""
+
+    def run(check: CheckJob) -> Verdict:
+        return run_check_job(
+            replace(check, exhibits=True, tensorflow=False, progress=Progress(progress))
+        )
+
+    failed, found = summary.status == "failed", {group.code for group in summary.findings}
+    with explaining_faults(), ExitStack() as stack:
+        before = None
+        if failed or found & _PICTURED:
+            home = stack.enter_context(tempfile.TemporaryDirectory(prefix="labelmill-"))
+            scratch = Scratch(job.storage, f"{home}/{new_run()}")
+            before = run(CheckJob(replace(job.settings, beam=()), list(sources), scratch, Spec()))
+        if before and failed:
+            verdict, exif = before, job.settings.exif
+        else:
+            output = checking([job.output], _for_reading_back(job), None, None)
+            verdict, exif = run(stack.enter_context(output)), "auto"
+        offenders = before.offenders if before else []
+        own = [e for e in offenders if e.finding and e.finding.code in found]
+        write_report(url, verdict, job.storage, exif, Conversion(summary, own, job.settings.exif))
+    return verdict.result
+
+
+def _for_reading_back(job: Job) -> Settings:
+    """Renames, filters and the like have been applied already."""
+    given = job.settings
+    return Settings(
+        format=given.to,
+        mount=tuple(Mount(mount.local or job.output, mount.container) for mount in given.mount),
+        voc_origin=given.voc_origin,
+        workers=given.workers,
+        storage_options=given.storage_options,
+    )

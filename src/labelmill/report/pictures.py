@@ -1,0 +1,211 @@
+"""Samples as small pictures. They are unrepaired, so any box or mask may turn up here."""
+
+import base64
+import io
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec import structs
+from numpy.typing import NDArray
+from PIL import Image, ImageColor, ImageDraw
+
+from labelmill.checks.survey import Exhibit
+from labelmill.model import masks
+from labelmill.model.errors import BadInputError
+from labelmill.model.schema import Box, Mask, Object, Runs, Sample
+from labelmill.storage.images import decode_image, inspect_image, turn_upright
+from labelmill.storage.roots import Storage
+
+FAULT_COLOUR = "#ff2d55"
+_BACKDROP = "#232833"
+_GALLERY_SIDE, _OFFENDER_SIDE, _QUALITY = 720, 400, 78
+_MOST_OBJECTS, _MOST_LABELS, _MOST_POINTS = 150, 20, 20_000
+_LEAST_VIEW, _LEAST_MARK, _MASK_OPACITY = 40, 0.02, 0.42
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A box, in percent of the picture."""
+
+    left: float
+    top: float
+    width: float
+    height: float
+    colour: str
+    label: str
+    is_fault: bool
+
+
+@dataclass(frozen=True)
+class Picture:
+    exhibit: Exhibit
+    jpeg: str
+    """In base64."""
+    width: int
+    height: int
+    marks: list[Mark]
+    note: str
+
+
+def draw(
+    exhibit: Exhibit, storage: Storage, exif: str, colour_of: Callable[[str], str]
+) -> Picture | None:
+    """None if the image cannot be had."""
+    sample = exhibit.sample
+    try:
+        image = _in_label_frame(storage.read_image(sample.image), sample, exif)
+    except (BadInputError, FileNotFoundError, PermissionError):
+        return None
+    frame = Box(0, 0, image.width, image.height)
+    fault = _offending_object(exhibit)
+    view = _view_around(fault, frame) if fault else frame
+    scale = (_OFFENDER_SIDE if exhibit.finding else _GALLERY_SIDE) / max(view.width, view.height)
+    size = max(1, round(view.width * scale)), max(1, round(view.height * scale))
+    pixels = np.array(_crop(image, view, size))
+
+    others = [item for item in sample.objects if item is not fault][:_MOST_OBJECTS]
+    shown = [(item, colour_of(item.name)) for item in others]
+    shown += [(fault, FAULT_COLOUR)] if fault else []
+    marks = []
+    for item, colour in shown:
+        is_fault = item is fault
+        if item.mask and (is_fault or not fault):
+            _tint(pixels, _mask_in_view(item.mask, view, size), colour)
+        if place := _place(item.box, view, is_fault):
+            is_named = is_fault or (not fault and len(marks) < _MOST_LABELS)
+            marks.append(Mark(*place, colour, item.name if is_named else "", is_fault))
+
+    note = ""
+    if fault and not _overlap(_ordered(fault.box), view):
+        note = "The box is too far away to show; the mark points to it."
+    elif len(shown) < len(sample.objects):
+        note = f"The first {len(shown)} objects are drawn."
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, "jpeg", quality=_QUALITY)
+    return Picture(exhibit, base64.b64encode(buffer.getvalue()).decode(), *size, marks, note)
+
+
+def _in_label_frame(data: bytes, sample: Sample, exif: str) -> Image.Image:
+    header = inspect_image(data)
+    is_turned = header.is_labelled_upright((sample.image.width, sample.image.height), exif)
+    image = turn_upright(decode_image(data), header.orientation if is_turned else 1)
+    if image.mode.startswith(("I", "F")):
+        # Pillow would clip 16 bits to white.
+        levels = np.nan_to_num(np.asarray(image, np.float32), posinf=0, neginf=0).clip(0)
+        image = Image.fromarray((levels / (levels.max() or 1) * 255).astype(np.uint8))
+    image.info.clear()
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _offending_object(exhibit: Exhibit) -> Object | None:
+    sample, finding = exhibit.sample, exhibit.finding
+    if finding is None:
+        return None
+    named = [item for item in sample.objects if sample.where(item) == finding.where]
+    # Objects without a place of their own go by their class, which several may share.
+    quoted = (item for item in named if str(item.box) in finding.message)
+    return next(quoted, named[0] if len(named) == 1 else None)
+
+
+def _ordered(box: Box) -> Box:
+    x0, y0, x1, y1 = np.nan_to_num(np.array(structs.astuple(box), float)).clip(-1e9, 1e9).tolist()
+    return Box(min(x0, x1), min(y0, y1), max(x0, x1), max(y0, y1))
+
+
+def _overlap(box: Box, view: Box) -> bool:
+    across = box.xmax >= view.xmin and box.xmin <= view.xmax
+    return across and box.ymax >= view.ymin and box.ymin <= view.ymax
+
+
+def _view_around(item: Object, frame: Box) -> Box:
+    """A 4:3 window on the box and its mask, which takes in some of the image wherever they are."""
+    parts = [_ordered(item.box)]
+    if item.mask and (isinstance(item.mask, Runs) or any(item.mask.rings)):
+        parts.append(_ordered(masks.bounds(item.mask)))
+    if not _overlap(parts[0], frame):
+        parts.append(frame)
+    reach = max(frame.width, frame.height)
+    left = max(min(part.xmin for part in parts), -reach)
+    top = max(min(part.ymin for part in parts), -reach)
+    right = min(max(part.xmax for part in parts), frame.width + reach)
+    bottom = min(max(part.ymax for part in parts), frame.height + reach)
+    fit = max(right - left, (bottom - top) * 4 / 3)
+    width = max(fit * 1.15, min(fit * 2, reach), reach / 8, _LEAST_VIEW)
+    height = width * 3 / 4
+    x, y = (left + right - width) / 2, (top + bottom - height) / 2
+    return Box(x, y, x + width, y + height)
+
+
+def _crop(image: Image.Image, view: Box, size: tuple[int, int]) -> Image.Image:
+    canvas = Image.new("RGB", size, _BACKDROP)
+    left, top = max(view.xmin, 0), max(view.ymin, 0)
+    right, bottom = min(view.xmax, image.width), min(view.ymax, image.height)
+    if right > left and bottom > top:
+        across, down = size[0] / view.width, size[1] / view.height
+        part = max(1, round((right - left) * across)), max(1, round((bottom - top) * down))
+        canvas.paste(
+            image.resize(part, box=(left, top, right, bottom), reducing_gap=2),
+            (round((left - view.xmin) * across), round((top - view.ymin) * down)),
+        )
+    return canvas
+
+
+def _place(box: Box, view: Box, is_fault: bool) -> tuple[float, float, float, float] | None:
+    """A fault stays in sight, however small or far away it is."""
+    box = _ordered(box)
+    if not (is_fault or _overlap(box, view)):
+        return None
+    least = _LEAST_MARK if is_fault else 0
+
+    def span(start: float, end: float, origin: float, length: float) -> tuple[float, float]:
+        low, high = (min(max((edge - origin) / length, 0), 1) for edge in (start, end))
+        extent = max(high - low, least)
+        return 100 * min(max((low + high - extent) / 2, 0), 1 - extent), 100 * extent
+
+    left, width = span(box.xmin, box.xmax, view.xmin, view.width)
+    top, height = span(box.ymin, box.ymax, view.ymin, view.height)
+    return round(left, 2), round(top, 2), round(width, 2), round(height, 2)
+
+
+def _mask_in_view(mask: Mask, view: Box, size: tuple[int, int]) -> NDArray[np.bool_]:
+    """Drawn at the picture's size, since a mask may be as large as any image."""
+    if not isinstance(mask, Runs):
+        return _rings_in_view(mask.rings, view, size)
+    inside = np.zeros(size[::-1], bool)
+    xs = np.floor(view.xmin + (np.arange(size[0]) + 0.5) * view.width / size[0]).astype(np.int64)
+    ys = np.floor(view.ymin + (np.arange(size[1]) + 0.5) * view.height / size[1]).astype(np.int64)
+    extent = masks.bounds(mask)
+    columns = np.flatnonzero((xs >= extent.xmin) & (xs < extent.xmax))
+    rows = np.flatnonzero((ys >= extent.ymin) & (ys < extent.ymax))
+    if len(columns) and len(rows):
+        ends = masks.run_lengths([mask.counts])[0].cumsum()
+        runs = ends.searchsorted(xs[columns, None] * mask.height + ys[rows], side="right")
+        inside[np.ix_(rows, columns)] = (runs % 2 == 1).T
+    return inside
+
+
+def _rings_in_view(
+    rings: Sequence[Sequence[float]], view: Box, size: tuple[int, int]
+) -> NDArray[np.bool_]:
+    canvas = Image.new("1", size)
+    pen = ImageDraw.Draw(canvas)
+    step = math.ceil(sum(map(len, rings)) / 2 / _MOST_POINTS) or 1
+    for ring in rings:
+        points = np.array(ring[: len(ring) // 2 * 2], float).reshape(-1, 2)[::step]
+        if len(points) >= 3:
+            points = np.nan_to_num(points).clip(-1e9, 1e9) - (view.xmin, view.ymin)
+            points *= (size[0] / view.width, size[1] / view.height)
+            pen.polygon(points.clip(-1e5, 1e5).ravel().tolist(), fill=1)
+    return np.asarray(canvas, bool)
+
+
+def _tint(pixels: NDArray[np.uint8], inside: NDArray[np.bool_], colour: str) -> None:
+    """With a pale outline, so that a mask shows on an object of its own colour."""
+    rgb = np.array(ImageColor.getrgb(colour))
+    pixels[inside] = pixels[inside] * (1 - _MASK_OPACITY) + rgb * _MASK_OPACITY
+    edge = np.zeros_like(inside)
+    edge[1:] = inside[1:] != inside[:-1]
+    edge[:, 1:] |= inside[:, 1:] != inside[:, :-1]
+    pixels[edge] = 255
