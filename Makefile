@@ -9,11 +9,11 @@ PIP_INSTALL := -m pip install --quiet --disable-pip-version-check --compile
 # Without this, Google's client libraries probe for a cloud metadata server.
 export NO_GCE_CHECK := true
 
-.PHONY: demo test lint test-peers test-install bench constraints clean
+.PHONY: demo test lint test-peers test-trains test-install bench constraints clean
 
 demo: $(VENV)/.core-installed
 	$(BIN)/python -m demo.shapes build/demo/coco
-	$(BIN)/labelmill convert build/demo/coco -o build/demo/records
+	$(BIN)/labelmill convert build/demo/coco -o build/demo/records --report build/demo/report.html
 
 test: $(VENV)/.dev-installed
 	$(BIN)/python -m pytest -n 2 $(ARGS)
@@ -26,6 +26,9 @@ lint: $(VENV)/.dev-installed
 
 test-peers: $(VENV)/.dev-installed
 	$(BIN)/python -m pytest -m peers tests/peers $(ARGS)
+
+test-trains: $(VENV)/.dev-installed
+	$(BIN)/python -m pytest -m trains -rP tests/peers/test_trains.py $(ARGS)
 
 test-install: $(VENV)/.dev-installed
 	$(BIN)/python -m pytest -n 2 -m install tests/install $(ARGS)
