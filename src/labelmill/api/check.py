@@ -84,8 +84,10 @@ def checking(
     storage = Storage(settings.storage_options)
     with explaining_faults(), tempfile.TemporaryDirectory(prefix="labelmill-") as home:
         spec = _load_spec(absolute(spec_path), trainer, storage) if spec_path else None
-        if spec and not locations:
-            locations = _folders_in(spec, SpecPaths(settings.mount, [], storage))
+        if spec and spec_path and not locations:
+            settings = _mounted_at(split_url(absolute(spec_path))[0], settings)
+            locations = _folders_in(spec, absolute(spec_path), settings, storage)
+            settings = replace(settings, format="tfrecord")
         sources = locate_sources(locations, settings.images, storage)
         exports = {s.root: _manifest(s, storage) for s in sources if _is_export(s, storage)}
         if len(sources) == 1 and (manifest := exports.get(sources[0].root)) and manifest.spec:
@@ -103,7 +105,7 @@ def checking(
             bool(spec),
             exports=list(exports),
         )
-        yield _with_spec_images(job)
+        yield _with_spec_images(_preferring_records(job))
 
 
 def run_check_job(job: CheckJob) -> Verdict:
@@ -128,8 +130,21 @@ def _load_spec(url: str, trainer: str | None, storage: Storage) -> Spec:
         raise UsageError(f"--spec: {url}: {error}") from None
 
 
-def _folders_in(spec: Spec, places: SpecPaths) -> list[str]:
-    matches = (places.matches(source.pattern, [])[0] or [] for source in (*spec.train, *spec.val))
+def _mounted_at(folder: str, settings: Settings) -> Settings:
+    mounts = (values.Mount(mount.local or folder, mount.container) for mount in settings.mount)
+    return replace(settings, mount=tuple(mounts))
+
+
+def _folders_in(spec: Spec, spec_url: str, settings: Settings, storage: Storage) -> list[str]:
+    """Where the spec's records are: at its paths, or else beside it."""
+    home = split_url(spec_url)[0]
+    places = SpecPaths(settings.mount, [home], storage)
+    beside = [f"{home}/{name}" for name in storage.folder(home).names("")]
+    patterns = [source.pattern for source in (*spec.train, *spec.val)]
+    matches = (
+        places.matches(pattern, [] if pattern.endswith("/*") else beside)[0] or []
+        for pattern in patterns
+    )
     if folders := sorted({split_url(url)[0] for urls in matches for url in urls}):
         return folders
     raise UsageError(f"{spec.name} names no records that are here; give their PATH, or --mount")
@@ -169,6 +184,19 @@ def _own_spec(
     homes |= {paths.folder_of(paths.folder_of(folder)) for folder in spec.val_folders}
     mounts = (values.Mount(root, unescape(home)) for home in sorted(homes))
     return spec, replace(settings, mount=(*settings.mount, *mounts))
+
+
+def _preferring_records(job: CheckJob) -> CheckJob:
+    """A folder with labels and their records is checked for the records, if the spec names them."""
+    if job.settings.format or any(source.only for source in job.sources):
+        return job
+    places = spec_places(job)
+    named = [
+        url for source in job.spec.train for url in places.matches(source.pattern, [])[0] or []
+    ]
+    if all(any(url.startswith(f"{source.root}/") for url in named) for source in job.sources):
+        return replace(job, settings=replace(job.settings, format="tfrecord"))
+    return job
 
 
 def _with_spec_images(job: CheckJob) -> CheckJob:

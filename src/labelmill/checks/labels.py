@@ -7,12 +7,13 @@ from labelmill.checks import codes as check_codes
 from labelmill.checks.job import CheckJob
 from labelmill.checks.severity import graded
 from labelmill.checks.spec_files import Roles
-from labelmill.checks.survey import Survey
+from labelmill.checks.survey import SeenFile, Survey
 from labelmill.model import codes
 from labelmill.model.findings import Finding
 from labelmill.model.limits import MAX_SOURCE_ID
 from labelmill.model.text import plural, quoted, some
 
+_TAO = ("tao-mask-rcnn", "tao-efficientdet")
 _RECONVERT = (
     "Convert again: labelmill convert PATH -o OUTPUT writes sound ids, and a JSON that agrees."
 )
@@ -100,39 +101,40 @@ def check_masks(job: CheckJob, survey: Survey) -> Iterator[Finding]:
 
 
 def check_source_ids(job: CheckJob, roles: Roles) -> Iterator[Finding]:
-    is_tao = job.is_for("tao-mask-rcnn", "tao-efficientdet")
-    is_parsed = is_tao or job.is_for("model-garden")
-    for files, is_val in ((roles.train, False), (roles.val, True)):
-        for file in files if not job.is_for("tf-od") else ():
-            if odd := [id for id in file.source_ids if not (id.isascii() and id.isdecimal())]:
-                what = f"is {quoted(odd[0])}" if odd[0] else "is absent"
-                message = (
-                    f"image/source_id {what}; TAO and Model Garden parse it as a number, and stop"
-                )
-                is_error = is_parsed and (
-                    bool(odd[0]) or is_val or not job.is_for("tao-efficientdet")
-                )
-                yield graded(
-                    codes.SOURCE_ID.at(file.where, message, _RECONVERT, count=len(odd)), is_error
-                )
-            elif not job.is_for("model-garden") and (
-                huge := [id for id in file.source_ids if len(id) > 9 or int(id) > MAX_SOURCE_ID]
-            ):
-                message = (
-                    f"image/source_id {huge[0]} is past {MAX_SOURCE_ID:,}; TAO rounds "
-                    "it, and evaluation stops on the unknown id"
-                )
-                yield graded(
-                    codes.SOURCE_ID.at(file.where, message, _RECONVERT, count=len(huge)), is_tao
-                )
-        uses = Counter(id for file in files for id in file.source_ids if id)
-        if is_val and (repeated := [id for id, count in uses.items() if count > 1]):
-            message = (
-                f"several records have image/source_id {some(repeated)}; evaluation mixes them up"
-            )
-            yield graded(
-                codes.SOURCE_ID.at(some(f.where for f in files), message, _RECONVERT), is_parsed
-            )
+    if job.is_for("tf-od") or job.spec.regenerates_ids:
+        return
+    for file in roles.train:
+        yield from _unparsed_ids(file, job, is_val=False)
+    for file in roles.val:
+        yield from _unparsed_ids(file, job, is_val=True)
+    uses = Counter(id for file in roles.val for id in file.source_ids if id)
+    if repeated := [id for id, count in uses.items() if count > 1]:
+        message = f"several records have image/source_id {some(repeated)}; evaluation mixes them up"
+        finding = codes.SOURCE_ID.at(some(file.where for file in roles.val), message, _RECONVERT)
+        yield graded(finding, job.is_for(*_TAO, "model-garden"))
+
+
+def _unparsed_ids(file: SeenFile, job: CheckJob, is_val: bool) -> Iterator[Finding]:
+    if odd := [id for id in file.source_ids if not (id.isascii() and id.isdecimal())]:
+        first = next(filter(None, odd), "")
+        what = f"is {quoted(first)}" if first else "is absent"
+        message = f"image/source_id {what}; TAO and Model Garden parse it as a number, and stop"
+        if job.is_for("model-garden"):
+            # It needs the key always, but parses it only in evaluation.
+            stops = is_val or file.split is None or "" in odd
+        else:
+            # EfficientDet trains with a hash of the image where the id is absent.
+            stops = job.is_for(*_TAO) and (bool(first) or is_val or job.is_for("tao-mask-rcnn"))
+        yield graded(codes.SOURCE_ID.at(file.where, message, _RECONVERT, count=len(odd)), stops)
+        return
+    huge = [id for id in file.source_ids if float(id) > MAX_SOURCE_ID]
+    if huge and not job.is_for("model-garden"):
+        message = (
+            f"image/source_id {huge[0]} is past {MAX_SOURCE_ID:,}; TAO rounds "
+            "it, and evaluation stops on the unknown id"
+        )
+        finding = codes.SOURCE_ID.at(file.where, message, _RECONVERT, count=len(huge))
+        yield graded(finding, job.is_for(*_TAO))
 
 
 def check_label_map(
@@ -160,28 +162,34 @@ def check_mapping(job: CheckJob, survey: Survey) -> Iterator[Finding]:
     if not (mapping and trainer and trainer.sorts_classes):
         return
     values = sorted({value.lower() for value in mapping.values()})
-    counts = Counter(item.name for image in survey.images for item in image.objects)
     if job.is_for("tao-faster-rcnn") and "background" in (*mapping, *values):
         yield check_codes.CLASS_MAPPING.at(
             where, "FasterRCNN stops on a class named background", "Rename it."
         )
     if any("B" in file.layouts for file in survey.files):
-        declared = sorted(
-            {(id, name) for name, id in survey.notes.classes if id and not name.isdecimal()}
+        yield from _check_baked_ids(values, survey, where)
+    else:
+        yield from _check_keys(mapping, survey, where)
+
+
+def _check_baked_ids(values: list[str], survey: Survey, where: str) -> Iterator[Finding]:
+    """Layout B's ids are the places of the sorted values at conversion."""
+    named = {(id, name) for name, id in survey.notes.classes if id and not name.isdecimal()}
+    declared, highest = sorted(named), max(class_ids(survey)[0], default=0)
+    if highest > len(values) or (declared and declared != list(enumerate(values, 1))):
+        was = some(name for _, name in declared) if declared else plural(highest, "class")
+        message = (
+            f"its values are {some(values)}, but the records' ids were made "
+            f"for {was}; classes are silently mixed up"
         )
-        highest = max(class_ids(survey)[0], default=0)
-        if highest > len(values) or (declared and declared != list(enumerate(values, 1))):
-            was = some(name for _, name in declared) if declared else plural(highest, "class")
-            message = (
-                f"its values are {some(values)}, but the records' ids were made "
-                f"for {was}; classes are silently mixed up"
-            )
-            yield check_codes.CLASS_MAPPING.at(
-                where, message, "Use the mapping that the records were converted with."
-            )
-        return
-    if not survey.files:
-        counts = Counter({name.lower(): count for name, count in counts.items()})
+        hint = "Use the mapping that the records were converted with."
+        yield check_codes.CLASS_MAPPING.at(where, message, hint)
+
+
+def _check_keys(mapping: dict[str, str], survey: Survey, where: str) -> Iterator[Finding]:
+    names = (item.name for image in survey.images for item in image.objects)
+    # Converters lower-case the names on their way into records.
+    counts = Counter(names if survey.files else map(str.lower, names))
     unmapped = {
         name: count for name, count in counts.items() if name not in mapping and name != "dontcare"
     }
@@ -197,7 +205,7 @@ def check_mapping(job: CheckJob, survey: Survey) -> Iterator[Finding]:
         )
         yield graded(check_codes.CLASS_MAPPING.at(where, message), is_error)
     fed = {value.lower() for key, value in mapping.items() if key in counts}
-    if fed and (starved := [value for value in values if value not in fed]):
+    if fed and (starved := sorted({value.lower() for value in mapping.values()} - fed)):
         message = f"no object maps to {some(map(repr, starved))}, which is then never learned"
         yield graded(
             check_codes.CLASS_MAPPING.at(where, message, "Remove it, or correct its keys."), False

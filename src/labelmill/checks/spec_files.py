@@ -1,5 +1,6 @@
 """Which record files a spec trains and validates on, and whether what it names is there."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -17,7 +18,9 @@ from labelmill.model.errors import BadInputError
 from labelmill.model.findings import Finding
 from labelmill.model.limits import MAX_JSON_BYTES
 from labelmill.model.text import plural, some
-from labelmill.storage.roots import split_url
+from labelmill.storage.roots import ZIP_PREFIX, split_url
+
+_SHARD_NUMBER = re.compile(r"\d+(?=-of-\d+(\.\w+)?$)")
 
 
 @dataclass
@@ -37,27 +40,23 @@ def assign_roles(job: CheckJob, survey: Survey, places: SpecPaths) -> Roles:
     files = {file.url: file for file in survey.files}
     train = _match(spec.train, job, files, places, roles)
     val = _match(spec.val, job, files, places, roles)
-    fold = spec.validation_fold
-    if (
-        fold is None
-        and job.is_for("tao-yolo")
-        and spec.train
-        and not (spec.val or spec.val_folders)
-    ):
-        fold = 0
-    if train and fold is not None and job.trainer and job.trainer.layout == "A":
-        val = [file for file in train if f"fold-{fold:03d}-of-" in file.url]
-        train = [file for file in train if f"fold-{fold:03d}-of-" not in file.url]
+    if train and (fold := _held_out_fold(job)):
+        val = [file for file in train if fold in file.url]
+        train = [file for file in train if fold not in file.url]
         if not (train and val):
             message = (
-                f"{'every' if val else 'no'} file has fold-{fold:03d}-of- in its path, "
+                f"{'every' if val else 'no'} file has {fold} in its path, "
                 f"so there is nothing to {'train' if val else 'validate'} on"
             )
             hint = "Name another fold, or give a validation data source instead."
             roles.findings.append(codes.SPEC_VALUE.at(spec.where("validation_fold"), message, hint))
-    by_name = [file for file in survey.files if file.split in ("train", None)]
-    roles.train = train if train is not None else by_name or survey.files
-    roles.val = val if val is not None else [file for file in survey.files if file.split == "val"]
+    if train is None:
+        roles.train = [file for file in survey.files if file.split in ("train", None)]
+        roles.train += _fellow_shards(roles.train, job)
+        roles.is_complete &= all(file.url in files for file in roles.train)
+    else:
+        roles.train = train
+    roles.val = val if val is not None else _named(survey, "val") or _named(survey, "test")
     if train and val and (both := {f.where for f in train} & {f.where for f in val}):
         message = (
             f"{some(sorted(both))} would be trained and validated on, which flatters the model"
@@ -65,6 +64,33 @@ def assign_roles(job: CheckJob, survey: Survey, places: SpecPaths) -> Roles:
         hint = "Narrow the patterns so that each file matches one."
         roles.findings.append(codes.SPLIT_LEAK.at(spec.where(spec.val[0].key), message, hint))
     return roles
+
+
+def _held_out_fold(job: CheckJob) -> str | None:
+    """What the paths of layout A's validation files contain."""
+    spec, fold = job.spec, job.spec.validation_fold
+    if not job.trainer or job.trainer.layout != "A":
+        return None
+    if fold is None and job.is_for("tao-yolo") and not (spec.val or spec.val_folders):
+        fold = 0
+    return None if fold is None else f"fold-{fold:03d}-of-"
+
+
+def _named(survey: Survey, split: str) -> list[SeenFile]:
+    return [file for file in survey.files if file.split == split]
+
+
+def _unread(url: str) -> SeenFile:
+    return SeenFile(url=url, where=paths.name_of(url), split=None, records=1)
+
+
+def _fellow_shards(files: list[SeenFile], job: CheckJob) -> list[SeenFile]:
+    """Someone who checks one shard will still train on those beside it."""
+    given = {file.url for file in files}
+    sets = {_SHARD_NUMBER.sub("*", url) for url in given}
+    folders = {split_url(url)[0] for url in given if not url.startswith(ZIP_PREFIX)}
+    beside = {f"{f}/{name}" for f in folders for name in job.storage.folder(f).names("")}
+    return [_unread(url) for url in sorted(beside - given) if _SHARD_NUMBER.sub("*", url) in sets]
 
 
 def _match(
@@ -77,7 +103,7 @@ def _match(
     matched: list[SeenFile] | None = None
     for source in sources:
         where = job.spec.where(source.key)
-        urls, _ = places.matches(source.pattern, list(files))
+        urls, is_certain = places.matches(source.pattern, list(files))
         if urls is None:
             message = (
                 f"{source.pattern} is not on this machine, and no checked file has such a name"
@@ -94,9 +120,9 @@ def _match(
                 matched.append(files[url])
                 roles.source_of[url] = source
             elif _is_records(url, job):
-                matched.append(SeenFile(url=url, where=paths.name_of(url), split=None, records=1))
+                matched.append(_unread(url))
                 unread.append(paths.name_of(url))
-            else:
+            elif is_certain or _is_aimed_at(url, source.pattern):
                 message = (
                     f"{source.pattern} matches {paths.name_of(url)}, which the "
                     "trainer will fail to read as records"
@@ -109,6 +135,12 @@ def _match(
                 codes.PATH_UNVERIFIED.at(where, message, "Check those files too.")
             )
     return matched
+
+
+def _is_aimed_at(url: str, pattern: str) -> bool:
+    """A bare * says nothing of a guessed folder with another name."""
+    folder, name = split_url(pattern)
+    return name != "*" or paths.name_of(folder) == paths.name_of(split_url(url)[0])
 
 
 def _is_records(url: str, job: CheckJob) -> bool:
@@ -151,9 +183,9 @@ def check_val_json(url: str, job: CheckJob, val: list[SeenFile]) -> Iterator[Fin
     except (BadInputError, msgspec.ValidationError) as error:
         yield codes.VAL_JSON.at(where, f"evaluation cannot read it: {error}")
         return
-    known = {image.id for image in document.images}
+    known = {str(image.id) for image in document.images if isinstance(image.id, int)}
     ids = {id for file in val for id in file.source_ids if id.isdecimal()}
-    if absent := sorted(id for id in ids if int(id) not in known):
+    if absent := sorted(id for id in ids if (id.lstrip("0") or "0") not in known):
         message = (
             f"it lacks {plural(len(absent), 'image id')} of the "
             f"validation records ({some(absent)}); "

@@ -11,8 +11,8 @@ from labelmill.model.errors import BadInputError
 from labelmill.model.text import decode_text
 
 MAX_DEPTH, MAX_FIELDS = 64, 100_000
-_COMMENT = re.compile(r"#.*")
-_BLOCK = re.compile(r"^\s*\w+\s*:?\s*\{\s*($|\w+\s*\{)|^\s*\w+\s*\{", re.M)
+_STRING_OR_COMMENT = re.compile(r"""#.*|"[^"\n]*"|'[^'\n]*'""")
+_BLOCK = re.compile(r"^[ \t]*\w+\s*(\{|:\s*\{\s*($|\w+\s*\{))", re.M)
 _CLOSING = {"{": "}", "<": ">"}
 
 
@@ -46,10 +46,11 @@ class Tree:
 
 def parse_tree(data: bytes) -> Tree:
     text = decode_text(data)[0].replace("\r\n", "\n").replace("\r", "\n").replace("\u00a0", " ")
-    if "\u201c" in _COMMENT.sub("", text):
+    bare = _STRING_OR_COMMENT.sub(lambda match: "" if match[0][0] == "#" else '""', text)
+    if re.search(r"[:\[,-]\s*[\u201c\u2018]", bare):
         raise BadInputError('it has curly quotes, which no trainer reads; use "')
     try:
-        return _proto(text) if _BLOCK.search(_COMMENT.sub("", text)) else _yaml_or_proto(text)
+        return _proto(text) if _BLOCK.search(bare) else _yaml_or_proto(text)
     except text_format.ParseError as error:
         reason = str(error).rpartition("': ")[2]
         raise BadInputError(f"not a valid spec, line {error.GetLine()}: {reason}") from None

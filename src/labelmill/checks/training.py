@@ -1,5 +1,6 @@
 """Shards, sizes, anchors and limits against the trainer and its spec."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,11 +10,11 @@ from labelmill.checks import codes as check_codes
 from labelmill.checks.health import image_sizes
 from labelmill.checks.job import CheckJob
 from labelmill.checks.severity import graded
-from labelmill.checks.spec import ANCHOR_FIELDS
+from labelmill.checks.spec import ANCHOR_FIELDS, Spec
 from labelmill.checks.spec_files import Roles
 from labelmill.checks.survey import Survey
 from labelmill.model import codes
-from labelmill.model.findings import Finding
+from labelmill.model.findings import Finding, Severity
 from labelmill.model.text import plural, some
 from labelmill.prepare.anchors import fit_anchors, mean_iou
 
@@ -21,6 +22,8 @@ from labelmill.prepare.anchors import fit_anchors, mean_iou
 _RATE_PER_IMAGE = 0.02 / 16
 _LARGE_INPUT = 1_000_000
 _FIT_MARGIN = 0.15
+# NVIDIA's own DetectNet_v2 spec pads KITTI's images by up to 24 pixels.
+_HARMLESS_PADDING, _SLIGHT_CROP = 32, 16
 
 
 def check_layout(job: CheckJob, survey: Survey) -> Iterator[Finding]:
@@ -40,14 +43,16 @@ def check_shards(job: CheckJob, roles: Roles) -> Iterator[Finding]:
     files = [file for file in roles.train if file.records and file.layouts <= {"C"}]
     if not files or job.gpus == 1 or job.is_for("model-garden"):
         return
-    where, count = some(file.where for file in files), max(8, job.gpus) // job.gpus * job.gpus
+    where, count = some(file.where for file in files), math.ceil(8 / job.gpus) * job.gpus
     hint = f"Shard again: labelmill convert PATH -o OUTPUT --shards {count}."
     if len(files) < job.gpus:
         message = (
             f"{plural(len(files), 'training file')} for {job.gpus} GPUs; each GPU reads whole "
             "files, so one gets no data and training hangs"
         )
-        yield check_codes.TOO_FEW_SHARDS.at(where, message, hint)
+        if job.is_for("tf-od"):
+            message = f"{message}, if each GPU has an input pipeline of its own"
+        yield graded(check_codes.TOO_FEW_SHARDS.at(where, message, hint), not job.is_for("tf-od"))
     elif len(files) % job.gpus and len(files) < 4 * job.gpus:
         message = (
             f"Advice: {len(files)} training files do not divide among "
@@ -57,73 +62,86 @@ def check_shards(job: CheckJob, roles: Roles) -> Iterator[Finding]:
 
 
 def check_sizes(job: CheckJob, survey: Survey) -> Iterator[Finding]:
-    spec, sizes = job.spec, image_sizes(survey.images)
-    listed = some(size for size, _ in sizes.most_common())
+    spec = job.spec
+    is_cropped = bool(job.is_for("tao-detectnet") and spec.size and not spec.resizes)
+    if spec.size:
+        yield from _check_multiples(spec.size, job)
+    if spec.size and is_cropped:
+        yield from _check_crop(spec.size, job, survey)
+    yield from _check_one_size(job, survey, is_cropped)
+
+
+def _check_multiples(size: tuple[int, int], job: CheckJob) -> Iterator[Finding]:
     step = {
         "tao-yolo": 32,
         "tao-detectnet": 16,
-        "tao-mask-rcnn": 2 ** min(spec.max_level or 6, 16),
-    }.get(spec.trainer or "")
-    if spec.size and step and any(side < step or side % step for side in spec.size):
-        width, height = (max(round(side / step), 1) * step for side in spec.size)
-        message = (
-            f"{spec.size[0]}x{spec.size[1]} is not in multiples of "
-            f"{step}, so the model cannot be built"
-        )
-        yield check_codes.INPUT_SIZE.at(
-            spec.where("input size"), message, f"Use width {width} and height {height}."
-        )
-    is_cropped = job.is_for("tao-detectnet") and spec.size and not spec.resizes
-    if is_cropped and spec.size:
-        # Padding up to the next multiple of 16 loses nothing.
-        odd = [
-            i
-            for i in survey.images
-            if not all(0 <= a - b < 16 for a, b in zip(spec.size, (i.width, i.height), strict=True))
-        ]
-        if odd:
-            message = (
-                f"it is {spec.size[0]}x{spec.size[1]}, but the images are {listed}; "
-                "DetectNet_v2 crops or pads them, and does not resize"
-            )
-            hint = (
-                "Set enable_auto_resize: true, or: labelmill convert PATH -o OUTPUT "
-                f"--trainer tao-detectnet --resize {spec.size[0]}x{spec.size[1]}."
-            )
-            yield check_codes.INPUT_SIZE.at(spec.where("input size"), message, hint)
-    if len(sizes) > 1:
-        hint = "Make them one size: labelmill convert PATH -o OUTPUT --resize 416x416 --letterbox."
-        finding = codes.MIXED_IMAGE_SIZES.at(
-            "images", f"there are {len(sizes):,} sizes: {listed}", hint
-        )
-        if job.trainer and job.trainer.needs_one_size:
-            message = (
-                f"{finding.message}; DL4J's YOLO is reported to reach NaN "
-                "when the size differs between batches"
-            )
-            yield structs.replace(finding, severity="error", message=message)
-        elif is_cropped:
-            yield structs.replace(
-                finding, message=f"{finding.message}; DetectNet_v2 will crop some"
-            )
-        else:
-            message = (
-                f"{finding.message}; only DL4J, and DetectNet_v2 without enable_auto_resize, mind"
-            )
-            yield structs.replace(finding, severity="info", message=message)
+        "tao-mask-rcnn": 2 ** max(min(job.spec.max_level or 6, 16), 0),
+    }.get(job.spec.trainer or "")
+    if step and any(side < step or side % step for side in size):
+        width, height = (max(round(side / step), 1) * step for side in size)
+        message = f"{size[0]}x{size[1]} is not in multiples of {step}, so the model cannot be built"
+        hint = f"Use width {width} and height {height}."
+        yield check_codes.INPUT_SIZE.at(job.spec.where("input size"), message, hint)
+
+
+def _check_crop(size: tuple[int, int], job: CheckJob, survey: Survey) -> Iterator[Finding]:
+    width, height = size
+    margins = [m for i in survey.images for m in (width - i.width, height - i.height)]
+    cropped, padded = -min(margins, default=0), max(margins, default=0)
+    if cropped <= 0 and padded <= _HARMLESS_PADDING:
+        return
+    listed = some(size for size, _ in image_sizes(survey.images).most_common())
+    message = (
+        f"it is {width}x{height}, but the images are {listed}; "
+        "DetectNet_v2 crops or pads them, and does not resize"
+    )
+    hint = (
+        "Set enable_auto_resize: true, or: labelmill convert PATH -o OUTPUT "
+        f"--trainer tao-detectnet --resize {width}x{height}."
+    )
+    finding = check_codes.INPUT_SIZE.at(job.spec.where("input size"), message, hint)
+    yield graded(finding, cropped >= _SLIGHT_CROP or padded > _HARMLESS_PADDING)
+
+
+def _check_one_size(job: CheckJob, survey: Survey, is_cropped: bool) -> Iterator[Finding]:
+    sizes = image_sizes(survey.images)
+    if len(sizes) < 2:
+        return
+    severity: Severity
+    if job.trainer and job.trainer.needs_one_size:
+        severity = "error"
+        effect = "DL4J's YOLO is reported to reach NaN when the size differs between batches"
+    elif is_cropped:
+        severity, effect = "warning", "DetectNet_v2 will crop or pad some"
+    else:
+        severity, effect = "info", "only DL4J, and DetectNet_v2 without enable_auto_resize, mind"
+    listed = some(size for size, _ in sizes.most_common())
+    hint = "Make them one size: labelmill convert PATH -o OUTPUT --resize 416x416 --letterbox."
+    message = f"there are {len(sizes):,} sizes: {listed}; {effect}"
+    yield structs.replace(codes.MIXED_IMAGE_SIZES.at("images", message, hint), severity=severity)
 
 
 def check_anchors(job: CheckJob, survey: Survey) -> Iterator[Finding]:
+    yield from _check_anchor_groups(job)
+    yield from _check_anchor_fit(job, survey)
+
+
+def _check_anchor_groups(job: CheckJob) -> Iterator[Finding]:
     spec = job.spec
-    if spec.architecture and job.is_for("tao-yolo") and spec.anchors:
-        is_tiny = spec.is_yolo_v4 and spec.architecture == "cspdarknet_tiny"
-        wanted = set(ANCHOR_FIELDS[is_tiny:])
-        if spec.anchors.keys() != wanted:
-            message = (
-                f"{spec.architecture} takes exactly "
-                f"{', '.join(sorted(wanted))}, and refuses this spec"
-            )
-            yield check_codes.ANCHOR_GROUPS.at(spec.where("anchors"), message)
+    for name, pairs in spec.anchors.items():
+        if not pairs:
+            message = 'it is not a list such as "[(w, h), (w, h)]", so the trainer stops'
+            yield check_codes.ANCHOR_GROUPS.at(spec.where(name), message)
+    is_tiny = spec.architecture == "cspdarknet_tiny"
+    wanted = ANCHOR_FIELDS[1:] if is_tiny else ANCHOR_FIELDS
+    is_known = is_tiny or (spec.is_yolo_v4 and spec.architecture)
+    if is_known and spec.anchors and spec.anchors.keys() != set(wanted):
+        message = f"{spec.architecture} takes exactly {', '.join(wanted)}, and refuses this spec"
+        yield check_codes.ANCHOR_GROUPS.at(spec.where("anchors"), message)
+
+
+def _check_anchor_fit(job: CheckJob, survey: Survey) -> Iterator[Finding]:
+    spec = job.spec
     anchors = np.array([pair for group in spec.anchors.values() for pair in group]).reshape(-1, 2)
     if not (spec.size and len(anchors) and min(spec.size) > 0):
         return
@@ -132,6 +150,7 @@ def check_anchors(job: CheckJob, survey: Survey) -> Iterator[Finding]:
         (o.width * width / i.width, o.height * height / i.height)
         for i in survey.images
         for o in i.objects
+        if i.width and i.height
     ]
     boxes = np.array(sides[:: len(sides) // 20_000 + 1]).reshape(-1, 2)
     if not len(boxes):
@@ -205,58 +224,61 @@ def check_ignored_objects(job: CheckJob, survey: Survey) -> Iterator[Finding]:
 
 
 def check_counts(job: CheckJob, roles: Roles) -> Iterator[Finding]:
-    spec = job.spec
     if not job.is_for("tao-mask-rcnn", "tao-efficientdet"):
         return
-    samples, where = spec.eval_samples, spec.where("eval_samples")
+    for name in job.spec.lacks:
+        message = "it is absent, and EfficientDet requires it"
+        yield check_codes.SPEC_VALUE.at(job.spec.where(name), message, "Add it to dataset_config.")
+    # 0 stands for a count that is not known.
     train, val = (
-        sum(file.records for file in files) * roles.is_complete
+        sum(file.records for file in files) if roles.is_complete else 0
         for files in (roles.train, roles.val)
     )
-    if samples is not None and samples < (spec.eval_batch or 0):
-        message = (
-            f"it is {samples}, less than eval_batch_size {spec.eval_batch}, so the trainer stops"
-        )
+    yield from _check_eval_samples(job.spec, val)
+    yield from _check_epoch(job, train)
+
+
+def _check_eval_samples(spec: Spec, records: int) -> Iterator[Finding]:
+    samples, where = spec.eval_samples, spec.where("eval_samples")
+    if samples is None:
+        return
+    if samples < (spec.eval_batch or 0):
+        message = f"it is {samples}, less than the batch of {spec.eval_batch}, so the trainer stops"
         yield check_codes.SPEC_VALUE.at(where, message, "Raise it, or lower eval_batch_size.")
-    elif samples and 0 < val < samples:
+    elif 0 < records < samples:
+        have = plural(records, "validation record")
+        message = f"it is {samples}, but evaluation runs out after {have}"
+        hint = f"Set eval_samples: {records}."
+        yield graded(check_codes.SPEC_VALUE.at(where, message, hint), False)
+
+
+def _check_epoch(job: CheckJob, images: int) -> Iterator[Finding]:
+    given, where = job.spec.examples_per_epoch, job.spec.where("num_examples_per_epoch")
+    right = images // job.gpus if job.is_for("tao-mask-rcnn") else images
+    if given is None:
+        return
+    hint = f"Set num_examples_per_epoch: {right or 'the number of training images'}."
+    if given <= 0:
+        yield check_codes.SPEC_VALUE.at(where, f"it is {given}, so the trainer stops", hint)
+    elif right and not 0.9 * right <= given <= 1.1 * images:
         message = (
-            f"it is {samples}, but there are "
-            f"{plural(val, 'validation record')}, so evaluation runs "
-            "out"
+            f"it is {given} for {plural(images, 'training image')}, "
+            "so an epoch is not one pass over the data"
         )
-        yield graded(check_codes.SPEC_VALUE.at(where, message, f"Set eval_samples: {val}."), False)
-    given, right = (
-        spec.examples_per_epoch,
-        train // (job.gpus if job.is_for("tao-mask-rcnn") else 1),
-    )
-    if given is not None and (given <= 0 or (right and not 0.9 * right <= given <= 1.1 * train)):
-        consequence = (
-            "the trainer stops" if given <= 0 else "an epoch is not one pass over the data"
-        )
-        finding = check_codes.SPEC_VALUE.at(
-            spec.where("num_examples_per_epoch"),
-            f"it is {given} for {plural(train, 'training image')}, so {consequence}",
-            f"Set num_examples_per_epoch: {max(right, 1)}.",
-        )
-        yield graded(finding, given <= 0)
+        yield graded(check_codes.SPEC_VALUE.at(where, message, hint), False)
 
 
 def give_advice(job: CheckJob) -> Iterator[Finding]:
     spec = job.spec
-    if (
-        spec.learning_rate
-        and spec.batch
-        and job.is_for("tao-mask-rcnn", "tao-efficientdet", "model-garden")
-    ):
+    if spec.learning_rate and spec.batch and job.is_for("tao-mask-rcnn", "model-garden"):
         batch = spec.batch * (1 if job.is_for("model-garden") else job.gpus)
         if spec.learning_rate > 2 * (usual := _RATE_PER_IMAGE * batch):
             message = (
                 f"Advice: a learning rate of {spec.learning_rate:g} is high for a batch "
                 f"of {batch}, and can give NaN loss on sound data"
             )
-            yield check_codes.ADVICE.at(
-                spec.where("learning rate"), message, f"Try {usual:.2g}, with a warm-up."
-            )
+            hint = f"Try {usual:.2g}, with a warm-up."
+            yield check_codes.ADVICE.at(spec.where("learning rate"), message, hint)
     if (
         spec.size
         and spec.size[0] * spec.size[1] > _LARGE_INPUT

@@ -13,8 +13,9 @@ from labelmill.checks.coverage import not_checked, ruled_out
 from labelmill.checks.image_paths import check_image_paths
 from labelmill.checks.inspection import EXHIBITS_PER_CODE, GALLERY_SIZE, gallery_order
 from labelmill.checks.job import CheckJob
+from labelmill.checks.records import check_record_files
 from labelmill.checks.result import CheckResult
-from labelmill.checks.severity import graded
+from labelmill.checks.severity import graded, retitled
 from labelmill.checks.spec_files import assign_roles, check_val_json, locate
 from labelmill.checks.spec_paths import SpecPaths
 from labelmill.checks.survey import Exhibit, Survey
@@ -48,6 +49,7 @@ def judge(job: CheckJob, surveys: Iterable[str]) -> Verdict:
     splits = health.count_splits(survey)
     findings = [
         *survey.notes.findings,
+        *check_record_files(job, survey),
         *health.class_findings(splits),
         *health.duplicate_findings(survey.images),
         *_for_the_trainer(job, survey),
@@ -66,9 +68,9 @@ def judge(job: CheckJob, surveys: Iterable[str]) -> Verdict:
         sources=sorted(survey.notes.detected, key=structs.astuple),
         splits=splits,
         findings=kept,
-        groups=group_findings(findings),
+        groups=retitled(group_findings(findings)),
         ruled_out=ruled_out(job, survey, findings),
-        not_checked=not_checked(job, survey),
+        not_checked=not_checked(job, survey, findings),
         image_sizes=dict(health.image_sizes(survey.images).most_common(_SIZES_KEPT)),
         box_sizes=health.box_sizes(survey.images),
     )
