@@ -63,7 +63,8 @@ def _for_reading_back(job: Job) -> Settings:
     """Renames, filters and the like have been applied already."""
     given = job.settings
     return Settings(
-        format=given.to,
+        # Some trainers' records come with a KITTI folder for validation, which detection finds.
+        format=None if given.to == "tfrecord" else given.to,
         mount=tuple(Mount(mount.local or job.output, mount.container) for mount in given.mount),
         voc_origin=given.voc_origin,
         workers=given.workers,

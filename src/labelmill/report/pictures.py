@@ -21,7 +21,9 @@ from labelmill.storage.roots import Storage
 FAULT_COLOUR = "#ff2d55"
 _BACKDROP = "#232833"
 _GALLERY_SIDE, _OFFENDER_SIDE, _QUALITY = 720, 400, 78
-_MOST_OBJECTS, _MOST_LABELS, _MOST_POINTS = 150, 20, 20_000
+_MOST_OBJECTS, _MOST_POINTS = 150, 20_000
+# The usual size of a label, in percent of a picture's height.
+_LABEL_HEIGHT, _LABEL_WIDTH = 6, 20
 _LEAST_VIEW, _LEAST_MARK, _MASK_OPACITY = 40, 0.02, 0.42
 
 
@@ -36,6 +38,8 @@ class Mark:
     colour: str
     label: str
     is_fault: bool
+    is_quiet: bool
+    """Whether its label waits for the pointer."""
 
 
 @dataclass(frozen=True)
@@ -68,14 +72,14 @@ def draw(
     others = [item for item in sample.objects if item is not fault][:_MOST_OBJECTS]
     shown = [(item, colour_of(item.name)) for item in others]
     shown += [(fault, FAULT_COLOUR)] if fault else []
-    marks = []
+    marks: list[Mark] = []
     for item, colour in shown:
         is_fault = item is fault
         if item.mask and (is_fault or not fault):
             _tint(pixels, _mask_in_view(item.mask, view, size), colour)
         if place := _place(item.box, view, is_fault):
-            is_named = is_fault or (not fault and len(marks) < _MOST_LABELS)
-            marks.append(Mark(*place, colour, item.name if is_named else "", is_fault))
+            is_quiet = not is_fault and (bool(fault) or _is_crowded(place, item.name, marks, size))
+            marks.append(Mark(*place, colour, item.name, is_fault, is_quiet))
 
     note = ""
     if fault and not _overlap(_ordered(fault.box), view):
@@ -132,10 +136,31 @@ def _view_around(item: Object, frame: Box) -> Box:
     right = min(max(part.xmax for part in parts), frame.width + reach)
     bottom = min(max(part.ymax for part in parts), frame.height + reach)
     fit = max(right - left, (bottom - top) * 4 / 3)
-    width = max(fit * 1.15, min(fit * 2, reach), reach / 8, _LEAST_VIEW)
+    width = max(fit * 1.3, min(fit * 2, reach), reach / 8, _LEAST_VIEW)
     height = width * 3 / 4
-    x, y = (left + right - width) / 2, (top + bottom - height) / 2
+    x, y = _start(left, right, width, frame.width), _start(top, bottom, height, frame.height)
     return Box(x, y, x + width, y + height)
+
+
+def _start(low: float, high: float, length: float, side: float) -> float:
+    """Where a window on low to high starts, so as to hold as much of 0 to side as it can."""
+    centred = (low + high - length) / 2
+    wanted = (side - length) / 2 if length > side else min(max(centred, 0), side - length)
+    slack = 0.5 * (length - (high - low)) / 2
+    return min(max(wanted, centred - slack), centred + slack)
+
+
+def _is_crowded(
+    place: Sequence[float], name: str, marks: list[Mark], size: tuple[int, int]
+) -> bool:
+    """Whether its label would cover one that says the same."""
+    return any(
+        mark.label == name
+        and not mark.is_quiet
+        and abs(mark.top - place[1]) < _LABEL_HEIGHT
+        and abs(mark.left - place[0]) * size[0] / size[1] < _LABEL_WIDTH
+        for mark in marks
+    )
 
 
 def _crop(image: Image.Image, view: Box, size: tuple[int, int]) -> Image.Image:
@@ -206,6 +231,6 @@ def _tint(pixels: NDArray[np.uint8], inside: NDArray[np.bool_], colour: str) -> 
     rgb = np.array(ImageColor.getrgb(colour))
     pixels[inside] = pixels[inside] * (1 - _MASK_OPACITY) + rgb * _MASK_OPACITY
     edge = np.zeros_like(inside)
-    edge[1:] = inside[1:] != inside[:-1]
-    edge[:, 1:] |= inside[:, 1:] != inside[:, :-1]
+    edge[1:-1] = inside[2:] != inside[:-2]
+    edge[:, 1:-1] |= inside[:, 2:] != inside[:, :-2]
     pixels[edge] = 255

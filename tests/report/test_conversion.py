@@ -1,0 +1,84 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from PIL import Image
+
+import labelmill
+from labelmill.cli import main
+from labelmill.model.summary import DataError
+from tests.report.pages import boxes, parse, pixels
+from tests.support.datasets import make_coco, numbered
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"to": "coco"},
+        {"to": "voc", "voc_origin": 1},
+        {"to": "kitti"},
+        {"trainer": "tao-mask-rcnn"},
+        {"trainer": "tao-detectnet", "mount": "/data"},
+        {"trainer": "tao-ssd"},
+    ],
+    ids=lambda options: next(iter(options.values())),
+)
+def test_the_gallery_shows_what_was_written(tmp_path, options):
+    images = {f"{n}.png": [("cat", (16, 12, 48, 36))] for n in range(3)}
+    source = make_coco(tmp_path / "data", images)
+    for n, name in enumerate(images):
+        Image.new("RGB", (64, 48), (n, n, n)).save(source / "images" / name)
+    page, changes = tmp_path / "report.html", {"resize": "128x128", "letterbox": True}
+    labelmill.convert(
+        source, tmp_path / "out", map={"cat": "pet"}, report=page, **changes, **options
+    )
+
+    document = parse(page)
+    assert not document.find_class("error")
+    figures = document.find_class("gallery")[0]
+    assert [boxes(figure) for figure in figures] == [[("pet", 25, 31.25, 50, 37.5)]] * 3
+    drawn = pixels(figures[0].find(".//img").get("src"))
+    has_masks = options.get("to") in ("coco", "voc") or options.get("trainer") == "tao-mask-rcnn"
+    assert (drawn[260, 500].max() > 60) == has_masks
+    assert drawn[460, 220].max() < 20
+
+
+def test_repairs_are_pictured_from_the_sources(tmp_path, capsys):
+    source = make_coco(tmp_path / "data", {**numbered(3), "far.jpg": [("cat", (40, 4, 90, 40))]})
+    page = tmp_path / "report.html"
+    arguments = [source, "-o", tmp_path / "out", "--report", page, "--json"]
+    assert main(["convert", *map(str, arguments)]) == 0
+
+    printed = capsys.readouterr()
+    assert json.loads(printed.out)["status"] == "written"
+    assert printed.err.endswith(f"Report: {page}\n")
+    (card,) = [c for c in parse(page).find_class("finding") if "box-clipped" in c.text_content()]
+    ((name, _, _, width, height),) = boxes(card)
+    assert name == "cat"
+    assert width * 4 / (height * 3) == pytest.approx(50 / 36, abs=0.01)
+
+
+def test_a_failed_conversion_reports_on_its_sources(tmp_path):
+    source = make_coco(tmp_path / "data", numbered(3))
+    (source / "images/0001.jpg").unlink()
+    with pytest.raises(DataError):
+        labelmill.convert(source, tmp_path / "out", max_errors=0, report=tmp_path / "report.html")
+    document = parse(tmp_path / "report.html")
+    assert "Nothing was published" in document.find_class("verdict")[0].text_content()
+    assert document.text_content().count("image-missing") == 1
+    assert len(document.find_class("gallery")[0]) == 2
+
+
+def test_the_path_is_printed_last_and_tensorflow_is_not_imported(tmp_path):
+    program = (
+        "import sys; from labelmill.cli import main; "
+        "sys.exit(main(sys.argv[1:]) or 'tensorflow' in sys.modules)"
+    )
+    source, page = make_coco(tmp_path / "data", numbered(3)), tmp_path / "report.html"
+    arguments = ["convert", source, "-o", tmp_path / "out", "--report", page]
+    done = subprocess.run(
+        [sys.executable, "-c", program, *arguments], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.endswith(f"Report: {page}\n")
