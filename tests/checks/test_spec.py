@@ -23,6 +23,7 @@ def parse(text):
         ("model_config { input_image_config {", "tao-faster-rcnn"),
         ('data_sources { tfrecords_path: "a*" }', "tao-ssd"),
         ('data_sources { tfrecords_path: "a*" image_directory_path: "/i" }', None),
+        ("```yaml\ntask:\n  model: {num_classes: 3}\n```", "model-garden"),
         ("num_classes: 3", None),
     ],
 )
@@ -51,6 +52,7 @@ def test_values_filled_in_at_launch_are_unknown():
         ("a {" * 100, "64 levels"),
         ("a: &x [*x]", "64 levels"),
         ("max_instances_per_image: many", "max_instances_per_image is 'many'"),
+        ("\n", "it is empty"),
         ("kitti_config {}", "give the training spec"),
     ],
 )

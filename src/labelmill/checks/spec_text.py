@@ -13,6 +13,7 @@ from labelmill.model.text import decode_text
 MAX_DEPTH, MAX_FIELDS = 64, 100_000
 _STRING_OR_COMMENT = re.compile(r"""#.*|"[^"\n]*"|'[^'\n]*'""")
 _BLOCK = re.compile(r"^[ \t]*\w+\s*(\{|:\s*\{\s*($|\w+\s*\{))", re.M)
+_FENCE = re.compile(r"^```\w*[ \t]*$", re.M)
 _CLOSING = {"{": "}", "<": ">"}
 
 
@@ -46,6 +47,10 @@ class Tree:
 
 def parse_tree(data: bytes) -> Tree:
     text = decode_text(data)[0].replace("\r\n", "\n").replace("\r", "\n").replace("\u00a0", " ")
+    # Specs are often copied from a forum, code fence and all.
+    text = _FENCE.sub("", text)
+    if not text.strip():
+        raise BadInputError("it is empty")
     bare = _STRING_OR_COMMENT.sub(lambda match: "" if match[0][0] == "#" else '""', text)
     if re.search(r"[:\[,-]\s*[\u201c\u2018]", bare):
         raise BadInputError('it has curly quotes, which no trainer reads; use "')
