@@ -2,6 +2,7 @@ import re
 import subprocess
 import sys
 
+from labelmill.checks import codes as check_codes
 from labelmill.model import codes
 from labelmill.model.findings import Kind
 from tests.support.corpus import ROOT
@@ -10,7 +11,8 @@ from tests.support.outputs import read_records
 
 def test_every_code_is_listed():
     listed = set(re.findall(r"^\| `([a-z-]+)`", (ROOT / "docs/findings.md").read_text(), re.M))
-    assert {kind.code for kind in vars(codes).values() if isinstance(kind, Kind)} <= listed
+    kinds = [*vars(codes).values(), *vars(check_codes).values()]
+    assert {kind.code for kind in kinds if isinstance(kind, Kind)} <= listed
 
 
 def test_links_lead_somewhere():

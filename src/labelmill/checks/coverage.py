@@ -7,18 +7,26 @@ from labelmill.checks.survey import Survey
 from labelmill.model.findings import Finding
 from labelmill.model.text import plural
 
+# With any of these, some of the data never reached the rules.
+_UNREAD = ("source-invalid", "file-invalid", "no-annotations", "annotation-invalid")
+
 
 def ruled_out(job: CheckJob, survey: Survey, findings: Sequence[Finding]) -> list[str]:
     """A fault is listed only if its rule could have fired, and did not."""
-    if not survey.images:
+    if not survey.images or _is_partly_unread(findings):
         return []
     spec, trainer = job.spec, job.trainer
     layouts = {layout for file in survey.files for layout in file.layouts}
-    found = {finding.code for finding in findings if finding.severity != "info"}
+    found = {finding.code for finding in findings}
     has_pixels = all(image.digest for image in survey.images)
     has_masks = any(item.has_mask for image in survey.images for item in image.objects)
-    has_ids = any(file.class_ids for file in survey.files) or bool(survey.notes.classes)
-    is_placed = "path-unverified" not in found
+    has_ids = any(file.class_ids for file in survey.files) or (
+        not survey.files and any(id is not None for _, id in survey.notes.classes)
+    )
+    # Rules on a spec's files see nothing of those that it fails to name.
+    is_placed = found.isdisjoint(("path-unverified", "spec-pattern", "wrong-layout"))
+    has_all_masks = has_masks and not (layouts and (job.quick or "masks-missing" in found))
+    binarises = spec.binarises_masks or job.is_for("tf-od")
     rules: list[tuple[object, str, str]] = [
         (job.exports, "files changed since the export", "export-changed export-unfinished"),
         (layouts, "damaged or cut record files", "corrupt-record"),
@@ -32,33 +40,37 @@ def ruled_out(job: CheckJob, survey: Survey, findings: Sequence[Finding]) -> lis
         ),
         (
             has_pixels,
-            "missing or truncated images",
-            "image-missing image-invalid image-unreadable no-image-data",
+            "missing images" if job.quick else "missing or damaged images",
+            "image-path image-transcoded no-image-data tensorflow-rejects",
         ),
         (has_pixels, "wrong image sizes and EXIF rotation", "size-wrong exif-rotated exif-ignored"),
         (True, "objects without a class", "labels-missing"),
         (has_ids, "class ids from 0", "label-id-zero"),
         (True, "empty, reversed or overshooting boxes", "box-empty box-swapped box-clipped"),
-        (has_masks or job.needs_masks, "objects without a mask", "masks-missing"),
+        (has_masks and not (layouts and job.quick), "objects without a mask", "masks-missing"),
         (
-            has_masks,
+            has_all_masks,
             "broken masks, or masks away from their boxes",
             "mask-invalid ring-invalid mask-box-mismatch",
         ),
-        (has_masks and layouts, "mask values other than 0 and 1", "mask-values"),
         (
-            "C" in layouts and not job.is_for("tf-od"),
-            "source ids that are not small numbers",
+            has_all_masks and layouts and not binarises,
+            "mask values other than 0 and 1",
+            "mask-values mask-invalid",
+        ),
+        (
+            "C" in layouts and is_placed and not job.is_for("tf-od"),
+            "source ids that the trainer cannot parse",
             "source-id",
         ),
         (
-            layouts and job.gpus > 1,
+            layouts and job.gpus > 1 and is_placed,
             f"too few shards for {plural(job.gpus, 'GPU')}",
             "too-few-shards",
         ),
-        ("B" in layouts, "absent or stale idx- files", "record-index"),
+        ("B" in layouts, "absent or stale idx- files", "record-index records-compressed"),
         (
-            "A" in layouts and spec.extension and is_placed,
+            "A" in layouts and spec.extension and is_placed and has_pixels,
             "image paths that do not open",
             "image-path extension-dot",
         ),
@@ -72,7 +84,11 @@ def ruled_out(job: CheckJob, survey: Survey, findings: Sequence[Finding]) -> lis
             "too small a num_classes",
             "num-classes",
         ),
-        (spec.mapping and trainer, "classes that the mapping loses", "class-mapping"),
+        (
+            spec.mapping and trainer and trainer.sorts_classes,
+            "classes that the mapping loses",
+            "class-mapping",
+        ),
         (
             layouts and spec.val_json and is_placed,
             "a validation JSON that disagrees",
@@ -88,13 +104,17 @@ def ruled_out(job: CheckJob, survey: Survey, findings: Sequence[Finding]) -> lis
         (trainer and trainer.needs_one_size, "mixed image sizes", "mixed-image-sizes"),
         (has_pixels, "identical images, in one split or two", "duplicate-image split-leak"),
         (True, "duplicate boxes", "duplicate-box"),
-        (True, "near-identical class names", "similar-names"),
+        (True, "near-identical class names", "similar-names class-unnamed"),
     ]
     return [fault for applies, fault, codes in rules if applies and found.isdisjoint(codes.split())]
 
 
-def not_checked(job: CheckJob, survey: Survey) -> list[str]:
+def not_checked(job: CheckJob, survey: Survey, findings: Sequence[Finding]) -> list[str]:
     gaps = [
+        (
+            survey.images and _is_partly_unread(findings),
+            "whatever could not be read (correct the errors, and check again)",
+        ),
         (job.quick, "the pixels of images and masks (leave out --quick)"),
         (
             survey.files and not (job.quick or survey.used_tensorflow) and survey.images,
@@ -108,6 +128,17 @@ def not_checked(job: CheckJob, survey: Survey) -> list[str]:
         ),
         (not job.trainer, "a trainer's needs (give --trainer or --spec)"),
         (job.trainer and not job.has_spec, "the training spec (give --spec)"),
-        (survey.files and job.gpus == 1, "shards against GPUs (give --gpus)"),
+        (
+            job.gpus == 1
+            and any("C" in file.layouts for file in survey.files)
+            and not job.is_for("model-garden"),
+            "shards against GPUs (give --gpus)",
+        ),
     ]
     return [gap for applies, gap in gaps if applies]
+
+
+def _is_partly_unread(findings: Sequence[Finding]) -> bool:
+    return any(
+        f.code in _UNREAD or (f.severity == "error" and (f.images or f.objects)) for f in findings
+    )

@@ -18,6 +18,9 @@ from labelmill.model.text import plural, some
 from labelmill.prepare.splits import UNSPLIT
 
 _IMBALANCE = 20
+_DIVIDE_ANEW = "Label more, or divide anew: labelmill convert PATH -o OUTPUT --val-split 20%."
+# Between digits they carry meaning: 1.5 is not 15.
+_SEPARATORS = re.compile(r"(?<!\d)[\s_.-]|[\s_.-](?!\d)")
 _SIZE_EDGES = [0, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 65536]
 _SPLIT_ORDER = ("train", "val", "test", UNSPLIT)
 
@@ -56,21 +59,23 @@ def class_findings(splits: Mapping[str, SplitCounts]) -> Iterator[Finding]:
         assert train is not None
         seen, judged = train.classes, splits[held_out].classes
         for name in seen.keys() - judged.keys():
-            message = f"{name} is in train but not in {held_out}, so evaluation says nothing of it"
-            yield CLASS_ABSENT.at(f"{held_out}, class {name}", message)
+            message = f"it has no {name}, so evaluation says nothing of that class"
+            yield CLASS_ABSENT.at(held_out, message, _DIVIDE_ANEW)
         for name in judged.keys() - seen.keys():
-            message = f"{name} is in {held_out} but not in train, so it is never learned"
-            yield CLASS_ABSENT.at(f"train, class {name}", message)
+            message = f"it has no {name}, which is in {held_out}, so that class is never learned"
+            yield CLASS_ABSENT.at("train", message, _DIVIDE_ANEW)
     for split, counts in splits.items():
         ranked = Counter(counts.classes).most_common()
-        if ranked and (rare := [name for name, n in ranked if n * _IMBALANCE <= ranked[0][1]]):
+        if rare := [f"{name} ({n:,})" for name, n in ranked if n * _IMBALANCE <= ranked[0][1]]:
             message = (
-                f"{ranked[0][0]} has {plural(ranked[0][1], 'object')}, and {some(reversed(rare))} "
-                f"a twentieth of that or fewer; rare classes are learned last"
+                f"{ranked[0][0]} has {plural(ranked[0][1], 'object')}, at least {_IMBALANCE} "
+                f"times as many as {some(reversed(rare))}; rare classes are learned last"
             )
             yield codes.CLASS_IMBALANCE.at(split, message)
-    names = sorted({name for counts in splits.values() for name in counts.classes})
-    for first, second in _near_namesakes(names):
+    totals = sum((Counter(counts.classes) for counts in splits.values()), Counter[str]())
+    for pair in _near_namesakes(sorted(totals)):
+        # The rarer spelling is the likelier slip.
+        first, second = sorted(pair, key=totals.__getitem__)
         message = f"{first!r} and {second!r} are two classes, and the trainer must tell them apart"
         hint = (
             f"Merge them: labelmill convert PATH -o OUTPUT --map {shlex.quote(f'{first}={second}')}"
@@ -102,7 +107,7 @@ def _near_namesakes(names: Sequence[str]) -> list[tuple[str, str]]:
     """Names that differ in case, punctuation, a plural s, or one letter dropped or swapped."""
     by_letters = defaultdict(list)
     for name in names:
-        by_letters[re.sub(r"[\s_.-]+", "", name.casefold()) or name].append(name)
+        by_letters[_SEPARATORS.sub("", name.casefold()) or name].append(name)
     pairs = {pair for group in by_letters.values() for pair in combinations(group[:5], 2)}
     for word, group in by_letters.items():
         slips = {word.removesuffix("s"), word.removesuffix("es")} if len(word) > 3 else set()

@@ -1,16 +1,18 @@
 """The part of a check that workers share: one unit of a source at a time."""
 
 import hashlib
-from collections import Counter
-from collections.abc import Iterator
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
 from msgspec import structs
 
 from labelmill.checks import codes as check_codes
 from labelmill.checks.exports import list_export_units, verify_files
 from labelmill.checks.job import CheckJob
-from labelmill.checks.records import inspect_record_file
+from labelmill.checks.records import Decoded, inspect_record_file
 from labelmill.checks.severity import as_it_stands
 from labelmill.checks.survey import Exhibit, SeenImage, SeenObject, Survey
 from labelmill.formats.base import Context
@@ -20,7 +22,7 @@ from labelmill.formats.tfrecord.record_file import RecordUnit
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError
 from labelmill.model.findings import Finding
-from labelmill.model.schema import Sample
+from labelmill.model.schema import Object, Sample
 from labelmill.prepare.classes import map_classes
 from labelmill.prepare.objects import MaskPolicy, repair_objects
 from labelmill.prepare.pixels import image_place
@@ -50,24 +52,29 @@ def inspect_unit(unit: UnitName, job: CheckJob) -> str:
     if unit[0] == _MANIFEST_UNIT:
         survey.notes.findings += verify_files(unit[1], job)
         return job.scratch.put(survey)
-    settings, own = job.settings, Survey()
+    settings, own, decoded = job.settings, Survey(), Decoded()
     if unit[0] == "tfrecord":
-        inspect_record_file(job.scratch.get(unit[1], RecordUnit), job, own)
+        inspect_record_file(job.scratch.get(unit[1], RecordUnit), job, own, decoded)
         layout = min(own.files[0].layouts, default="C")
-        settings = replace(settings, masks="off") if job.quick else settings
+        settings = replace(settings, masks="off")
     samples = read_unit(unit, Context(settings, job.scratch, survey.notes, labels_only=True))
     findings, shown = survey.notes.findings, Counter[str]()
+    of_record = defaultdict(list)
+    for finding in own.notes.findings:
+        of_record[finding.where].append(finding)
+    samples = (_with_masks(sample, decoded) for sample in samples)
     for sample, data in _with_images(samples, job, findings):
         found: list[Finding] = []
-        standing = _inspect_sample(sample, data, job, survey, found)
+        decodes = not (job.quick or sample.origin in decoded.sound_images)
+        standing = _inspect_sample(sample, data, decodes, job, survey, found)
         findings += found
         if standing and job.exhibits and sample.image.root:
             survey.exhibits = _keep_gallery([*survey.exhibits, Exhibit(standing)])
-            for finding in found + [f for f in own.notes.findings if f.where == sample.origin]:
+            for finding in found + of_record[sample.origin]:
                 shown[finding.code] += 1
                 if shown[finding.code] <= EXHIBITS_PER_CODE:
                     own.exhibits.append(Exhibit(standing, finding))
-    findings[:] = [as_it_stands(finding, job, layout) for finding in findings]
+    findings[:] = [as_it_stands(finding, job, layout, own.used_tensorflow) for finding in findings]
     survey.extend(own)
     job.progress.add("read", len(survey.images))
     return job.scratch.put(survey)
@@ -79,6 +86,13 @@ def gallery_order(exhibit: Exhibit) -> tuple[bool, bytes]:
 
 def _keep_gallery(exhibits: list[Exhibit]) -> list[Exhibit]:
     return sorted(exhibits, key=gallery_order)[:GALLERY_SIZE]
+
+
+def _with_masks(sample: Sample, decoded: Decoded) -> Sample:
+    if not (drawn := decoded.masks.pop(sample.origin, None)):
+        return sample
+    pairs = zip(sample.objects, drawn, strict=True)
+    return structs.replace(sample, objects=tuple(structs.replace(o, mask=m) for o, m in pairs))
 
 
 def _with_images(
@@ -95,6 +109,7 @@ def _with_images(
 def _inspect_sample(
     sample: Sample,
     data: bytes | Finding | None,
+    decodes: bool,
     job: CheckJob,
     survey: Survey,
     found: list[Finding],
@@ -104,7 +119,9 @@ def _inspect_sample(
         kept, digest = repair_objects(sample, _POLICY, found)[0], b""
     else:
         repaired = repair(sample, data, job.settings, _POLICY, found)
-        if repaired is None or isinstance(data, Finding) or not _decodes(sample, data, job, found):
+        if repaired is None or isinstance(data, Finding):
+            return None
+        if decodes and not _is_decodable(sample, data, found):
             return None
         sample = structs.replace(sample, image=repaired.sample.image)
         kept, digest = repaired.sample.objects, hashlib.sha256(data).digest()[:16]
@@ -115,15 +132,9 @@ def _inspect_sample(
                 "which no anchor will match"
             )
             found.append(check_codes.TINY_BOX.at(sample.where(item), message))
-    in_order = sorted(kept, key=lambda item: (item.name, item.box.xmin))
-    for n, first in enumerate(in_order):
-        for second in in_order[n + 1 : n + 20]:
-            if first.name == second.name and first.box.iou(second.box) >= _SAME_BOX:
-                message = (
-                    f"{second.name} has the box of {first.place}, so it counts twice in the loss"
-                )
-                found.append(check_codes.DUPLICATE_BOX.at(sample.where(second), message))
-                break
+    for first, second in _twins(kept):
+        message = f"{second.name} has the box of {first.place}, so it counts twice in the loss"
+        found.append(check_codes.DUPLICATE_BOX.at(sample.where(second), message))
     objects = [
         SeenObject(
             o.name, o.box.width, o.box.height, o.crowd, o.difficult or o.occluded > 0, bool(o.mask)
@@ -138,10 +149,25 @@ def _inspect_sample(
     return sample
 
 
-def _decodes(sample: Sample, data: bytes, job: CheckJob, found: list[Finding]) -> bool:
+def _twins(objects: Sequence[Object]) -> Iterator[tuple[Object, Object]]:
+    """Each object with the next of its class that has much the same box."""
+    in_order = sorted(objects, key=lambda item: (item.name, item.box.xmin))
+    starts = [(item.name, item.box.xmin) for item in in_order]
+    boxes = np.array([structs.astuple(item.box) for item in in_order])
+    for n, first in enumerate(in_order):
+        # No edge of a twin can be further off than this.
+        slack = max(first.box.width, first.box.height) * (1 / _SAME_BOX - 1)
+        end = bisect_right(starts, (first.name, first.box.xmin + slack))
+        if end > n + 1:
+            is_near = (abs(boxes[n + 1 : end] - boxes[n]) <= slack).all(axis=1)
+            near = (in_order[n + 1 + k] for k in np.flatnonzero(is_near))
+            if twin := next((o for o in near if first.box.iou(o.box) >= _SAME_BOX), None):
+                yield first, twin
+
+
+def _is_decodable(sample: Sample, data: bytes, found: list[Finding]) -> bool:
     try:
-        if not job.quick:
-            decode_image(data)
+        decode_image(data)
     except BadInputError as error:
         found.append(codes.IMAGE_INVALID.at(image_place(sample), str(error), images=1))
         return False

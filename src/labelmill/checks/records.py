@@ -1,11 +1,13 @@
 """Records as a trainer's loader meets them. The reader forgives much that a loader does not."""
 
+import re
+from collections import defaultdict
 from collections.abc import Iterator
-
-import numpy as np
+from dataclasses import dataclass, field
 
 from labelmill.checks import codes as check_codes
 from labelmill.checks.job import CheckJob
+from labelmill.checks.record_masks import inspect_masks, unusual_masks, uses_masks
 from labelmill.checks.severity import graded
 from labelmill.checks.survey import SeenFile, Survey
 from labelmill.checks.tensorflow_ops import tensorflow_parser
@@ -18,29 +20,32 @@ from labelmill.formats.tfrecord.records import is_compressed, read_records
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError
 from labelmill.model.findings import Finding
-from labelmill.model.text import plural, quoted
+from labelmill.model.schema import Runs
+from labelmill.model.text import plural, quoted, some
 from labelmill.storage.folder import Folder
-from labelmill.storage.images import decode_image
 
-_RECONVERT = (
-    "Convert again from labels that have masks: labelmill convert SOURCE -o OUTPUT --masks require."
-)
-_EIGHT_BIT_GREY = b"\x08\x00"
 # The Object Detection API asserts that normalised coordinates stay under this.
 _OD_MOST = 1.1
+# Past this the reader takes them for pixels, and says so.
+_MOST_MENDED = 2.0
 
 
-def inspect_record_file(unit: RecordUnit, job: CheckJob, survey: Survey) -> None:
+@dataclass
+class Decoded:
+    """What the rules for samples need not decode again, by the place of its record."""
+
+    masks: dict[str, list[Runs | None]] = field(default_factory=dict)
+    sound_images: set[str] = field(default_factory=set)
+
+
+def inspect_record_file(unit: RecordUnit, job: CheckJob, survey: Survey, decoded: Decoded) -> None:
     """Faults that the reader reports too are passed over here."""
     entry, folder = unit.entry, job.storage.root(unit.source.root)
     where, findings = unit.source.where(entry.path), survey.notes.findings
     seen = SeenFile(url=f"{unit.source.root}/{entry.path}", where=where, split=unit.split)
     survey.files.append(seen)
     if not entry.size:
-        message = "the file is empty; a GPU that is dealt it starves, and TAO's loader may crash"
-        findings.append(
-            codes.CORRUPT_RECORD.at(f"{where}, offset 0", message, "Delete it, or convert again.")
-        )
+        seen.is_empty = True
         return
     spans = []
     try:
@@ -54,15 +59,42 @@ def inspect_record_file(unit: RecordUnit, job: CheckJob, survey: Survey) -> None
             seen.records += 1
             if record.payload is not None:
                 spans.append((record.offset, HEADER_SIZE + len(record.payload) + FOOTER_SIZE))
-                findings += _inspect(record.payload, f"{where}, {record.place}", seen, job, survey)
+                place = f"{where}, {record.place}"
+                findings += _inspect(record.payload, place, seen, job, survey, decoded)
     except (BadInputError, PermissionError):
         return
     if "B" in seen.layouts and len(spans) == seen.records:
         findings += _check_index(folder, entry.path, spans, where)
 
 
+def check_record_files(job: CheckJob, survey: Survey) -> Iterator[Finding]:
+    """The rules that need to see every file."""
+    series = defaultdict(list)
+    for file in survey.files:
+        series[re.sub(r"\d+", "0", file.where)].append(file)
+    for files in series.values():
+        # Converters that deal out fewer images than shards leave the last shards empty.
+        dealt = [file.records for file in files]
+        is_spare = max(dealt) == 1 and dealt == sorted(dealt, reverse=True)
+        is_c = {layout for file in files for layout in file.layouts} == {"C"}
+        is_harmless = is_c and (is_spare or job.is_for("tf-od", "model-garden"))
+        message = "the file is empty; " + (
+            "the loader passes over it"
+            if is_harmless
+            else "a GPU that is dealt it starves, and TAO's loader may crash"
+        )
+        for file in filter(lambda file: file.is_empty, files):
+            hint = "Delete it, or copy it again if it should hold records."
+            finding = codes.CORRUPT_RECORD.at(f"{file.where}, offset 0", message, hint)
+            yield graded(finding, not is_harmless)
+    blank = [file.where for file in survey.files if file.blank_masks]
+    if blank and uses_masks(job) and not any(file.drawn_masks for file in survey.files):
+        message = "every mask is blank, so the mask head learns nothing"
+        yield codes.MASKS_MISSING.at(some(blank), message, "Correct the program that drew them.")
+
+
 def _inspect(
-    payload: bytes, where: str, seen: SeenFile, job: CheckJob, survey: Survey
+    payload: bytes, where: str, seen: SeenFile, job: CheckJob, survey: Survey, decoded: Decoded
 ) -> Iterator[Finding]:
     try:
         record = Contents(decode_example(payload))
@@ -80,16 +112,23 @@ def _inspect(
     if record.layout == "C":
         seen.source_ids.append(record.source_id)
         yield from _layout_c(record, where, job)
-        yield from _masks(record, where, seen, job)
+        yield from inspect_masks(record, where, seen, job, decoded.masks.setdefault(where, []))
     else:
         if record.layout == "A":
-            frame_id = bytes(next(iter(record.features.get("frame/id", ())), b""))
-            seen.frames.append((frame_id.decode(errors="replace"), record.width, record.height))
+            frame_id = next(iter(record.features.get("frame/id", ())), b"")
+            if isinstance(frame_id, bytes):
+                seen.frames.append((frame_id.decode(errors="replace"), record.width, record.height))
+            else:
+                message = "frame/id is a number, so TAO cannot make the image's path from it"
+                yield check_codes.RECORD_KEYS.at(where, message)
         yield from _tao_keys(record, payload, where, seen.records == 1, job)
     if job.tensorflow and not job.quick and (parse := tensorflow_parser()):
         survey.used_tensorflow = True
-        if complaint := parse(payload, record.layout):
+        pngs = unusual_masks(record) if uses_masks(job) else []
+        if complaint := parse(payload, record.layout, pngs):
             yield check_codes.TENSORFLOW_REJECTS.at(where, f"training stops with: {complaint}")
+        elif record.pixels:
+            decoded.sound_images.add(where)
 
 
 def _layout_c(record: Contents, where: str, job: CheckJob) -> Iterator[Finding]:
@@ -100,9 +139,8 @@ def _layout_c(record: Contents, where: str, job: CheckJob) -> Iterator[Finding]:
         message = 'it has no image/object/class/label, so Mask R-CNN stops with "params is empty"'
         # The Object Detection API alone can go by the class text.
         if not (record.texts and job.is_for("tf-od")):
-            finding = codes.LABELS_MISSING.at(
-                where, message, "Convert again: labelmill convert PATH -o OUTPUT."
-            )
+            hint = "Convert again: labelmill convert PATH -o OUTPUT." if record.texts else None
+            finding = codes.LABELS_MISSING.at(where, message, hint)
             yield graded(finding, bool(job.trainer) or not record.texts)
     for key, length in lengths.items():
         if length not in (0, record.count):
@@ -116,7 +154,7 @@ def _layout_c(record: Contents, where: str, job: CheckJob) -> Iterator[Finding]:
             where, "Mask R-CNN cannot parse it without image/height and image/width"
         )
     highest = max((max(values, default=0) for values in record.corners.values()), default=0)
-    if highest > _OD_MOST and (job.is_for("tf-od") or not job.trainer):
+    if _OD_MOST < highest <= _MOST_MENDED and (job.is_for("tf-od") or not job.trainer):
         message = f"a coordinate is {highest:g}; the Object Detection API stops above {_OD_MOST}"
         yield graded(
             codes.BOX_CLIPPED.at(where, message, "labelmill convert PATH -o OUTPUT mends this."),
@@ -124,64 +162,10 @@ def _layout_c(record: Contents, where: str, job: CheckJob) -> Iterator[Finding]:
         )
 
 
-def _masks(record: Contents, where: str, seen: SeenFile, job: CheckJob) -> Iterator[Finding]:
-    if not record.count:
-        return
-    if not record.masks:
-        seen.without_masks += 1
-        return
-    seen.with_masks += 1
-    is_used = job.needs_masks or not job.is_for("tao-efficientdet")
-    if not isinstance(record.masks[0], bytes):
-        if job.needs_masks and not job.is_for("tf-od"):
-            yield check_codes.RECORD_KEYS.at(
-                where, "its masks are floats, and the trainer expects PNGs"
-            )
-        return
-    pngs = list(filter(None, record.masks))
-    if len(pngs) < record.count:
-        message = (
-            f"it has {plural(record.count, 'box')} but "
-            f"{plural(len(pngs), 'mask')}; the loader fails with an index error"
-        )
-        yield graded(codes.MASKS_MISSING.at(where, message, _RECONVERT), is_used)
-    for number, png in enumerate(pngs, 1):
-        if fault := _mask_fault(png, job.quick):
-            message = f"mask {number} {fault}; TAO and Model Garden feed that to the loss unchanged"
-            is_error = is_used and not (job.spec.binarises_masks or job.is_for("tf-od"))
-            yield graded(check_codes.MASK_VALUES.at(where, message), is_error)
-            return
-
-
-def _mask_fault(png: bytes, quick: bool) -> str | None:
-    if png.startswith(b"\x89PNG") and png[24:26] != _EIGHT_BIT_GREY and quick:
-        return "is not an 8-bit grey PNG"
-    if quick:
-        return None
-    try:
-        image = decode_image(png)
-    except BadInputError:
-        return None
-    # As TensorFlow does: a 1-bit PNG gives 255, a palette its grey level, 16 bits the top 8.
-    highest = (
-        int(np.asarray(image).max()) >> 8
-        if image.mode.startswith("I")
-        else int(np.asarray(image.convert("L")).max())
-    )
-    if highest > 1:
-        return f"decodes to values up to {highest}"
-    return (
-        "decodes to nothing but 0"
-        if not highest and image.mode != "L" and np.asarray(image).any()
-        else None
-    )
-
-
 def _tao_keys(
     record: Contents, payload: bytes, where: str, is_first: bool, job: CheckJob
 ) -> Iterator[Finding]:
-    needed = ["frame/id", "frame/width", "frame/height", *TAO_CORNERS]
-    needed.append("target/object_class" if record.layout == "A" else "target/object_class_id")
+    needed = ["frame/id", "frame/width", "frame/height", *TAO_CORNERS, "target/object_class"]
     needed += ["target/occlusion"] if job.is_for("tao-yolo", "tao-faster-rcnn") else []
     if record.layout == "A" and (is_first or record.count):
         typed = record.features.keys() - untyped_keys(payload)
@@ -191,6 +175,9 @@ def _tao_keys(
                 "from a file's first record, and crashes"
             )
             yield check_codes.RECORD_KEYS.at(where, message)
+    if record.layout == "B" and record.count and not record.ids:
+        message = "it has no target/object_class_id, so DALI gives its boxes no class"
+        yield check_codes.RECORD_KEYS.at(where, message)
     if record.layout == "A" and record.count:
         highest = max(max(values, default=0) for values in record.corners.values())
         if highest <= 1:

@@ -35,15 +35,19 @@ class CheckResult(Struct, kw_only=True):
             sum(group.severity == severity for group in self.groups)
             for severity in ("error", "warning")
         )
-        trainer = self.trainer or "a trainer"
         if errors:
-            return (
-                "This will not train as it stands: "
-                f"{plural(errors, 'kind')} of error, {warnings} of warning."
-            )
+            also = f" and {plural(warnings, 'kind')} of warning" if warnings else ""
+            return f"This will not train as it stands: {plural(errors, 'kind')} of error{also}."
         if warnings:
-            return (
-                f"No errors: nothing found that would stop {trainer}. "
-                f"{plural(warnings, 'kind')} of warning."
+            # Without a trainer, what would stop only some of them is a warning.
+            outlook = (
+                f"Nothing found would stop {self.trainer}."
+                if self.trainer
+                else "Give --trainer to see whether any would stop yours."
             )
-        return f"Nothing is wrong: the data is sound, and nothing found would stop {trainer}."
+            return f"No errors, and {plural(warnings, 'kind')} of warning. {outlook}"
+        scope = "as far as it was checked, " if self.not_checked else ""
+        return (
+            f"Nothing is wrong: {scope}the data is sound, and nothing found would stop "
+            f"{self.trainer or 'a trainer'}."
+        )

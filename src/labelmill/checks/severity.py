@@ -1,10 +1,12 @@
 """Convert's findings, judged for data that will be used as it stands."""
 
+import re
+
 from msgspec import structs
 
 from labelmill.checks.job import CheckJob
 from labelmill.model import codes
-from labelmill.model.findings import Finding
+from labelmill.model.findings import Finding, FindingGroup
 
 # What a trainer makes of each, if nobody mends it.
 _CONSEQUENCES = {
@@ -12,7 +14,7 @@ _CONSEQUENCES = {
     "box-empty": "trainers drop it, or take the logarithm of zero",
     "box-clipped": "most trainers clip it, but DALI's crop aborts",
     "size-wrong": "boxes are scaled by the wrong size",
-    "image-transcoded": "TensorFlow may refuse it as it is",
+    "image-transcoded": "a trainer may refuse it as it is",
     "image-invalid": "training stops when it gets there",
     "image-missing": "converters and trainers stop on it",
     "corrupt-record": "training stops there with a DataLossError",
@@ -24,25 +26,57 @@ _CONSEQUENCES = {
     "ring-invalid": "pycocotools fails on it",
     "split-overlap": "evaluation then flatters the model",
 }
-_FATAL_IN_RECORDS = ("box-swapped", "image-transcoded")
+# Convert's titles say what it did. A check does nothing.
+_TITLES = {
+    "box-empty": "box without area",
+    "box-swapped": "box corners in reverse",
+    "box-clipped": "box crosses the edge of the image",
+    "box-derived": "object has an outline but no box",
+    "ring-invalid": "broken polygon ring",
+    "size-wrong": "declared image size is wrong",
+    "exif-rotated": "labels assume an EXIF rotation",
+    "exif-ignored": "image has an EXIF rotation",
+    "image-transcoded": "image is not an ordinary JPEG or PNG",
+    "image-repeated": "image listed twice",
+    "image-unlabelled": "image without a label file",
+    "image-invalid": "image cannot be decoded",
+    "split-overlap": "image in two splits",
+    "split-unlisted": "image in no split list",
+    "masks-missing": "objects without a mask",
+    "mask-invalid": "mask cannot be used",
+    "record-invalid": "record cannot be used",
+    "file-invalid": "annotation file cannot be used",
+    "annotation-invalid": "annotation cannot be used",
+}
+_DEEDS = re.compile(r" and is dropped$|; kept in \w+$|, so it (is encoded anew|becomes PNG)$")
 
 
-def as_it_stands(finding: Finding, job: CheckJob, layout: str | None) -> Finding:
+def as_it_stands(
+    finding: Finding, job: CheckJob, layout: str | None, used_tensorflow: bool = False
+) -> Finding:
     """`layout` is that of the records that it was found in, if it was."""
     code, severity, hint = finding.code, finding.severity, finding.hint
+    # TensorFlow has its own say on embedded images, and takes some rare kinds, such as BMP.
+    is_judged = layout != "A" and (used_tensorflow or "BMP" in finding.message)
     if layout and (
-        code in _FATAL_IN_RECORDS
+        code == codes.BOX_SWAPPED.code
+        or (code == codes.IMAGE_TRANSCODED.code and not is_judged)
         or (code == codes.BOX_CLIPPED.code and layout == "B")
         or (code == codes.SIZE_WRONG.code and (layout == "A" or job.is_for("tao-mask-rcnn")))
     ):
         severity = "error"
     if finding.effect in ("repaired", "left-out") and severity != "info":
-        hint = f"labelmill convert PATH -o OUTPUT mends this. {hint}"
+        deed = "mends this" if finding.effect == "repaired" else "leaves it out"
+        hint = f"{hint} Or run labelmill convert PATH -o OUTPUT, which {deed}."
     elif finding.effect == "rejected":
-        hint = f"{hint} labelmill convert leaves it out, within --max-errors."
+        hint = f"{hint} labelmill convert leaves such cases out, up to --max-errors."
     consequence = _CONSEQUENCES.get(code)
-    message = f"{finding.message}; {consequence}" if consequence else finding.message
+    message = _DEEDS.sub("", finding.message) + (f"; {consequence}" if consequence else "")
     return structs.replace(finding, severity=severity, message=message, hint=hint)
+
+
+def retitled(groups: list[FindingGroup]) -> list[FindingGroup]:
+    return [structs.replace(group, title=_TITLES.get(group.code, group.title)) for group in groups]
 
 
 def graded(finding: Finding, is_error: bool) -> Finding:

@@ -45,6 +45,9 @@ class SeenFile(Struct, kw_only=True):
     with_masks: int = 0
     without_masks: int = 0
     """Records that have boxes, and masks or not."""
+    drawn_masks: int = 0
+    blank_masks: int = 0
+    is_empty: bool = False
 
 
 class Exhibit(Struct):

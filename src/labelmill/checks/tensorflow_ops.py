@@ -14,8 +14,8 @@ _OP_PREFIX = re.compile(r"\{\{.*?\}\}\s*|\s*\[Op:.*|\s*\[\[.*", re.S)
 
 
 @cache
-def tensorflow_parser() -> Callable[[bytes, str], str | None] | None:
-    """A function from a record and its layout to TensorFlow's complaint, if it has one."""
+def tensorflow_parser() -> Callable[[bytes, str, list[bytes]], str | None] | None:
+    """A function from a record, its layout and masks to TensorFlow's complaint, if it has one."""
     if importlib.util.find_spec("tensorflow") is None:
         return None
     tf = _import_quietly()
@@ -32,7 +32,7 @@ def tensorflow_parser() -> Callable[[bytes, str], str | None] | None:
         "B": {**dict.fromkeys(TAO_CORNERS, tf.float32), "frame/encoded": tf.string},
     }
 
-    def parse(payload: bytes, layout: str) -> str | None:
+    def parse(payload: bytes, layout: str, masks: list[bytes]) -> str | None:
         keys = {key: tf.io.FixedLenSequenceFeature((), k, True) for key, k in kinds[layout].items()}
         try:
             with tf.device("CPU"):
@@ -41,11 +41,13 @@ def tensorflow_parser() -> Callable[[bytes, str], str | None] | None:
                 for image in filter(None, () if encoded is None else encoded.numpy()[:1]):
                     if tf.io.decode_image(image, channels=3).shape.rank != 3:
                         return "the image decodes with a frame axis, as GIF and WebP do"
-                masks = tf.train.Example.FromString(payload).features.feature["image/object/mask"]
-                for png in filter(None, masks.bytes_list.value):
+                for png in masks:
                     tf.io.decode_png(png, channels=1)
         except tf.errors.OpError as error:
             return _OP_PREFIX.sub("", error.message).strip()
+        except UnicodeDecodeError:
+            # Its message quoted bytes of the record.
+            return "the record cannot be parsed"
         return None
 
     return parse

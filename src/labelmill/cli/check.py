@@ -2,8 +2,11 @@
 
 import argparse
 
+from msgspec import structs
+
 from labelmill.cli.parsing import Commands, add_options, given_options
 from labelmill.cli.terminal import finding_lines, print_json, print_lines
+from labelmill.model.findings import FindingGroup
 
 _OPTIONS = (
     "trainer",
@@ -58,13 +61,18 @@ def run(arguments: argparse.Namespace, extras: list[str]) -> int:
     parts = [
         source_lines(result.sources),
         counts_table(result.splits) if result.splits else [],
-        finding_lines(result.groups),
+        finding_lines(map(_without_repeats, result.groups)),
         _listed("Ruled out:", result.ruled_out) + _listed("Not checked:", result.not_checked),
         [result.conclusion()],
         [f"Report: {absolute(arguments.report)}"] if arguments.report else [],
     ]
     print_lines([line for part in parts if part for line in ("", *part)][1:])
     return int(not result.ok)
+
+
+def _without_repeats(group: FindingGroup) -> FindingGroup:
+    is_monotonous = len({finding.message for finding in group.examples}) == 1
+    return structs.replace(group, examples=group.examples[:3]) if is_monotonous else group
 
 
 def _listed(heading: str, items: list[str]) -> list[str]:

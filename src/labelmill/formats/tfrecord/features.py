@@ -57,6 +57,8 @@ class Contents:
         self.ids = [
             int(v) for v in self._list("image/object/class/label", "target/object_class_id")
         ]
+        if any(not -(2**63) <= id < 2**63 for id in self.ids):
+            raise BadInputError("a class id is too large to be a whole number of 64 bits")
         self.masks = features.get("image/object/mask", ())
 
     def check_lengths(self) -> None:

@@ -1,0 +1,135 @@
+"""A record's masks as a trainer's loader meets them. Each is decoded once."""
+
+import struct
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from labelmill.checks import codes as check_codes
+from labelmill.checks.job import CheckJob
+from labelmill.checks.severity import graded
+from labelmill.checks.survey import SeenFile
+from labelmill.formats.tfrecord.features import Contents, decode_mask
+from labelmill.model import codes, masks
+from labelmill.model.errors import BadInputError
+from labelmill.model.findings import Finding
+from labelmill.model.schema import Runs
+from labelmill.model.text import plural
+from labelmill.storage.images import decode_image, inspect_image
+
+_RECONVERT = (
+    "Convert again from labels that have masks: labelmill convert SOURCE -o OUTPUT --masks require."
+)
+_PNG, _EIGHT_BIT_GREY = b"\x89PNG\r\n\x1a\n", b"\x08\x00"
+
+
+def uses_masks(job: CheckJob) -> bool:
+    """Whether the trainer may read them, for all that we know of it."""
+    return job.needs_masks or (job.spec.wants_masks is None and not job.is_for("tao-efficientdet"))
+
+
+def inspect_masks(
+    record: Contents, where: str, seen: SeenFile, job: CheckJob, drawn: list[Runs | None]
+) -> Iterator[Finding]:
+    """`drawn` gets one entry an object, if the masks can be decoded and paired with the boxes."""
+    if not record.count:
+        return
+    if not record.masks:
+        seen.without_masks += 1
+        return
+    seen.with_masks += 1
+    is_used = uses_masks(job)
+    try:
+        values = _mask_list(record)
+        if not isinstance(record.masks[0], bytes) and is_used and not job.is_for("tf-od"):
+            message = "its masks are floats, and TAO and Model Garden expect PNGs"
+            yield graded(check_codes.RECORD_KEYS.at(where, message), job.needs_masks)
+        if (present := sum(len(value) > 0 for value in values)) != record.count:
+            kind = codes.MASKS_MISSING if present < record.count else codes.MASK_INVALID
+            message = (
+                f"it has {plural(record.count, 'box')} but {plural(present, 'mask')}; "
+                "Mask R-CNN's loader fails, or pairs them wrongly"
+            )
+            yield graded(kind.at(where, message, _RECONVERT), is_used)
+            return
+        decoded = [] if job.quick else list(map(_decode, values))
+    except BadInputError as error:
+        message = f"a mask cannot be decoded: {error}; a trainer that reads masks stops on it"
+        yield graded(codes.MASK_INVALID.at(where, message), is_used)
+        return
+    drawn += [runs for runs, _ in decoded]
+    seen.drawn_masks += sum(runs is not None for runs in drawn)
+    if blank := drawn.count(None):
+        seen.blank_masks += blank
+        message = f"mask {drawn.index(None) + 1} is blank, so the object is learned as background"
+        yield graded(codes.MASKS_MISSING.at(where, message, _RECONVERT, count=blank), False)
+    binarises = job.spec.binarises_masks or job.is_for("tf-od")
+    for number, (runs, highest) in enumerate(decoded, 1):
+        if highest > 1 and not binarises:
+            fault = f"values up to {highest:g}; TAO and Model Garden feed them to the loss as such"
+        elif runs and not highest:
+            fault = "nothing but 0 as 8-bit grey, so the object is learned as background"
+        else:
+            continue
+        message = f"mask {number} decodes to {fault}"
+        yield graded(check_codes.MASK_VALUES.at(where, message), is_used)
+        return
+    if job.quick and not binarises and (odd := unusual_masks(record)):
+        message = (
+            f"it has {plural(len(odd), 'mask')} other than a sound 8-bit grey PNG, "
+            "which seldom decodes to 0 and 1"
+        )
+        hint = "Check again without --quick to see the values."
+        yield graded(check_codes.MASK_VALUES.at(where, message, hint), False)
+
+
+def unusual_masks(record: Contents) -> list[bytes]:
+    """Those on which TensorFlow and Pillow might differ."""
+    return [png for png in record.masks if isinstance(png, bytes) and png and not _is_plain(png)]
+
+
+def _is_plain(png: bytes) -> bool:
+    """Whether it is a whole 8-bit grey PNG. Pillow passes over checksums that libpng verifies."""
+    if not png.startswith(_PNG) or png[24:26] != _EIGHT_BIT_GREY:
+        return False
+    start = len(_PNG)
+    while start + 12 <= len(png):
+        size, kind = struct.unpack_from(">I4s", png, start)
+        end = start + 8 + size
+        if png[end : end + 4] != struct.pack(">I", zlib.crc32(png[start + 4 : end])):
+            return False
+        if kind == b"IEND":
+            return True
+        start = end + 4
+    return False
+
+
+def _mask_list(record: Contents) -> Sequence[Any]:
+    if isinstance(record.masks[0], bytes):
+        return record.masks
+    if record.width and record.height:
+        return record.mask_values((record.width, record.height))
+    header = inspect_image(record.pixels)
+    return record.mask_values((header.width, header.height))
+
+
+def _decode(value: Any) -> tuple[Runs | None, float]:
+    """What the mask covers, and the highest value that TensorFlow gets from it."""
+    if not isinstance(value, bytes):
+        return decode_mask(value), float(value.max())
+    image = decode_image(value)
+    if image.mode != "L":
+        # A 1-bit PNG gives 255, a palette its grey level, and 16 bits the top 8.
+        is_deep = image.mode.startswith("I")
+        grey = np.asarray(image) >> 8 if is_deep else np.asarray(image.convert("L"))
+        return decode_mask(value), int(grey.max())
+    if (extent := image.getbbox()) is None:
+        return None, 0
+    # Most of a mask is empty, and pycocotools wants columns: only the object is transposed.
+    left, top, right, bottom = extent
+    patch = np.asarray(image.crop(extent))
+    inside = np.zeros((image.height, image.width), np.bool_, order="F")
+    inside[top:bottom, left:right] = patch
+    return masks.from_pixels(inside), int(patch.max())
