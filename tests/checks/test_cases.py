@@ -215,3 +215,10 @@ def test_one_shard_is_checked_as_one_of_its_set(tmp_path):
 def test_a_spec_whose_records_are_elsewhere_asks_for_them(tmp_path):
     with pytest.raises(labelmill.UsageError, match="give their PATH, or --mount"):
         labelmill.check(spec=mask_rcnn_spec(tmp_path))
+
+
+def test_model_garden_can_be_told_to_read_gzip(tmp_path):
+    records = tmp_path / "records"
+    write_records(records / "train.tfrecord", [masked(1)], "GZIP")
+    spec = put(tmp_path / "spec.yaml", "task:\n  train_data: {file_type: tfrecord_compressed}")
+    assert labelmill.check(records, spec=spec, quick=True).findings == []

@@ -188,7 +188,7 @@ def _own_spec(
 
 def _preferring_records(job: CheckJob) -> CheckJob:
     """A folder with labels and their records is checked for the records, if the spec names them."""
-    if job.settings.format or any(source.only for source in job.sources):
+    if job.settings.format or job.exports or any(source.only for source in job.sources):
         return job
     places = spec_places(job)
     named = [

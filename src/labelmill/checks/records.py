@@ -50,7 +50,7 @@ def inspect_record_file(unit: RecordUnit, job: CheckJob, survey: Survey, decoded
     spans = []
     try:
         head = folder.read(entry.path, 0, min(4096, entry.size))
-        if is_compressed(head):
+        if is_compressed(head) and not job.spec.reads_gzip:
             message = "trainers read plain records, and report a corrupted record at 0"
             findings.append(
                 graded(check_codes.RECORDS_COMPRESSED.at(where, message), bool(job.trainer))

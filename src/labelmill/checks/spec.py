@@ -72,6 +72,7 @@ class Spec(Struct, kw_only=True):
     mask_type: str | None = None
     binarises_masks: bool = False
     regenerates_ids: bool = False
+    reads_gzip: bool = False
     size: tuple[int, int] | None = None
     """The network's input, as width and height."""
     max_level: int | None = None
@@ -126,6 +127,7 @@ def parse_spec(data: bytes, name: str, trainer: str | None) -> Spec:
         mask_type=tree.text("mask_type") or ("unset" if is_od and train else None),
         binarises_masks=is_od or tree.has("mask_binarize_threshold"),
         regenerates_ids=bool(_flag(tree, "regenerate_source_id")),
+        reads_gzip=tree.text("file_type") == "tfrecord_compressed",
         size=_size(tree),
         max_level=_integer(tree, "max_level"),
         resizes=bool(_flag(tree, "enable_auto_resize")),
