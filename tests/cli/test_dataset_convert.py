@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+import labelmill
 from labelmill.cli import main
 from tests.support import tao
 from tests.support.datasets import make_coco, make_kitti, numbered, put, put_image
@@ -264,3 +265,11 @@ def test_the_corpus_s_kitti_set(convert, corpus, tmp_path):
     convert(corpus / "kitti-avod/object/training", image_extension='".png"', val_split=20)
     loaded = tao.load_layout_a(emitted(tmp_path))
     assert sum(len(tao.objects(r)) for records in loaded.values() for r in records) == 30
+
+
+def test_check_verifies_each_prefix_s_checksums(convert, root, tmp_path):
+    convert(root, prefix="a", num_shards=0)
+    convert(root, prefix="b", num_shards=0)
+    (tmp_path / "out/b-fold-000-of-002").unlink()
+    found = labelmill.check(tmp_path / "out", quick=True).findings
+    assert [f.where for f in found if f.code == "export-changed"] == ["b-fold-000-of-002"]

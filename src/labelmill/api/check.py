@@ -12,6 +12,7 @@ from msgspec import structs
 from labelmill.api.convert import Location, as_locations
 from labelmill.beam.faults import explaining_faults
 from labelmill.beam.launch import count_workers, launch
+from labelmill.checks.exports import export_tags
 from labelmill.checks.job import CheckJob
 from labelmill.checks.result import CheckResult
 from labelmill.checks.spec import Spec, parse_spec
@@ -153,7 +154,8 @@ def _folders_in(spec: Spec, spec_url: str, settings: Settings, storage: Storage)
 def _is_export(source: Source, storage: Storage) -> bool:
     if source.root.startswith(ZIP_PREFIX) or source.only:
         return False
-    return bool(storage.folder(source.root).names(WORK_FOLDER) or _manifest(source, storage))
+    folder = storage.folder(source.root)
+    return bool(folder.names(WORK_FOLDER) or export_tags(folder)[1:] or _manifest(source, storage))
 
 
 def _manifest(source: Source, storage: Storage) -> Manifest | None:

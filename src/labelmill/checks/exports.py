@@ -14,17 +14,36 @@ from labelmill.model.findings import Finding
 from labelmill.model.limits import MB
 from labelmill.model.prepared import FileInfo
 from labelmill.storage import commit
+from labelmill.storage.folder import WritableFolder
+from labelmill.storage.tagged import TaggedFolder, home_of
 
 _UNIT_BYTES, _UNIT_FILES = 100 * MB, 1000
 
 
 class _Unit(Struct):
     source: Source
+    tag: str
     files: list[FileInfo]
 
 
 def list_export_units(source: Source, job: CheckJob, findings: list[Finding]) -> Iterator[str]:
-    folder, where = job.storage.folder(source.root), source.where(MANIFEST)
+    for tag in export_tags(job.storage.folder(source.root)):
+        yield from _list_units(source, tag, job, findings)
+
+
+def export_tags(folder: WritableFolder) -> list[str]:
+    """The prefixes of dataset-convert's exports in the folder, and "" for any other export."""
+    start = home_of("")
+    return ["", *(name.removeprefix(start) for name in folder.names("") if name.startswith(start))]
+
+
+def _open(source: Source, tag: str, job: CheckJob) -> WritableFolder:
+    folder = job.storage.folder(source.root)
+    return TaggedFolder(folder, tag) if tag else folder
+
+
+def _list_units(source: Source, tag: str, job: CheckJob, findings: list[Finding]) -> Iterator[str]:
+    folder, where = _open(source, tag, job), source.where(MANIFEST)
     if commit.is_unfinished(folder):
         message = "a run was stopped during its commit, so old and new files are mixed"
         findings.append(codes.EXPORT_UNFINISHED.at(where, message))
@@ -44,14 +63,14 @@ def list_export_units(source: Source, job: CheckJob, findings: list[Finding]) ->
         files.append(file)
         size += file.size
         if size >= _UNIT_BYTES or len(files) >= _UNIT_FILES or file is manifest.files[-1]:
-            yield job.scratch.put(_Unit(source, files))
+            yield job.scratch.put(_Unit(source, tag, files))
             files, size = [], 0
 
 
 def verify_files(name: str, job: CheckJob) -> list[Finding]:
     unit = job.scratch.get(name, _Unit)
     source, files = unit.source, unit.files
-    folder = job.storage.folder(source.root)
+    folder = _open(source, unit.tag, job)
 
     def verify(file: FileInfo) -> Finding | None:
         digest, size = hashlib.sha256(), 0

@@ -11,7 +11,7 @@ import numpy as np
 from labelmill.checks import codes
 from labelmill.checks.result import Histogram
 from labelmill.checks.survey import SeenImage, Survey
-from labelmill.model.codes import CLASS_ABSENT, SIMILAR_NAMES
+from labelmill.model.codes import CLASS_ABSENT, SIMILAR_NAMES, SPLIT_MISSING
 from labelmill.model.findings import Finding
 from labelmill.model.summary import SplitCounts
 from labelmill.model.text import plural, some
@@ -55,6 +55,11 @@ def box_sizes(images: Iterable[SeenImage]) -> Histogram:
 
 def class_findings(splits: Mapping[str, SplitCounts]) -> Iterator[Finding]:
     train = splits.get("train")
+    if splits and not train and UNSPLIT not in splits:
+        message = (
+            f"by their names these are all {' and '.join(splits)} images, with none to train on"
+        )
+        yield SPLIT_MISSING.at("train", message, _DIVIDE_ANEW)
     for held_out in [split for split in ("val", "test") if split in splits][:1] if train else []:
         assert train is not None
         seen, judged = train.classes, splits[held_out].classes

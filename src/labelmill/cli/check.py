@@ -35,7 +35,12 @@ def register(commands: Commands) -> None:
     parser.add_argument("--gpus", default=1, metavar="N", help="how many GPUs will train (1)")
     parser.add_argument("--quick", action="store_true", help="decode no images or masks")
     parser.add_argument("--report", metavar="FILE.html", help="write a page with pictures")
-    add_options(parser, _OPTIONS)
+    add_options(
+        parser,
+        _OPTIONS,
+        trainer="judge by this trainer's needs (the spec's, or the export's)",
+        mount="where the trainer's container sees LOCAL (the first PATH)",
+    )
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     parser.set_defaults(run=run)
 

@@ -18,12 +18,13 @@ class Parser(argparse.ArgumentParser):
         super().__init__(allow_abbrev=False, **options)
 
 
-def add_options(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
+def add_options(parser: argparse.ArgumentParser, names: Iterable[str], **helps: str) -> None:
+    """`helps` words an option anew for one command."""
     for name in names:
         option = OPTIONS[name]
         if option.help is None:
             continue
-        help = option.help.replace("%", "%%")
+        help = helps.get(name, option.help).replace("%", "%%")
         if option.metavar is None:
             parser.add_argument(
                 flag_of(name), dest=name, action="store_true", default=None, help=help
