@@ -9,12 +9,13 @@ from typing import Any
 from labelmill.beam.faults import explaining_faults
 from labelmill.beam.launch import count_workers, launch
 from labelmill.export.job import SCRATCH, Job, Progress, new_job
-from labelmill.export.publish import load_summary
+from labelmill.export.publish import FAILED_FINDINGS, load_summary
+from labelmill.export.versions import aim_at_next_version, remove_version
 from labelmill.formats.source import Source, locate_sources
 from labelmill.model.errors import LabelmillError
 from labelmill.model.summary import DataError, Summary
 from labelmill.settings.job_file import load_job_file
-from labelmill.settings.options import make_settings, option_name
+from labelmill.settings.options import Settings, make_settings, option_name
 from labelmill.storage import commit
 from labelmill.storage.lock import locked
 from labelmill.storage.roots import absolute
@@ -69,15 +70,21 @@ def prepare_conversion(
     """Check all that can be checked before anything is written."""
     stored = load_job_file(os.fspath(config)) if config else {}
     stored_sources, stored_output = stored.pop("sources", []), stored.pop("output", "")
-    given = {option_name(name): value for name, value in options.items() if value is not None}
-    settings = make_settings({**stored, **given})
-    if "beam" in stored and "beam" in given:
-        settings = replace(settings, beam=make_settings(stored).beam + settings.beam)
+    settings = merge_options(stored, options)
     with explaining_faults():
         job = new_job(output or stored_output, settings)
         locations = as_locations(sources) or stored_sources
         skip = [job.output, job.previous or job.output]
         return job, locate_sources(locations, settings.images, job.storage, skip)
+
+
+def merge_options(stored: dict[str, Any], options: dict[str, Any]) -> Settings:
+    """Flags win over a job file, and Beam's flags follow the file's."""
+    given = {option_name(name): value for name, value in options.items() if value is not None}
+    settings = make_settings({**stored, **given})
+    if "beam" in stored and "beam" in given:
+        return replace(settings, beam=make_settings({"beam": stored["beam"]}).beam + settings.beam)
+    return settings
 
 
 def run_conversion(job: Job, sources: Sequence[Source], progress: str | None = None) -> Summary:
@@ -86,6 +93,23 @@ def run_conversion(job: Job, sources: Sequence[Source], progress: str | None = N
 
 
 def convert_under_lock(job: Job, sources: Sequence[Source]) -> Summary:
+    root, job = job.folder, aim_at_next_version(job)
+    if not job.settings.keep:
+        return _run_graph(job, sources)
+    try:
+        summary = _run_graph(job, sources)
+    except DataError as error:
+        root.copy_from(job.folder, FAILED_FINDINGS, FAILED_FINDINGS)
+        remove_version(job, job.output)
+        error.summary.output = root.url
+        raise
+    root.remove(FAILED_FINDINGS)
+    if summary.output != job.output:
+        remove_version(job, job.output)
+    return summary
+
+
+def _run_graph(job: Job, sources: Sequence[Source]) -> Summary:
     def build(pipeline: Any) -> None:
         from labelmill.beam.transforms import read_sources, write_dataset
 

@@ -7,6 +7,7 @@ from labelmill.export.manifest import load_manifest
 from labelmill.model.errors import TryAgainError, UsageError
 from labelmill.storage import commit
 from labelmill.storage.roots import Storage, absolute
+from labelmill.storage.versions import current_export
 from labelmill.trainers.table import TRAINERS
 
 
@@ -17,7 +18,8 @@ def load_dataset(output: Location, split: str = "train") -> Any:
     ymax, xmax from 0 to 1), `classes`, `class_names`, `is_crowd`, `area`, `source_id`,
     `filename` and, if the export has them, `masks` (uint8 0/1, N x height x width).
     """
-    folder = Storage().folder(absolute(output))
+    storage = Storage()
+    folder = storage.folder(current_export(absolute(output), storage))
     manifest = load_manifest(folder)
     if manifest is None:
         raise UsageError(f"{folder.url} is not a labelmill export: it has no manifest.json of ours")

@@ -51,7 +51,7 @@ def report_conversion(
         if before and failed:
             verdict, exif = before, job.settings.exif
         else:
-            output = checking([job.output], _for_reading_back(job), None, None)
+            output = checking([summary.output], _for_reading_back(job), None, None)
             verdict, exif = run(stack.enter_context(output)), "auto"
         offenders = before.offenders if before else []
         own = [e for e in offenders if e.finding and e.finding.code in found]

@@ -13,6 +13,7 @@ from apache_beam.typehints.decorators import IOTypeHints
 
 from labelmill.beam import steps
 from labelmill.export.job import Job, Progress, new_job, new_run
+from labelmill.export.versions import aim_at_next_version
 from labelmill.formats.reading import list_units, read_unit
 from labelmill.formats.source import Source, locate_sources
 from labelmill.model.schema import Sample
@@ -100,7 +101,7 @@ class WriteDataset(_DatasetTransform):
     def expand(self, dataset: Any) -> Any:
         if not isinstance(dataset, Dataset):
             dataset = Dataset(dataset, dataset.pipeline | "NoNotes" >> beam.Create([]))
-        return write_dataset(dataset, new_job(self._output, self._settings))
+        return write_dataset(dataset, aim_at_next_version(new_job(self._output, self._settings)))
 
 
 def read_sources(

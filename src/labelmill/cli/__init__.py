@@ -6,12 +6,12 @@ import sys
 from collections.abc import Sequence
 
 from labelmill import __version__
-from labelmill.cli import anchors, check, convert, dataset_convert
+from labelmill.cli import anchors, check, convert, dataset_convert, sync
 from labelmill.cli.parsing import Parser
 from labelmill.cli.terminal import printable
 from labelmill.model.errors import LabelmillError
 
-_COMMANDS = (convert, check, anchors, dataset_convert)
+_COMMANDS = (convert, check, anchors, dataset_convert, sync)
 
 
 class _Terminated(KeyboardInterrupt):

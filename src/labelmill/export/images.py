@@ -10,6 +10,7 @@ from labelmill.model.errors import BadInputError
 from labelmill.model.findings import Finding
 from labelmill.model.schema import Sample
 from labelmill.settings.options import Settings
+from labelmill.storage.folder import WORK_FOLDER
 from labelmill.storage.images import inspect_image
 from labelmill.storage.roots import ZIP_PREFIX, Storage, scheme_of
 from labelmill.trainers.table import TRAINERS
@@ -37,6 +38,8 @@ def probe_image(sample: Sample, settings: Settings, storage: Storage) -> Probe |
     obstacle = ""
     if settings.resize:
         obstacle = "they are resized"
+    elif settings.keep or f"/{WORK_FOLDER}/" in image.root:
+        obstacle = "they may change while the export must not"
     elif image.span or image.root.startswith(ZIP_PREFIX) or scheme_of(image.root):
         obstacle = "they are not files on this disk"
     elif spelling not in ("jpg", "jpeg", "png"):

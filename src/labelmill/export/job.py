@@ -47,6 +47,9 @@ class Job:
     """Set when standing in for TAO's converter. The records then lie one folder up."""
     findings: tuple[Finding, ...] = ()
     """What was found before the graph started."""
+    refuses_shrinking: bool = False
+    stamp: str = ""
+    """The state of the labelling tools that a sync fetched, kept with the export."""
 
     @property
     def shown_output(self) -> str:

@@ -19,7 +19,7 @@ MANIFEST = "manifest.json"
 FINDINGS = "findings.jsonl"
 _GENERATOR = "labelmill"
 # These say how a run is carried out, not what it gives, and some hold credentials.
-_UNRECORDED = ("workers", "fresh", "mount", "beam", "storage_options")
+_UNRECORDED = ("workers", "fresh", "keep", "mount", "beam", "storage_options")
 
 
 class Manifest(Struct, kw_only=True):
@@ -39,6 +39,12 @@ class Manifest(Struct, kw_only=True):
     def owned(self) -> set[str]:
         """The files that labelmill wrote, and so may replace or remove."""
         return {MANIFEST, *filter(None, [self.spec]), *(file.path for file in self.files)}
+
+    def holds_same_as(self, other: "Manifest | None") -> bool:
+        def content(manifest: Manifest) -> object:
+            return manifest.spec, [file for file in manifest.files if file.path != FINDINGS]
+
+        return other is not None and content(self) == content(other)
 
     def encode(self) -> bytes:
         return msgspec.json.format(msgspec.json.encode(self)) + b"\n"

@@ -21,7 +21,7 @@ from labelmill.model.errors import UsageError
 from labelmill.model.findings import Finding
 from labelmill.model.limits import MAX_SOURCE_ID
 from labelmill.model.notes import Notes
-from labelmill.model.summary import Changes
+from labelmill.model.summary import Changes, Tally
 from labelmill.model.text import plural, some
 from labelmill.prepare import shards
 from labelmill.prepare.objects import MaskPolicy
@@ -72,8 +72,8 @@ class Plan(Struct):
     notes: Notes
     shards: list[PlannedShard]
     changes: Changes
-    continues: bool
-    """Whether there was a previous export."""
+    before: Tally | None
+    """What the previous export holds, if there is one."""
 
 
 def make_plan(job: Job, spooled: Iterable[str], noted: Iterable[str]) -> tuple[int, str, list[str]]:
@@ -113,7 +113,8 @@ def make_plan(job: Job, spooled: Iterable[str], noted: Iterable[str]) -> tuple[i
     with job.scratch.folder.create(IMAGES.rpartition("/")[2]) as file:
         file.writelines(json_lines([*images, *retired]))
     notes.classes, notes.unlabelled = [], []
-    plan = Plan(recipe, notes, planned, changes, previous.manifest is not None)
+    before_run = previous.manifest.counts.written if previous.manifest else None
+    plan = Plan(recipe, notes, planned, changes, before_run)
     return sequence, job.scratch.put(plan), tasks
 
 

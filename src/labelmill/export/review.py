@@ -79,3 +79,15 @@ def losses(lost: Mapping[str, int]) -> list[Finding]:
         return []
     listed = ", ".join(f"{trait} ({count:,})" for trait, count in sorted(lost.items()))
     return [codes.NOT_CARRIED.at("output", f"it has no place for: {listed}")]
+
+
+def shrinkage(before: Tally, now: Tally) -> list[Finding]:
+    """An unattended run must not replace a good export with what is left after an accident."""
+    return [
+        codes.EXPORT_SHRUNK.at("output", f"it would go from {plural(was, noun)} to {left:,}")
+        for noun, was, left in (
+            ("image", before.images, now.images),
+            ("object", before.objects, now.objects),
+        )
+        if 2 * left < was
+    ][:1]

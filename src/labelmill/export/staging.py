@@ -5,14 +5,13 @@ from collections.abc import Iterable
 
 from labelmill.export.index import INDEX
 from labelmill.export.job import Job
-from labelmill.export.manifest import FINDINGS, load_manifest
+from labelmill.export.manifest import load_manifest
 from labelmill.export.spool import fingerprint
 from labelmill.formats import paths
 from labelmill.model.errors import UsageError
 from labelmill.model.prepared import FileInfo
 from labelmill.model.text import some
 from labelmill.storage.commit import Journal, Move, lost_race, staging_folder
-from labelmill.storage.folder import WORK_FOLDER
 
 
 class Staging:
@@ -28,13 +27,6 @@ class Staging:
         self._wanted: set[str] = set()
         self._moves: list[Move] = []
         self._copies: list[tuple[str, str]] = []
-
-    @property
-    def changes_export(self) -> bool:
-        moves = (m for m in self._moves if not m.target.startswith((WORK_FOLDER, FINDINGS)))
-        return any(moves) or bool(
-            self.current and {f.path for f in self.current.files} - self._wanted
-        )
 
     def stage(self, path: str, chunks: Iterable[bytes]) -> tuple[FileInfo, str]:
         """Write a file under a name of this run's own. Returns its facts and that name."""

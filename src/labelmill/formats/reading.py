@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from labelmill.formats.base import AnyReader, Context
 from labelmill.formats.coco import reader as coco
 from labelmill.formats.kitti import reader as kitti
+from labelmill.formats.label_studio import reader as label_studio
 from labelmill.formats.source import Listing, Source
 from labelmill.formats.tfrecord import reader as tfrecord
 from labelmill.formats.voc import reader as voc
@@ -18,6 +19,7 @@ READERS: dict[str, AnyReader] = {
     "kitti": kitti.READER,
     "coco": coco.READER,
     "tfrecord": tfrecord.READER,
+    "label-studio": label_studio.READER,
 }
 
 # The format, and the scratch file that holds the unit.
@@ -51,7 +53,7 @@ def read_unit(name: UnitName, context: Context) -> Iterator[Sample]:
 
 def _detect(listing: Listing, context: Context) -> dict[str, list[Entry]]:
     """The annotation files, by format."""
-    if given := context.settings.format:
+    if given := listing.source.format or context.settings.format:
         files = READERS[given].detect(listing).files
         is_one_file = [entry.path for entry in listing.candidates] == [listing.source.only]
         return {given: listing.candidates if is_one_file else files}

@@ -15,6 +15,7 @@ from labelmill.model.notes import Notes
 from labelmill.model.schema import Split
 from labelmill.storage.folder import Entry
 from labelmill.storage.roots import ZIP_PREFIX, Storage, absolute, split_url, without_credentials
+from labelmill.storage.versions import current_export
 
 
 class Source(Struct, frozen=True):
@@ -35,6 +36,8 @@ class Source(Struct, frozen=True):
     """Set when the user has named both folders, so that nothing else need be listed."""
     images_suffix: str = ""
     """If any image ends in this, the others are passed over."""
+    format: str | None = None
+    """Its own, where that is known; else --from decides."""
 
     def where(self, path: str) -> str:
         return self.prefix + path
@@ -49,7 +52,7 @@ def locate_sources(
     if not locations:
         raise UsageError("no source is given; name a folder, file or zip")
     images_root = _images_root(absolute(images), storage) if images else None
-    urls = list(dict.fromkeys(map(absolute, locations)))
+    urls = list(dict.fromkeys(current_export(absolute(url), storage) for url in locations))
     sources = [_locate(url, images_root, storage, tuple(skip)) for url in urls]
     if len(sources) == 1:
         return sources

@@ -438,3 +438,33 @@ SAMPLE_REPEATED = Kind(
     "image repeated by the sample modifiers",
     "Set num_duplicates to 0 to write each image once.",
 )
+
+# Labelling tools.
+EXPORT_SHRUNK = Kind(
+    "export-shrunk",
+    "error",
+    "fatal",
+    "the export would lose over half its data",
+    "Look for deleted or reopened work in the tool. If it is meant, sync once with --allow-shrink.",
+)
+FETCH_FAILED = Kind(
+    "fetch-failed",
+    "warning",
+    "noted",
+    "image could not be fetched",
+    "Restore it in the tool's storage; the next sync tries again.",
+)
+TASK_UNLABELLED = Kind(
+    "task-unlabelled",
+    "info",
+    "left-out",
+    "task without an annotation left out",
+    "Submit an empty annotation to keep it as a background image.",
+)
+SEVERAL_ANNOTATIONS = Kind(
+    "several-annotations",
+    "info",
+    "noted",
+    "task has several annotations",
+    "Mark one as the ground truth to choose it.",
+)

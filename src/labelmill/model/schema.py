@@ -5,6 +5,7 @@ Coordinates are float pixel edges from the top-left corner, so a box over the wh
 a bad box in order to describe it.
 """
 
+import math
 from typing import Literal
 
 from msgspec import Struct
@@ -37,6 +38,16 @@ class Box(Struct, frozen=True, array_like=True, gc=False):
         if width <= 0 or height <= 0:
             return 0.0
         return width * height / (self.area + other.area - width * height)
+
+    def turned(self, degrees: float) -> "Box":
+        """The upright box around this one, once it is turned about its centre."""
+        cos, sin = abs(math.cos(math.radians(degrees))), abs(math.sin(math.radians(degrees)))
+        across, down = (
+            (self.width * cos + self.height * sin) / 2,
+            (self.width * sin + self.height * cos) / 2,
+        )
+        x, y = (self.xmin + self.xmax) / 2, (self.ymin + self.ymax) / 2
+        return Box(*(round(edge, 6) for edge in (x - across, y - down, x + across, y + down)))
 
     def __str__(self) -> str:
         return f"({self.xmin:g}, {self.ymin:g}, {self.xmax:g}, {self.ymax:g})"

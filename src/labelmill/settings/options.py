@@ -9,7 +9,7 @@ from labelmill.model.errors import BadInputError, UsageError
 from labelmill.settings import values
 from labelmill.settings.values import Budget, Mount
 
-SOURCE_FORMATS = ("voc", "kitti", "coco", "tfrecord")
+SOURCE_FORMATS = ("voc", "kitti", "coco", "tfrecord", "label-studio")
 OUTPUT_FORMATS = ("tfrecord", "coco", "voc", "kitti")
 TRAINER_NAMES = (
     "tf-od",
@@ -142,6 +142,12 @@ class Settings:
     )
     fresh: bool = field(
         default=False, metadata=option(values.flag, None, "forget earlier splits, ids and shards")
+    )
+    keep: int | None = field(
+        default=None,
+        metadata=option(
+            values.whole_number(1, 100_000), "N", "write versions, and keep the last N"
+        ),
     )
     workers: int | None = field(
         default=None,

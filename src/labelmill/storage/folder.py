@@ -105,16 +105,19 @@ def is_inside(path: str) -> bool:
     return "\\" not in path and all(part not in ("", ".", "..") for part in path.split("/"))
 
 
-def ahead(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+def ahead(
+    function: Callable[[T], R], items: Iterable[T], at_once: int = _CONCURRENT_REQUESTS
+) -> Iterator[R]:
     """Like map(), with a bounded number of calls under way at once."""
     pending: deque[Future[R]] = deque()
-    pool = ThreadPoolExecutor(_CONCURRENT_REQUESTS)
+    pool = ThreadPoolExecutor(at_once)
     try:
         for item in items:
             pending.append(pool.submit(function, item))
-            if len(pending) > 2 * _CONCURRENT_REQUESTS:
+            if len(pending) > 2 * at_once:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        # A run that is being stopped does not wait for requests that hang.
+        pool.shutdown(wait=False, cancel_futures=True)

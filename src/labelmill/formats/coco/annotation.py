@@ -89,8 +89,14 @@ def _with_attributes(item: Object, attributes: dict[str, Any]) -> Object:
         value = attributes.get(key)
         return max(min(1.0 if value is True else _optional_number(value) or 0.0, 3.0), -1.0)
 
+    # CVAT, which always writes "occluded", marks every brush mask as a crowd.
+    is_brush = "occluded" in attributes and isinstance(item.mask, Runs) and not level("is_crowd")
+    # It gives a rotated rectangle as it was before the turn.
+    rotation = 0.0 if item.mask else _optional_number(attributes.get("rotation")) or 0.0
     return msgspec.structs.replace(
         item,
+        box=item.box.turned(rotation) if rotation else item.box,
+        crowd=item.crowd and not is_brush,
         difficult=level("difficult") > 0,
         truncated=level("truncated"),
         occluded=int(level("occluded")),

@@ -57,7 +57,11 @@ class CocoUnit(Struct):
 
 def detect(listing: Listing) -> Evidence:
     def looks_right(entry: Entry) -> bool:
-        return _TOP_KEY.search(peek_text(listing.head(entry, 1 << 16))) is not None
+        text = peek_text(listing.head(entry, 1 << 16))
+        # Label Studio's list of tasks has "annotations" too.
+        return _TOP_KEY.search(text) is not None and not text.lstrip("\ufeff \t\r\n").startswith(
+            "["
+        )
 
     everything = listing.with_suffix(".json")
     files, sure = [], False

@@ -93,7 +93,8 @@ def _annotation(item: Object, image_id: int, ids: Mapping[str, int]) -> dict[str
         "pose": item.pose,
     }
     if attributes := {name: value for name, value in extras.items() if value}:
-        entry["attributes"] = attributes
+        # Beside "occluded", iscrowd alone would be taken for CVAT's brush.
+        entry["attributes"] = attributes | ({"is_crowd": True} if item.crowd else {})
     return entry
 
 

@@ -93,6 +93,8 @@ def _object(element: Element, place: str, origin: int, derived: list[str]) -> Ob
     outline = _polygon(fields["polygon"], place) if "polygon" in fields else ()
     if "bndbox" in fields and len(fields["bndbox"]):
         box = _box(fields["bndbox"], place, origin)
+        if "attributes" in fields and (rotation := _rotation(fields["attributes"], place)):
+            box = box.turned(rotation)
     elif outline:
         box = bounds(Polygons((outline,)))
         derived.append(place)
@@ -124,6 +126,18 @@ def _box(element: Element, place: str, origin: int) -> Box:
             low = axis if numbers[axis] <= numbers[axis + 2] else axis + 2
             numbers[low] = max(numbers[low] - origin, min(numbers[low], 0))
     return Box(*numbers)
+
+
+def _rotation(attributes: Element, place: str) -> float:
+    """CVAT gives a rotated rectangle as it was before the turn, and the degrees here."""
+    for attribute in map(_children, attributes):
+        if _text(attribute, "name") == "rotation":
+            try:
+                return parse_number(_text(attribute, "value"), f"{place}: rotation")
+            except BadInputError:
+                # Then it is a user's own attribute of that name.
+                break
+    return 0.0
 
 
 def _polygon(element: Element, place: str) -> tuple[float, ...]:

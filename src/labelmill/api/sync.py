@@ -1,0 +1,129 @@
+"""One unattended run: ask the tools whether anything changed, fetch, convert, publish."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any
+
+from msgspec import structs
+
+import labelmill
+from labelmill.api.convert import convert_under_lock, merge_options
+from labelmill.beam.faults import explaining_faults
+from labelmill.export.job import Job, Progress, new_job
+from labelmill.export.manifest import recorded_settings
+from labelmill.export.spool import fingerprint
+from labelmill.export.unchanged import summary_if_intact
+from labelmill.formats.source import Source, locate_sources
+from labelmill.model.errors import BadInputError, LabelmillError, TryAgainError, UsageError
+from labelmill.model.summary import Summary
+from labelmill.remotes.base import Tool
+from labelmill.remotes.cache import cache_name, refresh
+from labelmill.remotes.cvat import Cvat
+from labelmill.remotes.label_studio import LabelStudio
+from labelmill.settings import values
+from labelmill.settings.job_file import load_job_file
+from labelmill.settings.remotes import SYNC_KEYS, parse_duration, parse_remote
+from labelmill.storage.lock import locked
+
+_TOOLS: dict[str, type[Tool]] = {"cvat": Cvat, "label_studio": LabelStudio}
+_DEFAULT_DEADLINE = "6h"
+
+
+class _Overdue(KeyboardInterrupt):
+    """Of a kind that no step takes for a fault in the data."""
+
+
+def sync(
+    config: str,
+    output: str | None,
+    options: dict[str, Any],
+    *,
+    deadline: str | None = None,
+    allow_shrink: bool = False,
+    force: bool = False,
+    progress: str | None = None,
+) -> Summary:
+    stored = load_job_file(config, SYNC_KEYS)
+    own = {key: stored.pop(key, None) for key in (*SYNC_KEYS, "sources", "output")}
+    key = "deadline"
+    try:
+        seconds = parse_duration(deadline or own[key] or _DEFAULT_DEADLINE)
+        key = "allow_shrink"
+        allow_shrink = allow_shrink or values.flag(own[key])
+        remotes = []
+        for key in filter(own.get, _TOOLS):
+            remotes.append(parse_remote(key, own[key], os.path.dirname(os.path.abspath(config))))
+    except BadInputError as error:
+        raise UsageError(f"{config}: {key}: {error}") from None
+    if not (remotes or own["sources"]):
+        raise UsageError(f"{config} names nothing to sync from; add cvat, label_studio or sources")
+    end = time.monotonic() + seconds
+    with _within(seconds), explaining_faults(), ExitStack() as stack:
+        tools = [_TOOLS[remote.tool](remote, end) for remote in remotes]
+        for tool in tools:
+            stack.callback(tool.server.close)
+        job = new_job(output or own["output"] or "", merge_options(stored, options))
+        job = replace(job, refuses_shrinking=not allow_shrink, progress=Progress(progress))
+        skip = [job.output, job.previous or job.output]
+        sources = (
+            locate_sources(own["sources"], job.settings.images, job.storage, skip)
+            if own["sources"]
+            else []
+        )
+        stack.enter_context(locked(job.folder))
+        return _sync(job, tools, sources, force)
+
+
+def _sync(job: Job, tools: Sequence[Tool], sources: list[Source], force: bool) -> Summary:
+    # Taken before fetching, so that an edit made meanwhile shows as a change next time.
+    wanted = [(tool, target) for tool in tools for target in tool.targets()]
+    if not (wanted or sources):
+        raise LabelmillError("no task is completed yet, so nothing was published")
+    state = fingerprint(
+        labelmill.__version__,
+        [(tool.remote.url, cache_name(tool, target), target.state) for tool, target in wanted],
+        (recorded_settings(job.settings), job.fixed_ids, job.locate(), job.settings.keep),
+    )
+    # A folder has no cheaper way to tell of a change than an incremental conversion.
+    if not (sources or force or job.settings.fresh) and (summary := summary_if_intact(job, state)):
+        return summary
+    fetched, findings = refresh(job.output, wanted, job.storage, force)
+    is_several = len(fetched) + len(sources) > 1
+    for name, url in fetched.items():
+        (source,) = locate_sources([url], None, job.storage)
+        format = "coco" if name.startswith("cvat") else "label-studio"
+        sources.append(
+            structs.replace(source, name=name, prefix=f"{name}: " * is_several, format=format)
+        )
+    is_whole = not findings and len(sources) == len(fetched)
+    return convert_under_lock(
+        replace(job, findings=tuple(findings), stamp=state if is_whole else ""), sources
+    )
+
+
+@contextmanager
+def _within(seconds: float) -> Iterator[None]:
+    """Only the main thread can be interrupted. Elsewhere the deadline binds the servers alone."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def interrupt(number: int, frame: object) -> None:
+        raise _Overdue
+
+    earlier = signal.signal(signal.SIGALRM, interrupt)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    except _Overdue:
+        raise TryAgainError(
+            f"the deadline of {seconds:g} s has passed; the next run carries on"
+        ) from None
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, earlier)

@@ -1,0 +1,1 @@
+"""Labelling tools that a sync fetches from."""

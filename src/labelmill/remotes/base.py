@@ -1,0 +1,44 @@
+"""What a labelling tool supplies in order to be synced from."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+
+from labelmill.model.findings import Finding
+from labelmill.remotes.http import Server
+from labelmill.settings.remotes import Remote
+from labelmill.storage.folder import WritableFolder
+
+
+@dataclass(frozen=True)
+class Target:
+    """A project, task or job."""
+
+    kind: str
+    id: int
+    state: str
+    """Changes when anything in it does."""
+
+
+@dataclass
+class Fetched:
+    source: str
+    """The file to convert, relative to the target's cache folder."""
+    findings: list[Finding] = field(default_factory=list)
+    """Any of these means that the next sync must fetch again."""
+
+
+class Tool(ABC):
+    title: str
+
+    def __init__(self, remote: Remote, deadline: float) -> None:
+        self.remote = remote
+        self.token = remote.read_token()
+        self.server = Server(self.title, remote.url, deadline)
+        self.server.secrets.append(self.token)
+
+    @abstractmethod
+    def targets(self) -> list[Target]:
+        """Ask, cheaply, what there is and what state it is in."""
+
+    @abstractmethod
+    def fetch(self, target: Target, cache: WritableFolder, force: bool) -> Fetched: ...

@@ -1,0 +1,60 @@
+"""What was fetched from the labelling tools, kept beside the export so that workers can read it."""
+
+import msgspec
+from msgspec import Struct
+
+from labelmill.export.spool import fingerprint
+from labelmill.model.findings import Finding
+from labelmill.remotes.base import Target, Tool
+from labelmill.storage.folder import WORK_FOLDER
+from labelmill.storage.roots import Storage
+
+CACHE = f"{WORK_FOLDER}/cache"
+_STATE = ".state"
+
+
+class _State(Struct):
+    fetched: str
+    source: str
+
+
+def cache_name(tool: Tool, target: Target) -> str:
+    return f"{tool.remote.tool.replace('_', '-')}-{target.kind}-{target.id}"
+
+
+def refresh(
+    output: str, wanted: list[tuple[Tool, Target]], storage: Storage, force: bool
+) -> tuple[dict[str, str], list[Finding]]:
+    """Fetch what has changed. Returns each target's file by name, and what went wrong."""
+    root, sources, findings = storage.folder(output), {}, []
+    names = {cache_name(tool, target) for tool, target in wanted}
+    for stale in set(root.names(CACHE)) - names:
+        root.remove_tree(f"{CACHE}/{stale}")
+    for tool, target in wanted:
+        name = cache_name(tool, target)
+        cache = storage.folder(f"{output}/{CACHE}/{name}")
+        origin = fingerprint(tool.remote.url)
+        state = _load(cache.read_if_there(_STATE))
+        if state and not state.fetched.startswith(origin):
+            # Another server's files may have the same names.
+            root.remove_tree(f"{CACHE}/{name}")
+        if (
+            force
+            or not state
+            or state.fetched != origin + target.state
+            or not cache.size(state.source)
+        ):
+            cache.write(_STATE, msgspec.json.encode(_State(origin, "")))
+            fetched = tool.fetch(target, cache, force)
+            findings += fetched.findings
+            state = _State(origin + ("" if fetched.findings else target.state), fetched.source)
+            cache.write(_STATE, msgspec.json.encode(state))
+        sources[name] = f"{cache.url}/{state.source}"
+    return sources, findings
+
+
+def _load(data: bytes | None) -> _State | None:
+    try:
+        return msgspec.json.decode(data or b"", type=_State)
+    except msgspec.DecodeError:
+        return None

@@ -1,0 +1,183 @@
+"""Talking to one server, patiently, and giving its token to nobody else."""
+
+import email.utils
+import ipaddress
+import random
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+import httpx
+import msgspec
+
+from labelmill.model.errors import TryAgainError, UsageError
+from labelmill.model.limits import MB
+from labelmill.storage.folder import WritableFolder, check_size
+
+T = TypeVar("T")
+
+ATTEMPTS = 6
+FIRST_WAIT = 1.0
+_MOST_REDIRECTS = 5
+_CONNECT_SECONDS, _READ_SECONDS = 15, 300
+_PASSING = (408, 425, 429, 500, 502, 503, 504)
+
+
+class PassingFault(Exception):
+    def __init__(self, reason: str, wait: float | None = None) -> None:
+        super().__init__(reason)
+        self.wait = wait
+        """How long the server asks us to stay away."""
+
+
+class Refused(UsageError):
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Server:
+    def __init__(self, name: str, url: str, deadline: float) -> None:
+        """`deadline` is a time.monotonic()."""
+        self.name, self.url, self.deadline = name, url, deadline
+        self.headers: dict[str, str] = {}
+        """Sent to this server's origin only."""
+        self.secrets: list[str] = []
+        self._client = httpx.Client(follow_redirects=False)
+
+    def close(self) -> None:
+        self._client.close()
+
+    def timeouts(self) -> tuple[float, float]:
+        left = max(self.deadline - time.monotonic(), 0.01)
+        return min(_CONNECT_SECONDS, left), min(_READ_SECONDS, left)
+
+    def pause(self, seconds: float, reason: str) -> None:
+        if time.monotonic() + seconds >= self.deadline:
+            raise TryAgainError(
+                self.scrub(f"the deadline would pass while waiting for {self.name}: {reason}")
+            )
+        time.sleep(seconds)
+
+    def retrying(self, action: Callable[[], T]) -> T:
+        attempt = 0.0
+        while True:
+            try:
+                return action()
+            except PassingFault as fault:
+                # A server that says when to come back is waited for, up to the deadline.
+                attempt += 1 if fault.wait is None else 0.1
+                if attempt >= ATTEMPTS:
+                    raise TryAgainError(
+                        self.scrub(f"{self.name} at {self.url} keeps failing: {fault}")
+                    ) from None
+                backoff = FIRST_WAIT * 2 ** (attempt - 1) * random.uniform(0.75, 1.25)
+                self.pause(backoff if fault.wait is None else fault.wait, str(fault))
+
+    def check_status(self, what: str, status: int, headers: Mapping[str, str], body: bytes) -> None:
+        if 200 <= status < 300:
+            return
+        text = " ".join(self.scrub(body.decode(errors="replace")).split())
+        detail = "" if not text or text.startswith("<") else f" ({text[:200]})"
+        if status in _PASSING:
+            raise PassingFault(f"{what} gave {status}{detail}", _retry_after(headers))
+        fixes = {
+            401: "check the token, which may have expired",
+            403: "check the token's rights, and the organization",
+            404: "check the url and the id",
+        }
+        fix = fixes.get(status, "check the url" if status < 400 else "check the job file")
+        raise Refused(f"{self.name} answered {status} to {what}{detail}; {fix}", status)
+
+    def json(self, path: str, kind: type[T], body: object = None, **query: Any) -> T:
+        def ask() -> T:
+            with self._request(f"{self.url}{path}", query, body) as response:
+                return self.decode(response.read(), kind, path)
+
+        return self.retrying(ask)
+
+    def decode(self, data: bytes, kind: type[T], what: str) -> T:
+        try:
+            return msgspec.json.decode(data, type=kind)
+        except (ValueError, RecursionError) as error:
+            message = (
+                f"{self.url} does not answer {what} as {self.name} would ({error}); check the url"
+            )
+            raise UsageError(self.scrub(message)) from None
+
+    def download(self, url: str, folder: WritableFolder, path: str, limit: int) -> None:
+        """One attempt. The file appears whole or not at all."""
+        with self._request(url) as response, folder.create(path) as file:
+            size = 0
+            for chunk in response.iter_bytes(MB):
+                check_size(size := size + len(chunk), limit)
+                file.write(chunk)
+
+    def is_own(self, url: str) -> bool:
+        ours, theirs = httpx.URL(self.url), httpx.URL(url)
+        return (ours.scheme, ours.host, ours.port) == (theirs.scheme, theirs.host, theirs.port)
+
+    def scrub(self, text: str) -> str:
+        for secret in self.secrets:
+            text = text.replace(secret, "***")
+        return text
+
+    @contextmanager
+    def _request(
+        self, url: str, query: dict[str, Any] | None = None, body: object = None
+    ) -> Iterator[httpx.Response]:
+        connect, read = self.timeouts()
+        try:
+            # Never with its query, which may be a signature.
+            what = httpx.URL(url).path
+            for _ in range(_MOST_REDIRECTS + 1):
+                is_own = self.is_own(url)
+                if not is_own and (body is not None or _is_link_local(httpx.URL(url).host)):
+                    raise Refused(
+                        f"{what} leads to {httpx.URL(url).host}, which is "
+                        "not followed; check the url",
+                        0,
+                    )
+                request = httpx.Request(
+                    "GET" if body is None else "POST",
+                    url,
+                    params=query or None,
+                    json=body,
+                    headers=self.headers if is_own else None,
+                    extensions={"timeout": httpx.Timeout(read, connect=connect).as_dict()},
+                )
+                response = self._client.send(request, stream=True)
+                try:
+                    if response.has_redirect_location:
+                        url, query = str(request.url.join(response.headers["location"])), None
+                        continue
+                    if not response.is_success:
+                        start = next(response.iter_bytes(4096), b"")
+                        self.check_status(what, response.status_code, response.headers, start)
+                    yield response
+                    return
+                finally:
+                    response.close()
+            raise Refused(f"{what} redirects more than {_MOST_REDIRECTS} times; check the url", 0)
+        except (httpx.InvalidURL, httpx.UnsupportedProtocol):
+            raise Refused("an address is not an http(s) URL", 0) from None
+        except httpx.RequestError as error:
+            raise PassingFault(f"{what}: {error or type(error).__name__}") from None
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    value = headers.get("Retry-After", "").strip()
+    if value.isdecimal():
+        return max(float(value), 0.1)
+    with suppress(ValueError, TypeError):
+        return max(email.utils.parsedate_to_datetime(value).timestamp() - time.time(), 0.1)
+    return None
+
+
+def _is_link_local(host: str) -> bool:
+    """A task's image address is anybody's text, and must not reach a cloud's credentials."""
+    try:
+        return ipaddress.ip_address(host).is_link_local
+    except ValueError:
+        return host.rstrip(".") in ("metadata", "metadata.google.internal")

@@ -1,0 +1,125 @@
+"""The keys that a job file has for `labelmill sync`."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+from labelmill.model.errors import BadInputError, UsageError
+from labelmill.model.text import decode_text, parse_number, quoted
+from labelmill.settings import values
+from labelmill.settings.job_file import resolve_path
+from labelmill.settings.options import option_name, suggestion
+
+SYNC_KEYS = ("cvat", "label_studio", "deadline", "allow_shrink")
+_COMMON = ("url", "token_env", "token_file")
+_KEYS = {
+    "cvat": (*_COMMON, "project", "task", "job", "organization", "only_completed"),
+    "label_studio": (*_COMMON, "project"),
+}
+_USUAL_VARIABLES = {"cvat": "CVAT_ACCESS_TOKEN", "label_studio": "LABEL_STUDIO_API_KEY"}
+_SECONDS = {"s": 1, "m": 60, "h": 3600}
+_MOST_SECONDS = 30 * 86400
+
+
+@dataclass(frozen=True)
+class Remote:
+    """A labelling tool's server. It says where the token is, and never holds it."""
+
+    tool: str
+    url: str
+    targets: tuple[tuple[str, int], ...]
+    """Such as ("project", 5)."""
+    token_env: str
+    token_file: str | None = None
+    organization: str | None = None
+    only_completed: bool = False
+
+    def read_token(self) -> str:
+        if self.token_file:
+            origin = self.token_file
+            try:
+                with open(self.token_file, "rb") as file:
+                    token = decode_text(file.read(1 << 16))[0].strip()
+            except (OSError, BadInputError) as error:
+                reason = getattr(error, "strerror", "it is not text")
+                raise UsageError(f"cannot read the token from {origin}: {reason}") from None
+        else:
+            origin, token = f"${self.token_env}", os.environ.get(self.token_env, "").strip()
+        if not token:
+            raise UsageError(
+                f"there is no token in {origin}; set it, or name "
+                "another with token_env or token_file"
+            )
+        if not re.fullmatch(r"[!-~]+", token):
+            raise UsageError(f"{origin} must hold the token alone, on one line")
+        return token
+
+
+def parse_remote(tool: str, block: object, folder: str) -> Remote:
+    if not isinstance(block, Mapping):
+        raise BadInputError("expected a block with url and project")
+    given: dict[str, Any] = {}
+    for key, value in block.items():
+        name = option_name(str(key)).replace("organisation", "organization")
+        name = name.removesuffix("s") if name in ("projects", "tasks", "jobs") else name
+        if name in ("token", "api_key", "password"):
+            raise BadInputError(f"a job file must not hold a {name}; use token_env or token_file")
+        if name not in _KEYS[tool]:
+            raise BadInputError(f"there is no key {key!r}{suggestion(name, _KEYS[tool])}")
+        if value is not None:
+            given[name] = value
+    targets = tuple(
+        (kind, values.whole_number(1, 2**53)(id))
+        for kind in ("project", "task", "job")
+        for id in (
+            given[kind]
+            if isinstance(given.get(kind), list)
+            else [given[kind]]
+            if kind in given
+            else []
+        )
+    )
+    if not targets:
+        raise BadInputError(
+            f"give the id of a {'project, task or job' if tool == 'cvat' else 'project'}"
+        )
+    variable = values.text(given.get("token_env", _USUAL_VARIABLES[tool])).strip()
+    # Somebody who pastes the token here must not see it echoed into a log.
+    if not re.fullmatch(r"[A-Za-z_]\w*", variable) or re.fullmatch(r"[0-9a-f]{32,}", variable):
+        raise BadInputError("token_env takes the name of an environment variable, not its value")
+    file = given.get("token_file")
+    return Remote(
+        tool,
+        _server_url(given.get("url")),
+        tuple(dict.fromkeys(targets)),
+        variable,
+        file and resolve_path(os.path.expandvars(values.text(file)), folder),
+        None if given.get("organization") is None else str(given["organization"]).strip(),
+        values.flag(given.get("only_completed")),
+    )
+
+
+def parse_duration(value: object) -> float:
+    text = str(value).strip().lower()
+    number, unit = (text[:-1], text[-1]) if text[-1:] in _SECONDS else (text, "s")
+    try:
+        seconds = parse_number(number, "it") * _SECONDS[unit]
+    except BadInputError:
+        seconds = 0
+    if not 0 < seconds <= _MOST_SECONDS:
+        raise BadInputError(f"{quoted(value)} is not a time such as 90s, 30m or 2h, up to 30 days")
+    return seconds
+
+
+def _server_url(value: object) -> str:
+    try:
+        url = urlsplit(value.strip() if isinstance(value, str) else "")
+        is_sound = url.scheme in ("http", "https") and url.hostname and url.port != 0
+    except ValueError:
+        is_sound = False
+    if not is_sound or url.query or "@" in url.netloc:
+        raise BadInputError("url must be the server's address, as https://host, with no password")
+    return f"{url.scheme}://{url.netloc}{url.path}".rstrip("/")
