@@ -175,3 +175,34 @@ def test_other_or_broken_json_fails_whatever_the_budget(load, text, message):
     result = load(text, max_errors="100%")
     assert (result.failed, result.codes) == (True, ["source-invalid"])
     assert message in result.message("source-invalid")
+
+
+@pytest.mark.parametrize(
+    ("attributes", "crowd"),
+    [({"occluded": False}, False), ({"occluded": False, "is_crowd": True}, True), ({}, True)],
+)
+def test_a_cvat_brush_mask_is_one_object(load, attributes, crowd):
+    mask = {"size": [48, 64], "counts": COUNTS}
+    (item,) = load(document(segmentation=mask, iscrowd=1, attributes=attributes)).objects
+    assert item.crowd is crowd
+    assert np.array_equal(to_pixels(item.mask, 64, 48), RECTANGLE)
+
+
+@pytest.mark.parametrize(
+    ("rotation", "box"),
+    [
+        (0.0, (20, 15, 40, 25)),
+        (90.0, (25, 10, 35, 30)),
+        (30.0, (18.8397, 10.6699, 41.1603, 29.3301)),
+        ("330", (18.8397, 10.6699, 41.1603, 29.3301)),
+        ("left", (20, 15, 40, 25)),
+    ],
+)
+def test_a_cvat_rotated_box_gets_its_enclosing_box(load, rotation, box):
+    attributes = {"occluded": False, "rotation": rotation}
+    result = load(document(bbox=[20, 15, 20, 10], attributes=attributes))
+    assert result.boxes == [("cat", pytest.approx(box, abs=1e-4))]
+
+
+def test_the_box_of_a_mask_is_not_turned(load):
+    assert load(document(segmentation=[RING], attributes={"rotation": 30})).boxes == CAT

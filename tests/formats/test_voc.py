@@ -213,3 +213,22 @@ def test_split_lists(tmp_path, lists, splits, codes):
     names = " ".join(f"Annotations/{n}.xml JPEGImages/{n}.jpg" for n in "abc")
     result = read(tree(tmp_path, names, {f"ImageSets/Main/{n}.txt": t for n, t in lists.items()}))
     assert (" ".join(s.split or "-" for s in result.samples), result.codes) == (splits, codes)
+
+
+@pytest.mark.parametrize(
+    ("rotation", "box"),
+    [
+        ("0.0", (20, 15, 40, 25)),
+        ("90.0", (25, 10, 35, 30)),
+        ("30.0", (18.8397, 10.6699, 41.1603, 29.3301)),
+        ("left", (20, 15, 40, 25)),
+    ],
+)
+def test_a_cvat_rotated_box_gets_its_enclosing_box(voc, rotation, box):
+    attributes = "".join(
+        f"<attribute><name>{name}</name><value>{value}</value></attribute>"
+        for name, value in (("track_id", 45), ("rotation", rotation))
+    )
+    xml = voc_xml("a.jpg", [("cat", (20, 15, 40, 25))])
+    result = voc(xml.replace("</object>", f"<attributes>{attributes}</attributes></object>"))
+    assert result.boxes == [("cat", pytest.approx(box, abs=1e-4))]

@@ -1,6 +1,7 @@
 """Label Studio's brush masks: RGBA bytes in a bit-packed run-length code of its own."""
 
 import numpy as np
+from PIL import Image
 
 from labelmill.model import masks
 from labelmill.model.errors import BadInputError
@@ -10,7 +11,9 @@ from labelmill.model.schema import Runs
 _CHANNELS = 4
 
 
-def decode_brush(packed: bytes, width: int, height: int) -> Runs | None:
+def decode_brush(packed: bytes, drawn: tuple[int, int], size: tuple[int, int]) -> Runs | None:
+    """The mask at `size`, though it was painted on an image of the size `drawn`."""
+    width, height = drawn
     if width * height > MAX_PIXELS:
         raise BadInputError(f"the mask is over the limit of {MAX_PIXELS:,} pixels")
     bits = format(int.from_bytes(b"\x01" + packed), "b")[1:]
@@ -44,4 +47,6 @@ def decode_brush(packed: bytes, width: int, height: int) -> Runs | None:
         start = end
     # A stroke's edge fades out, so a pixel counts from half the stroke's strength.
     inside = alpha.reshape(height, width) > alpha.max() // 2
+    if drawn != size:
+        inside = np.asarray(Image.fromarray(inside).resize(size, Image.Resampling.NEAREST))
     return masks.from_pixels(inside) if inside.any() else None

@@ -2,70 +2,78 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import cache
 
 import msgspec
 from msgspec import Raw, Struct, structs
 
 from labelmill.formats import paths
 from labelmill.formats.base import Context, Evidence, Reader, batches, spread, why
-from labelmill.formats.image_index import Match, homes, image_ref, unmatched
+from labelmill.formats.image_index import homes, image_ref, splits_by_folder, unmatched
 from labelmill.formats.json_text import TOO_DEEP, as_utf8, decode_json
-from labelmill.formats.label_studio.tasks import (
-    SHAPES,
-    Annotation,
-    Task,
-    image_path,
-    parse_region,
-    regions,
-    shape_of,
-)
+from labelmill.formats.label_studio.frame import declared_size, true_size
+from labelmill.formats.label_studio.references import image_path, match_images
+from labelmill.formats.label_studio.tasks import Annotation, Region, Task, parse_region
 from labelmill.formats.source import Listing, Source
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError
-from labelmill.model.limits import MAX_JSON_BYTES, MAX_SIDE
+from labelmill.model.limits import MAX_JSON_BYTES
 from labelmill.model.notes import Detected, Notes
-from labelmill.model.schema import ImageRef, Sample, Split
-from labelmill.model.text import parse_number, peek_text, some
+from labelmill.model.schema import ImageRef, Object, Sample, Split
+from labelmill.model.text import parse_flag, peek_text, some
 from labelmill.storage.folder import Entry
-from labelmill.storage.images import inspect_image
 
-_TASK_LIST = re.compile(r'\ufeff?\s*\[\s*\{.*?"(annotations"\s*:\s*\[|data"\s*:\s*\{)', re.S)
-_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
+_LIST_OF_OBJECTS = re.compile(r"\ufeff?\s*\[\s*\{")
+_TELLING_KEY = re.compile(r'"(annotations|result|data|annotation_id|original_width)"\s*:')
+_NONE_FOUND = (
+    "A JSON export holds no images: name their folder with --images, or use labelmill sync."
+)
 
 
 class TaskUnit(Struct):
     source: Source
-    split: Split | None
-    tasks: Sequence[tuple[str, ImageRef, bytes]]
-    """Each one's place, image and JSON."""
-
-
-def is_task_list(head: bytes) -> bool:
-    return _TASK_LIST.match(peek_text(head)) is not None
+    tasks: Sequence[tuple[str, ImageRef, Split | None, bytes]]
+    """Each one's place, image, split and JSON."""
 
 
 def load_tasks(data: bytes) -> Iterator[tuple[Task, Raw]]:
     """One at a time, since brush masks are large once parsed."""
     try:
-        for raw in decode_json(as_utf8(data)[0], list[Raw]):
-            yield msgspec.json.decode(raw, type=Task), raw
-    except msgspec.DecodeError as error:
-        raise BadInputError(f"not a Label Studio JSON export: {error}") from None
-    except RecursionError:
-        raise BadInputError(TOO_DEEP) from None
+        listed = decode_json(data, list[Raw])
+    except msgspec.ValidationError:
+        raise BadInputError("not a Label Studio JSON export, which is a list of tasks") from None
+    for number, raw in enumerate(listed, 1):
+        try:
+            task = msgspec.json.decode(raw, type=Task)
+        except msgspec.DecodeError as error:
+            raise BadInputError(f"entry {number} is not a Label Studio task: {error}") from None
+        except RecursionError:
+            raise BadInputError(TOO_DEEP) from None
+        if task.annotations is None and task.annotation_id is not None:
+            raise BadInputError("this is Label Studio's JSON-MIN; export the project as JSON")
+        yield task, raw
 
 
 def detect(listing: Listing) -> Evidence:
+    @cache
+    def keys(entry: Entry) -> set[str]:
+        text = peek_text(listing.head(entry, 1 << 16))
+        return set(_TELLING_KEY.findall(text)) if _LIST_OF_OBJECTS.match(text) else set()
+
     def is_export(entry: Entry) -> bool:
-        return is_task_list(listing.head(entry, 1 << 16))
+        """CreateML has "annotations" too, and a list of tasks to import has only "data"."""
+        return "annotations" in keys(entry) and len(keys(entry)) > 1
 
     folders = listing.with_suffix(".json").values()
-    likely = (
-        entries
+    likely = [
+        entry
         for entries in folders
-        if len(entries) < 50 or any(map(is_export, spread(entries, 8)))
-    )
-    files = [entry for entries in likely for entry in entries if is_export(entry)]
+        if len(entries) < 50 or any(map(keys, spread(entries, 8)))
+        for entry in entries
+    ]
+    # Reading JSON-MIN says what is wrong with it.
+    minimal = [entry for entry in likely if keys(entry) >= {"annotation_id", "original_width"}]
+    files = list(filter(is_export, likely)) or minimal
     return Evidence(files, bool(files))
 
 
@@ -75,22 +83,26 @@ def divide(listing: Listing, files: list[Entry], context: Context) -> Iterator[T
     for entry in files:
         where = source.where(entry.path)
         try:
-            labelled = list(
-                _labelled(listing.folder.read_entry(entry, MAX_JSON_BYTES), where, notes)
-            )
+            data, is_guessed = as_utf8(listing.folder.read_entry(entry, MAX_JSON_BYTES))
+            labelled = list(_labelled(data, where, notes))
         except (BadInputError, PermissionError) as error:
             notes.findings.append(codes.SOURCE_INVALID.at(where, why(error)))
             continue
+        if is_guessed:
+            notes.findings.append(codes.ENCODING_GUESSED.at(where, "the file is not UTF-8"))
         split = paths.settled(paths.split_named(paths.stem_of(entry.path))) or source.split
-        matches = _match([name for _, name, _, _ in labelled], listing, entry, split)
+        sought = [name for _, name, _, _ in labelled]
+        matches = match_images(sought, listing.images, paths.folder_of(entry.path), split)
         folders |= homes(matches)
+        splits = (None if split else splits_by_folder(matches)) or [split] * len(matches)
+        hint = None if any(match.entries for match in matches) else _NONE_FOUND
         found = []
-        for (place, name, objects, raw), match in zip(labelled, matches, strict=True):
+        for (place, name, objects, raw), match, own in zip(labelled, matches, splits, strict=True):
             if len(match.entries) == 1:
-                found.append((place, image_ref(source.images_root, match), bytes(raw)))
+                found.append((place, image_ref(source.images_root, match), own, bytes(raw)))
             else:
-                notes.reject(unmatched(place, name, match, listing.images.sought, objects))
-        yield from (TaskUnit(source, split, tasks) for tasks in batches(found))
+                notes.reject(unmatched(place, name, match, listing.images.sought, objects, hint))
+        yield from (TaskUnit(source, tasks) for tasks in batches(found))
     names = some(entry.path for entry in files)
     notes.detected.append(
         Detected(source.name, "label-studio", names, paths.describe_folders(folders), "none")
@@ -99,40 +111,33 @@ def divide(listing: Listing, files: list[Entry], context: Context) -> Iterator[T
 
 def read(unit: TaskUnit, context: Context) -> Iterator[Sample]:
     notes = context.notes
-    for where, image, raw in unit.tasks:
+    for where, image, split, raw in unit.tasks:
         task = msgspec.json.decode(raw, type=Task)
         annotation = task.chosen()
         assert annotation is not None
-        if (count := sum(not a.was_cancelled for a in task.annotations or ())) > 1:
-            why_chosen = "the ground truth" if annotation.ground_truth else "the last one edited"
-            message = f"of its {count} annotations, {annotation.id} is used, as {why_chosen}"
-            notes.findings.append(codes.SEVERAL_ANNOTATIONS.at(where, message))
-        drawn = [region for region in regions(annotation) if shape_of(region[1]) in SHAPES]
-        if others := [shape_of(r) for _, r, _ in regions(annotation) if shape_of(r) not in SHAPES]:
-            message = f"results that are no box or mask are not read: {some(sorted(set(others)))}"
-            notes.findings.append(codes.NOT_CARRIED.at(where, message, count=len(others)))
-        try:
-            width, height = _frame(annotation, image, context) if drawn else (0, 0)
-        except BadInputError as error:
-            notes.reject(codes.IMAGE_INVALID.at(where, str(error), images=1, objects=len(drawn)))
-            continue
-        objects = []
-        for place, result, labels in drawn:
+        _note_unused(task, annotation, where, notes)
+        objects, drawn = [], annotation.objects()
+        if drawn:
             try:
-                objects.append(parse_region(result, labels, (width, height), place))
-            except BadInputError as error:
+                image = _with_size(image, drawn, where, context)
+            except (BadInputError, PermissionError, FileNotFoundError) as error:
+                place = f"{image.path} ({where})"
                 notes.reject(
-                    codes.ANNOTATION_INVALID.at(f"{where}, {place}", str(error), objects=1)
+                    codes.IMAGE_INVALID.at(place, why(error), images=1, objects=len(drawn))
                 )
-        if drawn and not objects:
-            notes.reject(codes.FILE_INVALID.at(where, "none of its regions is usable", images=1))
-            continue
+                continue
+            objects = list(_objects(drawn, image, where, notes))
+            if not objects:
+                notes.reject(
+                    codes.FILE_INVALID.at(where, "none of its regions is usable", images=1)
+                )
+                continue
         yield Sample(
             unit.source.key(image.path),
-            structs.replace(image, width=width, height=height),
+            image,
             tuple(objects),
-            unit.split,
-            source_id=task.id if type(task.id) is int and abs(task.id) < 1 << 62 else None,
+            split,
+            source_id=task.source_id(),
             source=unit.source.name,
             origin=where,
         )
@@ -142,46 +147,55 @@ def _labelled(data: bytes, where: str, notes: Notes) -> Iterator[tuple[str, str,
     """The place, image path, object count and JSON of each task that has been annotated."""
     for number, (task, raw) in enumerate(load_tasks(data), 1):
         place = f"{where}, task {number if task.id is None else task.id}"
-        annotation, reference = task.chosen(), task.reference()
-        if annotation is None:
-            # Kept, it would pass for an image with nothing in it.
-            state = "was skipped" if task.annotations else "has no annotation yet"
-            notes.reject(codes.TASK_UNLABELLED.at(place, f"it {state}", images=1))
-            continue
-        objects = sum(shape_of(result) in SHAPES for _, result, _ in regions(annotation))
-        if reference is None:
-            notes.reject(
-                codes.FILE_INVALID.at(place, "its data names no image", images=1, objects=objects)
-            )
-        else:
-            yield place, image_path(reference), objects, raw
-
-
-def _match(names: list[str], listing: Listing, entry: Entry, split: Split | None) -> list[Match]:
-    """An upload's name has a prefix that the user's own copy lacks."""
-    folder = paths.folder_of(entry.path)
-    matches = listing.images.match(names, folder, split)
-    lost = [n for n, match in enumerate(matches) if not match.entries]
-    plain = [_UPLOAD_PREFIX.sub("", paths.name_of(names[n])) for n in lost]
-    for n, match in zip(lost, listing.images.match(plain, folder, split), strict=True):
-        matches[n] = Match(match.entries, match.doubt + 2)
-    return matches
-
-
-def _frame(annotation: Annotation, image: ImageRef, context: Context) -> tuple[int, int]:
-    """The size that the percentages are of."""
-    exif = context.settings.exif
-    for result in annotation.result or () if exif == "auto" else ():
+        objects = []
         try:
-            width, height = (
-                int(parse_number(result.get(f"original_{s}"), s)) for s in ("width", "height")
-            )
-        except BadInputError:
+            if annotation := task.chosen():
+                objects = annotation.objects()
+                yield place, image_path(task.reference(objects)), len(objects), raw
+            else:
+                # Kept, it would pass for an image with nothing in it.
+                state = "was skipped" if task.annotations else "has no annotation yet"
+                notes.reject(codes.TASK_UNLABELLED.at(place, f"it {state}", images=1))
+        except BadInputError as error:
+            notes.reject(codes.FILE_INVALID.at(place, str(error), images=1, objects=len(objects)))
+
+
+def _note_unused(task: Task, chosen: Annotation, where: str, notes: Notes) -> None:
+    if (count := len(task.submitted())) > 1:
+        is_truth = parse_flag(chosen.ground_truth, "ground_truth")
+        reason = "the ground truth" if is_truth else "the last one edited"
+        message = f"of its {count} annotations, {chosen.id} is used, as {reason}"
+        notes.findings.append(codes.SEVERAL_ANNOTATIONS.at(where, message))
+    if others := [region.shape for region in chosen.regions() if not region.is_object]:
+        message = f"results that are no box or mask are not read: {some(sorted(set(others)))}"
+        notes.findings.append(codes.NOT_CARRIED.at(where, message, count=len(others)))
+
+
+def _with_size(image: ImageRef, drawn: list[Region], where: str, context: Context) -> ImageRef:
+    declared = next(filter(None, (declared_size(region.result) for region in drawn)), None)
+    width, height = true_size(image, declared, context)
+    if declared and declared != (width, height):
+        message = (
+            f"labelled at {declared[0]}x{declared[1]}, but {image.path} is {width}x{height}; "
+            "the regions are scaled to it"
+        )
+        hint = "Check that it is the same picture, neither cropped nor turned."
+        context.notes.findings.append(codes.SIZE_WRONG.at(where, message, hint))
+    return structs.replace(image, width=width, height=height)
+
+
+def _objects(drawn: list[Region], image: ImageRef, where: str, notes: Notes) -> Iterator[Object]:
+    for region in drawn:
+        place = f"{where}, {region.place}"
+        try:
+            item = parse_region(region, (image.width, image.height))
+        except BadInputError as error:
+            notes.reject(codes.ANNOTATION_INVALID.at(place, str(error), objects=1))
             continue
-        if 0 < width <= MAX_SIDE and 0 < height <= MAX_SIDE:
-            return width, height
-    header = inspect_image(context.scratch.storage.read_image(image))
-    return header.frame_size(header.is_labelled_upright((0, 0), exif))
+        if region.labels[1:]:
+            message = f"of its labels ({some(region.labels)}), only the first is read"
+            notes.findings.append(codes.NOT_CARRIED.at(place, message))
+        yield item
 
 
 READER = Reader(detect, divide, TaskUnit, read)

@@ -1,28 +1,40 @@
 """One Label Studio task: its image, and the objects of the annotation that counts."""
 
-import hashlib
 import math
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
-from urllib.parse import parse_qs, unquote, urlsplit
 
+import msgspec
 from msgspec import Struct
 
 from labelmill.formats import paths
 from labelmill.formats.label_studio.brush import decode_brush
+from labelmill.formats.label_studio.frame import Size, declared_size
+from labelmill.formats.label_studio.references import image_path
 from labelmill.model import masks
 from labelmill.model.errors import BadInputError
 from labelmill.model.schema import Box, Mask, Object, Polygons
-from labelmill.model.text import clean_name, parse_number, quoted
+from labelmill.model.text import clean_name, parse_flag, parse_number, quoted, some
 from labelmill.storage.images import IMAGE_SUFFIXES
 
-SHAPES = ("rectangle", "polygon", "brush", "ellipse")
+_PAINTED = ("brush", "magicwand")
+# These outline objects too. Passed over, they would leave their objects as background.
+_UNREAD = ("bitmask", "vector")
+_SHAPES = ("rectangle", "polygon", "ellipse", *_PAINTED, *_UNREAD)
+_GEOMETRY = ("x", "y", "width", "height", "radiusX", "radiusY", "rotation", "points", "rle")
 _ELLIPSE_CORNERS = 64
-# A signed address changes each time it is given out, though the image does not.
-_SIGNATURE = re.compile(r"signature|x-amz-|x-goog-|expires|(^|&)sig=|token", re.I)
-_MOST_NAME_BYTES = 200
+
+
+class Region(Struct):
+    place: str
+    shape: str
+    result: dict[str, Any]
+    labels: list[str]
+
+    @property
+    def is_object(self) -> bool:
+        return self.shape in _SHAPES
 
 
 class Annotation(Struct):
@@ -32,100 +44,128 @@ class Annotation(Struct):
     updated_at: Any = None
     result: list[dict[str, Any]] | None = None
 
+    def regions(self) -> Iterator[Region]:
+        """The results of one id are one region, whose labels may be a result of their own."""
+        by_id = defaultdict(list)
+        for number, result in enumerate(self.result or (), 1):
+            by_id[str(result.get("id") or f"number {number}")].append(result)
+        for id, results in by_id.items():
+            shapes = [result for result in results if _shape(result) in _SHAPES]
+            shared = [label for r in results if _shape(r) not in _SHAPES for label in _labels(r)]
+            # A script may give one id to several shapes.
+            by_geometry = defaultdict(list)
+            for result in shapes:
+                geometry = repr(list(map(_value(result).get, _GEOMETRY))) if shapes[1:] else ""
+                by_geometry[geometry].append(result)
+            for same in by_geometry.values() or [results[:1]]:
+                labels = [label for result in same for label in _labels(result)] + shared
+                yield Region(f"region {id}", _shape(same[0]), same[0], list(dict.fromkeys(labels)))
+
+    def objects(self) -> list[Region]:
+        return [region for region in self.regions() if region.is_object]
+
 
 class Task(Struct):
     id: Any = None
     data: dict[str, Any] = {}
     annotations: list[Annotation] | None = None
+    annotation_id: Any = None
+    """Only JSON-MIN has this."""
+
+    def submitted(self) -> list[Annotation]:
+        return [
+            a for a in self.annotations or () if not parse_flag(a.was_cancelled, "was_cancelled")
+        ]
 
     def chosen(self) -> Annotation | None:
         """The ground truth if one is marked, or else the last one edited. Skips do not count."""
-        submitted = (a for a in self.annotations or () if not a.was_cancelled)
-        return max(
-            submitted,
-            key=lambda a: (bool(a.ground_truth), str(a.updated_at or ""), str(a.id).zfill(20)),
-            default=None,
-        )
 
-    def reference(self) -> str | None:
-        """The labelling config names the field, and exports do not hold the config."""
-        texts = {key: value for key, value in self.data.items() if isinstance(value, str) and value}
-        named = (
-            text for text in texts.values() if paths.suffix_of(image_path(text)) in IMAGE_SUFFIXES
-        )
-        placed = (text for text in texts.values() if text.startswith("/data/") or "://" in text)
-        return texts.get("image") or next(named, None) or next(placed, None)
+        def rank(annotation: Annotation) -> tuple[bool, str, str]:
+            is_truth = parse_flag(annotation.ground_truth, "ground_truth")
+            # A time that falls on a whole second has no fraction, and "Z" sorts after ".".
+            edited = str(annotation.updated_at or "").removesuffix("Z")
+            return is_truth, edited, str(annotation.id).zfill(20)
 
+        return max(self.submitted(), key=rank, default=None)
 
-def image_path(reference: str) -> str:
-    """A relative path that stands for an image's address, the same in every export."""
-    try:
-        url = urlsplit(reference.strip())
-    except ValueError:
-        return "/".join(paths.foreign_parts(reference))
-    query = parse_qs(url.query)
-    if url.path.rstrip("/").endswith("/data/local-files") and "d" in query:
-        path = query["d"][0]
-    elif "/data/upload/" in url.path:
-        path = unquote(url.path.partition("/data/")[2])
-    else:
-        path = f"{url.netloc.rpartition('@')[2].replace(':', '_')}/{unquote(url.path)}"
-        if url.query and not _SIGNATURE.search(url.query):
-            folder, name = paths.folder_of(path), paths.name_of(path)
-            path = f"{folder}/{hashlib.sha256(url.query.encode()).hexdigest()[:12]}-{name}"
-    parts = (re.sub(r"^\.|[\x00-\x1f]", "_", part) for part in paths.foreign_parts(path))
-    return "/".join(part.encode()[-_MOST_NAME_BYTES:].decode(errors="ignore") for part in parts)
-
-
-def regions(annotation: Annotation) -> Iterator[tuple[str, dict[str, Any], list[str]]]:
-    """Each region's place, its result, and its labels, which may be a result of their own."""
-    by_region = defaultdict(list)
-    for number, result in enumerate(annotation.result or (), 1):
-        by_region[str(result.get("id") or f"number {number}")].append(result)
-    for id, results in by_region.items():
-        labels = [
-            clean_name(str(label))
-            for result in results
-            if isinstance(value := result.get("value"), dict)
-            for key, listed in value.items()
-            if key.endswith("labels") and isinstance(listed, list)
-            for label in listed
-        ]
-        shapes = (result for result in results if shape_of(result) in SHAPES)
-        yield f"region {id}", next(shapes, results[0]), labels
-
-
-def shape_of(result: dict[str, Any]) -> str:
-    return str(result.get("type")).removesuffix("labels") or "labels"
-
-
-def parse_region(
-    result: dict[str, Any], labels: list[str], size: tuple[int, int], place: str
-) -> Object:
-    value, shape = result.get("value"), shape_of(result)
-    if not labels or not labels[0] or not isinstance(value, dict):
-        raise BadInputError(f"the {shape} has no label")
-    mask: Mask | None
-    if shape == "brush":
+    def source_id(self) -> int | None:
         try:
-            packed = bytes(iter(value["rle"]))
-        except (KeyError, TypeError, ValueError):
+            number = msgspec.convert(self.id, int, strict=False)
+        except msgspec.ValidationError:
+            return None
+        return number if abs(number) < 1 << 62 else None
+
+    def reference(self, objects: list[Region]) -> str:
+        """The labelling config names the field, and exports do not hold the config."""
+        tags = sorted({clean_name(str(r.result.get("to_name") or "")) for r in objects} - {""})
+        if len(set(map(paths.folded, tags))) > 1:
+            raise BadInputError(
+                f"it has regions on several images (to_name is {some(map(quoted, tags))}); "
+                "give each image its own task"
+            )
+        if any(region.result.get("item_index") for region in objects):
+            raise BadInputError("it has regions on several images; give each image its own task")
+        texts = {k: v for k, v in self.data.items() if isinstance(v, str) and image_path(v)}
+        named = [k for k, v in texts.items() if paths.suffix_of(image_path(v)) in IMAGE_SUFFIXES]
+        placed = [k for k, v in texts.items() if v.startswith("/data/") or "://" in v]
+        known = [key for key in (*tags, "image") if key in texts]
+        fields = [key for key in known if key in named + placed][:1] or named or known[:1] or placed
+        if not fields:
+            raise BadInputError("no field of its data is the address of one image")
+        if len({texts[key] for key in fields}) > 1:
+            raise BadInputError(
+                f"its image could be any of the fields {some(fields)}; call the right one image"
+            )
+        return texts[fields[0]]
+
+
+def parse_region(region: Region, size: Size) -> Object:
+    value, shape, place = _value(region.result), region.shape, region.place
+    if shape in _UNREAD:
+        raise BadInputError(f"{shape} regions are not read; use a brush or a polygon")
+    if not region.labels:
+        raise BadInputError(f"the {shape} has no label")
+    name = region.labels[0]
+    mask: Mask | None
+    if shape in _PAINTED:
+        try:
+            packed = bytes(msgspec.convert(value["rle"], list[int], strict=False))
+        except (KeyError, ValueError, msgspec.ValidationError):
             raise BadInputError(f"rle is {quoted(value.get('rle'))}, not a list of bytes") from None
-        mask = decode_brush(packed, *size)
-        return Object(labels[0], masks.bounds(mask) if mask else Box(0, 0, 0, 0), mask, place=place)
+        mask = decode_brush(packed, declared_size(region.result) or size, size)
+        return Object(name, masks.bounds(mask) if mask else Box(0, 0, 0, 0), mask, place=place)
     ring = tuple(round(v, 6) for point in _corners(shape, value, size) for v in point)
     if not ring:
         raise BadInputError("the polygon has no points")
+    if not all(map(math.isfinite, ring)):
+        raise BadInputError(f"the {shape} has a number too large to be a percentage")
     mask = Polygons((ring,))
     has_mask = shape != "rectangle" and len(ring) >= 6
-    return Object(labels[0], masks.bounds(mask), mask if has_mask else None, place=place)
+    return Object(name, masks.bounds(mask), mask if has_mask else None, place=place)
 
 
-def _corners(shape: str, value: dict[str, Any], size: tuple[int, int]) -> list[tuple[float, float]]:
+def _shape(result: dict[str, Any]) -> str:
+    return str(result.get("type")).strip().lower().removesuffix("labels") or "labels"
+
+
+def _value(result: dict[str, Any]) -> dict[str, Any]:
+    value = result.get("value")
+    return value if isinstance(value, dict) else {}
+
+
+def _labels(result: dict[str, Any]) -> list[str]:
+    given = (value for key, value in _value(result).items() if key.endswith("labels"))
+    listed = (label for v in given for label in (v if isinstance(v, list) else [v]))
+    names = (clean_name(str(label)) for label in listed if isinstance(label, str | int))
+    return list(filter(None, names))
+
+
+def _corners(shape: str, value: dict[str, Any], size: Size) -> list[tuple[float, float]]:
     """Values are percentages. They become pixels before they are turned, or a wide image skews."""
 
-    def pixels(x: object, y: object) -> tuple[float, float]:
-        return parse_number(x, "x") * size[0] / 100, parse_number(y, "y") * size[1] / 100
+    def pixels(given: dict[str, Any], x: str = "x", y: str = "y") -> tuple[float, float]:
+        across, down = (parse_number(given.get(key), key) for key in (x, y))
+        return across * size[0] / 100, down * size[1] / 100
 
     if shape == "polygon":
         points = value.get("points")
@@ -133,15 +173,15 @@ def _corners(shape: str, value: dict[str, Any], size: tuple[int, int]) -> list[t
             isinstance(p, list) and len(p) == 2 for p in points
         ):
             raise BadInputError(f"points is {quoted(points)}, not a list of [x, y]")
-        return [pixels(*point) for point in points]
+        return [pixels({"x": x, "y": y}) for x, y in points]
     if shape == "rectangle":
-        width, height = pixels(value.get("width"), value.get("height"))
+        width, height = pixels(value, "width", "height")
         offsets = [(0.0, 0.0), (width, 0.0), (width, height), (0.0, height)]
     else:
-        across, down = pixels(value.get("radiusX"), value.get("radiusY"))
+        across, down = pixels(value, "radiusX", "radiusY")
         angles = (math.tau * n / _ELLIPSE_CORNERS for n in range(_ELLIPSE_CORNERS))
         offsets = [(across * math.cos(angle), down * math.sin(angle)) for angle in angles]
     # Clockwise, about a rectangle's first corner or an ellipse's centre.
     turn = math.radians(parse_number(value.get("rotation") or 0, "rotation"))
-    (x, y), cos, sin = pixels(value.get("x"), value.get("y")), math.cos(turn), math.sin(turn)
+    (x, y), cos, sin = pixels(value), math.cos(turn), math.sin(turn)
     return [(x + dx * cos - dy * sin, y + dx * sin + dy * cos) for dx, dy in offsets]
