@@ -2,22 +2,24 @@
 
 import base64
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
 from functools import partial
 from typing import Any, TypeVar
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urlsplit
 
 from msgspec import Struct
 
 from labelmill.export.spool import fingerprint
 from labelmill.formats.label_studio.reader import load_tasks
-from labelmill.formats.label_studio.tasks import Task, image_path
+from labelmill.formats.label_studio.references import image_path
+from labelmill.formats.label_studio.tasks import Task
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError, TryAgainError
 from labelmill.model.findings import Finding
 from labelmill.model.limits import MAX_IMAGE_BYTES, MAX_JSON_BYTES
 from labelmill.remotes.base import Fetched, Target, Tool
-from labelmill.remotes.http import Refused
+from labelmill.remotes.http import PassingFault, Refused, Server
 from labelmill.settings.remotes import Remote
 from labelmill.storage.folder import WritableFolder, ahead
 from labelmill.storage.roots import scheme_of
@@ -28,6 +30,10 @@ PAGE_SIZE = 1000
 _EXPORT, _IMAGES = "tasks.json", "images"
 # Label Studio often runs as one process.
 _DOWNLOADS_AT_ONCE = 4
+# An access token lasts five minutes, and a new one can lapse too while a request waits its turn.
+_MOST_REFRESHES = 3
+# What Label Studio says, with status 500, each time it is asked for an upload that it has lost.
+_LOST_UPLOAD = "'NoneType' object has no attribute 'has_permission'"
 
 
 class _Project(Struct):
@@ -56,6 +62,7 @@ class LabelStudio(Tool):
         # A personal access token is a JWT that has to be traded for a short-lived one.
         self._is_personal = self.token.count(".") == 2
         self._refreshing = threading.Lock()
+        self._failing_hosts: set[str] = set()
         if not self._is_personal:
             self.server.headers["Authorization"] = f"Token {self.token}"
 
@@ -64,13 +71,10 @@ class LabelStudio(Tool):
 
     def fetch(self, target: Target, cache: WritableFolder, force: bool) -> Fetched:
         url = f"{self.remote.url}/api/projects/{target.id}/export?exportType=JSON"
-        self._download(url, cache, _EXPORT, MAX_JSON_BYTES)
+        download = partial(self.server.download, url, cache, _EXPORT, MAX_JSON_BYTES)
+        self._authorised(partial(self.server.retrying, download))
         try:
-            wanted = {
-                f"{_IMAGES}/{image_path(reference)}": self._address(reference, task)
-                for task, _ in load_tasks(cache.read(_EXPORT))
-                if task.chosen() and (reference := task.reference())
-            }
+            wanted = dict(self._images(cache.read(_EXPORT)))
         except BadInputError as error:
             raise TryAgainError(f"Label Studio's export of project {target.id}: {error}") from None
         present = {entry.path for entry in cache.files(_IMAGES)}
@@ -78,24 +82,58 @@ class LabelStudio(Tool):
 
         def fetch_image(path: str) -> Finding | None:
             try:
-                self._download(wanted[path], cache, path, MAX_IMAGE_BYTES)
-            except (
-                Refused,
-                BadInputError,
-                IsADirectoryError,
-                NotADirectoryError,
-                FileExistsError,
-            ) as error:
+                self._fetch_image(wanted[path], cache, path)
+            except BadInputError as error:
                 return codes.FETCH_FAILED.at(path, str(error))
-            except TryAgainError as error:
-                # Somebody else's dead host must not hold up every sync.
-                if self.server.is_own(wanted[path]):
-                    raise
-                return codes.FETCH_FAILED.at(path, str(error))
+            except (IsADirectoryError, NotADirectoryError, FileExistsError):
+                return codes.FETCH_FAILED.at(path, "its address is also a folder of other images")
             return None
 
         new = sorted(wanted.keys() if force else wanted.keys() - present)
         return Fetched(_EXPORT, list(filter(None, ahead(fetch_image, new, _DOWNLOADS_AT_ONCE))))
+
+    def _images(self, export: bytes) -> Iterator[tuple[str, str]]:
+        """The path in the cache, and the address, of each annotated task's image."""
+        for task, _ in load_tasks(export):
+            # The reader reports a task that is at fault.
+            with suppress(BadInputError):
+                if annotation := task.chosen():
+                    reference = task.reference(annotation.objects()).strip()
+                    yield f"{_IMAGES}/{image_path(reference)}", self._address(reference, task)
+
+    def _fetch_image(self, url: str, cache: WritableFolder, path: str) -> None:
+        """Raises BadInputError if the fault is this image's alone."""
+
+        def download() -> None:
+            try:
+                self.server.download(url, cache, path, MAX_IMAGE_BYTES)
+            except PassingFault as fault:
+                if _LOST_UPLOAD in str(fault):
+                    raise BadInputError("Label Studio no longer has this upload") from None
+                raise
+
+        is_own, host = self.server.is_own(url), url.partition("://")[2].partition("/")[0]
+        try:
+            if is_own:
+                self._authorised(partial(self.server.retrying, download))
+            elif host in self._failing_hosts:
+                download()
+            else:
+                self.server.retrying(download)
+        except Refused as refusal:
+            if refusal.status == 401:
+                raise
+            raise BadInputError(str(refusal)) from None
+        except (TryAgainError, PassingFault) as fault:
+            if is_own:
+                raise
+            # Somebody else's dead host must not hold up the sync once for each image.
+            self._failing_hosts.add(host)
+            raise BadInputError(str(fault)) from None
+        # Kept, a login page would never be replaced by the image.
+        if cache.read(path, 0, 64).lstrip()[:1] in (b"", b"<", b"{", b"["):
+            cache.remove(path)
+            raise BadInputError("its address gives a web page or nothing, not an image")
 
     def _state(self, id: int) -> str:
         """A project has no time of its own, and editing its config touches no task."""
@@ -118,12 +156,16 @@ class LabelStudio(Tool):
         return fingerprint(project, sorted(tasks, key=lambda task: task.id))
 
     def _address(self, reference: str, task: Task) -> str:
-        reference = reference.strip()
         scheme = scheme_of(reference)
         if scheme in ("http", "https"):
             return reference
         if scheme is None:
-            return f"{self.remote.url}/{reference.lstrip('/')}"
+            # A server under https://host/prefix may put the prefix in its references.
+            path = "/" + reference.lstrip("/")
+            prefix = urlsplit(self.remote.url).path
+            return self.remote.url + (
+                path[len(prefix) :] if path.startswith(f"{prefix}/") else path
+            )
         # The server signs, or passes on, what is in its cloud storage.
         query = urlencode({"fileuri": base64.urlsafe_b64encode(reference.encode()).decode()})
         return f"{self.remote.url}/tasks/{task.id}/presign/?{query}"
@@ -131,22 +173,25 @@ class LabelStudio(Tool):
     def _json(self, path: str, kind: type[T], **query: Any) -> T:
         return self._authorised(partial(self.server.json, path, kind, **query))
 
-    def _download(self, url: str, cache: WritableFolder, path: str, limit: int) -> None:
-        download = partial(self.server.download, url, cache, path, limit)
-        self._authorised(partial(self.server.retrying, download))
-
     def _authorised(self, action: Callable[[], T]) -> T:
-        used = self.server.headers.get("Authorization")
-        try:
-            if used:
-                return action()
-        except Refused as refusal:
-            if refusal.status != 401 or not self._is_personal:
-                raise
-        with self._refreshing:
-            if self.server.headers.get("Authorization") == used:
-                self.server.headers = {}
-                answer = self.server.json("/api/token/refresh/", _Access, {"refresh": self.token})
-                self.server.secrets.append(answer.access)
-                self.server.headers = {"Authorization": f"Bearer {answer.access}"}
+        for _ in range(_MOST_REFRESHES if self._is_personal else 0):
+            used = self.server.headers.get("Authorization")
+            try:
+                if used:
+                    return action()
+            except Refused as refusal:
+                if refusal.status != 401:
+                    raise
+            self._refresh(used)
         return action()
+
+    def _refresh(self, expired: str | None) -> None:
+        with self._refreshing:
+            if self.server.headers.get("Authorization") != expired:
+                return
+            # A client of its own, so that the expired token is not sent along.
+            with closing(Server(self.title, self.remote.url, self.server.deadline)) as server:
+                server.secrets = self.server.secrets
+                answer = server.json("/api/token/refresh/", _Access, {"refresh": self.token})
+            self.server.secrets.append(answer.access)
+            self.server.headers = {"Authorization": f"Bearer {answer.access}"}
