@@ -26,8 +26,8 @@ from labelmill.remotes.cache import cache_name, refresh
 from labelmill.remotes.cvat import Cvat
 from labelmill.remotes.label_studio import LabelStudio
 from labelmill.settings import values
-from labelmill.settings.job_file import load_job_file
-from labelmill.settings.remotes import SYNC_KEYS, parse_duration, parse_remote
+from labelmill.settings.job_file import SYNC_KEYS, load_job_file
+from labelmill.settings.remotes import parse_duration, parse_remote
 from labelmill.storage.lock import locked
 
 _TOOLS: dict[str, type[Tool]] = {"cvat": Cvat, "label_studio": LabelStudio}
@@ -50,16 +50,15 @@ def sync(
 ) -> Summary:
     stored = load_job_file(config, SYNC_KEYS)
     own = {key: stored.pop(key, None) for key in (*SYNC_KEYS, "sources", "output")}
-    key = "deadline"
-    try:
-        seconds = parse_duration(deadline or own[key] or _DEFAULT_DEADLINE)
-        key = "allow_shrink"
-        allow_shrink = allow_shrink or values.flag(own[key])
-        remotes = []
-        for key in filter(own.get, _TOOLS):
-            remotes.append(parse_remote(key, own[key], os.path.dirname(os.path.abspath(config))))
-    except BadInputError as error:
-        raise UsageError(f"{config}: {key}: {error}") from None
+    with _blaming("--deadline" if deadline else f"{config}: deadline"):
+        seconds = parse_duration(deadline or own["deadline"] or _DEFAULT_DEADLINE)
+    with _blaming(f"{config}: allow_shrink"):
+        allow_shrink = values.flag(own["allow_shrink"]) or allow_shrink
+    remotes, folder = [], os.path.dirname(os.path.abspath(config))
+    for key in _TOOLS:
+        if own[key] is not None:
+            with _blaming(f"{config}: {key}"):
+                remotes.append(parse_remote(key, own[key], folder))
     if not (remotes or own["sources"]):
         raise UsageError(f"{config} names nothing to sync from; add cvat, label_studio or sources")
     end = time.monotonic() + seconds
@@ -83,7 +82,10 @@ def _sync(job: Job, tools: Sequence[Tool], sources: list[Source], force: bool) -
     # Taken before fetching, so that an edit made meanwhile shows as a change next time.
     wanted = [(tool, target) for tool in tools for target in tool.targets()]
     if not (wanted or sources):
-        raise LabelmillError("no task is completed yet, so nothing was published")
+        raise LabelmillError(
+            "CVAT has no completed work, so nothing was published; "
+            "complete a task's jobs, or leave out only_completed"
+        )
     state = fingerprint(
         labelmill.__version__,
         [(tool.remote.url, cache_name(tool, target), target.state) for tool, target in wanted],
@@ -107,20 +109,34 @@ def _sync(job: Job, tools: Sequence[Tool], sources: list[Source], force: bool) -
 
 
 @contextmanager
+def _blaming(place: str) -> Iterator[None]:
+    try:
+        yield
+    except BadInputError as error:
+        raise UsageError(f"{place}: {error}") from None
+
+
+@contextmanager
 def _within(seconds: float) -> Iterator[None]:
     """Only the main thread can be interrupted. Elsewhere the deadline binds the servers alone."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
 
+    has_passed = threading.Event()
+
     def interrupt(number: int, frame: object) -> None:
+        has_passed.set()
         raise _Overdue
 
     earlier = signal.signal(signal.SIGALRM, interrupt)
     signal.setitimer(signal.ITIMER_REAL, seconds)
     try:
         yield
-    except _Overdue:
+    except (_Overdue, Exception):
+        # Beam replaces what is raised inside a step with an exception of its own.
+        if not has_passed.is_set():
+            raise
         raise TryAgainError(
             f"the deadline of {seconds:g} s has passed; the next run carries on"
         ) from None

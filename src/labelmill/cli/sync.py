@@ -1,6 +1,8 @@
 """labelmill sync"""
 
 import argparse
+import sys
+from contextlib import nullcontext
 
 from labelmill.cli.parsing import Commands, add_options, given_options
 from labelmill.model.errors import UsageError
@@ -38,7 +40,9 @@ def run(arguments: argparse.Namespace, extras: list[str]) -> int:
         raise UsageError(f"sync does not take {words[0]}; list sources in the job file")
 
     def work() -> Summary:
-        with showing_progress(reading="Fetching") as progress:
+        # cron mails whatever is printed, so a run that a program reads prints only its faults.
+        is_quiet = arguments.json and not sys.stderr.isatty()
+        with nullcontext() if is_quiet else showing_progress(reading="Fetching") as progress:
             return sync(
                 arguments.config,
                 arguments.output,

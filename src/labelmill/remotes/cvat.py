@@ -3,9 +3,11 @@
 import re
 import zipfile
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import unquote, urljoin, urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 from msgspec import Struct
 
@@ -23,6 +25,7 @@ POLL_SECONDS = 2.0
 _FORMAT, _ZIP = "COCO 1.0", "export.zip"
 _PAGE_SIZE, _MOST_PAGES = 100, 10_000
 _MOST_ZIP_BYTES = 1 << 42
+_EXPIRED = (400, 404)
 _LEGACY_KEY = re.compile(r"[0-9a-f]{40}")
 
 
@@ -34,9 +37,12 @@ class _Item(Struct):
     subset: str | None = None
     status: str | None = None
     state: str | None = None
+    project_id: int | None = None
+    task_id: int | None = None
 
 
 class _Page(Struct):
+    count: int
     results: list[_Item]
     next: str | None = None
 
@@ -58,7 +64,10 @@ class Cvat(Tool):
         try:
             from cvat_sdk.api_client import ApiClient, Configuration
         except ImportError:
-            raise UsageError("syncing from CVAT needs labelmill's [cvat] extra") from None
+            raise UsageError(
+                "syncing from CVAT needs the cvat-sdk package; "
+                "install labelmill with its [cvat] extra"
+            ) from None
         super().__init__(remote, deadline)
         scheme = "Token" if _LEGACY_KEY.fullmatch(self.token) else "Bearer"
         self.server.headers["Authorization"] = f"{scheme} {self.token}"
@@ -67,69 +76,85 @@ class Cvat(Tool):
         configuration = Configuration(host=remote.url)
         # We retry by ourselves, and a redirect must not carry the token elsewhere.
         configuration.retries = False
-        self._client = ApiClient(configuration, headers=self.server.headers)
+        _follow_proxy(configuration, remote.url)
+        self._client = ApiClient(configuration, headers=dict(self.server.headers))
 
     def targets(self) -> list[Target]:
-        found = []
+        found: dict[tuple[str, int | None], Target] = {}
+
+        def take(kind: str, item: _Item, *context: object) -> None:
+            # Projects come first, then tasks. What lies in one of them is exported with it.
+            if not {("project", item.project_id), ("task", item.task_id)} & found.keys():
+                found[kind, item.id] = Target(kind, item.id, fingerprint(item, *context))
+
         for kind, id in self.remote.targets:
             own = self._get(f"{kind} {id}", _Item, self._api(kind).retrieve, id)
-            labels = self._list("labels", **{f"{kind}_id": id})
-            tasks = self._list("tasks", project_id=id) if kind == "project" else []
+            labels = self._list("label", **{f"{kind}_id": id})
+            tasks = self._list("task", project_id=id) if kind == "project" else []
             if not self.remote.only_completed:
-                found.append(Target(kind, id, fingerprint(own, labels, tasks)))
+                take(kind, own, labels, tasks)
             elif kind == "project":
                 # A project's export holds every frame, and unlabelled ones look like background.
-                done = (task for task in tasks if task.status == "completed")
-                found += [Target("task", task.id, fingerprint(task, labels)) for task in done]
+                for task in tasks:
+                    if task.status == "completed":
+                        take("task", task, labels)
             elif (own.state if kind == "job" else own.status) == "completed":
-                found.append(Target(kind, id, fingerprint(own, labels)))
-        return list({(target.kind, target.id): target for target in found}.values())
+                take(kind, own, labels)
+        return list(found.values())
 
     def fetch(self, target: Target, cache: WritableFolder, force: bool) -> Fetched:
+        what = f"the export of {target.kind} {target.id}"
         for is_last in (False, False, True):
+            id = self.server.retrying(partial(self._start, target, what))
             try:
-                url = self._await(self._start(target), target)
+                url = self._result_url(self._await(id, what), what)
                 self.server.retrying(partial(self._download, url, cache))
                 break
             except Refused as refusal:
                 # The request, or its file, has expired; so start again.
-                if refusal.status != 404:
+                if refusal.status not in _EXPIRED:
                     raise
                 if is_last:
-                    raise TryAgainError(str(refusal)) from None
+                    raise TryAgainError(f"CVAT keeps losing {what}: {refusal}") from None
         return Fetched(_ZIP)
 
-    def _start(self, target: Target) -> str:
-        what, export = (
-            f"the export of {target.kind} {target.id}",
-            self._api(target.kind).create_dataset_export,
-        )
-
-        def start() -> str:
-            response = self._send(export, _FORMAT, target.id, save_images=True, location="local")
-            if response.status != 409:
-                self.server.check_status(what, response.status, response.headers, response.data)
-            elif b'"rq_id"' not in response.data:
-                raise PassingFault(f"{what} is already running", 5 * POLL_SECONDS)
+    def _start(self, target: Target, what: str) -> str:
+        export = self._api(target.kind).create_dataset_export
+        response = self._send(export, _FORMAT, target.id, save_images=True, location="local")
+        if response.status != 409:
+            self.server.check_status(what, response.status, response.headers, response.data)
             return self.server.decode(response.data, _Started, what).rq_id
+        wait = 5 * POLL_SECONDS
+        if b'"rq_id"' in response.data:
+            # The one under way may lack the latest edits, so it is waited for but not taken.
+            with suppress(Refused):
+                self._await(self.server.decode(response.data, _Started, what).rq_id, what)
+                wait = POLL_SECONDS / 8
+        raise PassingFault(f"{what} is already running", wait)
 
-        return self.server.retrying(start)
-
-    def _await(self, id: str, target: Target) -> str:
-        what, wait = f"the export of {target.kind} {target.id}", POLL_SECONDS / 8
+    def _await(self, id: str, what: str) -> _Request:
+        wait = POLL_SECONDS / 8
         while True:
             request = self._get(what, _Request, self._api("request").retrieve, id)
-            if request.status == "finished" and request.result_url:
-                break
             if request.status not in ("queued", "started"):
-                reason = self.server.scrub(request.message or request.status).strip()[-300:]
-                raise TryAgainError(f"CVAT could not make {what}: {reason}")
+                return request
             self.server.pause(wait, f"{what} is {request.status}")
             wait = min(2 * wait, POLL_SECONDS)
-        url = urlsplit(urljoin(f"{self.remote.url}/", request.result_url))
+
+    def _result_url(self, request: _Request, what: str) -> str:
+        if request.status != "finished" or not request.result_url:
+            reason = request.message or f"it is {request.status}, with no file"
+            raise TryAgainError(
+                f"CVAT could not make {what}: {self.server.scrub(reason).strip()[-300:]}"
+            )
+        try:
+            url = urlsplit(urljoin(f"{self.remote.url}/", request.result_url))
+        except ValueError:
+            raise TryAgainError(f"CVAT gave an address for {what} that is not a URL") from None
         # Behind a proxy, the server may not know its own address.
-        if not self.server.is_own(url.geturl()) and url.path.startswith("/api/"):
-            return f"{self.remote.url}{url.path}?{url.query}"
+        path = url.path.removeprefix(urlsplit(self.remote.url).path + "/").lstrip("/")
+        if path.startswith("api/"):
+            return f"{self.remote.url}/{path}?{url.query}"
         return url.geturl()
 
     def _download(self, url: str, cache: WritableFolder) -> None:
@@ -141,16 +166,25 @@ class Cvat(Tool):
             raise PassingFault("the download is not a whole zip") from None
 
     def _list(self, kind: str, **filters: int) -> list[_Item]:
-        items = []
-        for number in range(1, _MOST_PAGES):
-            call = self._api(kind.removesuffix("s")).list
-            page = self._get(
-                f"the list of {kind}", _Page, call, page=number, page_size=_PAGE_SIZE, **filters
-            )
-            items += page.results
-            if not (page.next and page.results):
-                break
-        return sorted(items, key=lambda item: item.id)
+        what, call = f"the list of {kind}s", self._api(kind).list
+        # Pages shift when somebody adds or deletes meanwhile, and an item could be missed.
+        shifted = PassingFault(f"{what} changed while it was read")
+
+        def read() -> list[_Item]:
+            pages: list[_Page] = []
+            while not pages or (pages[-1].next and pages[-1].results):
+                query = {"page": len(pages) + 1, "page_size": _PAGE_SIZE, **filters}
+                try:
+                    pages.append(self._get(what, _Page, call, **query))
+                except Refused as refusal:
+                    raise (shifted if pages and refusal.status == 404 else refusal) from None
+                if pages[-1].count != pages[0].count:
+                    raise shifted
+                if len(pages) > _MOST_PAGES:
+                    raise UsageError(f"{what} has over {_MOST_PAGES:,} pages; name tasks instead")
+            return [item for page in pages for item in page.results]
+
+        return sorted(self.server.retrying(read), key=lambda item: item.id)
 
     def _api(self, kind: str) -> Any:
         return getattr(self._client, f"{kind}s_api")
@@ -166,7 +200,6 @@ class Cvat(Tool):
         return self.server.retrying(get)
 
     def _send(self, call: Callable[..., Any], *args: Any, **query: Any) -> Any:
-        from cvat_sdk.api_client.exceptions import ApiException
         from urllib3.exceptions import HTTPError
 
         raw = {"_parse_response": False, "_check_status": False}
@@ -174,6 +207,26 @@ class Cvat(Tool):
             _, response = call(*args, **query, **raw, _request_timeout=self.server.timeouts())
             # The body is read on first use, which can fail too.
             _ = response.data
-        except (HTTPError, ApiException) as error:
-            raise PassingFault(re.sub(r"<.*?>: ", "", str(error))) from None
+        except (HTTPError, AttributeError) as error:
+            # The client wraps a TLS fault, and then trips over the wrapper's missing body.
+            cause: BaseException | None = error
+            while cause and not isinstance(cause, HTTPError):
+                cause = cause.__context__
+            if cause is None:
+                raise
+            reason = re.sub(r"(<.*?>|\w+Connection\w*\(.*?\)): ", "", str(cause))
+            raise self.server.connection_fault(reason) from None
         return response
+
+
+def _follow_proxy(configuration: Any, url: str) -> None:
+    """The client ignores $HTTPS_PROXY and the like, which the download honours."""
+    from urllib3 import make_headers
+
+    server, proxies = urlsplit(url), getproxies()
+    address = proxies.get(server.scheme) or proxies.get("all")
+    if address and not proxy_bypass(server.netloc):
+        proxy = urlsplit(address if "://" in address else f"http://{address}")
+        login, _, host = proxy.netloc.rpartition("@")
+        configuration.proxy = f"{proxy.scheme}://{host}"
+        configuration.proxy_headers = make_headers(proxy_basic_auth=unquote(login) or None)

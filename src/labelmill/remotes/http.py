@@ -3,9 +3,11 @@
 import email.utils
 import ipaddress
 import random
+import ssl
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any, TypeVar
 
 import httpx
@@ -44,7 +46,7 @@ class Server:
         self.headers: dict[str, str] = {}
         """Sent to this server's origin only."""
         self.secrets: list[str] = []
-        self._client = httpx.Client(follow_redirects=False)
+        self._client = httpx.Client(follow_redirects=False, verify=_trust())
 
     def close(self) -> None:
         self._client.close()
@@ -86,8 +88,13 @@ class Server:
             401: "check the token, which may have expired",
             403: "check the token's rights, and the organization",
             404: "check the url and the id",
+            405: "the server has this switched off",
         }
-        fix = fixes.get(status, "check the url" if status < 400 else "check the job file")
+        fix = fixes.get(status, "check the job file")
+        if status < 400:
+            # Never with its query, which may be a signature.
+            place = self.scrub(headers.get("Location", "")).partition("?")[0][:200]
+            fix = f"it points to {place}, so check the url" if place else "check the url"
         raise Refused(f"{self.name} answered {status} to {what}{detail}; {fix}", status)
 
     def json(self, path: str, kind: type[T], body: object = None, **query: Any) -> T:
@@ -115,8 +122,17 @@ class Server:
                 file.write(chunk)
 
     def is_own(self, url: str) -> bool:
-        ours, theirs = httpx.URL(self.url), httpx.URL(url)
+        try:
+            ours, theirs = httpx.URL(self.url), httpx.URL(url)
+        except httpx.InvalidURL:
+            return False
         return (ours.scheme, ours.host, ours.port) == (theirs.scheme, theirs.host, theirs.port)
+
+    def connection_fault(self, reason: str) -> Exception:
+        if "CERTIFICATE_VERIFY_FAILED" not in reason:
+            return PassingFault(reason)
+        fix = "if it is your own authority's, name that authority's file in $SSL_CERT_FILE"
+        return Refused(self.scrub(f"a certificate is not trusted ({reason}); {fix}"), 0)
 
     def scrub(self, text: str) -> str:
         for secret in self.secrets:
@@ -152,6 +168,12 @@ class Server:
                     if response.has_redirect_location:
                         url, query = str(request.url.join(response.headers["location"])), None
                         continue
+                    if response.status_code in (401, 403) and not is_own:
+                        raise Refused(
+                            f"{request.url.netloc.decode()} answered {response.status_code} to "
+                            f"{what}; the token goes only to {self.url}",
+                            403,
+                        )
                     if not response.is_success:
                         start = next(response.iter_bytes(4096), b"")
                         self.check_status(what, response.status_code, response.headers, start)
@@ -163,7 +185,15 @@ class Server:
         except (httpx.InvalidURL, httpx.UnsupportedProtocol):
             raise Refused("an address is not an http(s) URL", 0) from None
         except httpx.RequestError as error:
-            raise PassingFault(f"{what}: {error or type(error).__name__}") from None
+            raise self.connection_fault(f"{what}: {str(error) or type(error).__name__}") from None
+
+
+@cache
+def _trust() -> ssl.SSLContext:
+    """httpx alone would pass over the system's authorities, where a company puts its own."""
+    context = httpx.create_ssl_context()
+    context.load_default_certs()
+    return context
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

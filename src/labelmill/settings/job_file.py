@@ -1,6 +1,7 @@
 """YAML job files: the names of the flags, plus `sources` and `output`."""
 
 import os
+import re
 from collections.abc import Collection
 from typing import Any
 
@@ -12,6 +13,7 @@ from labelmill.model.text import decode_text
 from labelmill.settings import values
 from labelmill.settings.options import OPTIONS, option_name, suggestion
 
+SYNC_KEYS = ("cvat", "label_studio", "deadline", "allow_shrink")
 # Names and paths are taken as typed: YAML would turn a class `no` or `007` into False or 7.
 # These keys go to other libraries, which expect typed values.
 _TYPED_KEYS = ("beam", "storage_options")
@@ -23,12 +25,20 @@ _SLIPS = {
     "\t": "there is a tab here; use spaces",
     "```": "there is a Markdown fence here; delete the line",
 }
+_NO_BREAK_KEY = re.compile(r"^ *[\w-]+:\u00a0", re.M)
+
+
+class _SectionLoader(yaml.BaseLoader):
+    """Leaves text as typed, since YAML would read project 010 as 8, but knows a blank value."""
+
+
+_SectionLoader.add_constructor("tag:yaml.org,2002:null", lambda loader, node: None)
 
 
 def load_job_file(path: str, sections: Collection[str] = ()) -> dict[str, Any]:
     """Options by name, with paths resolved against the file's folder.
 
-    `sections` are further keys that the caller understands; they come back as YAML typed them.
+    `sections` are further keys that the caller understands; their values come back unchecked.
     """
     try:
         with open(path, "rb") as file:
@@ -43,8 +53,13 @@ def load_job_file(path: str, sections: Collection[str] = ()) -> dict[str, Any]:
         raise UsageError(f"{path}: the YAML is nested too deeply") from None
     except yaml.MarkedYAMLError as error:
         # The exception's own text quotes the line, which may hold a credential.
-        place = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UsageError(f"{path}{place}: not valid YAML: {_cause(error, text)}") from None
+        mark, cause = error.problem_mark, _cause(error, text)
+        line = mark.line + 1 if mark else 0
+        # YAML reads on past `key:` and a no-break space, and stumbles only on a later line.
+        if (slip := _NO_BREAK_KEY.search(text)) and text.count("\n", 0, slip.start()) < line:
+            line, cause = text.count("\n", 0, slip.start()) + 1, _SLIPS["\u00a0"]
+        place = f", line {line}" if line else ""
+        raise UsageError(f"{path}{place}: not valid YAML: {cause}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise UsageError(f"{path}: {error}") from None
 
@@ -69,6 +84,10 @@ def _options(text: str, folder: str, sections: Collection[str]) -> dict[str, Any
         spelling = key.value if isinstance(key, yaml.ScalarNode) else "?"
         name = {"source": "sources"}.get(option_name(spelling), option_name(spelling))
         place = f"line {key.start_mark.line + 1}"
+        if name in SYNC_KEYS and name not in known:
+            raise BadInputError(
+                f"{place}: {spelling} makes this a sync job; run it with labelmill sync --config"
+            )
         if name not in known:
             raise BadInputError(
                 f"{place}: there is no option {spelling!r}{suggestion(name, known)}"
@@ -79,7 +98,8 @@ def _options(text: str, folder: str, sections: Collection[str]) -> dict[str, Any
         if isinstance(node, yaml.ScalarNode) and not node.style and node.value in _NOT_GIVEN:
             continue
         _refuse_repeats(node)
-        loader = yaml.SafeLoader if name in (*_TYPED_KEYS, *sections) else yaml.BaseLoader
+        as_text = _SectionLoader if name in sections else yaml.BaseLoader
+        loader = yaml.SafeLoader if name in _TYPED_KEYS else as_text
         try:
             value = loader("").construct_document(node)
         except (ValueError, LookupError, AttributeError):

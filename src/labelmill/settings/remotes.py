@@ -8,17 +8,17 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from labelmill.model.errors import BadInputError, UsageError
-from labelmill.model.text import decode_text, parse_number, quoted
+from labelmill.model.text import decode_text, parse_flag, parse_number, quoted
 from labelmill.settings import values
 from labelmill.settings.job_file import resolve_path
 from labelmill.settings.options import option_name, suggestion
 
-SYNC_KEYS = ("cvat", "label_studio", "deadline", "allow_shrink")
 _COMMON = ("url", "token_env", "token_file")
 _KEYS = {
     "cvat": (*_COMMON, "project", "task", "job", "organization", "only_completed"),
     "label_studio": (*_COMMON, "project"),
 }
+_KINDS = ("project", "task", "job")
 _USUAL_VARIABLES = {"cvat": "CVAT_ACCESS_TOKEN", "label_studio": "LABEL_STUDIO_API_KEY"}
 _SECONDS = {"s": 1, "m": 60, "h": 3600}
 _MOST_SECONDS = 30 * 86400
@@ -59,33 +59,14 @@ class Remote:
 
 
 def parse_remote(tool: str, block: object, folder: str) -> Remote:
-    if not isinstance(block, Mapping):
-        raise BadInputError("expected a block with url and project")
-    given: dict[str, Any] = {}
-    for key, value in block.items():
-        name = option_name(str(key)).replace("organisation", "organization")
-        name = name.removesuffix("s") if name in ("projects", "tasks", "jobs") else name
-        if name in ("token", "api_key", "password"):
-            raise BadInputError(f"a job file must not hold a {name}; use token_env or token_file")
-        if name not in _KEYS[tool]:
-            raise BadInputError(f"there is no key {key!r}{suggestion(name, _KEYS[tool])}")
-        if value is not None:
-            given[name] = value
-    targets = tuple(
-        (kind, values.whole_number(1, 2**53)(id))
-        for kind in ("project", "task", "job")
-        for id in (
-            given[kind]
-            if isinstance(given.get(kind), list)
-            else [given[kind]]
-            if kind in given
-            else []
-        )
-    )
+    given = _given_keys(tool, block)
+    targets = [(kind, id) for kind in _KINDS if kind in given for id in _ids(kind, given[kind])]
     if not targets:
         raise BadInputError(
             f"give the id of a {'project, task or job' if tool == 'cvat' else 'project'}"
         )
+    if "token_env" in given and "token_file" in given:
+        raise BadInputError("give token_env or token_file, not both")
     variable = values.text(given.get("token_env", _USUAL_VARIABLES[tool])).strip()
     # Somebody who pastes the token here must not see it echoed into a log.
     if not re.fullmatch(r"[A-Za-z_]\w*", variable) or re.fullmatch(r"[0-9a-f]{32,}", variable):
@@ -96,10 +77,45 @@ def parse_remote(tool: str, block: object, folder: str) -> Remote:
         _server_url(given.get("url")),
         tuple(dict.fromkeys(targets)),
         variable,
-        file and resolve_path(os.path.expandvars(values.text(file)), folder),
-        None if given.get("organization") is None else str(given["organization"]).strip(),
-        values.flag(given.get("only_completed")),
+        None if file is None else resolve_path(os.path.expandvars(values.text(file)), folder),
+        _slug(given["organization"]) if "organization" in given else None,
+        parse_flag(given.get("only_completed"), "only_completed"),
     )
+
+
+def _given_keys(tool: str, block: object) -> dict[str, Any]:
+    if not isinstance(block, Mapping):
+        raise BadInputError("expected a block with url and project")
+    given: dict[str, Any] = {}
+    for key, value in block.items():
+        name = option_name(str(key)).replace("organisation", "organization")
+        name = name[:-1] if name in ("projects", "tasks", "jobs") else name
+        if name in ("token", "api_key", "password"):
+            raise BadInputError(f"a job file must not hold a {name}; use token_env or token_file")
+        if name not in _KEYS[tool]:
+            raise BadInputError(f"there is no key {key!r}{suggestion(name, _KEYS[tool])}")
+        if name in given:
+            raise BadInputError(f"{name} is given twice; keep one")
+        if value is not None:
+            given[name] = value
+    return given
+
+
+def _ids(kind: str, value: object) -> list[int]:
+    try:
+        listed = value if isinstance(value, list) else [value]
+        return list(map(values.whole_number(1, 2**53), listed))
+    except BadInputError:
+        raise BadInputError(
+            f"{kind} takes the number in its page's address, or a list such as [4, 7], "
+            f"not {quoted(value)}"
+        ) from None
+
+
+def _slug(value: object) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"[\w-]*", value.strip(), re.ASCII):
+        raise BadInputError(f"organization takes the short name, as my-team, not {quoted(value)}")
+    return value.strip()
 
 
 def parse_duration(value: object) -> float:
@@ -117,9 +133,13 @@ def parse_duration(value: object) -> float:
 def _server_url(value: object) -> str:
     try:
         url = urlsplit(value.strip() if isinstance(value, str) else "")
-        is_sound = url.scheme in ("http", "https") and url.hostname and url.port != 0
+        is_sound = url.scheme in ("http", "https") and url.port != 0
+        is_sound = is_sound and bool((url.hostname or "").encode("idna"))
+        is_sound = is_sound and not re.search(r"[\s\x00-\x1f\x7f]", url.geturl())
     except ValueError:
         is_sound = False
     if not is_sound or url.query or "@" in url.netloc:
         raise BadInputError("url must be the server's address, as https://host, with no password")
+    if page := re.search(r"/(projects|tasks|jobs)/\d+(/.*)?$", url.path):
+        raise BadInputError(f"url is the address of a page; take {page[0]} off its end")
     return f"{url.scheme}://{url.netloc}{url.path}".rstrip("/")
