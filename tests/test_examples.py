@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import labelmill
-from labelmill.settings.job_file import load_job_file
+from labelmill.settings.job_file import SYNC_KEYS, load_job_file
 from tests.support.corpus import ROOT
 from tests.support.datasets import make_coco, make_kitti, make_voc, numbered
 from tests.support.outputs import findings, manifest, read_records
@@ -50,7 +50,7 @@ def test_own_step_runs_on_workers_and_its_drops_are_counted(tmp_path):
 
 @pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda p: p.name)
 def test_job_file_loads(path):
-    assert load_job_file(str(path))
+    assert load_job_file(str(path), SYNC_KEYS if path.name.startswith("sync-") else ())
 
 
 def test_mask_rcnn_job(tmp_path):
