@@ -126,3 +126,9 @@ def test_work_grows_in_step_with_the_images():
         return sum(entry.callcount for entry in profile.getstats())
 
     assert calls(20_000) < 11 * calls(2_000)
+
+
+@pytest.mark.parametrize(("left", "drawn"), [("test", "val_split"), ("val", "test_split")])
+def test_an_image_leaves_a_split_that_the_source_took_it_out_of(left, drawn):
+    listed = members(["a"] * 10, own="train", earlier=[left, *["train"] * 9])
+    assert left not in split(listed, **{drawn: 0.2})

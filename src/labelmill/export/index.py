@@ -77,24 +77,34 @@ def load_previous(folder: Folder) -> Previous:
     manifest = load_manifest(folder)
     if manifest is None:
         return Previous()
+    if not (listed := folder.read_if_there(IMAGES)):
+        raise UsageError(
+            f"{folder.url}/{IMAGES} is missing or empty, and without it images would change split "
+            f"and id; restore the hidden folder {WORK_FOLDER}, or start over with --fresh"
+        )
     try:
         path = IMAGES
-        images = msgspec.json.Decoder(Assignment).decode_lines(folder.read_if_there(path) or b"")
+        images = msgspec.json.Decoder(Assignment).decode_lines(listed)
         path = SHARDS
         shards = msgspec.json.Decoder(ShardEntry).decode_lines(folder.read_if_there(path) or b"")
     except msgspec.DecodeError as error:
         raise _damaged(folder, path, error) from None
-    sizes = {entry.path: entry.size for entry in (*folder.files(), *folder.files(INDEX))}
-    lost = {file.path for file in manifest.files if sizes.get(file.path) != file.size}
+    receipts, lost = {entry.path for entry in folder.files(INDEX)}, lost_files(folder, manifest)
 
     def is_intact(shard: ShardEntry) -> bool:
         path = receipt_path(shard.fingerprint)
-        if path not in sizes or shard.file in lost:
+        if path not in receipts or shard.file in lost:
             return False
         rows = load_receipt(folder, path).rows if lost else []
         return not any(file.path in lost for row in rows for file in row.files)
 
     return Previous(manifest, images, shards, {s.fingerprint for s in shards if is_intact(s)})
+
+
+def lost_files(folder: Folder, manifest: Manifest) -> set[str]:
+    """Those that are gone, or have another size."""
+    sizes = {entry.path: entry.size for entry in folder.files()}
+    return {file.path for file in manifest.files if sizes.get(file.path) != file.size}
 
 
 def _damaged(folder: Folder, path: str, error: Exception) -> UsageError:

@@ -97,7 +97,7 @@ def make_plan(job: Job, spooled: Iterable[str], noted: Iterable[str]) -> tuple[i
     for card, image in zip(cards, images, strict=True):
         own = [tokens[name] for name in card.classes]
         image.record = fingerprint(
-            style, card.digest, image.name, image.split, image.source_id, own
+            style, card.digest, card.key, image.name, image.split, image.source_id, own
         )
     planned, tasks = _plan_shards(job, recipe, cards, images, earlier, previous)
 
@@ -189,7 +189,7 @@ def _plan_shards(
         by_split[images[n].split].append(n)
     entries = {shard.fingerprint: shard for shard in previous.shards}
     was_asked = previous.manifest.settings.get("shards") if previous.manifest else None
-    planned, tasks = [], []
+    planned, tasks, to_write = [], [], 0
     for split in sorted(by_split, key=None if job.folds else _SPLIT_ORDER.index):
         members = by_split[split]
         slots = {
@@ -220,5 +220,6 @@ def _plan_shards(
             if not kept:
                 files = {item.reuse: entries[item.reuse].file for item in items if item.reuse}
                 tasks.append(job.scratch.put(ShardTask(recipe, split, name, items, files)))
-                job.progress.add("planned", len(items))
+                to_write += len(items)
+    job.progress.add("planned", to_write)
     return planned, tasks

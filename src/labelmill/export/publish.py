@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
+from functools import partial
 
 import msgspec
 
@@ -18,7 +19,7 @@ from labelmill.export.manifest import FINDINGS, MANIFEST, Manifest, load_manifes
 from labelmill.export.plan import Plan
 from labelmill.export.staging import Staging
 from labelmill.export.unchanged import STAMP
-from labelmill.export.versions import switch_version
+from labelmill.export.versions import prune_versions, repeats_latest, switch_version
 from labelmill.export.writers import make_writer
 from labelmill.formats.paths import name_of
 from labelmill.model import codes
@@ -55,8 +56,8 @@ def load_summary(job: Job) -> Summary | None:
     if summary is None or summary.run != job.run:
         return None
     # An unchanged export gets no version of its own.
-    is_made = summary.status != "unchanged" or job.folder.size(MANIFEST) is not None
-    folder = job.folder if is_made else job.previous_folder
+    is_repeat = summary.status == "unchanged" and job.settings.keep
+    folder = job.previous_folder if is_repeat else job.folder
     summary.output = folder.url
     if summary.spec_file:
         summary.spec = folder.read(summary.spec_file).decode()
@@ -124,6 +125,8 @@ def _assemble(job: Job, plan: Plan) -> commit.Journal | None:
         s.planned.kept or not s.settled for s in shards
     )
     is_unchanged = is_unchanged and manifest.holds_same_as(last_manifest)
+    if is_unchanged and job.settings.keep:
+        is_unchanged = repeats_latest(job, manifest, partial(writer.spec, contents))
     if is_unchanged and last_manifest:
         manifest.changes = last_manifest.changes
     summary.status = "unchanged" if is_unchanged else "written"
@@ -134,8 +137,10 @@ def _assemble(job: Job, plan: Plan) -> commit.Journal | None:
     if spec:
         summary.spec_file, summary.num_classes = spec.path, spec.num_classes
 
-    if is_unchanged and job.settings.keep and _is_last_version(job):
-        job.previous_folder.write(STAMP, job.stamp.encode())
+    if is_unchanged and job.settings.keep:
+        if job.previous_folder.read_if_there(STAMP) != job.stamp.encode():
+            job.previous_folder.write(STAMP, job.stamp.encode())
+        prune_versions(job)
         job.folder.write(SUMMARY, msgspec.json.encode(summary))
         return None
 
@@ -157,10 +162,6 @@ def _assemble(job: Job, plan: Plan) -> commit.Journal | None:
     journal = staging.journal(last)
     journal.removals.append(FAILED_FINDINGS)
     return journal
-
-
-def _is_last_version(job: Job) -> bool:
-    return split_url(job.previous or "")[0] == split_url(job.output)[0]
 
 
 def _foreign_matches(staging: Staging, patterns: Sequence[str]) -> list[Finding]:

@@ -1,5 +1,6 @@
 """Knowing, without reading the source, that an export is still what a sync would give."""
 
+from labelmill.export.index import lost_files
 from labelmill.export.job import Job
 from labelmill.export.manifest import FINDINGS, load_manifest
 from labelmill.model.summary import Changes, Summary
@@ -15,8 +16,8 @@ def summary_if_intact(job: Job, stamp: str) -> Summary | None:
     folder = job.storage.folder(current_export(job.output, job.storage))
     if folder.read_if_there(STAMP) != stamp.encode() or commit.is_unfinished(folder):
         return None
-    manifest, sizes = load_manifest(folder), {entry.path: entry.size for entry in folder.files()}
-    if manifest is None or any(sizes.get(file.path) != file.size for file in manifest.files):
+    manifest = load_manifest(folder)
+    if manifest is None or lost_files(folder, manifest):
         return None
     return Summary(
         status="unchanged",

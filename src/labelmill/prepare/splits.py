@@ -53,8 +53,11 @@ def assign_splits(
     if test is not None:
         wanted["test"] = _size(test, len(members))
     groups = _groups(members, pool, settings)
+    drawn = [split for split in SPLITS if split in redrawn or wanted.get(split)]
     for group in groups:
-        earlier = [members[n].earlier for n in group.members if members[n].earlier in SPLITS]
+        # An image that the source has taken out of a split that is not drawn must not stay there.
+        held = (members[n] for n in group.members)
+        earlier = [m.earlier for m in held if m.earlier in (drawn if m.own else SPLITS)]
         group.split = max(SPLITS, key=earlier.count) if earlier else None
     if shares_changed:
         _release(groups, wanted)

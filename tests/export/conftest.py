@@ -1,0 +1,36 @@
+import importlib
+
+import pytest
+
+from labelmill.beam import transforms
+from labelmill.export.plan import make_plan
+from labelmill.export.publish import publish
+from labelmill.export.shard import write_shard
+from labelmill.export.spool import spool_samples
+from labelmill.formats.base import Context
+from labelmill.formats.reading import list_units, read_unit
+from labelmill.model.notes import Notes
+
+
+def _read(_, sources, settings, scratch, progress):
+    context = Context(settings, scratch, Notes())
+    units = [unit for source in sources for unit in list_units(source, context)]
+    samples = [sample for unit in units for sample in read_unit(unit, context)]
+    return samples, f"{scratch.url}/{scratch.put(context.notes)}"
+
+
+def _write(dataset, job):
+    samples, notes = dataset
+    sequence, plan, tasks = make_plan(job, [spool_samples(samples, job)], [notes])
+    for task in tasks:
+        write_shard(job, task)
+    publish(job, sequence, plan)
+
+
+@pytest.fixture
+def without_runner(monkeypatch):
+    """Makes convert call the graph's steps in turn. Beam takes most of a small run's time."""
+    api = importlib.import_module("labelmill.api.convert")
+    monkeypatch.setattr(api, "launch", lambda build, *_: build(None))
+    monkeypatch.setattr(transforms, "read_sources", _read)
+    monkeypatch.setattr(transforms, "write_dataset", _write)
