@@ -17,6 +17,7 @@ import numpy as np
 from PIL import Image
 from pycocotools import mask as coco_mask
 
+IMAGES = 5000
 FORMATS = ("coco", "voc", "kitti")
 COCO_IMAGES = Path("coco/images")
 COCO_ANNOTATIONS = Path("coco/annotations/instances.json")
@@ -184,8 +185,11 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def add_size_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--images", type=positive, default=5000, help="how many (default: 5000)")
+def add_size_options(parser: argparse.ArgumentParser, default: int | None = IMAGES) -> None:
+    shown = default or "each suite's own"
+    parser.add_argument(
+        "--images", type=positive, default=default, help=f"how many (default: {shown})"
+    )
     parser.add_argument(
         "--small-images", action="store_true", help="the same pixel sizes in about 6 kB a file"
     )

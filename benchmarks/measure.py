@@ -1,7 +1,9 @@
 """Run a command, and measure its time and the memory of all its processes. Linux only."""
 
 import os
+import shlex
 import subprocess
+import sys
 import threading
 import time
 from collections import defaultdict
@@ -58,3 +60,12 @@ def measure(command: Command, log: Path) -> Measurement:
     if status:
         raise subprocess.CalledProcessError(status, command)
     return Measurement(seconds, max(samples))
+
+
+def measure_or_exit(command: Command, log: Path) -> Measurement:
+    # Or the previous command's unwritten pages would slow this one.
+    os.sync()
+    try:
+        return measure(command, log)
+    except subprocess.CalledProcessError as error:
+        sys.exit(f"Exit status {error.returncode}, see {log}: {shlex.join(map(str, command))}")

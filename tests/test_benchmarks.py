@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import labelmill
-from benchmarks import dataset
+from benchmarks import dataset, incremental
 from benchmarks.agreement import Disagreement, check_agreement, read_records
 from benchmarks.measure import measure
 
@@ -113,3 +113,25 @@ def test_memory_counts_child_processes_too(tmp_path):
 def test_a_failed_run_is_not_a_measurement(tmp_path):
     with pytest.raises(subprocess.CalledProcessError):
         measure([sys.executable, "-c", "raise SystemExit(3)"], tmp_path / "log")
+
+
+def test_the_watcher_counts_rewritten_shards_and_moved_images(tmp_path):
+    source, out = incremental.Source(tmp_path, 10, small=True), tmp_path / "out"
+    watcher, seen = incremental.Watcher(out), []
+    for step in incremental.STEPS:
+        step.change(source)
+        labelmill.convert(tmp_path / "coco", out, masks="off")
+        seen.append((*watcher.look(), len(watcher.places)))
+    assert seen == [(10, 0, 10), (0, 0, 10), (1, 0, 10), (1, 0, 11)]
+    (out / "val-00000-of-00002.tfrecord").rename(out / "train-extra.tfrecord")
+    assert watcher.look() == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("no_change", "met"),
+    [((20, 0, 0), "yes"), ((21, 0, 0), "NO"), ((9, 1, 0), "NO"), ((9, 0, 1), "NO")],
+)
+def test_a_missed_target_is_shown(no_change, met):
+    figures = [(100, 8, 0), no_change, (9, 1, 0), (41, 2, 0)]
+    rows = incremental.rows([[incremental.Outcome(*each) for each in figures]])
+    assert [row[-1] for row in rows] == ["", met, "yes", "NO"]
