@@ -162,6 +162,15 @@ def test_a_changed_share_moves_only_enough_images(project, out, first):
     assert findings(out, "split-moved")[0]["message"].startswith("5 images moved")
 
 
+def test_a_group_keeps_its_split_when_all_its_images_are_replaced(tmp_path, out):
+    def export(frame):
+        project = Project(tmp_path / "coco", {f"{c}_{frame}.jpg": [("cat", BOX)] for c in "abcde"})
+        labelmill.convert(project.root, out, group_by="[a-e]_", val_split=0.5, seed=frame)
+        return {name[0]: image.split for name, image in stored(out).items()}
+
+    assert export(1) == export(2) == export(3)
+
+
 def test_the_sources_own_splits_win(project, out, first):
     path = project.root / "annotations/instances.json"
     document = json.loads(path.read_text())

@@ -26,6 +26,7 @@ class Assignment(Struct, gc=False):
     source_id: int
     size: int
     digest: str
+    group: str | None = None
     record: str = ""
     shard: str = ""
     """The shard's fingerprint; empty once the image has been removed."""

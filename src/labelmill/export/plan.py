@@ -101,8 +101,7 @@ def make_plan(job: Job, spooled: Iterable[str], noted: Iterable[str]) -> tuple[i
         )
     planned, tasks = _plan_shards(job, recipe, cards, images, earlier, previous)
 
-    carried = {id(before) for before in earlier}
-    gone = [image for image in previous.images if id(image) not in carried]
+    gone = _gone(previous, earlier)
     changes = Changes(removed=sum(bool(image.shard) for image in gone))
     for image, before in zip(images, earlier, strict=True):
         if before is None or not before.shard:
@@ -128,6 +127,11 @@ def _previous(job: Job) -> Previous:
     return previous
 
 
+def _gone(previous: Previous, earlier: Sequence[Assignment | None]) -> list[Assignment]:
+    carried = {id(before) for before in earlier}
+    return [image for image in previous.images if id(image) not in carried]
+
+
 def _assign(
     job: Job, cards: Sequence[Card], previous: Previous, writer: Writer, findings: list[Finding]
 ) -> tuple[list[Assignment], list[Assignment | None]]:
@@ -143,7 +147,10 @@ def _assign(
     shares = ("val_split", "test_split")
     changed = any(now[share] not in (None, was.get(share)) for share in shares)
     divide = writer.feeds_trainer and not job.folds
-    splits = assign_splits(members, settings, divide=divide, shares_changed=changed)
+    deleted = [Member(e.key, (), e.group, None, e.split) for e in _gone(previous, earlier)]
+    splits = assign_splits(
+        members, settings, divide=divide, shares_changed=changed, deleted=deleted
+    )
     moved = [
         m.key for m, s in zip(members, splits, strict=True) if m.earlier not in (None, UNSPLIT, s)
     ]
@@ -159,7 +166,7 @@ def _assign(
         message = f"ids pass {MAX_SOURCE_ID:,}, which {settings.trainer} cannot tell apart"
         findings.append(codes.SOURCE_ID.at("records", message))
     images = [
-        Assignment(card.key, card.source, name, split, id, card.size, card.digest)
+        Assignment(card.key, card.source, name, split, id, card.size, card.digest, card.group)
         for card, name, split, id in zip(cards, names, splits, ids, strict=True)
     ]
     return images, earlier

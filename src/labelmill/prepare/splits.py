@@ -32,9 +32,17 @@ class _Group(Struct, gc=False):
 
 
 def assign_splits(
-    members: Sequence[Member], settings: Settings, *, divide: bool, shares_changed: bool = False
+    members: Sequence[Member],
+    settings: Settings,
+    *,
+    divide: bool,
+    shares_changed: bool = False,
+    deleted: Sequence[Member] = (),
 ) -> list[str]:
-    """One split a member. `divide` says whether unsplit images need one without being asked."""
+    """One split a member. `divide` says whether unsplit images need one without being asked.
+
+    A group whose earlier images are all `deleted` stays in their split: a model may know them.
+    """
     val, test = settings.val_split, settings.test_split
     redrawn: set[str | None] = {None}
     if val is not None:
@@ -54,10 +62,14 @@ def assign_splits(
         wanted["test"] = _size(test, len(members))
     groups = _groups(members, pool, settings)
     drawn = [split for split in SPLITS if split in redrawn or wanted.get(split)]
+    vacated = {_shared(member, settings): member.earlier for member in deleted}
+    vacated.pop(None, None)
     for group in groups:
+        held = [members[n] for n in group.members]
+        was = [(m, m.earlier) for m in held if m.earlier]
+        was = was or [(held[0], vacated.get(_shared(held[0], settings)) or UNSPLIT)]
         # An image that the source has taken out of a split that is not drawn must not stay there.
-        held = (members[n] for n in group.members)
-        earlier = [m.earlier for m in held if m.earlier in (drawn if m.own else SPLITS)]
+        earlier = [split for m, split in was if split in (drawn if m.own else SPLITS)]
         group.split = max(SPLITS, key=earlier.count) if earlier else None
     if shares_changed:
         _release(groups, wanted)
@@ -74,14 +86,18 @@ def _size(share: float, total: int) -> int:
     return min(max(int(share * total + 0.5), 1), total - 1) if share and total else 0
 
 
+def _shared(member: Member, settings: Settings) -> str | None:
+    """What it has in common with the rest of its group, if it is in one."""
+    match = re.search(settings.group_by, member.key) if settings.group_by else None
+    return repr(match.groups() or match[0]) if match else member.group
+
+
 def _groups(members: Sequence[Member], pool: list[int], settings: Settings) -> list[_Group]:
-    pattern = re.compile(settings.group_by) if settings.group_by else None
     groups: dict[str, _Group] = {}
     namesakes: Counter[str] = Counter()
     for n in pool:
         member = members[n]
-        match = pattern.search(member.key) if pattern else None
-        shared = repr(match.groups() or match[0]) if match else member.group
+        shared = _shared(member, settings)
         # Merged sources may use one key for different images.
         namesakes[member.key] += 1
         name = (
