@@ -6,7 +6,7 @@ import pytest
 import labelmill
 from labelmill.export import publish
 from labelmill.model.summary import Changes
-from tests.support.datasets import numbered, put
+from tests.support.datasets import make_voc, numbered, put
 from tests.support.labelling import Project, places, stamps, stored
 from tests.support.outputs import findings, published
 
@@ -135,3 +135,10 @@ def test_on_an_object_store_latest_is_a_file(project, out):
     assert memory.find(f"{out}/v000001") == []
     memory.get(f"{out}/v000002", str(out), recursive=True)
     assert stored(out).keys() == project.images.keys()
+
+
+def test_wrong_settings_leave_no_empty_version(tmp_path, out):
+    source = make_voc(tmp_path / "voc", numbered(3))
+    with pytest.raises(labelmill.UsageError, match="cta"):
+        labelmill.convert(source, out, keep=2, classes="cta", workers=1)
+    assert not list(out.glob("v*"))

@@ -12,7 +12,7 @@ from labelmill.export.job import SCRATCH, Job, Progress, new_job
 from labelmill.export.publish import FAILED_FINDINGS, load_summary
 from labelmill.export.versions import aim_at_next_version, remove_version
 from labelmill.formats.source import Source, locate_sources
-from labelmill.model.errors import LabelmillError
+from labelmill.model.errors import LabelmillError, UsageError
 from labelmill.model.summary import DataError, Summary
 from labelmill.settings.job_file import load_job_file
 from labelmill.settings.options import Settings, make_settings, option_name
@@ -102,6 +102,9 @@ def convert_under_lock(job: Job, sources: Sequence[Source]) -> Summary:
         root.copy_from(job.folder, FAILED_FINDINGS, FAILED_FINDINGS)
         remove_version(job, job.output)
         error.summary.output = root.url
+        raise
+    except UsageError:
+        remove_version(job, job.output)
         raise
     root.remove(FAILED_FINDINGS)
     if summary.output != job.output:
