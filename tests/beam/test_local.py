@@ -50,6 +50,14 @@ def test_a_fault_in_a_worker_arrives_as_its_own_error(tmp_path):
         labelmill.convert(source, tmp_path / "out", workers=2, classes="cta")
 
 
+def test_a_worker_that_fails_the_job_prints_no_traceback(tmp_path):
+    source = make_voc(tmp_path / "voc", numbered(3))
+    put(source / "Annotations/0001.xml", "<annotation>")
+    done = labelmill_command("convert", source, "-o", tmp_path / "out", "--workers=2")
+    assert done.returncode == 1 and "0001.xml: not valid XML" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
 @pytest.fixture
 def stuck(tmp_path):
     """A two-worker pipeline whose own step is waiting, and the worker that it waits in."""

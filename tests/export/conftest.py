@@ -22,9 +22,7 @@ def _read(_, sources, settings, scratch, progress):
 def _write(dataset, job):
     samples, notes = dataset
     sequence, plan, tasks = make_plan(job, [spool_samples(samples, job)], [notes])
-    for task in tasks:
-        write_shard(job, task)
-    publish(job, sequence, plan)
+    publish(job, sequence, plan, [write_shard(job, task)[0] for task in tasks])
 
 
 @pytest.fixture

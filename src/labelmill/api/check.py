@@ -9,9 +9,10 @@ from typing import Any
 
 from msgspec import structs
 
-from labelmill.api.convert import Location, as_locations
+from labelmill.api.convert import Location, as_locations, merge_options
+from labelmill.beam.arguments import BeamFlags, is_detached
 from labelmill.beam.faults import explaining_faults
-from labelmill.beam.launch import count_workers, launch
+from labelmill.beam.launch import launch
 from labelmill.checks.exports import export_tags
 from labelmill.checks.job import CheckJob
 from labelmill.checks.result import CheckResult
@@ -26,10 +27,13 @@ from labelmill.model.errors import BadInputError, UsageError
 from labelmill.model.limits import MAX_CONFIG_BYTES
 from labelmill.report.page import claim_report, write_report
 from labelmill.settings import values
+from labelmill.settings.job_file import SYNC_KEYS, load_job_file
 from labelmill.settings.options import Settings, make_settings
 from labelmill.storage.folder import WORK_FOLDER
 from labelmill.storage.roots import ZIP_PREFIX, Storage, absolute, split_url
 from labelmill.storage.scratch import Scratch
+
+_HOW_TO_RUN = ("workers", "shared_paths", "beam", "storage_options")
 
 
 def check(
@@ -40,14 +44,29 @@ def check(
     gpus: int = 1,
     quick: bool = False,
     report: Location | None = None,
+    config: Location | None = None,
     **options: Any,
 ) -> CheckResult:
     """Judge datasets, exports or anybody's records as they stand.
 
     `spec` is the trainer's spec file, and `report` an HTML file to write. Other options are those
     of `convert` that concern reading. Faults in the data are in the result, and never raised.
+    Of the job file `config`, the stores and the runner apply, and its output is the default path.
     """
-    return run_check(as_locations(paths), trainer, spec, gpus, quick, report, options)
+    locations, options = with_job_file(config, as_locations(paths), options)
+    return run_check(locations, trainer, spec, gpus, quick, report, options)
+
+
+def with_job_file(
+    config: Location | None, locations: list[str], options: dict[str, Any]
+) -> tuple[list[str], dict[str, Any]]:
+    if not config:
+        return locations, options
+    stored = load_job_file(os.fspath(config), SYNC_KEYS)
+    # Its other options say how to convert the sources, and would misread the output.
+    merged = merge_options({name: stored[name] for name in _HOW_TO_RUN if name in stored}, options)
+    options = {**options, **{name: getattr(merged, name) for name in _HOW_TO_RUN}}
+    return locations or as_locations(stored.get("output")), options
 
 
 def run_check(
@@ -83,7 +102,7 @@ def checking(
 ) -> Iterator[CheckJob]:
     """A job whose scratch files, which a report draws from, last until the block ends."""
     storage = Storage(settings.storage_options)
-    with explaining_faults(), tempfile.TemporaryDirectory(prefix="labelmill-") as home:
+    with explaining_faults(), _scratch(settings, storage) as scratch:
         spec = _load_spec(absolute(spec_path), trainer, storage) if spec_path else None
         if spec and spec_path and not locations:
             settings = _mounted_at(split_url(absolute(spec_path))[0], settings)
@@ -97,7 +116,6 @@ def checking(
             )
         if spec and spec.trainer is None:
             raise UsageError(f"{spec.name} does not show which trainer it is for; add --trainer")
-        scratch = Scratch(storage, f"{home}/{new_run()}")
         job = CheckJob(
             settings,
             sources,
@@ -109,13 +127,29 @@ def checking(
         yield _with_spec_images(_preferring_records(job))
 
 
+@contextmanager
+def _scratch(settings: Settings, storage: Storage) -> Iterator[Scratch]:
+    flags = BeamFlags(settings.beam)
+    if is_detached(settings):
+        raise UsageError("check has to wait for its job in order to give its verdict")
+    if not (flags.works_here or flags["temp_location"]):
+        raise UsageError("on a cluster, check needs --temp_location: a folder that workers reach")
+    with tempfile.TemporaryDirectory(prefix="labelmill-") as local:
+        home, name = absolute(flags["temp_location"] or local), f"labelmill-{new_run()}"
+        try:
+            yield Scratch(storage, f"{home}/{name}")
+        finally:
+            with suppress(OSError):
+                storage.folder(home).remove_tree(name)
+
+
 def run_check_job(job: CheckJob) -> Verdict:
     def build(pipeline: Any) -> None:
         from labelmill.beam.checking import check_sources
 
         check_sources(pipeline, job)
 
-    launch(build, job.settings, count_workers(job.settings, job.sources))
+    launch(build, job.settings, job.sources, job.scratch.url)
     return job.scratch.get(VERDICT, Verdict)
 
 

@@ -2,23 +2,24 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
+from labelmill.beam.arguments import BeamFlags, is_detached, refuse_unreachable
 from labelmill.beam.faults import explaining_faults
-from labelmill.beam.launch import count_workers, launch
+from labelmill.beam.launch import launch
 from labelmill.export.job import SCRATCH, Job, Progress, new_job
 from labelmill.export.publish import FAILED_FINDINGS, load_summary
 from labelmill.export.versions import aim_at_next_version, remove_version
 from labelmill.formats.source import Source, locate_sources
-from labelmill.model.errors import LabelmillError, UsageError
+from labelmill.model.errors import LabelmillError, TryAgainError, UsageError
 from labelmill.model.summary import DataError, Summary
 from labelmill.settings.job_file import load_job_file
 from labelmill.settings.options import Settings, make_settings, option_name
 from labelmill.storage import commit
 from labelmill.storage.lock import locked
-from labelmill.storage.roots import absolute
+from labelmill.storage.roots import BlindStorage, Storage, absolute
 
 Location = str | os.PathLike[str]
 
@@ -51,7 +52,7 @@ def convert(
     except DataError as error:
         report_conversion(url, job, located, error.summary)
         raise
-    if summary.status != "submitted":
+    if not is_detached(job.settings):
         report_conversion(url, job, located, summary)
     return summary
 
@@ -71,11 +72,21 @@ def prepare_conversion(
     stored = load_job_file(os.fspath(config)) if config else {}
     stored_sources, stored_output = stored.pop("sources", []), stored.pop("output", "")
     settings = merge_options(stored, options)
+    locations = as_locations(sources) or stored_sources
     with explaining_faults():
-        job = new_job(output or stored_output, settings)
-        locations = as_locations(sources) or stored_sources
+        job = prepare_job(output or stored_output, settings, locations)
         skip = [job.output, job.previous or job.output]
         return job, locate_sources(locations, settings.images, job.storage, skip)
+
+
+def prepare_job(output: Location, settings: Settings, locations: Sequence[str]) -> Job:
+    paths = (*locations, output, settings.images, settings.previous)
+    refuse_unreachable(settings, [absolute(path) for path in paths if path])
+    # Only the workers of a detached job need the right to read its buckets.
+    is_blind = is_detached(settings) and not settings.keep
+    return new_job(
+        output, settings, (BlindStorage if is_blind else Storage)(settings.storage_options)
+    )
 
 
 def merge_options(stored: dict[str, Any], options: dict[str, Any]) -> Settings:
@@ -88,14 +99,19 @@ def merge_options(stored: dict[str, Any], options: dict[str, Any]) -> Settings:
 
 
 def run_conversion(job: Job, sources: Sequence[Source], progress: str | None = None) -> Summary:
-    with explaining_faults(), locked(job.storage.folder(job.output)):
+    with explaining_faults(), lock_for(job):
         return convert_under_lock(replace(job, progress=Progress(progress)), sources)
 
 
+def lock_for(job: Job) -> AbstractContextManager[None]:
+    """A launcher that leaves could not hold it. The commit's sequence number guards those runs."""
+    return nullcontext() if is_detached(job.settings) else locked(job.storage.folder(job.output))
+
+
 def convert_under_lock(job: Job, sources: Sequence[Source]) -> Summary:
+    if not job.settings.keep or is_detached(job.settings):
+        return _run_graph(aim_at_next_version(job), sources)
     root, job = job.folder, aim_at_next_version(job)
-    if not job.settings.keep:
-        return _run_graph(job, sources)
     try:
         summary = _run_graph(job, sources)
     except DataError as error:
@@ -118,16 +134,32 @@ def _run_graph(job: Job, sources: Sequence[Source]) -> Summary:
 
         write_dataset(read_sources(pipeline, sources, job.settings, job.scratch, job.progress), job)
 
+    is_waited_for = not is_detached(job.settings)
     try:
-        launch(build, job.settings, count_workers(job.settings, sources, job.output))
+        launch(build, job.settings, sources, job.output, job.previous or job.output)
     except BaseException as error:
-        with suppress(OSError):
-            job.folder.remove_tree(f"{SCRATCH}/{job.run}")
-        is_verdict = isinstance(error, LabelmillError) and error.exit_status in (1, 2)
-        if is_verdict and not commit.is_unfinished(job.folder):
-            # Shards are kept for the next run only when this one was cut short.
-            job.folder.remove_tree(commit.staging_folder(commit.latest_sequence(job.folder) + 1))
-            if (summary := load_summary(job)) and summary.status == "failed":
-                raise DataError(summary) from None
+        if is_waited_for:
+            with suppress(OSError):
+                _clear_up(job, error)
         raise
-    return load_summary(job) or Summary(status="submitted", run=job.run, output=job.output)
+    summary = load_summary(job) if is_waited_for else None
+    if summary:
+        return summary
+    if is_waited_for:
+        raise TryAgainError(f"the job ended, but {job.output} holds no result of it; run it again")
+    only_builds = BeamFlags(job.settings.beam).only_builds
+    return Summary(status="built" if only_builds else "submitted", run=job.run, output=job.output)
+
+
+def _clear_up(job: Job, error: BaseException) -> None:
+    """Raises DataError if the commit failed the job, however the runner put it."""
+    job.folder.remove_tree(f"{SCRATCH}/{job.run}")
+    if not isinstance(error, LabelmillError) or commit.is_unfinished(job.folder):
+        return
+    summary = load_summary(job)
+    has_failed = summary is not None and summary.status == "failed"
+    # Shards are kept for the next run only when this one was cut short.
+    if has_failed or not isinstance(error, TryAgainError):
+        job.folder.remove_tree(commit.staging_folder(commit.latest_sequence(job.folder) + 1))
+    if summary and has_failed:
+        raise DataError(summary) from None

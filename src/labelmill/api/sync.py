@@ -12,9 +12,9 @@ from typing import Any
 from msgspec import structs
 
 import labelmill
-from labelmill.api.convert import convert_under_lock, merge_options
+from labelmill.api.convert import convert_under_lock, lock_for, merge_options, prepare_job
 from labelmill.beam.faults import explaining_faults
-from labelmill.export.job import Job, Progress, new_job
+from labelmill.export.job import Job, Progress
 from labelmill.export.manifest import recorded_settings
 from labelmill.export.spool import fingerprint
 from labelmill.export.unchanged import summary_if_intact
@@ -28,7 +28,6 @@ from labelmill.remotes.label_studio import LabelStudio
 from labelmill.settings import values
 from labelmill.settings.job_file import SYNC_KEYS, load_job_file
 from labelmill.settings.remotes import parse_duration, parse_remote
-from labelmill.storage.lock import locked
 
 _TOOLS: dict[str, type[Tool]] = {"cvat": Cvat, "label_studio": LabelStudio}
 _DEFAULT_DEADLINE = "6h"
@@ -66,7 +65,8 @@ def sync(
         tools = [_TOOLS[remote.tool](remote, end) for remote in remotes]
         for tool in tools:
             stack.callback(tool.server.close)
-        job = new_job(output or own["output"] or "", merge_options(stored, options))
+        settings = merge_options(stored, options)
+        job = prepare_job(output or own["output"] or "", settings, own["sources"] or [])
         job = replace(job, refuses_shrinking=not allow_shrink, progress=Progress(progress))
         skip = [job.output, job.previous or job.output]
         sources = (
@@ -74,7 +74,7 @@ def sync(
             if own["sources"]
             else []
         )
-        stack.enter_context(locked(job.folder))
+        stack.enter_context(lock_for(job))
         return _sync(job, tools, sources, force)
 
 

@@ -2,35 +2,37 @@
 
 import gc
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from labelmill.beam.arguments import asked_workers, runner_kind
+from labelmill.beam.arguments import BeamFlags, is_detached, refuse_unreachable
 from labelmill.beam.faults import marked_fault
 from labelmill.beam.quiet import quiet
 from labelmill.beam.workers import WorkerPool, available_cores
 from labelmill.formats.source import Source
-from labelmill.model.errors import UsageError
+from labelmill.model.errors import LabelmillError, TryAgainError, UsageError
 from labelmill.model.limits import MB
 from labelmill.settings.options import Settings
 from labelmill.storage.local import LocalFolder
-from labelmill.storage.roots import ZIP_PREFIX, scheme_of, split_url
+from labelmill.storage.roots import ZIP_PREFIX, scheme_of, split_url, without_credentials
 
 # Below these, starting worker processes takes longer than the work that they would share.
 _SMALL_FILES, _SMALL_BYTES = 1500, 250 * MB
 
 
-def count_workers(settings: Settings, sources: Sequence[Source], *others: str) -> int:
+def launch(
+    build: Callable[[Any], object], settings: Settings, sources: Sequence[Source], *others: str
+) -> None:
+    """`others` are the further URLs that the workers must reach."""
     roots = {root for source in sources for root in (source.root, source.images_root)}
-    if any(scheme_of(url) == "memory" for url in (*roots, *others)):
-        return 1
-    asked = settings.workers or asked_workers(settings.beam)
-    return asked or (1 if all(map(_is_small, roots)) else available_cores())
-
-
-def launch(build: Callable[[Any], object], settings: Settings, workers: int) -> None:
-    is_local = runner_kind(settings.beam) == "local"
-    pool = WorkerPool(workers) if is_local and workers > 1 else None
+    refuse_unreachable(settings, sorted({*roots, *others}))
+    schemes = set(filter(None, map(scheme_of, (*roots, *others))))
+    flags = BeamFlags(settings.beam)
+    workers = 1 if "memory" in schemes else settings.workers or flags.workers
+    if flags.runner == "local" and not workers:
+        workers = 1 if all(map(_is_small, roots)) else available_cores()
+    pool = WorkerPool(workers) if flags.runner == "local" and workers and workers > 1 else None
     try:
         with quiet():
             collects = gc.isenabled()
@@ -42,17 +44,43 @@ def launch(build: Callable[[Any], object], settings: Settings, workers: int) -> 
                     gc.enable()
             if settings.beam and (words := sort_arguments(settings.beam)[1]):
                 raise UsageError(f"{words[0]!r} is not one of Beam's options")
-            pipeline = Pipeline(settings.beam, workers=workers, _pool=pool)
+            pipeline = Pipeline(settings.beam, workers=workers, _pool=pool, _schemes=schemes)
             build(pipeline)
-            try:
-                pipeline.run().wait_until_finish()
-            except Exception as error:
-                if fault := marked_fault(error):
-                    raise fault from None
-                raise
+            _run(pipeline, flags, waits=not is_detached(settings))
     finally:
         if pool:
             pool.close()
+
+
+def _run(pipeline: Any, flags: BeamFlags, waits: bool) -> None:
+    result = None
+    try:
+        result = pipeline.run()
+        if waits:
+            result.wait_until_finish()
+    except KeyboardInterrupt:
+        if result is not None and flags.runner != "local":
+            with suppress(Exception):
+                result.cancel()
+        raise
+    except Exception as error:
+        if fault := marked_fault(error):
+            raise fault from None
+        if flags.runner == "local" or isinstance(error, LabelmillError):
+            raise
+        raise _cluster_fault(error, flags["runner"], is_submitted=result is not None) from None
+
+
+def _cluster_fault(error: Exception, runner: str, is_submitted: bool) -> LabelmillError:
+    lines = [line.strip() for line in str(error).splitlines() if not line.startswith("\tat ")]
+    reason = without_credentials(" ".join(lines)) or type(error).__name__
+    if len(reason) > 900:
+        reason = f"{reason[:300]} ... {reason[-500:]}"
+    if is_submitted:
+        return TryAgainError(f"the job failed on the {runner}: {reason}")
+    is_refused = isinstance(error, ValueError) or getattr(error, "code", 0) in (400, 401, 403, 404)
+    kind = UsageError if is_refused else TryAgainError
+    return kind(f"the job could not be submitted to the {runner}: {reason}")
 
 
 def _is_small(root: str) -> bool:

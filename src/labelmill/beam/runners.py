@@ -1,13 +1,15 @@
 """Choosing a runner and its options."""
 
 import argparse
-from collections.abc import Sequence
+import difflib
+from collections.abc import Collection, Sequence
 from typing import Any, NoReturn
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
 
-from labelmill.beam.arguments import asked_workers, runner_kind
+from labelmill.beam.arguments import BeamFlags
+from labelmill.beam.cluster import with_defaults
 from labelmill.beam.faults import marked_fault
 from labelmill.beam.local import LocalRunner
 from labelmill.beam.quiet import quiet
@@ -29,12 +31,15 @@ class Pipeline(beam.Pipeline):
         *,
         workers: int | None = None,
         _pool: WorkerPool | None = None,
+        _schemes: Collection[str] = ("gs", "s3"),
     ) -> None:
         with quiet():
-            options, runner = PipelineOptions(list(arguments)), None
-            if runner_kind(arguments) == "local":
-                count = workers or asked_workers(arguments) or available_cores()
-                runner = LocalRunner(count, _pool)
+            flags, runner = BeamFlags(arguments), None
+            if flags.runner == "local":
+                runner = LocalRunner(workers or flags.workers or available_cores(), _pool)
+            else:
+                arguments = with_defaults(arguments, workers, _schemes)
+            options = PipelineOptions(list(arguments))
             try:
                 super().__init__(runner, options)
             except (ValueError, ImportError) as error:
@@ -66,9 +71,19 @@ def sort_arguments(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
         if "_add_argparse_args" in vars(kind):
             kind._add_argparse_args(parser)
     _, strangers = parser.parse_known_args(arguments)
+    # A job server has options of its own, which only it can list.
+    has_job_server = BeamFlags(arguments).runner not in ("local", "dataflow")
+    words, takes_value = [], False
     for word in strangers:
-        if word.startswith("-"):
+        if not word.startswith("-"):
+            words += [] if takes_value else [word]
+        else:
             flag = word.partition("=")[0]
-            known = [*map(flag_of, OPTIONS), *parser._option_string_actions]
-            raise UsageError(f"there is no option {flag}{suggestion(flag, known)}")
-    return [word for word in arguments if word not in strangers], strangers
+            known = [
+                *map(flag_of, OPTIONS),
+                *([] if has_job_server else parser._option_string_actions),
+            ]
+            if not has_job_server or difflib.get_close_matches(flag, known, cutoff=0.85):
+                raise UsageError(f"there is no option {flag}{suggestion(flag, known)}")
+        takes_value = word.startswith("-") and "=" not in word
+    return [word for word in arguments if word not in words], words

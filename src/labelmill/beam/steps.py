@@ -1,5 +1,6 @@
 """The functions that the transforms run. Each hands its work to a plain function."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -10,9 +11,10 @@ from labelmill.beam.faults import marking_faults
 from labelmill.export.job import Job, Progress
 from labelmill.export.plan import make_plan
 from labelmill.export.publish import publish
-from labelmill.export.shard import write_shard
+from labelmill.export.shard import Attempt, write_shard
 from labelmill.export.spool import SAMPLES_PER_SPOOL, spool_samples
 from labelmill.formats.base import Context
+from labelmill.model.findings import Finding
 from labelmill.model.notes import Notes
 from labelmill.model.schema import Sample
 from labelmill.settings.options import Settings
@@ -34,6 +36,8 @@ def with_notes(
         yield from function(element, context)
         url = f"{scratch.url}/{scratch.put(context.notes)}"
     progress.add("read", context.notes.images)
+    _count(images_read=context.notes.images, objects_read=context.notes.objects)
+    _count(**_by_severity(context.notes.findings))
     yield beam.pvalue.TaggedOutput(NOTES, url)
 
 
@@ -67,14 +71,30 @@ def plan(_: None, job: Job, spooled: list[str], notes: list[str]) -> Iterator[An
         yield beam.pvalue.TaggedOutput(TASKS, task)
 
 
-def write(task: str, job: Job) -> str:
+def write(task: str, job: Job) -> tuple[str, str]:
     with marking_faults():
-        write_shard(job, task)
-    return task
+        attempt, receipt = write_shard(job, task)
+    rows = receipt.rows
+    objects = sum(count for row in rows for count in row.classes.values())
+    _count(
+        images_written=sum(row.written for row in rows), objects_written=objects, shards_written=1
+    )
+    _count(**_by_severity([finding for row in rows for finding in row.findings]))
+    return attempt.shard, attempt.stem
 
 
-def commit(planned: tuple[int, str], job: Job, written: list[str]) -> str:
-    """`written` is here only to make this step wait for every shard."""
+def commit(planned: tuple[int, str], job: Job, written: list[tuple[str, str]]) -> str:
+    """The runner hands over one attempt at each shard, however many it made."""
     with marking_faults():
-        publish(job, *planned)
+        publish(job, *planned, list(map(Attempt._make, written)))
     return job.output
+
+
+def _count(**counts: int) -> None:
+    for name, count in counts.items():
+        beam.metrics.Metrics.counter("labelmill", name).inc(count)
+
+
+def _by_severity(findings: Iterable[Finding]) -> Counter[str]:
+    # Not by code or by class: Dataflow allows a project only 100 counters.
+    return Counter(f"findings_{finding.severity}" for finding in findings)

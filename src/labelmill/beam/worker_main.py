@@ -15,10 +15,12 @@ def main() -> None:
     gc.disable()
     logging.getLogger().addHandler(logging.NullHandler())
     import grpc
-    from apache_beam.runners.worker import sdk_worker_main
+    from apache_beam.runners.worker import sdk_worker, sdk_worker_main
 
     import labelmill.beam.transforms  # noqa: F401
 
+    # Beam prints a step's traceback besides sending it to the launcher, which words the fault.
+    sdk_worker.print = lambda *_, **__: None
     gc.freeze()
     gc.enable()
     if line := sys.stdin.buffer.readline():

@@ -49,10 +49,14 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _prepare_process() -> None:
-    def terminate(number: int, frame: object) -> None:
-        raise _Terminated
+    def stop(number: int, frame: object) -> None:
+        # Inside a step, Beam turns an exception without a text into a RuntimeError.
+        raise (_Terminated if number == signal.SIGTERM else KeyboardInterrupt)("stopped")
 
-    signal.signal(signal.SIGTERM, terminate)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        # A shell starts its background jobs deaf to Ctrl-C.
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, stop)
     for stream in (sys.stdout, sys.stderr):
         # Under cron the locale may be plain ASCII, and class names may be anything.
         if hasattr(stream, "reconfigure"):

@@ -19,6 +19,7 @@ _OPTIONS = (
     "exif",
     "voc_origin",
     "workers",
+    "shared_paths",
 )
 
 
@@ -28,7 +29,7 @@ def register(commands: Commands) -> None:
         help="find what would keep a dataset from training",
         usage="%(prog)s PATH... [--trainer NAME] [--spec FILE] [--gpus N] [options]",
         description="Judge a dataset, an export or anybody's TFRecords as they stand.",
-        epilog="Exits 1 if there is an error.",
+        epilog="Exits 1 if there is an error. Other flags, such as --runner, go to Beam.",
     )
     parser.add_argument("paths", nargs="*", metavar="PATH", help="a folder, file or zip")
     parser.add_argument("--spec", metavar="FILE", help="the training spec, whole or in part")
@@ -41,21 +42,27 @@ def register(commands: Commands) -> None:
         trainer="judge by this trainer's needs (the spec's, or the export's)",
         mount="where the trainer's container sees LOCAL (the first PATH)",
     )
+    parser.add_argument(
+        "--config",
+        metavar="FILE",
+        help="a job file: its stores and runner, and with no PATH its output",
+    )
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace, extras: list[str]) -> int:
-    from labelmill.api.check import run_check
+    from labelmill.api.check import run_check, with_job_file
     from labelmill.cli.progress import showing_progress
     from labelmill.cli.summary import counts_table, source_lines
     from labelmill.storage.roots import absolute
 
     options, more_paths = given_options(arguments, extras)
-    trainer = options.pop("trainer")
+    trainer, paths = options.pop("trainer"), [*arguments.paths, *more_paths]
+    paths, options = with_job_file(arguments.config, paths, options)
     with showing_progress(reading="Checking") as progress:
         result = run_check(
-            [*arguments.paths, *more_paths],
+            paths,
             *(trainer, arguments.spec, arguments.gpus, arguments.quick, arguments.report),
             options,
             progress,

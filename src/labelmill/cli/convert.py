@@ -58,7 +58,7 @@ def _convert_with_page(job: "Job", sources: "list[Source]", path: str, *, as_jso
         summary = error.summary
     # Printed first, so that no fault of the page can hide what was published.
     status = report(lambda: summary, as_json=as_json)
-    if summary.status == "submitted":
+    if summary.status in ("submitted", "built"):
         lines = ["No report yet: when the job is done, run labelmill check --report on its output."]
     else:
         with showing_progress(reading="Checking") as progress:

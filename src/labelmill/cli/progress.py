@@ -69,7 +69,8 @@ def _plain_lines() -> Iterator[_Show]:
         nonlocal last_verb, last_time
         if verb != last_verb:
             print(f"{verb} {f'{total:,} images' if total else 'annotations'}", file=sys.stderr)
-        elif time.monotonic() - last_time > _LINE_SECONDS:
+        # A cluster's workers cannot report to this machine, and their count stays at 0.
+        elif done and time.monotonic() - last_time > _LINE_SECONDS:
             print(f"{verb}: {done:,}{f' of {total:,}' if total else ''} images", file=sys.stderr)
         else:
             return

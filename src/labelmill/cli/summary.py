@@ -26,6 +26,8 @@ def report(convert: Callable[[], Summary], *, as_json: bool) -> int:
 
 
 def summary_lines(summary: Summary) -> list[str]:
+    if summary.status == "built":
+        return ["The job was built, and has not been run."]
     if summary.status == "submitted":
         return [f"Submitted. The job will publish {summary.output}/manifest.json when it is done."]
     lines = source_lines(summary.sources)

@@ -1,7 +1,7 @@
 """Adding up the shards' receipts, and giving the shards their names."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,7 +12,7 @@ from labelmill.export.index import (
 )
 from labelmill.export.job import Job
 from labelmill.export.plan import Plan, PlannedShard
-from labelmill.export.shard import is_settled, staged_file, staged_receipt, staged_records
+from labelmill.export.shard import Attempt, is_settled, staged_file
 from labelmill.export.staging import Staging
 from labelmill.formats.writer import Contents, Shard, Writer
 from labelmill.model.findings import Finding
@@ -28,6 +28,8 @@ class Finished:
     planned: PlannedShard
     home: WritableFolder
     receipt: str
+    records: str
+    """Where they are staged, unless the shard is kept."""
     size: int
     sha256: str
     has_images: bool
@@ -37,19 +39,19 @@ class Finished:
 
 
 def collect(
-    job: Job, plan: Plan, writer: Writer, findings: list[Finding]
+    job: Job, plan: Plan, written: Iterable[Attempt], writer: Writer, findings: list[Finding]
 ) -> tuple[list[Finished], Contents]:
     """Read each receipt once, and keep only its totals and findings."""
-    previous = job.previous_folder
+    previous, attempts = job.previous_folder, {attempt.shard: attempt for attempt in written}
     counts: dict[str, SplitCounts] = {}
     lost: Counter[str] = Counter()
     shards, width, height = [], 0, 0
     for planned in plan.shards:
-        home, path = (
-            (previous, receipt_path(planned.fingerprint))
-            if planned.kept
-            else (job.folder, staged_receipt(plan.recipe.sequence, planned.fingerprint))
-        )
+        if planned.kept:
+            home, path, records = previous, receipt_path(planned.fingerprint), ""
+        else:
+            attempt = attempts[planned.fingerprint]
+            home, path, records = job.folder, attempt.receipt, attempt.records
         receipt = load_receipt(home, path)
         findings += [finding for row in receipt.rows for finding in row.findings]
         if rows := [row for row in receipt.rows if row.written]:
@@ -61,7 +63,17 @@ def collect(
         files = [file for row in rows for file in row.files]
         settled = all(map(is_settled, receipt.rows))
         shards.append(
-            Finished(planned, home, path, receipt.size, receipt.sha256, bool(rows), settled, files)
+            Finished(
+                planned,
+                home,
+                path,
+                records,
+                receipt.size,
+                receipt.sha256,
+                bool(rows),
+                settled,
+                files,
+            )
         )
     findings += review.losses(lost)
     by_split = {}
@@ -91,14 +103,12 @@ def _written_rows(shard: Finished) -> list[Row]:
 def want_shards(staging: Staging, sequence: int, shards: Sequence[Finished]) -> list[FileInfo]:
     files = []
     for shard in shards:
-        fingerprint = shard.planned.fingerprint
-        receipt = FileInfo(receipt_path(fingerprint), shard.home.size(shard.receipt) or 0, "")
-        staging.want(receipt, staged_receipt(sequence, fingerprint), receipt.path)
+        size = shard.home.size(shard.receipt) or 0
+        receipt = FileInfo(receipt_path(shard.planned.fingerprint), size, "")
+        staging.want(receipt, "" if shard.planned.kept else shard.receipt, receipt.path)
         if shard.name:
             files.append(FileInfo(shard.name, shard.size, shard.sha256))
-            staging.want(
-                files[-1], staged_records(sequence, fingerprint), shard.planned.earlier_file
-            )
+            staging.want(files[-1], shard.records, shard.planned.earlier_file)
         for file in shard.files:
             files.append(file)
             staging.want(file, staged_file(sequence, file), file.path)

@@ -84,10 +84,12 @@ def new_run() -> str:
     return f"{time.time_ns():020d}-{uuid.uuid4().hex[:12]}"
 
 
-def new_job(output: str | os.PathLike[str], settings: Settings) -> Job:
+def new_job(
+    output: str | os.PathLike[str], settings: Settings, storage: Storage | None = None
+) -> Job:
     if not os.fspath(output).strip():
         raise UsageError("the output is empty; name a folder with -o")
-    storage, url = Storage(settings.storage_options), absolute(output)
+    storage, url = storage or Storage(settings.storage_options), absolute(output)
     if storage.kind(url) == "file":
         raise UsageError(f"the output {url} is a file; name a folder")
     previous = None if settings.fresh else absolute(settings.previous or url)

@@ -19,7 +19,16 @@ MANIFEST = "manifest.json"
 FINDINGS = "findings.jsonl"
 _GENERATOR = "labelmill"
 # These say how a run is carried out, not what it gives, and some hold credentials.
-_UNRECORDED = ("workers", "fresh", "keep", "mount", "beam", "storage_options")
+_UNRECORDED = (
+    "workers",
+    "detach",
+    "shared_paths",
+    "fresh",
+    "keep",
+    "mount",
+    "beam",
+    "storage_options",
+)
 
 
 class Manifest(Struct, kw_only=True):

@@ -1,6 +1,6 @@
 """The last step: put the export together from the shards' receipts, and commit it or fail."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
 
@@ -17,6 +17,7 @@ from labelmill.export.index import (
 from labelmill.export.job import SCRATCH, Job
 from labelmill.export.manifest import FINDINGS, MANIFEST, Manifest, load_manifest, recorded_settings
 from labelmill.export.plan import Plan
+from labelmill.export.shard import Attempt
 from labelmill.export.staging import Staging
 from labelmill.export.unchanged import STAMP
 from labelmill.export.versions import prune_versions, repeats_latest, switch_version
@@ -33,14 +34,14 @@ SUMMARY = f"{WORK_FOLDER}/summary.json"
 FAILED_FINDINGS = f"{WORK_FOLDER}/{FINDINGS}"
 
 
-def publish(job: Job, sequence: int, plan_name: str) -> None:
+def publish(job: Job, sequence: int, plan_name: str, written: Iterable[Attempt]) -> None:
     """Safe to run twice, or late."""
     folder = job.folder
     if commit.claimant(folder, sequence) == job.run:
         commit.carry_out(folder, sequence)
     elif commit.latest_sequence(folder) >= sequence:
         raise commit.lost_race()
-    elif journal := _assemble(job, job.scratch.get(plan_name, Plan)):
+    elif journal := _assemble(job, job.scratch.get(plan_name, Plan), written):
         commit.commit(folder, sequence, job.run, journal)
     if job.settings.keep and commit.claimant(folder, sequence) == job.run:
         switch_version(job)
@@ -68,10 +69,10 @@ def load_summary(job: Job) -> Summary | None:
     return summary
 
 
-def _assemble(job: Job, plan: Plan) -> commit.Journal | None:
+def _assemble(job: Job, plan: Plan, written: Iterable[Attempt]) -> commit.Journal | None:
     """None if a new version would be the same as the last."""
     writer, findings = make_writer(job, plan.recipe.choices), plan.notes.findings
-    shards, contents = collect(job, plan, writer, findings)
+    shards, contents = collect(job, plan, written, writer, findings)
     counts = review.total_counts(
         Tally(plan.notes.images, plan.notes.objects), contents.counts, findings
     )

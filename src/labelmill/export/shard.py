@@ -1,10 +1,11 @@
 """Writing one shard. This is where pixels are read and masks are drawn."""
 
 import hashlib
+import uuid
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
-from typing import IO
+from typing import IO, NamedTuple
 
 import msgspec
 from msgspec import structs
@@ -32,12 +33,19 @@ _decode_sample = msgspec.msgpack.Decoder(Sample).decode
 _Fetched = tuple[Row, bytes | None] | tuple[Sample, bytes | Finding]
 
 
-def staged_records(sequence: int, shard: str) -> str:
-    return f"{staging_folder(sequence)}/{shard}.records"
+class Attempt(NamedTuple):
+    """One writing of a shard. Two may run at once, so each has files of its own."""
 
+    shard: str
+    stem: str
 
-def staged_receipt(sequence: int, shard: str) -> str:
-    return f"{staging_folder(sequence)}/{shard}.receipt"
+    @property
+    def records(self) -> str:
+        return f"{self.stem}.records"
+
+    @property
+    def receipt(self) -> str:
+        return f"{self.stem}.receipt"
 
 
 def staged_file(sequence: int, file: FileInfo) -> str:
@@ -48,22 +56,22 @@ def is_settled(row: Row) -> bool:
     return all(finding.code != codes.IMAGE_UNREADABLE.code for finding in row.findings)
 
 
-def write_shard(job: Job, task_name: str) -> Receipt:
+def write_shard(job: Job, task_name: str) -> tuple[Attempt, Receipt]:
     """The receipt is written last, so that it vouches for the rest."""
-    task = job.scratch.get(task_name, ShardTask)
-    folder, sequence = job.folder, task.recipe.sequence
-    records, receipt_file = (
-        path(sequence, task.fingerprint) for path in (staged_records, staged_receipt)
-    )
-    if folder.size(receipt_file):
-        receipt = load_receipt(folder, receipt_file)
-        if folder.size(records) == receipt.size and all(map(is_settled, receipt.rows)):
-            job.progress.add("written", len(task.items))
-            return receipt
-    with folder.create(records) as file:
+    task, folder = job.scratch.get(task_name, ShardTask), job.folder
+    home = f"{staging_folder(task.recipe.sequence)}/{task.fingerprint}"
+    for name in folder.names(home):
+        if name.endswith(".receipt"):
+            attempt = Attempt(task.fingerprint, f"{home}/{name.removesuffix('.receipt')}")
+            receipt = load_receipt(folder, attempt.receipt)
+            if folder.size(attempt.records) == receipt.size and all(map(is_settled, receipt.rows)):
+                job.progress.add("written", len(task.items))
+                return attempt, receipt
+    attempt = Attempt(task.fingerprint, f"{home}/{uuid.uuid4().hex}")
+    with folder.create(attempt.records) as file:
         receipt = _stream(_outcomes(job, task), file, job)
-    folder.write(receipt_file, msgspec.json.encode(receipt))
-    return receipt
+    folder.write(attempt.receipt, msgspec.json.encode(receipt))
+    return attempt, receipt
 
 
 def _stream(outcomes: Iterator[tuple[Row, bytes | None]], file: IO[bytes], job: Job) -> Receipt:

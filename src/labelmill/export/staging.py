@@ -8,7 +8,7 @@ from labelmill.export.job import Job
 from labelmill.export.manifest import load_manifest
 from labelmill.export.spool import fingerprint
 from labelmill.formats import paths
-from labelmill.model.errors import UsageError
+from labelmill.model.errors import TryAgainError, UsageError
 from labelmill.model.prepared import FileInfo
 from labelmill.model.text import some
 from labelmill.storage.commit import Journal, Move, lost_race, staging_folder
@@ -30,7 +30,7 @@ class Staging:
 
     def stage(self, path: str, chunks: Iterable[bytes]) -> tuple[FileInfo, str]:
         """Write a file under a name of this run's own. Returns its facts and that name."""
-        staged = f"{self._home}/{self._job.run}-{fingerprint(path)}"
+        staged = self._own_name(path)
         size, digest = 0, hashlib.sha256()
         with self._folder.create(staged) as file:
             for chunk in chunks:
@@ -50,16 +50,25 @@ class Staging:
         self._wanted.add(file.path)
         if file in self._in_place:
             return
+        if self._staged.get(staged, file.size) != file.size:
+            self._folder.remove(staged)
+            raise TryAgainError(
+                f"{file.path} did not arrive whole in {self._folder.url}; try again"
+            )
         if staged not in self._staged:
             if earlier is None:
                 raise lost_race()
             if self._job.previous not in (None, self._job.output):
+                staged = self._own_name(file.path)
                 self._copies.append((earlier, staged))
             elif earlier == file.path:
                 return
             else:
                 staged = earlier
         self._moves.append(Move(staged, file.path, file.size))
+
+    def _own_name(self, path: str) -> str:
+        return f"{self._home}/{self._job.run}-{fingerprint(path)}"
 
     def keep(self, path: str) -> None:
         self._wanted.add(path)

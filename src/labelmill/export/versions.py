@@ -23,6 +23,8 @@ from labelmill.storage.versions import (
 
 def aim_at_next_version(job: Job) -> Job:
     """Call it under the lock. Without --keep, it only makes sure that there are no versions."""
+    if not job.storage.looks:
+        return job
     _refuse_a_version(job)
     root = job.storage.folder(job.output)
     latest = latest_version(root)

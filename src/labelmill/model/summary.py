@@ -43,7 +43,7 @@ class Changes(Struct):
 
 
 class Summary(Struct, kw_only=True):
-    status: Literal["written", "unchanged", "failed", "submitted"]
+    status: Literal["written", "unchanged", "failed", "submitted", "built"]
     run: str = ""
     output: str = ""
     format: str = ""

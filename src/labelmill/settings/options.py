@@ -153,6 +153,12 @@ class Settings:
         default=None,
         metadata=option(values.whole_number(1, 1024), "N", "local processes (automatic)"),
     )
+    detach: bool = field(
+        default=False, metadata=option(values.flag, None, "submit to the cluster, and do not wait")
+    )
+    shared_paths: bool = field(
+        default=False, metadata=option(values.flag, None, "the cluster's workers mount local paths")
+    )
     beam: tuple[str, ...] = field(
         default=(), repr=False, metadata=option(values.beam_arguments, None, None)
     )

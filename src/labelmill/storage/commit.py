@@ -85,9 +85,10 @@ def carry_out(folder: WritableFolder, sequence: int) -> None:
     for number in _numbers(folder, _STAGING):
         if number <= sequence:
             folder.remove_tree(staging_folder(number))
-    for number in _numbers(folder, _CLAIMS):
-        if number <= sequence - _CLAIMS_KEPT:
-            folder.remove(f"{_CLAIMS}/{number:08d}")
+    for name in folder.names(_CLAIMS):
+        # What is no number is the temporary file of a claim that was cut short.
+        if not name.isdecimal() or int(name) <= sequence - _CLAIMS_KEPT:
+            folder.remove(f"{_CLAIMS}/{name}")
 
 
 def _move(folder: WritableFolder, move: Move) -> None:

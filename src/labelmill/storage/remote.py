@@ -3,12 +3,14 @@
 Only the *_file methods, open and find are used: cat, rm, mv and copy take names as globs.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import IO, Any
+from typing import IO, Any, cast
 
+from labelmill.model.errors import UsageError
 from labelmill.model.limits import MB
 from labelmill.storage.folder import Entry, Folder, WritableFolder, is_hidden
+from labelmill.storage.store_errors import Explained
 
 _BLOCK_SIZE = 16 * MB
 _STAMP_FIELDS = ("ETag", "etag", "md5Hash", "crc32c", "mtime", "LastModified", "updated", "created")
@@ -19,7 +21,7 @@ class RemoteFolder(WritableFolder):
 
     def __init__(self, url: str, fs: Any, base: str) -> None:
         self.url = url
-        self.fs = fs
+        self.fs = Explained(fs, url)
         self.base = base.rstrip("/")
         # Left to itself, s3fs asks for an object's size before it reads the object.
         self._one_request = {"max_concurrency": 1} if "s3" in fs.protocol else {}
@@ -69,34 +71,32 @@ class RemoteFolder(WritableFolder):
         return bytes(self.fs.cat_file(self.path(path), **self._one_request))
 
     def open(self, path: str) -> IO[bytes]:
-        file: IO[bytes] = self.fs.open(self.path(path), "rb", block_size=_BLOCK_SIZE)
-        return file
+        file = self.fs.open(self.path(path), "rb", block_size=_BLOCK_SIZE)
+        return cast(IO[bytes], Explained(file, f"{self.url}/{path}"))
 
     @contextmanager
     def create(self, path: str) -> Iterator[IO[bytes]]:
-        self._make_parent(path)
-        # With autocommit, closing after an exception would publish the truncated object.
-        file = self.fs.open(self.path(path), "wb", block_size=_BLOCK_SIZE, autocommit=False)
+        upload = _Upload(self, path)
         try:
-            yield file
-            file.close()
-            file.commit()
+            yield cast(IO[bytes], upload)
+            upload.finish()
         except BaseException:
-            with suppress(Exception):
-                file.discard()
-            if not self.fs.async_impl:
-                # Unlike an object store, such a file system may show a file as it is written.
-                self.remove(path)
+            upload.abandon()
             raise
 
     def write(self, path: str, data: bytes) -> None:
-        self._make_parent(path)
-        self.fs.pipe_file(self.path(path), data)
+        self.make_parent(path)
+        # gcsfs's one-request upload puts a bare newline after the data, and a MIME parser takes
+        # a last carriage return for part of that. Its other kind of upload has no such seam.
+        is_at_risk = "gs" in self.fs.protocol and data.endswith(b"\r")
+        self.fs.pipe_file(self.path(path), data, **({"chunksize": len(data)} if is_at_risk else {}))
 
     def claim(self, path: str, data: bytes) -> bool:
-        self._make_parent(path)
+        self.make_parent(path)
         try:
             self.fs.pipe_file(self.path(path), data, mode="create")
+        except FileNotFoundError:
+            raise UsageError(f"{self.url}: there is no such bucket; create it first") from None
         except OSError:
             # Servers word the refusal differently, and a retried request may meet its own write.
             there = self.read_if_there(path)
@@ -110,8 +110,8 @@ class RemoteFolder(WritableFolder):
         self.remove(path)
 
     def copy_from(self, other: Folder, path: str, target: str) -> None:
-        if isinstance(other, RemoteFolder) and other.fs is self.fs:
-            self._make_parent(target)
+        if isinstance(other, RemoteFolder) and other.fs.target is self.fs.target:
+            self.make_parent(target)
             # Not every file system can copy for itself.
             with suppress(NotImplementedError):
                 self.fs.cp_file(other.path(path), self.path(target))
@@ -125,10 +125,65 @@ class RemoteFolder(WritableFolder):
     def remove_tree(self, path: str) -> None:
         list(self.each(self.remove, [entry.path for entry in self._find(path)]))
 
-    def _make_parent(self, path: str) -> None:
+    def make_parent(self, path: str) -> None:
         # Object stores have no folders, and would take this as a request to create the bucket.
         if not self.fs.async_impl:
             self.fs.makedirs(self.path(path).rpartition("/")[0], exist_ok=True)
+
+
+class _Upload:
+    """A small file goes up in one request, and a large one in parts as it is written."""
+
+    def __init__(self, folder: RemoteFolder, path: str) -> None:
+        self._folder, self._path = folder, path
+        self._held = bytearray()
+        self._file: Explained | None = None
+        self._size = 0
+
+    def write(self, data: bytes) -> int:
+        self._size += len(data)
+        if self._file:
+            self._file.write(data)
+        else:
+            self._held += data
+            if self._size > _BLOCK_SIZE:
+                self._start_parts()
+        return len(data)
+
+    def writelines(self, pieces: Iterable[bytes]) -> None:
+        for piece in pieces:
+            self.write(piece)
+
+    def finish(self) -> None:
+        if self._file is None:
+            self._folder.write(self._path, bytes(self._held))
+            return
+        self._file.close()
+        try:
+            self._file.commit()
+        except FileNotFoundError:
+            # If the answer was lost, the repeated request finds the upload already closed.
+            if self._folder.size(self._path) != self._size:
+                raise
+
+    def abandon(self) -> None:
+        if self._file:
+            with suppress(Exception):
+                self._file.discard()
+            if not self._folder.fs.async_impl:
+                # Unlike an object store, such a file system may show a file as it is written.
+                self._folder.remove(self._path)
+
+    def _start_parts(self) -> None:
+        folder = self._folder
+        folder.make_parent(self._path)
+        # With autocommit, closing after an exception would publish the truncated object.
+        file = folder.fs.open(
+            folder.path(self._path), "wb", block_size=_BLOCK_SIZE, autocommit=False
+        )
+        self._file = Explained(file, f"{folder.url}/{self._path}")
+        self._file.write(self._held)
+        self._held = bytearray()
 
 
 def _stamp(info: dict[str, Any]) -> str:

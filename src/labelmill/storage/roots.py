@@ -17,6 +17,7 @@ from labelmill.storage.remote import RemoteFolder
 ZIP_PREFIX = "zip://::"
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+_-]+)://")
 _CREDENTIALS = re.compile(r"(?<=://)[^/@\s]+@")
+_FILE_NAME = re.compile(r"\.(zip|json|xml|txt|gz|(tf)?records?)$", re.I)
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
 
 
@@ -44,6 +45,9 @@ def without_credentials(text: str) -> str:
 
 class Storage:
     """Opens roots, each once. Only its options travel to another process."""
+
+    looks = True
+    """Whether it may ask a remote store what is there before a job starts."""
 
     def __init__(self, options: Mapping[str, Mapping[str, Any]] | None = None) -> None:
         self._options = dict(options or {})
@@ -95,6 +99,11 @@ class Storage:
         import fsspec
 
         options = {"use_listings_cache": False, **self._options.get(scheme, {})}
+        if _EXTRAS.get(scheme) == "s3":
+            # botocore's pool of 10 would hold the concurrent reads back.
+            options["config_kwargs"] = {"max_pool_connections": 64} | options.get(
+                "config_kwargs", {}
+            )
         try:
             fs, base = fsspec.core.url_to_fs(url, **options)
         except ImportError as error:
@@ -104,3 +113,14 @@ class Storage:
         except (ValueError, TypeError) as error:
             raise UsageError(without_credentials(f"{url} cannot be opened: {error}")) from None
         return RemoteFolder(url, fs, base)
+
+
+class BlindStorage(Storage):
+    """Tells remote files from folders by their names. In a worker it is a plain Storage."""
+
+    looks = False
+
+    def kind(self, url: str) -> Literal["file", "folder"] | None:
+        if not scheme_of(url):
+            return super().kind(url)
+        return "file" if _FILE_NAME.search(url) else "folder"

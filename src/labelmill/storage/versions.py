@@ -10,7 +10,7 @@ import uuid
 
 from labelmill.storage.folder import WORK_FOLDER, WritableFolder
 from labelmill.storage.local import LocalFolder
-from labelmill.storage.roots import Storage
+from labelmill.storage.roots import Storage, scheme_of
 
 LATEST = "latest"
 _VERSION = re.compile(r"v(\d{6,})")
@@ -47,6 +47,8 @@ def point_at(folder: WritableFolder, number: int) -> None:
 
 def current_export(url: str, storage: Storage) -> str:
     """The version that a versioned folder, or its `latest`, stands for. Any other URL as it is."""
+    if scheme_of(url) and not storage.looks:
+        return url
     root = url.removesuffix(f"/{LATEST}")
     number = latest_version(storage.folder(root))
     return f"{root}/{version_name(number)}" if number else url
