@@ -36,12 +36,22 @@ test-install: $(VENV)/.dev-installed
 test-label-studio: $(VENV)/.dev-installed .envs/label-studio/.installed
 	$(BIN)/python -m pytest -m label_studio tests/label_studio $(ARGS)
 
-bench: $(VENV)/.dev-installed
+test-stores: $(VENV)/.cloud-installed .envs/minio/.installed .envs/gcs-emulator/.installed
+	$(BIN)/python -m pytest -n 2 -m stores tests/stores $(ARGS)
+
+test-dataflow: .envs/dataflow/.installed
+	.envs/dataflow/bin/python -m pytest -m dataflow tests/dataflow $(ARGS)
+
+# Beam's Java servers listen on every interface, so they get a network that has only loopback.
+test-flink: .envs/flink/.labelmill .envs/beam-jars/.installed
+	unshare --net --map-root-user .envs/flink/bin/python -m pytest -m flink tests/flink $(ARGS)
+
+bench: $(VENV)/.cloud-installed
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # Keeps each pin that still fits; ARGS=--upgrade moves them all.
 PIN := .envs/uv/bin/uv pip compile --quiet --universal --python-version 3.11 \
-	--no-header --no-annotate $(ARGS)
+	--no-header --no-annotate --no-emit-package labelmill $(ARGS)
 constraints: .envs/uv/.installed
 	$(PIN) pyproject.toml --all-extras -o $(PINS)
 	for wanted in constraints/*.in; do $(PIN) $$wanted -o $${wanted%.in}.txt || exit 1; done
@@ -62,8 +72,34 @@ $(VENV)/.dev-installed: pyproject.toml $(PINS) | $(BIN)/python
 	$(BIN)/python $(PIP_INSTALL) -c $(PINS) -e '.[tensorflow,dev]'
 	@touch $@ $(VENV)/.core-installed
 
+$(VENV)/.cloud-installed: $(VENV)/.dev-installed
+	$(BIN)/python $(PIP_INSTALL) -c $(PINS) -e '.[s3,gcs]'
+	@touch $@
+
 # Another tool in an environment of its own, holding exactly what constraints/NAME.txt lists.
 .envs/%/.installed: constraints/%.txt
 	$(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/python $(PIP_INSTALL) --no-deps -r $<
+	@touch $@
+
+# Flink's runner needs another Beam than .venv has.
+.envs/flink/.labelmill: .envs/flink/.installed
+	$(@D)/bin/python $(PIP_INSTALL) --no-deps -e .
+	@touch $@
+
+# Google's libraries would double the time that Beam takes to import in .venv.
+.envs/dataflow/.installed: pyproject.toml $(PINS)
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python $(PIP_INSTALL) -c $(PINS) -e '.[dataflow]' hypothesis pytest
+	@touch $@
+
+.envs/beam-jars/.installed: tests/flink/pom.xml
+	rm -rf $(@D)
+	mvn --batch-mode --quiet --file $< dependency:copy-dependencies -DincludeScope=runtime \
+		-DoutputDirectory=$(abspath $(@D))
+	@touch $@
+
+.envs/minio/.installed:
+	micromamba create --yes --quiet --prefix $(abspath $(@D)) --override-channels \
+		--channel conda-forge minio-server=2025.01.20.14.49.07
 	@touch $@

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from benchmarks import comparison, dataset, incremental
+from benchmarks import comparison, dataset, incremental, latency
 from benchmarks.environments import PEER_VARIABLES, PROJECT
 from benchmarks.scenarios import SCENARIOS
 
@@ -15,6 +15,7 @@ from benchmarks.scenarios import SCENARIOS
 SUITES: dict[str, Callable[[argparse.Namespace], None]] = {
     **{name: partial(comparison.run, name) for name in SCENARIOS},
     "incremental": incremental.run,
+    "s3-latency": latency.run,
 }
 
 

@@ -10,6 +10,8 @@ from benchmarks.dataset import COCO_ANNOTATIONS, COCO_IMAGES
 from benchmarks.environments import peer_python
 from benchmarks.measure import Command
 
+LABELMILL = Path(sys.executable).with_name("labelmill")
+
 
 @dataclass(frozen=True)
 class Job:
@@ -34,9 +36,8 @@ class Scenario:
 
 def labelmill(source_format: str, *flags: str) -> Tool:
     def command(job: Job) -> Command:
-        program = Path(sys.executable).with_name("labelmill")
         source = job.data / source_format
-        return [program, "convert", source, "-o", job.output, f"--workers={job.workers}", *flags]
+        return [LABELMILL, "convert", source, "-o", job.output, f"--workers={job.workers}", *flags]
 
     return Tool("labelmill", command)
 

@@ -11,7 +11,7 @@ import pytest
 
 from demo.shapes import draw_dataset
 from tests.support.corpus import CORPUS, ROOT
-from tests.support.outputs import read_records
+from tests.support.outputs import published, read_records
 
 pytestmark = pytest.mark.install
 
@@ -73,3 +73,10 @@ def test_a_plain_install_converts(package, dataset, tmp_path):
         assert len(records) == images
         names = (name.decode() for record in records for name in record["image/object/class/text"])
         assert Counter(names) == classes
+
+    # What it would send to a cluster's workers has to hold the whole package too.
+    ship = "from labelmill.beam.shipping import build_wheel; print(build_wheel('.', []))"
+    shipped = run(python, "-c", ship, cwd=tmp_path).strip()
+    run(python, "-m", "pip", "install", "--no-deps", "--force-reinstall", shipped, cwd=tmp_path)
+    run(python, "-m", "labelmill", "convert", source, "-o", "shipped", cwd=tmp_path)
+    assert published(tmp_path / "shipped") == published(tmp_path / "default")

@@ -1,0 +1,67 @@
+"""Convert from S3 to S3, with and without a delay on every request."""
+
+import argparse
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+from statistics import median
+
+from benchmarks import dataset
+from benchmarks.measure import measure_or_exit
+from benchmarks.s3 import minio, relayed, storage_options
+from benchmarks.scenarios import LABELMILL
+from benchmarks.table import print_table
+
+IMAGES = 2000
+DELAY_SECONDS = 0.02
+MOST_SLOWDOWN = 2
+
+
+def run(options: argparse.Namespace) -> None:
+    import fsspec
+
+    home, count = options.scratch / "s3-latency", options.images or IMAGES
+    print(f"s3-latency: COCO to TFRecord with masks, {count:,} images on MinIO", flush=True)
+    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+    shutil.rmtree(home, ignore_errors=True)
+    dataset.generate(home / "data", count, small=options.small_images, formats=["coco"])
+    with minio(home / "minio") as port, relayed(port) as relay:
+        store = fsspec.filesystem("s3", use_listings_cache=False, **storage_options(port)["s3"])
+        store.mkdir("bench")
+        store.put(str(home / "data/coco"), "bench/coco", recursive=True)
+        relay.delay = DELAY_SECONDS
+        # The baseline does without the relay, so the relay's own cost counts against labelmill.
+        times: dict[int, list[float]] = {port: [], relay.port: []}
+        manifests = set()
+        for _ in range(options.repeat):
+            relay.requests.clear()
+            for endpoint, seconds in times.items():
+                seconds.append(_convert(endpoint, home, options.workers))
+                manifests.add(store.cat_file("bench/out/manifest.json"))
+                store.rm("bench/out", recursive=True)
+    shutil.rmtree(home)
+    if len(manifests) > 1:
+        sys.exit("The exports differ from run to run")
+    direct, delayed = map(median, times.values())
+    row = [
+        f"{count:,} images",
+        f"{direct:.1f} s",
+        f"{delayed:.1f} s",
+        f"{delayed / direct:.2f}",
+        f"{len(relay.requests) / count:.2f}",
+        f"ratio at most {MOST_SLOWDOWN}",
+        "yes" if delayed <= MOST_SLOWDOWN * direct else "NO",
+    ]
+    figures = ("No delay", f"{DELAY_SECONDS * 1000:.0f} ms", "Ratio", "Requests an image")
+    print_table(("S3 to S3",), (*figures, "Target", "Met"), [row])
+
+
+def _convert(port: int, home: Path, workers: int) -> float:
+    job = home / "job.yaml"
+    job.write_text(json.dumps({"storage_options": storage_options(port)}))
+    command = [LABELMILL, "convert", "s3://bench/coco", "-o", "s3://bench/out", f"--config={job}"]
+    seconds = measure_or_exit([*map(str, command), f"--workers={workers}"], home / "log").seconds
+    print(f"  {seconds:.1f} s", flush=True)
+    return seconds

@@ -1,0 +1,140 @@
+"""A standalone Flink cluster: a job manager, two task managers and Beam's job server."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import urllib.request
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.servers import free_port, started, wait_for
+
+TASK_MANAGERS = 2
+OPENS = [
+    f"--add-opens=java.base/{package}=ALL-UNNAMED"
+    for package in (
+        "java.lang",
+        "java.util",
+        "java.nio",
+        "sun.nio.ch",
+        "java.util.concurrent.atomic",
+    )
+]
+# Without Flink's start scripts, each share of a task manager's memory has to be spelled out.
+MEMORY = {
+    "framework.heap.size": "128m",
+    "framework.off-heap.size": "128m",
+    "task.heap.size": "512m",
+    "task.off-heap.size": "128m",
+    "managed.size": "256m",
+    "network.min": "128m",
+    "network.max": "128m",
+    "jvm-metaspace.size": "256m",
+    "jvm-overhead.min": "192m",
+    "jvm-overhead.max": "192m",
+}
+
+
+@dataclass
+class Cluster:
+    beam_options: list[str]
+    rest_port: int
+    pool: subprocess.Popen
+
+    def rest(self, path):
+        with urllib.request.urlopen(
+            f"http://127.0.0.1:{self.rest_port}/{path}", timeout=10
+        ) as answer:
+            return json.load(answer)
+
+    def last_job(self):
+        newest = max(self.rest("jobs/overview")["jobs"], key=lambda job: job["start-time"])
+        return self.rest(f"jobs/{newest['jid']}")
+
+    def python_workers(self):
+        children = Path(f"/proc/{self.pool.pid}/task").glob("*/children")
+        return [int(pid) for path in children for pid in path.read_text().split()]
+
+
+@contextmanager
+def flink_cluster(home: Path, flink_lib: Path, beam_jars: Path):
+    rest, rpc, pool_port = (free_port() for _ in range(3))
+    settings = {
+        **dict.fromkeys(("jobmanager.rpc.address", "jobmanager.bind-host"), "127.0.0.1"),
+        **dict.fromkeys(("taskmanager.host", "taskmanager.bind-host"), "127.0.0.1"),
+        **dict.fromkeys(("rest.address", "rest.bind-address"), "127.0.0.1"),
+        "jobmanager.rpc.port": rpc,
+        "rest.port": rest,
+        "io.tmp.dirs": home,
+        "web.tmpdir": home,
+        "taskmanager.numberOfTaskSlots": 1,
+        "taskmanager.cpu.cores": 1,
+        **{f"taskmanager.memory.{name}": size for name, size in MEMORY.items()},
+        # Beam's classes are on the cluster's own class path, so they must not be loaded twice.
+        "classloader.resolve-order": "parent-first",
+    }
+    (home / "config.yaml").write_text("".join(f"{k}: {v}\n" for k, v in settings.items()))
+    # The distribution's Flink comes first, and wins over the one that Beam was built against.
+    class_path = os.pathsep.join(
+        map(str, [*flink_lib.glob("flink-dist*"), *flink_lib.glob("log4j*"), beam_jars / "*"])
+    )
+    java = [
+        "java",
+        "-Xmx768m",
+        "-XX:TieredStopAtLevel=1",
+        *OPENS,
+        f"-Djava.io.tmpdir={home}",
+        "-Dlog4j2.level=INFO",
+        "-cp",
+        class_path,
+    ]
+    # The pool starts its workers as `python`.
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    with ExitStack() as stack:
+
+        def start(name, *command, **options):
+            return stack.enter_context(started(command, home / f"{name}.log", **options))
+
+        runtime = "org.apache.flink.runtime"
+        start(
+            "jobmanager",
+            *java,
+            f"{runtime}.entrypoint.StandaloneSessionClusterEntrypoint",
+            "-c",
+            home,
+        )
+        for number in range(TASK_MANAGERS):
+            start(
+                f"taskmanager{number}",
+                *java,
+                f"{runtime}.taskexecutor.TaskManagerRunner",
+                "-c",
+                home,
+            )
+        start(
+            "jobserver",
+            *(*java, "org.apache.beam.runners.flink.FlinkJobServerDriver"),
+            f"--flink-master=127.0.0.1:{rest}",
+            *("--job-port=0", "--artifact-port=0", "--expansion-port=0"),
+            f"--artifacts-dir={home / 'artifacts'}",
+        )
+        pool_program = Path(__file__).with_name("worker_pool.py")
+        pool = start("pool", sys.executable, pool_program, pool_port, variables={"PATH": path})
+        log = home / "jobserver.log"
+        job = wait_for(lambda: re.search(r"JobService started on \S+:(\d+)", log.read_text()), log)[
+            1
+        ]
+        options = [
+            *("--runner=PortableRunner", f"--job_endpoint=127.0.0.1:{job}"),
+            *("--environment_type=EXTERNAL", f"--environment_config=127.0.0.1:{pool_port}"),
+            f"--parallelism={TASK_MANAGERS}",
+        ]
+        cluster = Cluster(options, rest, pool)
+        wait_for(
+            lambda: cluster.rest("overview")["taskmanagers"] == TASK_MANAGERS, f"Flink; see {home}"
+        )
+        wait_for(lambda: "Listening" in (home / "pool.log").read_text(), f"the pool; see {home}")
+        yield cluster

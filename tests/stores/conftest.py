@@ -1,0 +1,77 @@
+import socket
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+
+import fsspec
+import pytest
+
+from benchmarks.environments import peer_python
+from benchmarks.s3 import minio, relayed, storage_options
+from benchmarks.servers import free_port, started, wait_for
+
+
+@dataclass
+class Bucket:
+    url: str
+    options: dict
+
+    @property
+    def fs(self):
+        scheme = self.url.partition(":")[0]
+        return fsspec.filesystem(scheme, use_listings_cache=False, **self.options[scheme])
+
+    def upload(self, folder, name):
+        files = [path for path in Path(folder).rglob("*") if path.is_file()]
+        for path in files:
+            self.fs.pipe_file(f"{self.url}/{name}/{path.relative_to(folder)}", path.read_bytes())
+        return f"{self.url}/{name}"
+
+    def contents(self, name):
+        """Every object, the work folder's too."""
+        paths = self.fs.find(f"{self.url}/{name}")
+        return {path.partition(f"/{name}/")[2]: self.fs.cat_file(path) for path in paths}
+
+    def download(self, name, folder):
+        for path, data in self.contents(name).items():
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            (folder / path).write_bytes(data)
+        return folder
+
+
+def new_bucket(scheme, options):
+    bucket = Bucket(f"{scheme}://b{uuid.uuid4().hex}", options)
+    bucket.fs.mkdir(bucket.url.partition("://")[2])
+    return bucket
+
+
+@pytest.fixture(scope="session")
+def minio_port(tmp_path_factory):
+    with minio(tmp_path_factory.mktemp("minio")) as port:
+        yield port
+
+
+@pytest.fixture
+def s3(minio_port):
+    return new_bucket("s3", storage_options(minio_port))
+
+
+@pytest.fixture
+def relay(minio_port):
+    with relayed(minio_port) as relay:
+        yield relay
+
+
+@pytest.fixture(scope="session")
+def gcs_port(tmp_path_factory):
+    port, home = free_port(), tmp_path_factory.mktemp("gcs")
+    command = [peer_python("gcs-emulator"), "-m", "gcp_storage_emulator", "start", "--in-memory"]
+    with started([*command, "--host=127.0.0.1", f"--port={port}"], home / "emulator.log"):
+        wait_for(lambda: not socket.create_connection(("127.0.0.1", port)).close(), home)
+        yield port
+
+
+@pytest.fixture
+def gs(gcs_port):
+    options = {"endpoint_url": f"http://127.0.0.1:{gcs_port}", "token": "anon", "project": "test"}
+    return new_bucket("gs", {"gs": options})

@@ -1,0 +1,190 @@
+"""Object stores as source and output: MinIO for S3, and an emulator for Google Cloud Storage."""
+
+import json
+import os
+import random
+import shutil
+from collections import Counter
+
+import pytest
+
+import labelmill
+from benchmarks.dataset import generate
+from benchmarks.s3 import KEY, SECRET, storage_options
+from benchmarks.servers import free_port
+from labelmill.storage.roots import Storage
+from tests.support.command import labelmill_command
+from tests.support.datasets import make_voc, numbered, put, put_image, voc_xml
+from tests.support.outputs import published, read_records
+
+pytestmark = pytest.mark.stores
+IMAGES = 200
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    """COCO with masks and VOC, each with its export from disk to disk beside it."""
+    root = tmp_path_factory.mktemp("data")
+    generate(root, IMAGES, small=True)
+    for format in ("coco", "voc"):
+        labelmill.convert(root / format, root / f"{format}-local", workers=1)
+    return root
+
+
+def job_file(folder, **keys):
+    return put(folder / "job.yaml", json.dumps(keys))
+
+
+@pytest.mark.parametrize(("store", "format"), [("s3", "coco"), ("s3", "voc"), ("gs", "coco")])
+def test_bucket_to_bucket_gives_the_bytes_of_disk_to_disk(request, data, tmp_path, store, format):
+    bucket = request.getfixturevalue(store)
+    source, output = bucket.upload(data / format, format), f"{bucket.url}/out"
+    job = job_file(tmp_path, sources=[source], output=output, storage_options=bucket.options)
+    done = labelmill_command("convert", "--config", job, "--workers=2")
+    assert done.returncode == 0, done.stderr
+    copy = bucket.download("out", tmp_path / "out")
+    assert published(copy) == published(data / f"{format}-local")
+    assert len(read_records(copy)) == IMAGES and f"{output}/train-" in done.stdout
+    assert {path.name for path in (copy / ".labelmill").iterdir()} == {
+        *("commits", "index", "stamp", "summary.json")
+    }
+
+    checked = labelmill_command("check", "--config", job, "--json", "--workers=1")
+    assert checked.returncode == 0, checked.stdout + checked.stderr
+    assert sum(split["images"] for split in json.loads(checked.stdout)["splits"].values()) == IMAGES
+    said = done.stdout + done.stderr + checked.stdout + checked.stderr
+    for text in (said.encode(), *bucket.contents("out").values()):
+        assert SECRET.encode() not in text and KEY.encode() not in text
+
+
+@pytest.mark.parametrize("store", ["s3", "gs"])
+def test_a_zip_in_a_bucket(request, data, tmp_path, store):
+    bucket = request.getfixturevalue(store)
+    archive = shutil.make_archive(tmp_path / "zips" / "voc", "zip", data / "voc")
+    labelmill.convert(archive, tmp_path / "local", workers=1)
+    source = f"{bucket.upload(tmp_path / 'zips', 'zips')}/voc.zip"
+    labelmill.convert(source, tmp_path / "out", workers=1, storage_options=bucket.options)
+    assert published(tmp_path / "out") == published(tmp_path / "local")
+
+
+@pytest.mark.parametrize("store", ["s3", "gs"])
+def test_a_shard_of_several_upload_parts(request, tmp_path, store):
+    bucket = request.getfixturevalue(store)
+    images = {f"{n}.png": [("cat", (1, 1, 50, 50))] for n in range(6)}
+    source = make_voc(tmp_path / "voc", images, size=(1500, 1400))
+    options = {"shards": 1, "val_split": 0, "workers": 1}
+    labelmill.convert(source, tmp_path / "local", **options)
+    labelmill.convert(source, f"{bucket.url}/out", storage_options=bucket.options, **options)
+    expected = published(tmp_path / "local")
+    assert max(map(len, expected.values())) > 33 << 20
+    assert published(bucket.download("out", tmp_path / "out")) == expected
+
+
+@pytest.mark.parametrize("store", ["s3", "gs"])
+def test_a_file_s_last_bytes_arrive(request, store):
+    bucket = request.getfixturevalue(store)
+    files = {str(n): b"a" + end for n, end in enumerate([b"\r", b"\n", b"\r\n", b"--", b"\0"])}
+    for name, data in files.items():
+        Storage(bucket.options).folder(f"{bucket.url}/out").write(name, data)
+    assert bucket.contents("out") == files
+
+
+def test_an_image_costs_one_request_and_an_unchanged_one_none(s3, relay, data):
+    source = s3.upload(data / "coco", "coco")
+    options = {"workers": 1, "storage_options": storage_options(relay.port)}
+    labelmill.convert(source, f"{s3.url}/out", **options)
+    asked = Counter(request for request in relay.requests if request.endswith(".jpg"))
+    assert len(asked) == IMAGES and set(asked.values()) == {1}
+    # The rest goes with the number of shards, not of images.
+    assert len(relay.requests) - IMAGES < 300
+
+    relay.requests.clear()
+    assert labelmill.convert(source, f"{s3.url}/out", **options).status == "unchanged"
+    assert not [request for request in relay.requests if request.endswith((".jpg", ".tfrecord"))]
+
+
+def test_new_pixels_under_an_old_name_are_noticed_by_their_etag(s3, tmp_path):
+    source = s3.upload(make_voc(tmp_path / "voc", numbered(4)), "voc")
+    options = {"workers": 1, "storage_options": s3.options}
+    labelmill.convert(source, tmp_path / "out", **options)
+    image = bytearray(s3.fs.cat_file(f"{source}/JPEGImages/0001.jpg"))
+    # The density in the JFIF header: the size stays the same.
+    image[15] ^= 2
+    s3.fs.pipe_file(f"{source}/JPEGImages/0001.jpg", bytes(image))
+    assert labelmill.convert(source, tmp_path / "out", **options).changes.changed == 1
+    assert [bytes(image)] in [record["image/encoded"] for record in read_records(tmp_path / "out")]
+
+
+def test_names_that_look_like_patterns_are_taken_literally(s3, tmp_path):
+    names = ["i1.jpg", "i[1].jpg", "a*.jpg", "b c+d%20#.jpg", "é.jpg"]
+    for name in names:
+        put_image(tmp_path / "voc/JPEGImages" / name)
+        xml = voc_xml(name, [("cat", (1, 1, 20, 20))])
+        put(tmp_path / "voc/Annotations" / name.replace(".jpg", ".xml"), xml)
+    labelmill.convert(tmp_path / "voc", tmp_path / "local", to="voc", workers=1)
+    source = s3.upload(tmp_path / "voc", "voc")
+    labelmill.convert(source, f"{s3.url}/out", to="voc", workers=1, storage_options=s3.options)
+    assert published(s3.download("out", tmp_path / "out")) == published(tmp_path / "local")
+    assert len(list((tmp_path / "out/JPEGImages").iterdir())) == len(names)
+
+
+@pytest.mark.parametrize("fault", ["unavailable", "hang up", "cut answer"])
+def test_passing_errors_are_retried(s3, relay, tmp_path, fault):
+    local = make_voc(tmp_path / "voc", numbered(20))
+    labelmill.convert(local, tmp_path / "local", workers=1, shards=2)
+    chance, broken = random.Random(0), []
+
+    def now_and_then(request):
+        # Never twice, or some request would run out of retries by sheer chance.
+        if request not in broken and chance.random() < 0.15:
+            broken.append(request)
+            return fault
+        return None
+
+    relay.fault = now_and_then
+    options = {"workers": 1, "shards": 2, "storage_options": storage_options(relay.port)}
+    labelmill.convert(s3.upload(local, "voc"), f"{s3.url}/out", **options)
+    assert {"GET", "PUT"} <= {request.split()[0] for request in broken}
+    assert published(s3.download("out", tmp_path / "out")) == published(tmp_path / "local")
+
+
+def test_an_image_that_the_store_keeps_failing_on_is_not_left_out(s3, relay, tmp_path):
+    source = s3.upload(make_voc(tmp_path / "voc", numbered(4)), "voc")
+    relay.fault = lambda request: "unavailable" if request.endswith("0002.jpg") else None
+    options = storage_options(relay.port)
+    options["s3"]["config_kwargs"] = {"retries": {"max_attempts": 0}}
+    with pytest.raises(labelmill.TryAgainError, match=f"{source}.*try again"):
+        labelmill.convert(source, tmp_path / "out", max_errors="100%", storage_options=options)
+    assert published(tmp_path / "out") == {}
+
+
+@pytest.mark.parametrize(
+    ("change", "output", "status", "words"),
+    [
+        ({"secret": "wrong-secret"}, "{}/out", 2, "your rights"),
+        ({"key": None, "secret": None}, "{}/out", 2, "no usable credentials"),
+        ({"colour": "red"}, "{}/out", 2, "storage_options"),
+        ({}, "{}x/out", 2, "no such bucket"),
+        ({}, "s3://Not a bucket/out", 2, "check the URL"),
+        (
+            {
+                "endpoint_url": f"http://127.0.0.1:{free_port()}",
+                "config_kwargs": {"retries": {"max_attempts": 0}},
+            },
+            "{}/out",
+            75,
+            "Could not connect",
+        ),
+    ],
+    ids=["secret", "no credentials", "option", "bucket", "name", "server down"],
+)
+def test_trouble_with_the_store_gets_one_line(s3, tmp_path, change, output, status, words):
+    options = {"s3": {**s3.options["s3"], **change}}
+    source, output = make_voc(tmp_path / "voc", numbered(2)), output.format(s3.url)
+    job = job_file(tmp_path, sources=[str(source)], output=output, storage_options=options)
+    bare = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
+    bare |= {"HOME": str(tmp_path), "AWS_EC2_METADATA_DISABLED": "true"}
+    done = labelmill_command("convert", "--config", job, env=bare)
+    message = done.stderr.removeprefix("Reading annotations\n")
+    assert (done.returncode, message.count("\n")) == (status, 1), done.stderr
+    assert output in message and words in message and "-secret" not in message
