@@ -70,6 +70,8 @@ def flink_cluster(home: Path, flink_lib: Path, beam_jars: Path):
         "rest.port": rest,
         "io.tmp.dirs": home,
         "web.tmpdir": home,
+        "restart-strategy.type": "fixed-delay",
+        "restart-strategy.fixed-delay.attempts": 2,
         "taskmanager.numberOfTaskSlots": 1,
         "taskmanager.cpu.cores": 1,
         **{f"taskmanager.memory.{name}": size for name, size in MEMORY.items()},

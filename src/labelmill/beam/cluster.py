@@ -47,7 +47,7 @@ def with_defaults(
         # Beam's default is one Python process a machine, however many slots it has.
         defaults["sdk_worker_parallelism"] = workers or available_cores()
         if flags.runner in ("flink", "portable"):
-            # Flink does not retry a batch job unless asked to. Finished shards are not redone.
+            # Flink retries only if asked. For Flink 1, Beam leaves that to the cluster's settings.
             defaults["number_of_execution_retries"] = _FLINK_RETRIES
         if flags.runner == "flink" and flags.environment == "LOOPBACK":
             defaults["parallelism"] = workers or available_cores()
