@@ -14,8 +14,6 @@ from labelmill.beam.shipping import build_wheel
 from labelmill.beam.workers import available_cores
 from labelmill.model.errors import UsageError
 
-# Flink otherwise stops the Python workers after each stage, and each new one imports Beam.
-_KEEP_WORKERS_MS = 60_000
 # A thread holds a shard's read-ahead, and threads share one interpreter lock.
 _DATAFLOW_THREADS = 2
 _FLINK_RETRIES = 2
@@ -43,7 +41,6 @@ def with_defaults(
         defaults["job_name"] = f"labelmill-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}"
         defaults["number_of_worker_harness_threads"] = _DATAFLOW_THREADS
     else:
-        defaults["environment_cache_millis"] = _KEEP_WORKERS_MS
         # Beam's default is one Python process a machine, however many slots it has.
         defaults["sdk_worker_parallelism"] = workers or available_cores()
         if flags.runner in ("flink", "portable"):
