@@ -19,8 +19,7 @@ SIDES = st.one_of(st.integers(1, 9), st.integers(1, 300))
 
 
 @st.composite
-def run_lists(draw):
-    width, height = draw(SIDES), draw(SIDES)
+def run_lists(draw, width, height):
     column_edges = st.integers(0, width).map(lambda column: column * height)
     cuts = draw(st.lists(st.one_of(st.integers(0, width * height), column_edges), max_size=20))
     cuts += draw(st.lists(st.sampled_from(cuts), max_size=4)) if cuts else []
@@ -42,8 +41,12 @@ def decoded(png):
     return np.asarray(image)
 
 
-@given(st.lists(run_lists(), max_size=4))
-def test_pngs_of_run_lengths_equal_pycocotools(cases):
+IMAGES = st.tuples(SIDES, SIDES).flatmap(lambda size: st.lists(run_lists(*size), max_size=5))
+
+
+@given(st.lists(IMAGES, max_size=2))
+def test_pngs_of_run_lengths_equal_pycocotools(images):
+    cases = [case for image in images for case in image]
     runs = [masks.from_counts(*case) for case in cases]
     for case, mask, png in zip(cases, runs, encode_masks(runs), strict=True):
         truth = coco_runs(*case)
@@ -77,6 +80,15 @@ def test_tensorflow_decodes_the_extremes(size):
     ):
         (png,) = encode_masks([masks.from_counts(counts, *size)])
         assert np.array_equal(tf.io.decode_png(png).numpy()[..., 0], coco_runs(counts, *size))
+
+
+def test_masks_that_are_encoded_together_do_not_lean_on_each_other():
+    ring = (10, 10, 1900, 30, 900, 1400)
+    # More than one batch of equal masks, which a compressor would gladly refer back to.
+    runs = [masks.to_runs(Polygons((ring,)), 2000, 1500)] * 12
+    truth = drawn_by_coco([list(ring)], 2000, 1500)
+    pngs = encode_masks(runs)
+    assert len(pngs) == 12 and all(np.array_equal(decoded(png), truth) for png in pngs)
 
 
 def test_a_long_string_of_empty_runs_is_empty():

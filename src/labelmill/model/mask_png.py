@@ -8,13 +8,15 @@ spliced in from deflate blocks that are made once.
 
 import struct
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import groupby, islice
+from operator import attrgetter
 
 import numpy as np
 from isal import isal_zlib
 
-from labelmill.model.masks import Integers, run_lengths
+from labelmill.model.masks import Integers, inside_runs
 from labelmill.model.schema import Runs
 
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
@@ -26,62 +28,71 @@ _ADLER_MODULUS = 65521
 # Ready-made zeros come in multiples of the step, so that few distinct blocks are needed.
 _ZERO_STEP = 4096
 _ZERO_MOST = 1 << 20
+_BATCH_PIXELS = 16_000_000
 
 
 def encode_masks(masks: Sequence[Runs]) -> list[bytes]:
-    if not masks:
-        return []
-    unpacked = run_lengths([mask.counts for mask in masks])
-    return [
-        _encode(lengths, mask.width, mask.height)
-        for mask, lengths in zip(masks, unpacked, strict=True)
-    ]
+    encoded = []
+    for (width, height), alike in groupby(masks, attrgetter("width", "height")):
+        while batch := list(islice(alike, max(_BATCH_PIXELS // (width * height), 1))):
+            encoded += _encode(batch, width, height)
+    return encoded
 
 
-def _encode(lengths: Integers, width: int, height: int) -> bytes:
+def _encode(masks: Sequence[Runs], width: int, height: int) -> Iterator[bytes]:
+    """The masks' bands are drawn end to end in one buffer, each padded to whole steps."""
     stride = width + 1
-    columns, tops, bottoms = _column_runs(lengths, height)
-    first, last = (int(tops.min()), int(bottoms.max())) if len(tops) else (0, 0)
-    above, lead = divmod(first * stride, _ZERO_STEP)
-    below, trail = divmod((height - last) * stride, _ZERO_STEP)
-    band_size = (last - first) * stride
+    owners, columns, tops, bottoms = _column_runs(masks, height)
+    firsts, lasts = np.full(len(masks), height), np.zeros(len(masks), np.int64)
+    np.minimum.at(firsts, owners, tops)
+    np.maximum.at(lasts, owners, bottoms)
 
-    # One spare row takes the ends of the runs that reach the band's lower edge.
-    buffer = np.zeros(lead + band_size + max(stride, trail), np.uint8)
-    rows = buffer[lead : lead + band_size + stride].reshape(-1, stride)
-    rows[:, 0] = _FILTER_UP
-    columns += 1
-    rows[bottoms - first, columns] = 255
-    rows[tops - first, columns] += 1
-    rows[-1] = 0
-    band = buffer[: lead + band_size + trail].data
+    bands, used = [], 0
+    for first, last in zip(firsts.tolist(), lasts.tolist(), strict=True):
+        top, bottom = min(first, last) * stride, last * stride
+        above, below = top - top % _ZERO_STEP, height * stride - bottom
+        below -= below % _ZERO_STEP
+        # The origin is where the frame's first byte would lie in the buffer.
+        bands.append((used - above, top, bottom, above, below))
+        used += height * stride - above - below
 
-    deflater = isal_zlib.compressobj(1, isal_zlib.DEFLATED, _RAW_DEFLATE)
-    stream = (
-        _ZLIB_HEADER,
-        _zeros(above * _ZERO_STEP),
-        deflater.compress(band),
-        deflater.flush(isal_zlib.Z_SYNC_FLUSH),
-        _zeros(below * _ZERO_STEP),
-        _FINAL_BLOCK,
-        _adler(above * _ZERO_STEP, band, below * _ZERO_STEP),
-    )
-    return _head(width, height) + _chunk(b"IDAT", b"".join(stream)) + _END
+    buffer = np.zeros(used, np.uint8)
+    column_starts = np.array([band[0] + 1 for band in bands])[owners] + columns
+    # The row below a band is unfiltered, so a run that reaches it needs no end.
+    buffer[(column_starts + bottoms * stride)[bottoms < lasts[owners]]] = 255
+    buffer[column_starts + tops * stride] += 1
+
+    head, deflater = _head(width, height), isal_zlib.compressobj(1, wbits=_RAW_DEFLATE)
+    for origin, top, bottom, above, below in bands:
+        buffer[origin + top : origin + bottom : stride] = _FILTER_UP
+        band = buffer.data[origin + above : origin + height * stride - below]
+        stream = (
+            _ZLIB_HEADER,
+            _zeros(above),
+            deflater.compress(band),
+            # A full flush also forgets the band, so the next one stands alone.
+            deflater.flush(isal_zlib.Z_FULL_FLUSH),
+            _zeros(below),
+            _FINAL_BLOCK,
+            _adler(above, band, below),
+        )
+        yield head + _chunk(b"IDAT", b"".join(stream)) + _END
 
 
-def _column_runs(lengths: Integers, height: int) -> tuple[Integers, Integers, Integers]:
-    """The column, top and bottom edge of each run, cut where it wraps into the next column."""
-    edges = lengths[: len(lengths) & ~1].cumsum()
-    starts, sizes = edges[::2], lengths[1::2]
+def _column_runs(masks: Sequence[Runs], height: int) -> tuple[Integers, ...]:
+    """Each run's mask, column, top and bottom edge, cut where it wraps into the next column."""
+    owners, starts, sizes = inside_runs(masks)
     if not sizes.all():
-        starts, sizes = starts[sizes > 0], sizes[sizes > 0]
-    columns, tops = np.divmod(starts, height)
+        owners, starts, sizes = owners[sizes > 0], starts[sizes > 0], sizes[sizes > 0]
+    columns = starts // height
+    tops = starts - columns * height
     bottoms = tops + sizes
     if bottoms.max(initial=0) <= height:
-        return columns, tops, bottoms
+        return owners, columns, tops, bottoms
     pieces = (bottoms - 1) // height + 1
     nth = np.arange(pieces.sum()) - (pieces.cumsum() - pieces).repeat(pieces)
     return (
+        owners.repeat(pieces),
         columns.repeat(pieces) + nth,
         np.where(nth == 0, tops.repeat(pieces), 0),
         np.minimum(bottoms.repeat(pieces) - nth * height, height),
@@ -110,7 +121,7 @@ def _adler(zeros_before: int, band: memoryview, zeros_after: int) -> bytes:
 
 
 def _chunk(kind: bytes, body: bytes) -> bytes:
-    return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+    return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", isal_zlib.crc32(kind + body))
 
 
 @lru_cache(maxsize=256)

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -65,7 +66,7 @@ def from_counts(counts: Sequence[int] | bytes, width: int, height: int) -> Runs:
         whole = len(ends) > 0 and ends[-1] == len(digits) - 1
         if not whole or digits.max() >= 2 * _MORE or np.diff(ends, prepend=-1).max() > _MAX_DIGITS:
             raise BadInputError("the RLE counts are not a COCO run-length string")
-        lengths = run_lengths([counts])[0].tolist()
+        lengths = run_lengths(counts).tolist()
     else:
         lengths = counts
     if min(lengths, default=0) < 0:
@@ -81,24 +82,55 @@ def from_counts(counts: Sequence[int] | bytes, width: int, height: int) -> Runs:
     return Runs(width, height, counts)
 
 
-def run_lengths(strings: Sequence[bytes]) -> list[Integers]:
-    """Unpack several compressed strings at once, which costs little more than one."""
-    digits = np.frombuffer(b"".join(strings), np.uint8).astype(np.int64) - _DIGIT_OFFSET
-    is_last = digits < _MORE
-    lasts = is_last.nonzero()[0]
-    firsts = np.concatenate(([0], lasts[:-1] + 1))
-    position = np.arange(len(digits)) - firsts.repeat(lasts - firsts + 1)
-    signed = np.where(is_last, (digits ^ _SIGN) - _SIGN, digits - _MORE)
-    numbers = np.add.reduceat(signed << (_DIGIT_BITS * position), firsts)
-    stops = lasts.searchsorted(np.cumsum([len(string) for string in strings])).tolist()
-    unpacked = []
-    for start, stop in zip([0, *stops], stops, strict=False):
-        # From the fourth on, each number is the difference from the one two before.
-        lengths = numbers[start:stop]
-        lengths[1::2] = lengths[1::2].cumsum()
-        lengths[2::2] = lengths[2::2].cumsum()
-        unpacked.append(lengths)
-    return unpacked
+def run_lengths(counts: bytes) -> Integers:
+    lengths, _ = _numbers(counts)
+    # From the fourth on, each number is the difference from the one two before.
+    lengths[1::2] = lengths[1::2].cumsum()
+    lengths[2::2] = lengths[2::2].cumsum()
+    return lengths
+
+
+def inside_runs(masks: Sequence[Runs]) -> tuple[Integers, Integers, Integers]:
+    """For each run of ones: which mask has it, and its first pixel and length in column order.
+
+    NumPy's cost is by the call, so several masks take little longer than one.
+    """
+    numbers, places = _numbers(b"".join(mask.counts for mask in masks))
+    stops = places.searchsorted(list(accumulate(len(mask.counts) for mask in masks))).tolist()
+    # Pairs of a gap and a run. The gap after a mask's last run is of no use.
+    pieces = [numbers[start : stop - (stop - start) % 2] for start, stop in pairwise([0, *stops])]
+    pairs = np.concatenate(pieces).reshape(-1, 2)
+    counts = np.array([len(piece) // 2 for piece in pieces])
+    firsts = (counts.cumsum() - counts).repeat(counts)
+
+    def sums(values: Integers) -> Integers:
+        """Running sums that start again with each mask."""
+        running = values.cumsum()
+        result: Integers = running - (running - values)[firsts]
+        return result
+
+    # The first gap is no part of the differences that follow it.
+    first_gaps = pairs[firsts, 0]
+    sizes = sums(pairs[:, 1])
+    ends = sums(sums(pairs[:, 0]) - first_gaps + sizes) + first_gaps
+    return np.arange(len(masks)).repeat(counts), ends - sizes, sizes
+
+
+def _numbers(text: bytes) -> tuple[Integers, Integers]:
+    """The signed numbers of a compressed string, and where the last digit of each stands."""
+    digits = np.frombuffer(text, np.uint8)
+    lasts = (digits < _DIGIT_OFFSET + _MORE).nonzero()[0]
+    numbers = ((digits[lasts].astype(np.int64) - _DIGIT_OFFSET) ^ _SIGN) - _SIGN
+    # Few numbers have a second digit and fewer a third, so they are read from the last digit back.
+    unfinished, places = np.arange(len(lasts)), lasts
+    while len(places):
+        # Before the first digit comes the string's last, which also ends a number.
+        earlier = digits[places - 1]
+        more = (earlier >= _DIGIT_OFFSET + _MORE).nonzero()[0]
+        unfinished, places = unfinished[more], places[more] - 1
+        low = earlier[more] - np.uint8(_DIGIT_OFFSET + _MORE)
+        numbers[unfinished] = numbers[unfinished] << _DIGIT_BITS | low
+    return numbers, lasts
 
 
 def area(runs: Runs) -> int:

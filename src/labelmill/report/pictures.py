@@ -205,7 +205,7 @@ def _mask_in_view(mask: Mask, view: Box, size: tuple[int, int]) -> NDArray[np.bo
     columns = np.flatnonzero((xs >= extent.xmin) & (xs < extent.xmax))
     rows = np.flatnonzero((ys >= extent.ymin) & (ys < extent.ymax))
     if len(columns) and len(rows):
-        ends = masks.run_lengths([mask.counts])[0].cumsum()
+        ends = masks.run_lengths(mask.counts).cumsum()
         runs = ends.searchsorted(xs[columns, None] * mask.height + ys[rows], side="right")
         inside[np.ix_(rows, columns)] = (runs % 2 == 1).T
     return inside

@@ -103,7 +103,7 @@ def _segmentation(mask: Mask | None, crowd: bool) -> object:
         return []
     if isinstance(mask, Polygons):
         return mask.rings
-    counts = masks.run_lengths([mask.counts])[0].tolist() if crowd else mask.counts.decode()
+    counts = masks.run_lengths(mask.counts).tolist() if crowd else mask.counts.decode()
     return {"size": [mask.height, mask.width], "counts": counts}
 
 
