@@ -1,10 +1,15 @@
 import json
 
+import msgspec
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from pycocotools import mask as coco_mask
 
+from labelmill.formats.coco.annotation import parse_object
 from labelmill.model.masks import to_pixels
+from labelmill.model.notes import Notes
 from tests.formats.reading import BOX, CAT, coco, read, tree
 from tests.support.datasets import coco_document
 
@@ -206,3 +211,28 @@ def test_a_cvat_rotated_box_gets_its_enclosing_box(load, rotation, box):
 
 def test_the_box_of_a_mask_is_not_turned(load):
     assert load(document(segmentation=[RING], attributes={"rotation": 30})).boxes == CAT
+
+
+NUMBERS = st.integers(-5, 50) | st.floats(-5, 1e13)
+ANNOTATIONS = st.fixed_dictionaries(
+    {
+        **dict.fromkeys(("id", "image_id", "category_id"), st.integers(0, 2)),
+        "bbox": st.lists(NUMBERS, min_size=4, max_size=4),
+    },
+    optional={
+        "area": st.none() | NUMBERS,
+        "iscrowd": st.sampled_from([0, 1, True, 2]),
+        "segmentation": st.lists(st.lists(NUMBERS, min_size=5, max_size=8), max_size=2),
+    },
+)
+
+
+@given(ANNOTATIONS)
+def test_the_quick_way_for_plain_annotations_gives_what_the_careful_way_does(fields):
+    def parsed(annotation):
+        notes = Notes()
+        item = parse_object(json.dumps(annotation).encode(), {1: "cat", 2: None}, "a.json", notes)
+        # Encoded, since 1 == 1.0, and an image's fingerprint would tell them apart.
+        return msgspec.msgpack.encode((item, notes))
+
+    assert parsed(fields) == parsed({**fields, "note": "takes the careful way"})

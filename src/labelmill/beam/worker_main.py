@@ -22,6 +22,8 @@ def main() -> None:
     # Beam prints a step's traceback besides sending it to the launcher, which words the fault.
     sdk_worker.print = lambda *_, **__: None
     gc.freeze()
+    # Steps build long lists and hardly a cycle, and each collection walks those lists.
+    gc.set_threshold(100_000)
     gc.enable()
     if line := sys.stdin.buffer.readline():
         os.environ.update(json.loads(line))

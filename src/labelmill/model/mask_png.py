@@ -121,7 +121,7 @@ def _adler(zeros_before: int, band: memoryview, zeros_after: int) -> bytes:
 
 
 def _chunk(kind: bytes, body: bytes) -> bytes:
-    return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", isal_zlib.crc32(kind + body))
+    return len(body).to_bytes(4) + kind + body + isal_zlib.crc32(kind + body).to_bytes(4)
 
 
 @lru_cache(maxsize=256)

@@ -65,6 +65,9 @@ class ZipFolder(Folder):
 
     def open(self, path: str) -> IO[bytes]:
         member = self._member(path)
+        if member.compress_type == zipfile.ZIP_BZIP2:
+            # Only read() bounds what it unpacks to.
+            return io.BytesIO(self.read(path))
         file = self._parent.open(self._name)
         file.seek(member.header_offset)
         return _unpack(file, member)

@@ -1,7 +1,7 @@
 """One COCO annotation."""
 
 import math
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -17,13 +17,49 @@ _USUAL_KEYS = frozenset(
     ("id", "image_id", "category_id", "bbox", "segmentation", "area", "iscrowd", "attributes")
 )
 _NUMBERED = "annotation "
+_MOST_AREA = 1e12
 _Numbers = tuple[float, ...]
+
+
+class _Plain(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    """Nearly every annotation is just this. msgspec checks it as it parses, in a third the time."""
+
+    id: int
+    image_id: int
+    category_id: int
+    bbox: tuple[float, float, float, float]
+    area: Annotated[float, msgspec.Meta(gt=0, lt=_MOST_AREA)] | None = None
+    segmentation: tuple[Annotated[_Numbers, msgspec.Meta(min_length=6)], ...] = ()
+    iscrowd: Literal[0, 1] = 0
+
+
+_decode_plain = msgspec.json.Decoder(_Plain).decode
 
 
 def parse_object(
     text: bytes | msgspec.Raw, categories: dict[Id, str | None], origin: str, notes: Notes
 ) -> Object | None:
     """The object, or None once `notes` says why not."""
+    return _plain_object(text, categories) or _any_object(text, categories, origin, notes)
+
+
+def _plain_object(text: bytes | msgspec.Raw, categories: dict[Id, str | None]) -> Object | None:
+    try:
+        plain = _decode_plain(text)
+    except msgspec.DecodeError:
+        return None
+    name, rings = categories.get(plain.category_id), plain.segmentation
+    if name is None or any(len(ring) % 2 for ring in rings):
+        return None
+    x, y, width, height = plain.bbox
+    box, mask = Box(x, y, x + width, y + height), Polygons(rings) if rings else None
+    place = f"{_NUMBERED}{plain.id}"
+    return Object(name, box, mask, plain.iscrowd == 1, area=plain.area, place=place)
+
+
+def _any_object(
+    text: bytes | msgspec.Raw, categories: dict[Id, str | None], origin: str, notes: Notes
+) -> Object | None:
     place = "an annotation"
     try:
         fields = msgspec.json.decode(text)
@@ -75,7 +111,7 @@ def _object(fields: dict[str, Any], name: str, origin: str, place: str, notes: N
         mask,
         crowd,
         score=_optional_number(fields.get("score")),
-        area=area if area and 0 < area < 1e12 else None,
+        area=area if area and 0 < area < _MOST_AREA else None,
         place=place,
     )
     attributes = fields.get("attributes")

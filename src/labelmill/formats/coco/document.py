@@ -1,17 +1,20 @@
 """The outline of a COCO file. Annotations stay unparsed until a worker takes them."""
 
 import re
-from collections import defaultdict
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import IO, Any
 
 import msgspec
 from msgspec import Raw, Struct
 
+from labelmill.formats.coco.by_image import AnnotationsByImage
+from labelmill.formats.json_stream import Batch, as_list
 from labelmill.formats.json_text import TOO_DEEP, decode_json, lower_keys
 from labelmill.model.errors import BadInputError
 from labelmill.model.text import clean_name, parse_number, quoted
 
 Id = int | str
+_LISTS = ("images", "categories", "annotations")
 _WHOLE_NUMBER = re.compile(r"(-?\d{1,18})(\.0*)?", re.A)
 
 
@@ -32,28 +35,43 @@ class Document(Struct):
     categories: dict[Id, str | None]
     """None for an id that is given to two names."""
     classes: list[tuple[str, int | None]]
-    annotations: dict[Id | None, list[Raw]]
-    """By image id."""
+    annotations: AnnotationsByImage
 
 
 class _ImageId(Struct, gc=False):
-    image_id: Any = None
+    image_id: int | str
 
 
-def parse_document(data: bytes) -> Document:
+def whole_lists(data: bytes) -> Iterator[Batch]:
     try:
         top = lower_keys(decode_json(data, dict[str, Raw]))
     except msgspec.ValidationError:
         raise NotInstancesError("not a COCO instances file: it is not a JSON object") from None
-    for key in ("images", "categories", "annotations"):
-        if key not in top:
-            raise NotInstancesError(f'not a COCO instances file: it has no "{key}"')
+    return ((key, as_list(value)) for key, value in top.items())
+
+
+def parse_document(batches: Iterable[Batch], spill: IO[bytes]) -> Document:
+    images: list[Image] = []
+    categories: list[dict[str, Any]] = []
+    annotations, is_list = AnnotationsByImage(spill), {}
     try:
-        images = [_image(item, n) for n, item in enumerate(_items(top, "images"), 1)]
-        categories, classes = _categories([_fields(item) for item in _items(top, "categories")])
-        return Document(images, categories, classes, _by_image(_items(top, "annotations")))
+        for key, items in batches:
+            is_list[key] = items is not None
+            if items and key == "images":
+                images += [_image(item, n) for n, item in enumerate(items, len(images) + 1)]
+            elif items and key == "categories":
+                categories += map(_fields, items)
+            elif items and key == "annotations":
+                annotations.add(_image_ids(items), items)
     except RecursionError:
         raise BadInputError(TOO_DEEP) from None
+    for key in _LISTS:
+        if key not in is_list:
+            raise NotInstancesError(f'not a COCO instances file: it has no "{key}"')
+    for key in _LISTS:
+        if not is_list[key]:
+            raise BadInputError(f'"{key}" is not a list')
+    return Document(images, *_categories(categories), annotations)
 
 
 def as_id(value: object) -> Id | None:
@@ -67,14 +85,7 @@ def as_id(value: object) -> Id | None:
     return int(match[1]) if match else text
 
 
-def _items(top: dict[str, Raw], key: str) -> list[Raw]:
-    try:
-        return msgspec.json.decode(top.get(key, b"null"), type=list[Raw] | None) or []
-    except msgspec.ValidationError:
-        raise BadInputError(f'"{key}" is not a list') from None
-
-
-def _fields(item: Raw) -> dict[str, Any]:
+def _fields(item: Raw | bytes) -> dict[str, Any]:
     try:
         return lower_keys(msgspec.json.decode(item, type=dict[str, Any]))
     except msgspec.DecodeError:
@@ -118,19 +129,15 @@ def _categories(
     return names, classes
 
 
-def _by_image(annotations: list[Raw]) -> dict[Id | None, list[Raw]]:
-    decode = msgspec.json.Decoder(_ImageId).decode
-    grouped = defaultdict(list)
-    for item in annotations:
-        try:
-            id = decode(item).image_id
-        except msgspec.DecodeError:
-            id = None
-        grouped[as_id(_fields(item).get("image_id") if id is None else id)].append(item)
-    return grouped
+def _image_ids(annotations: Sequence[Raw]) -> list[Id | None]:
+    try:
+        plain = msgspec.json.decode(b"[%s]" % b",".join(annotations), type=list[_ImageId])
+    except msgspec.DecodeError:
+        return [as_id(_fields(item).get("image_id")) for item in annotations]
+    return [as_id(item.image_id) for item in plain]
 
 
-def describe(item: Raw) -> str:
+def describe(item: bytes) -> str:
     """The place of an annotation that goes no further."""
     id = as_id(_fields(item).get("id"))
     return "an annotation without an id" if id is None else f"annotation {id}"

@@ -1,8 +1,11 @@
 """Reading COCO instances files."""
 
 import re
+import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import IO
 
 import msgspec
 from msgspec import Raw, Struct
@@ -17,8 +20,10 @@ from labelmill.formats.coco.document import (
     NotInstancesError,
     describe,
     parse_document,
+    whole_lists,
 )
 from labelmill.formats.image_index import homes, image_ref, splits_by_folder, unmatched
+from labelmill.formats.json_stream import NotPlainError, stream_lists
 from labelmill.formats.json_text import as_utf8
 from labelmill.formats.source import Listing, Source
 from labelmill.model import codes
@@ -27,7 +32,8 @@ from labelmill.model.limits import MAX_JSON_BYTES
 from labelmill.model.notes import Detected, Notes
 from labelmill.model.schema import ImageRef, Sample, Split
 from labelmill.model.text import peek_text, quoted, some
-from labelmill.storage.folder import Entry
+from labelmill.storage.archive import ZIP_FAULTS
+from labelmill.storage.folder import Entry, check_size
 
 _TOP_KEY = re.compile(r'"\s*(images|annotations|categories)\s*"\s*:\s*\[')
 _USUAL_NAME = re.compile(r"instances|coco|annotation|^result$", re.I)
@@ -87,22 +93,23 @@ def divide(listing: Listing, files: list[Entry], context: Context) -> Iterator[C
     folder_splits = paths.splits_of_folders([paths.folder_of(entry.path) for entry in files])
     for entry, by_folder in zip(files, folder_splits, strict=True):
         where = source.where(entry.path)
-        try:
-            if has_instances and _OTHER_TASK.match(paths.name_of(entry.path)):
-                raise NotInstancesError("not a COCO instances file, by its name")
-            document = _load(listing, entry, notes)
-        except NotInstancesError as error:
-            others.append((where, str(error)))
-            continue
-        except (BadInputError, PermissionError, FileNotFoundError) as error:
-            notes.findings.append(codes.SOURCE_INVALID.at(where, why(error)))
-            continue
-        used.append(entry.path)
-        notes.classes += document.classes
-        for unit in _units(listing, entry, by_folder, document, image_folders, notes):
-            has_splits = has_splits or any(image.split for image in unit.images)
-            yield unit
-        del document
+        with tempfile.TemporaryFile(prefix="labelmill-") as spill:
+            try:
+                if has_instances and _OTHER_TASK.match(paths.name_of(entry.path)):
+                    raise NotInstancesError("not a COCO instances file, by its name")
+                document = _load(listing, entry, spill, notes)
+            except NotInstancesError as error:
+                others.append((where, str(error)))
+                continue
+            except (BadInputError, PermissionError, FileNotFoundError) as error:
+                notes.findings.append(codes.SOURCE_INVALID.at(where, why(error)))
+                continue
+            used.append(entry.path)
+            notes.classes += document.classes
+            for unit in _units(listing, entry, by_folder, document, image_folders, notes):
+                has_splits = has_splits or any(image.split for image in unit.images)
+                yield unit
+            del document
     kind = codes.OTHER_FILE if used else codes.SOURCE_INVALID
     hint = None if used else "Give the file that holds images, annotations and categories."
     notes.findings += [kind.at(where, message, hint) for where, message in others]
@@ -135,12 +142,15 @@ def read(unit: CocoUnit, context: Context) -> Iterator[Sample]:
         )
 
 
-def _load(listing: Listing, entry: Entry, notes: Notes) -> Document:
-    data, guessed = as_utf8(listing.folder.read_entry(entry, MAX_JSON_BYTES))
+def _load(listing: Listing, entry: Entry, spill: IO[bytes], notes: Notes) -> Document:
+    check_size(entry.size, MAX_JSON_BYTES)
+    with suppress(NotPlainError, *ZIP_FAULTS), listing.folder.open(entry.path) as file:
+        return parse_document(stream_lists(file), spill)
+    data, guessed = as_utf8(listing.folder.read(entry.path))
     if guessed:
         where = listing.source.where(entry.path)
         notes.findings.append(codes.ENCODING_GUESSED.at(where, "the file is not UTF-8"))
-    return parse_document(data)
+    return parse_document(whole_lists(data), spill)
 
 
 def _units(
@@ -164,7 +174,7 @@ def _units(
     for batch in batches(list(zip(images, matches, splits, strict=True))):
         listed = []
         for image, match, own_split in batch:
-            annotations = document.annotations.pop(image.id, [])
+            annotations = document.annotations.pop(image.id)
             if len(match.entries) == 1:
                 found = image_ref(source.images_root, match, image.width, image.height)
                 text = b"[%s]" % b",".join(annotations)
@@ -174,9 +184,9 @@ def _units(
                 objects = len(annotations)
                 notes.reject(unmatched(place, image.file_name, match, sought, objects, hint))
         yield CocoUnit(source, where, list(document.categories.items()), listed)
-    for id, annotations in document.annotations.items():
+    for id in document.annotations.image_ids():
         message = "it has no image_id" if id is None else f"image_id {quoted(id)} is not an image"
-        for item in annotations:
+        for item in document.annotations.pop(id):
             place = f"{where}, {describe(item)}"
             notes.reject(codes.DANGLING_REFERENCE.at(place, message, objects=1))
 
@@ -200,7 +210,7 @@ def _usable_images(document: Document, where: str, notes: Notes) -> list[Image]:
         else:
             usable[image.id] = image
             continue
-        objects = 0 if image.id is None else len(document.annotations.pop(image.id, []))
+        objects = 0 if image.id is None else len(document.annotations.pop(image.id))
         notes.reject(kind.at(f"{where}, {image.place}", message, images=1, objects=objects))
     return list(usable.values())
 

@@ -1,0 +1,137 @@
+"""The lists in a large JSON object, a block at a time, with their items left unparsed.
+
+A list is cut before what looks like one of its items. The cut is right if and only if the part
+before it parses as a list, so msgspec does all the scanning.
+"""
+
+import codecs
+import json
+import re
+from collections.abc import Iterator
+from itertools import islice
+from typing import IO
+
+import msgspec
+from msgspec import Raw
+
+from labelmill.model.limits import MB
+
+Batch = tuple[str, list[Raw] | None]
+"""A key in lower case, and some of its list's items; None if it holds no list."""
+
+_BLOCK = MB
+_CUTS_TRIED = 4
+_SPACE = b" \t\r\n"
+_KEY = re.compile(rb'[ \t\r\n]*"([^"\\\x00-\x1f]*)"[ \t\r\n]*:[ \t\r\n]*')
+_ITEM_START = re.compile(rb'[ \t\r\n]*(\{\s*"[^"\\]*")')
+_decode_list = msgspec.json.Decoder(list[Raw] | None).decode
+
+
+class NotPlainError(Exception):
+    """Anything but one sound JSON object in UTF-8. Reading the file whole tells what it is."""
+
+
+def stream_lists(file: IO[bytes], block: int = _BLOCK) -> Iterator[Batch]:
+    try:
+        window, seen = _Window(file, block), set()
+        window.take_sign(b"{")
+        while match := _KEY.match(window.data):
+            key = match[1].decode().strip().lower()
+            if key in seen:
+                break
+            seen.add(key)
+            window.drop(match.end())
+            if window.data.startswith(b"["):
+                window.drop(1)
+                yield from ((key, items) for items in _list_items(window))
+            else:
+                while (value := window.take_value()) is None:
+                    window.grow()
+                yield key, as_list(value)
+            if window.take_sign(b",}") == b"}":
+                window.take_sign(b"")
+                return
+    except (UnicodeDecodeError, msgspec.DecodeError, RecursionError):
+        pass
+    raise NotPlainError
+
+
+def as_list(value: bytes | Raw) -> list[Raw] | None:
+    """null counts as an empty list."""
+    try:
+        return _decode_list(value) or []
+    except msgspec.ValidationError:
+        return None
+
+
+class _Window:
+    """The unread start of a file: at least a block of it, while there is that much."""
+
+    def __init__(self, file: IO[bytes], block: int) -> None:
+        self._file, self._block = file, block
+        self._utf8 = codecs.getincrementaldecoder("utf-8")()
+        self.data = self._read(block).removeprefix(codecs.BOM_UTF8)
+
+    def drop(self, size: int) -> None:
+        self.data = self.data[size:]
+        if len(self.data) < self._block:
+            self.data += self._read(self._block)
+
+    def grow(self) -> None:
+        if not (more := self._read(max(len(self.data), self._block))):
+            raise NotPlainError
+        self.data += more
+
+    def take_sign(self, expected: bytes) -> bytes:
+        """One of the given characters; with none given, the end of the file."""
+        while spaces := len(self.data) - len(self.data.lstrip(_SPACE)):
+            self.drop(spaces)
+        sign = self.data[:1]
+        if sign not in expected or (expected and not sign):
+            raise NotPlainError
+        self.drop(1)
+        return sign
+
+    def take_value(self, opening: bytes = b"") -> bytes | None:
+        """None if it does not end within the window."""
+        text = opening + self.data
+        try:
+            # In Latin-1, a character's position is a byte's.
+            _, end = json.JSONDecoder().raw_decode(text.decode("latin-1"))
+        except ValueError:
+            return None
+        msgspec.json.decode(text[:end], type=Raw)
+        self.drop(end - len(opening))
+        return text[:end]
+
+    def _read(self, size: int) -> bytes:
+        data = self._file.read(size)
+        self._utf8.decode(data, final=not data)
+        return data
+
+
+def _list_items(window: _Window) -> Iterator[list[Raw] | None]:
+    while True:
+        for comma in islice(_commas_before_items(window.data), _CUTS_TRIED):
+            try:
+                items = _decode_list(b"[%s]" % memoryview(window.data)[:comma])
+            except msgspec.DecodeError:
+                continue
+            window.drop(comma + 1)
+            yield items
+            break
+        else:
+            if rest := window.take_value(opening=b"["):
+                yield _decode_list(rest)
+                return
+            window.grow()
+
+
+def _commas_before_items(data: bytes) -> Iterator[int]:
+    """From the end back. Items mostly start with the same key, and what they hold with another."""
+    if first := _ITEM_START.match(data):
+        place = len(data)
+        while (place := data.rfind(first[1], first.end(), place)) > 0:
+            comma = data.rfind(b",", 0, place)
+            if comma > 0 and not data[comma + 1 : place].strip(_SPACE):
+                yield comma
