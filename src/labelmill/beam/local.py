@@ -20,6 +20,7 @@ from apache_beam.transforms import environments
 from google.protobuf import text_format
 
 from labelmill.beam.quiet import ignore_broken_channels
+from labelmill.beam.sampling import sample_often
 from labelmill.beam.workers import WorkerPool
 from labelmill.model.errors import TryAgainError
 
@@ -37,6 +38,7 @@ class LocalRunner(fn_runner.FnApiRunner):
         self.options_json = "{}"
 
     def run_pipeline(self, pipeline: Any, options: Any) -> Any:
+        sample_often()
         direct = options.view_as(DirectOptions)
         direct.direct_num_workers, direct.direct_running_mode = self.workers, "in_memory"
         if self.workers == 1:

@@ -8,6 +8,7 @@ import sys
 import threading
 
 from labelmill.beam.quiet import ignore_broken_channels
+from labelmill.beam.workers import GC_THRESHOLD
 
 
 def main() -> None:
@@ -18,12 +19,13 @@ def main() -> None:
     from apache_beam.runners.worker import sdk_worker, sdk_worker_main
 
     import labelmill.beam.transforms  # noqa: F401
+    from labelmill.beam.sampling import sample_often
 
+    sample_often()
     # Beam prints a step's traceback besides sending it to the launcher, which words the fault.
     sdk_worker.print = lambda *_, **__: None
     gc.freeze()
-    # Steps build long lists and hardly a cycle, and each collection walks those lists.
-    gc.set_threshold(100_000)
+    gc.set_threshold(GC_THRESHOLD)
     gc.enable()
     if line := sys.stdin.buffer.readline():
         os.environ.update(json.loads(line))

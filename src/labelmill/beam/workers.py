@@ -7,6 +7,9 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 
+# Steps build long lists and hardly a cycle, and each collection walks those lists.
+GC_THRESHOLD = 100_000
+
 
 def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,11 +1,14 @@
 """The labelmill command. Each subcommand's file imports the library only when it runs."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
 from collections.abc import Sequence
 
 from labelmill import __version__
+from labelmill.beam.workers import GC_THRESHOLD
 from labelmill.cli import anchors, check, convert, dataset_convert, sync
 from labelmill.cli.parsing import Parser
 from labelmill.cli.terminal import printable
@@ -61,5 +64,8 @@ def _prepare_process() -> None:
         # Under cron the locale may be plain ASCII, and class names may be anything.
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
+    gc.set_threshold(GC_THRESHOLD)
+    # Or Python would walk all of Beam's objects on its way out.
+    atexit.register(gc.freeze)
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
