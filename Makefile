@@ -46,7 +46,8 @@ test-dataflow: .envs/dataflow/.installed
 test-flink: .envs/flink/.labelmill .envs/beam-jars/.installed
 	unshare --net --map-root-user .envs/flink/bin/python -m pytest -m flink tests/flink $(ARGS)
 
-bench: $(VENV)/.cloud-installed
+# Without gcsfs, which slows Beam's import.
+bench: $(VENV)/.s3-installed
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # Keeps each pin that still fits; ARGS=--upgrade moves them all.
@@ -71,6 +72,10 @@ $(VENV)/.core-installed: pyproject.toml $(PINS) | $(BIN)/python
 $(VENV)/.dev-installed: pyproject.toml $(PINS) | $(BIN)/python
 	$(BIN)/python $(PIP_INSTALL) -c $(PINS) -e '.[tensorflow,dev]'
 	@touch $@ $(VENV)/.core-installed
+
+$(VENV)/.s3-installed: $(VENV)/.dev-installed
+	$(BIN)/python $(PIP_INSTALL) -c $(PINS) -e '.[s3]'
+	@touch $@
 
 $(VENV)/.cloud-installed: $(VENV)/.dev-installed
 	$(BIN)/python $(PIP_INSTALL) -c $(PINS) -e '.[s3,gcs]'

@@ -1,36 +1,46 @@
-"""Time labelmill against its peers, and its later runs against its first."""
+"""Measure labelmill against its peers and its targets. Exits 1 if a target is missed."""
 
 import argparse
+import importlib.util
 import os
 import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from benchmarks import comparison, dataset, incremental, latency
+from benchmarks import comparison, dataset, incremental, latency, scale, startup
 from benchmarks.environments import PEER_VARIABLES, PROJECT
 from benchmarks.scenarios import SCENARIOS
+from benchmarks.table import Table
 
-# A suite gets the options, makes its own data and prints its own table.
-SUITES: dict[str, Callable[[argparse.Namespace], None]] = {
+WORKERS = 2
+
+# A suite gets the options, prepares its own data and returns its table.
+SUITES: dict[str, Callable[[argparse.Namespace], Table]] = {
     **{name: partial(comparison.run, name) for name in SCENARIOS},
+    "scale": scale.run,
+    "train2017": scale.run_train2017,
+    "start-up": startup.run,
     "incremental": incremental.run,
     "s3-latency": latency.run,
 }
 
 
-def parse_options() -> argparse.Namespace:
+def parse_options(arguments: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument(
         "suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)} (default: all)"
     )
     dataset.add_size_options(parser, default=None)
-    parser.add_argument("--data", type=Path, help="compare with peers on this dataset")
+    parser.add_argument("--data", type=Path, help="a dataset for coco-masks and coco-boxes")
     parser.add_argument(
         "--repeat", type=dataset.positive, default=3, help="runs of each command (default: 3)"
     )
     parser.add_argument(
-        "--workers", type=dataset.positive, default=2, help="processes for each tool (default: 2)"
+        "--workers",
+        type=dataset.positive,
+        default=WORKERS,
+        help=f"processes for each tool (default: {WORKERS})",
     )
     parser.add_argument(
         "--scratch",
@@ -38,7 +48,7 @@ def parse_options() -> argparse.Namespace:
         default=PROJECT / "build" / "bench",
         help="folder for generated data, outputs and logs (default: build/bench)",
     )
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     if sys.platform != "linux":
         parser.error("memory is read from /proc, so the benchmark needs Linux")
     if unknown := [name for name in options.suites if name not in SUITES]:
@@ -48,13 +58,23 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
-def main() -> None:
-    options = parse_options()
+def main(arguments: list[str] | None = None) -> int:
+    options = parse_options(arguments)
     os.environ.update(PEER_VARIABLES)
+    if importlib.util.find_spec("gcsfs"):
+        print("gcsfs is installed, and slows Beam's import in every labelmill process.\n")
+    missed = []
     for name in options.suites or SUITES:
-        SUITES[name](options)
+        table = SUITES[name](options)
+        table.show(name)
+        missed += [f"  {name}, {target}" for target in table.missed()]
     print(f"Runs of each: {options.repeat}. Workers: {options.workers}. Cores: {os.cpu_count()}.")
+    print("\n".join(["Missed targets:", *missed]) if missed else "Every target shown is met.")
+    if options.images or options.small_images or options.data or options.workers != WORKERS:
+        print("The targets are set for the default data and workers, so none fails this run.")
+        return 0
+    return 1 if missed else 0
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

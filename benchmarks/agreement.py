@@ -2,11 +2,13 @@
 
 import hashlib
 import io
-from collections.abc import Iterator
+import math
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 from PIL import Image
 
 # Corners are float32 shares of the image: this is under a hundredth of a pixel at 640.
@@ -16,7 +18,7 @@ BOX_TOLERANCE = 1e-5
 class Instance(NamedTuple):
     label: int
     name: bytes
-    crowd: int
+    crowd: int | None
     box: tuple[float, ...]
     mask: bytes | None
 
@@ -38,7 +40,10 @@ def digest(data: bytes) -> bytes:
 def mask_digest(png: bytes) -> bytes:
     """Writers compress differently, so masks are compared by their pixels."""
     mask = Image.open(io.BytesIO(png))
-    return digest(f"{mask.mode} {mask.size}".encode() + mask.tobytes())
+    # Outside this box every pixel is 0, so the box and its pixels settle the whole frame.
+    box = mask.getbbox(alpha_only=False)
+    inside = mask.crop(box).tobytes() if box else b""
+    return digest(f"{mask.mode} {mask.size} {box}".encode() + inside)
 
 
 def summarise(features: Any) -> Record:
@@ -53,7 +58,7 @@ def summarise(features: Any) -> Record:
     columns = (
         labels,
         values("object/class/text"),
-        values("object/is_crowd"),
+        values("object/is_crowd") or [None] * len(labels),
         zip(*edges, strict=True),
         masks or [None] * len(labels),
     )
@@ -64,19 +69,51 @@ def summarise(features: Any) -> Record:
     )
 
 
-def read_records(folder: Path) -> dict[str, Record]:
-    """Every record in the folder, whatever its split, by source id."""
+def read_records(folder: Path, key: str = "source_id") -> dict[str, Record]:
+    """Every record in the folder, whatever its split, by the feature image/<key>."""
     import tensorflow as tf  # Here, so that --help answers at once.
 
-    records: dict[str, Record] = {}
-    for shard in sorted(folder.glob("*.tfrecord")):
-        for serialised in tf.data.TFRecordDataset(str(shard)).as_numpy_iterator():
+    def read_shard(shard: Any) -> list[tuple[str, Record]]:
+        found = []
+        for serialised in shard.as_numpy_iterator():
             features = tf.train.Example.FromString(serialised).features.feature
-            source_id = features["image/source_id"].bytes_list.value[0].decode()
-            if source_id in records:
-                raise Disagreement(f"{folder} holds image {source_id} twice")
-            records[source_id] = summarise(features)
+            name = features[f"image/{key}"].bytes_list.value[0].decode()
+            # Writers differ in whether a file's name has its folder.
+            found.append((name.rpartition("/")[2], summarise(features)))
+        return found
+
+    shards = [tf.data.TFRecordDataset(str(path)) for path in sorted(folder.glob("*.tfrecord"))]
+    records: dict[str, Record] = {}
+    # Decoding and hashing release the GIL.
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        for found in pool.map(read_shard, shards):
+            for name, record in found:
+                if name in records:
+                    raise Disagreement(f"{folder} holds image {name} twice")
+                records[name] = record
     return records
+
+
+def named_boxes_and_image(record: Record) -> Record:
+    """For a writer that numbers the classes in its own way, and has no crowd flag."""
+    instances = (each._replace(label=0, crowd=None) for each in record.instances)
+    return record._replace(instances=sorted(instances))
+
+
+def named_boxes(record: Record) -> Record:
+    """For such a writer that also encodes the images again."""
+    return named_boxes_and_image(record)._replace(image=b"")
+
+
+def whole_pixels(record: Record) -> Record:
+    """With corners rounded up from hundredths of a pixel, as the generated VOC has them."""
+
+    def rounded(box: tuple[float, ...]) -> tuple[float, ...]:
+        edges = zip(box, record.size * 2, strict=True)
+        return tuple(math.ceil(round(share * side, 2)) / side for share, side in edges)
+
+    instances = (each._replace(box=rounded(each.box)) for each in record.instances)
+    return record._replace(instances=sorted(instances))
 
 
 def differences(ours: Record, theirs: Record) -> Iterator[str]:
@@ -92,20 +129,25 @@ def differences(ours: Record, theirs: Record) -> Iterator[str]:
             yield "class"
         if mine.crowd != other.crowd:
             yield "crowd flag"
-        if not np.allclose(mine.box, other.box, rtol=0, atol=BOX_TOLERANCE):
+        if not all(abs(a - b) <= BOX_TOLERANCE for a, b in zip(mine.box, other.box, strict=True)):
             yield "box"
         if mine.mask != other.mask:
             yield "mask pixels"
 
 
-def check_agreement(our_folder: Path, their_folder: Path) -> str:
-    """Say what was found equal, or raise Disagreement."""
-    ours, theirs = read_records(our_folder), read_records(their_folder)
+def check_agreement(
+    our_folder: Path,
+    their_folder: Path,
+    key: str = "source_id",
+    view: Callable[[Record], Record] = lambda record: record,
+) -> str:
+    """Say what was found equal, or raise Disagreement. `view` keeps what both can hold."""
+    ours, theirs = read_records(our_folder, key), read_records(their_folder, key)
     if unmatched := ours.keys() ^ theirs.keys():
         raise Disagreement(f"{len(unmatched)} images are in one only, such as {min(unmatched)}")
-    for source_id, record in ours.items():
-        if found := sorted(set(differences(record, theirs[source_id]))):
-            raise Disagreement(f"image {source_id} differs in {', '.join(found)}")
+    for name, record in ours.items():
+        if found := sorted(set(differences(view(record), view(theirs[name])))):
+            raise Disagreement(f"image {name} differs in {', '.join(found)}")
     instances = [instance for record in ours.values() for instance in record.instances]
     if not instances:
         raise Disagreement("neither output holds an object")

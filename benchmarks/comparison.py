@@ -1,91 +1,47 @@
 """Run labelmill and its peers in turn on the same data, and compare them."""
 
 import argparse
-import shutil
 import sys
-from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
-from statistics import median
 
 from benchmarks import dataset
 from benchmarks.agreement import Disagreement
-from benchmarks.measure import Measurement, measure_or_exit
-from benchmarks.scenarios import SCENARIOS, Job, Tool
-from benchmarks.table import print_table
+from benchmarks.scenarios import SCENARIOS, Job, Scenario
+from benchmarks.scratch import prepared, read_into_cache
+from benchmarks.table import Row, Table, Target, memory_target
+from benchmarks.turns import Contender, take_turns
 
 
-@dataclass
-class Contender:
-    tool: Tool
-    job: Job
-    runs: list[Measurement] = field(default_factory=list)
-
-    def run(self) -> None:
-        command = self.tool.command(self.job)
-        # An earlier export would let a tool skip work.
-        shutil.rmtree(self.job.output, ignore_errors=True)
-        self.job.output.parent.mkdir(parents=True, exist_ok=True)
-        self.runs.append(measure_or_exit(command, self.job.output.with_suffix(".log")))
-        print(f"  {self.tool.name}: {self.runs[-1].seconds:.1f} s", flush=True)
-
-    @property
-    def seconds(self) -> float:
-        return median(run.seconds for run in self.runs)
-
-    def row(self, baseline_seconds: float) -> list[str]:
-        times = [run.seconds for run in self.runs]
-        written = sum(path.stat().st_size for path in self.job.output.rglob("*") if path.is_file())
-        return [
-            self.tool.name,
-            f"{self.seconds:.1f} s",
-            f"{min(times):.1f} to {max(times):.1f} s",
-            f"{self.seconds / baseline_seconds:.2f}",
-            f"{median(run.peak_bytes for run in self.runs) / 1e6:,.0f} MB",
-            f"{written / 1e6:,.1f} MB",
-        ]
-
-
-def run_scenario(name: str, data: Path, options: argparse.Namespace) -> list[list[str]]:
+def run(name: str, options: argparse.Namespace) -> Table:
     scenario = SCENARIOS[name]
     print(f"{name}: {scenario.title}", flush=True)
-    ours, peer = (
-        Contender(tool, Job(data, options.scratch / name / tool.name, options.workers))
-        for tool in (scenario.ours, scenario.peer)
+    data, home = _data(scenario, options), options.scratch / name
+    ours, *others = (
+        Contender(tool, Job(data, home / tool.name, options.workers))
+        for tool in (scenario.ours, *(peer.tool for peer in scenario.peers))
     )
-    # Taking turns spreads any drift in the machine's speed over both.
-    for _ in range(options.repeat):
-        peer.run()
-        ours.run()
-    try:
-        print(f"  outputs agree: {scenario.compare(ours.job.output, peer.job.output)}", flush=True)
-    except Disagreement as error:
-        sys.exit(f"The outputs in {options.scratch / name} disagree: {error}")
-    rows = [[name, *contender.row(ours.seconds)] for contender in (ours, peer)]
-    for contender in (ours, peer):
-        shutil.rmtree(contender.job.output)
-    return rows
+    take_turns([*others, ours], options.repeat)
+    limit = scenario.most_bytes
+    targets = [memory_target(ours.peak_bytes, limit)] if limit else []
+    rows = [Row(ours.tool.name, ours.figures(ours), targets)]
+    for peer, other in zip(scenario.peers, others, strict=True):
+        try:
+            equal = peer.compare(ours.job.output, other.job.output)
+        except Disagreement as error:
+            sys.exit(f"{ours.job.output} and {other.job.output} disagree: {error}")
+        print(f"  agrees with {peer.tool.name}: {equal}", flush=True)
+        ratio, least = other.seconds / ours.seconds, peer.least_ratio
+        targets = [Target(f"ratio at least {least}", ratio >= least)] if least else []
+        rows.append(Row(peer.tool.name, other.figures(ours), targets))
+        other.remove_output()
+    ours.remove_output()
+    return Table(rows, "Ratio: the row's median time over the first row's.")
 
 
-@cache
-def generated(scratch: Path, images: int, small: bool) -> Path:
-    data = scratch / f"data-{images}{'-small' if small else ''}"
-    print(f"Generating {images:,} images in {data}", flush=True)
-    dataset.generate(data, images, small=small)
-    return data
-
-
-def prepare_data(options: argparse.Namespace) -> Path:
-    """Leave the dataset on disk and in the page cache, so that no tool pays for a cold read."""
-    data: Path | None = options.data
-    if data is None:
-        return generated(options.scratch, options.images or dataset.IMAGES, options.small_images)
-    for path in filter(Path.is_file, data.rglob("*")):
-        path.read_bytes()
-    return data
-
-
-def run(name: str, options: argparse.Namespace) -> None:
-    rows = run_scenario(name, prepare_data(options), options)
-    print_table(("Scenario", "Tool"), ("Median", "Range", "Ratio", "Peak memory", "Output"), rows)
-    print("Ratio: the tool's median time over labelmill's. Peak memory: all processes together.")
+def _data(scenario: Scenario, options: argparse.Namespace) -> Path:
+    if options.data and scenario.takes_own_data:
+        read_into_cache(options.data)
+        return Path(options.data)
+    count = options.images or dataset.IMAGES
+    small = options.small_images
+    return prepared(options.scratch, count, small=small, formats=dataset.FORMATS).folder

@@ -6,18 +6,24 @@ Each image depends on its number alone, so a larger set extends a smaller one.
 import argparse
 import functools
 import io
-import json
+import itertools
 import math
+import multiprocessing
 import random
-from collections.abc import Collection
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 from PIL import Image
 from pycocotools import mask as coco_mask
 
 IMAGES = 5000
+BATCH_IMAGES = 500
 FORMATS = ("coco", "voc", "kitti")
 COCO_IMAGES = Path("coco/images")
 COCO_ANNOTATIONS = Path("coco/annotations/instances.json")
@@ -26,7 +32,7 @@ COCO_ANNOTATIONS = Path("coco/annotations/instances.json")
 SIZES = ((640, 480), (640, 427), (480, 640), (500, 375), (640, 426), (427, 640), (612, 612))
 CLASS_IDS = sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83})
 # A few classes hold most of the objects.
-CLASS_WEIGHTS = [0.946**rank for rank in range(len(CLASS_IDS))]
+CUMULATIVE_WEIGHTS = list(itertools.accumulate(0.946**rank for rank in range(len(CLASS_IDS))))
 MEAN_OBJECTS, MOST_OBJECTS = 7.4, 63
 EMPTY_SHARE, CROWD_SHARE = 0.01, 0.012
 
@@ -57,6 +63,12 @@ def numbered_jpeg(number: int, size: Size, small: bool) -> bytes:
     return jpeg[:header_end] + segment + jpeg[header_end:]
 
 
+@functools.cache
+def directions(corners: int) -> list[tuple[float, float]]:
+    angles = (math.tau * corner / corners for corner in range(corners))
+    return [(math.cos(angle), math.sin(angle)) for angle in angles]
+
+
 def random_polygon(rng: random.Random, size: Size) -> list[float]:
     """A ragged ellipse of 8 to 43 corners, wholly inside the image."""
     scale = rng.lognormvariate(3.4, 0.9)
@@ -65,13 +77,28 @@ def random_polygon(rng: random.Random, size: Size) -> list[float]:
         radius = min(max(scale * rng.uniform(0.6, 1.4), 4), side / 2 - 2)
         axes.append((rng.uniform(radius + 1, side - radius - 1), radius))
     (x, x_radius), (y, y_radius) = axes
-    corners = rng.randint(8, 43)
     polygon = []
-    for corner in range(corners):
-        angle, dent = math.tau * corner / corners, rng.uniform(0.7, 1)
-        polygon.append(round(x + x_radius * dent * math.cos(angle), 2))
-        polygon.append(round(y + y_radius * dent * math.sin(angle), 2))
+    for cos, sin in directions(rng.randint(8, 43)):
+        dent = 0.7 + 0.3 * rng.random()
+        # Several times as quick as round(value, 2).
+        polygon.append(round(100 * (x + x_radius * dent * cos)) / 100)
+        polygon.append(round(100 * (y + y_radius * dent * sin)) / 100)
     return polygon
+
+
+def run_lengths(packed: bytes) -> list[int]:
+    """Unpack COCO's string: signed numbers in groups of five bits, most of them differences."""
+    counts: list[int] = []
+    value = shift = 0
+    for group in (byte - ord("0") for byte in packed):
+        value |= (group & 0x1F) << shift
+        shift += 5
+        if not group & 0x20:
+            if group & 0x10:
+                value -= 1 << shift
+            counts.append(value + (counts[-2] if len(counts) > 2 else 0))
+            value = shift = 0
+    return counts
 
 
 def random_object(rng: random.Random, size: Size) -> Annotation:
@@ -80,13 +107,10 @@ def random_object(rng: random.Random, size: Size) -> Annotation:
     crowd = rng.random() < CROWD_SHARE
     segmentation: list[list[float]] | dict[str, Any] = [polygon]
     if crowd:
-        pixels = coco_mask.decode(runs).ravel(order="F")
-        changes = np.flatnonzero(np.diff(pixels, prepend=0))
-        counts = np.diff(changes, prepend=0, append=pixels.size).tolist()
-        segmentation = {"size": runs["size"], "counts": counts}
+        segmentation = {"size": runs["size"], "counts": run_lengths(runs["counts"])}
     xs, ys = polygon[::2], polygon[1::2]
     return {
-        "category_id": rng.choices(CLASS_IDS, CLASS_WEIGHTS)[0],
+        "category_id": rng.choices(CLASS_IDS, cum_weights=CUMULATIVE_WEIGHTS)[0],
         "bbox": [min(xs), min(ys), round(max(xs) - min(xs), 2), round(max(ys) - min(ys), 2)],
         "area": float(coco_mask.area(runs)),
         "iscrowd": int(crowd),
@@ -113,7 +137,7 @@ def class_name(class_id: int) -> str:
 
 def corners_of(annotation: Annotation) -> tuple[float, float, float, float]:
     left, top, width, height = annotation["bbox"]
-    return left, top, left + width, top + height
+    return left, top, round(left + width, 2), round(top + height, 2)
 
 
 def voc_label(name: str, size: Size, objects: list[Annotation]) -> str:
@@ -150,33 +174,76 @@ def add_labelled_image(image: Path, images: Path, label_path: Path, label: str) 
     label_path.write_text(label)
 
 
-def generate(
-    folder: Path, count: int, *, small: bool = False, formats: Collection[str] = FORMATS
-) -> None:
-    """Write images 1 to `count` under folder/coco, and under folder/voc and folder/kitti."""
-    (folder / COCO_IMAGES).mkdir(parents=True, exist_ok=True)
-    (folder / COCO_ANNOTATIONS).parent.mkdir(exist_ok=True)
+class Batch(NamedTuple):
+    """Some images' share of the COCO file, as JSON list items."""
+
+    images: bytes
+    annotations: dict[tuple[int, int], bytes]
+    """By crowd flag and class."""
+    objects: int
+
+
+def json_items(items: list[Any]) -> bytes:
+    """Spaced as in COCO's own files, without the list's brackets."""
+    return msgspec.json.format(msgspec.json.encode(items), indent=0)[1:-1]
+
+
+def write_batch(folder: Path, small: bool, formats: Collection[str], numbers: range) -> Batch:
     voc, kitti = folder / "voc", folder / "kitti"
-    images, annotations = [], []
-    for number in range(1, count + 1):
+    images, groups = [], defaultdict(list)
+    for number in numbers:
         size = SIZES[number % len(SIZES)]
         path = folder / COCO_IMAGES / f"{number:012d}.jpg"
         path.write_bytes(numbered_jpeg(number, size, small))
         objects = objects_in(number, size)
         images.append({"id": number, "file_name": path.name, "width": size[0], "height": size[1]})
-        annotations.extend(objects)
+        for annotation in objects:
+            groups[annotation["iscrowd"], annotation["category_id"]].append(annotation)
         if "voc" in formats:
             xml = voc / "Annotations" / f"{path.stem}.xml"
             add_labelled_image(path, voc / "JPEGImages", xml, voc_label(path.name, size, objects))
         if "kitti" in formats:
             text = kitti / "label_2" / f"{path.stem}.txt"
             add_labelled_image(path, kitti / "image_2", text, kitti_label(objects))
-    # COCO's own files list objects by class, crowds last, so a reader has to gather each image's.
-    annotations.sort(key=lambda annotation: (annotation["iscrowd"], annotation["category_id"]))
+    annotations = {group: json_items(members) for group, members in groups.items()}
+    return Batch(json_items(images), annotations, sum(map(len, groups.values())))
+
+
+def in_batches(write: Callable[[range], Batch], count: int) -> Iterator[Batch]:
+    numbers = range(1, count + 1)
+    parts = [numbers[start : start + BATCH_IMAGES] for start in range(0, count, BATCH_IMAGES)]
+    if len(parts) == 1:
+        yield write(numbers)
+        return
+    # The caller may have TensorFlow's threads running, which a fork does not survive.
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+        yield from pool.map(write, parts)
+
+
+def generate(
+    folder: Path, count: int, *, small: bool = False, formats: Collection[str] = FORMATS
+) -> int:
+    """Write images 1 to `count` under folder/coco, voc and kitti. Returns the number of objects."""
+    (folder / COCO_IMAGES).mkdir(parents=True, exist_ok=True)
+    (folder / COCO_ANNOTATIONS).parent.mkdir(exist_ok=True)
+    images, pieces, objects = [], [], 0
     categories = [{"id": class_id, "name": class_name(class_id)} for class_id in CLASS_IDS]
-    (folder / COCO_ANNOTATIONS).write_text(
-        json.dumps({"images": images, "annotations": annotations, "categories": categories})
-    )
+    with (
+        tempfile.TemporaryFile(dir=folder) as spill,
+        (folder / COCO_ANNOTATIONS).open("wb") as document,
+    ):
+        for batch in in_batches(functools.partial(write_batch, folder, small, formats), count):
+            images.append(batch.images)
+            objects += batch.objects
+            for group, text in batch.annotations.items():
+                pieces.append((group, spill.tell(), spill.write(text)))
+        document.write(b'{"images": [%b], "annotations": [' % b", ".join(images))
+        # COCO's own files list objects by class, crowds last, so a reader has to gather them.
+        for place, (_, start, length) in enumerate(sorted(pieces)):
+            spill.seek(start)
+            document.write((b", " if place else b"") + spill.read(length))
+        document.write(b'], "categories": [%b]}' % json_items(categories))
+    return objects
 
 
 def positive(text: str) -> int:
@@ -186,9 +253,8 @@ def positive(text: str) -> int:
 
 
 def add_size_options(parser: argparse.ArgumentParser, default: int | None = IMAGES) -> None:
-    shown = default or "each suite's own"
     parser.add_argument(
-        "--images", type=positive, default=default, help=f"how many (default: {shown})"
+        "--images", type=positive, default=default, help=f"how many (default: {IMAGES})"
     )
     parser.add_argument(
         "--small-images", action="store_true", help="the same pixel sizes in about 6 kB a file"

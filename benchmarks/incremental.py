@@ -13,7 +13,8 @@ from typing import NamedTuple
 from benchmarks import dataset
 from benchmarks.measure import measure_or_exit
 from benchmarks.scenarios import Job, labelmill
-from benchmarks.table import print_table
+from benchmarks.scratch import scaled
+from benchmarks.table import Row, Table, Target
 
 IMAGES = 20_000
 START_UP_SECONDS = 5
@@ -110,16 +111,15 @@ class Step:
     share: float | None = None
     """Of the full run's time, beyond start-up, that it may take."""
 
-    def judge(self, outcome: Outcome, full_seconds: float) -> tuple[str, bool]:
-        """The target in words, and whether it was met."""
-        targets = {"0 moved": outcome.moved == 0}
+    def judge(self, outcome: Outcome, full_seconds: float) -> list[Target]:
+        targets = [Target("0 moved", outcome.moved == 0)]
         if self.shards is not None:
-            targets[f"{self.shards} rewritten"] = outcome.shards == self.shards
+            targets.append(Target(f"{self.shards} rewritten", outcome.shards == self.shards))
         if self.share is not None:
             limit = self.share * full_seconds + START_UP_SECONDS
             words = f"{self.share:.0%} + {START_UP_SECONDS} s = {limit:.1f} s"
-            targets[words] = outcome.seconds <= limit
-        return ", ".join(targets), all(targets.values())
+            targets.append(Target(words, outcome.seconds <= limit))
+        return targets
 
 
 FULL = Step("full run", Source.reset)
@@ -137,7 +137,7 @@ def run_steps(source: Source, job: Job) -> list[Outcome]:
     for step in STEPS:
         step.change(source)
         command = labelmill("coco").command(job)
-        seconds = measure_or_exit(command, job.output.with_suffix(".log")).seconds
+        seconds = measure_or_exit(command, job.log).seconds
         outcomes.append(Outcome(seconds, *watcher.look()))
         print(f"  {step.name}: {seconds:.1f} s", flush=True)
         if len(watcher.places) != source.images:
@@ -145,35 +145,31 @@ def run_steps(source: Source, job: Job) -> list[Outcome]:
     return outcomes
 
 
-def rows(rounds: list[list[Outcome]]) -> list[list[str]]:
+def rows(rounds: list[list[Outcome]]) -> list[Row]:
     """The median of the times, and the worst of the counts."""
     listed = []
     full_seconds = median(outcomes[0].seconds for outcomes in rounds)
     for step, outcomes in zip(STEPS, zip(*rounds, strict=True), strict=True):
         seconds, shards, moved = zip(*outcomes, strict=True)
         outcome = Outcome(median(seconds), max(shards), max(moved))
-        target, is_met = step.judge(outcome, full_seconds)
-        listed.append(
-            [
-                step.name,
-                str(outcome.shards),
-                f"{outcome.moved:,}",
-                f"{outcome.seconds:.1f} s",
-                f"{outcome.seconds / full_seconds:.0%}",
-                *(("", "") if step is FULL else (target, "yes" if is_met else "NO")),
-            ]
-        )
+        figures = {
+            "Shards rewritten": str(outcome.shards),
+            "Images moved": f"{outcome.moved:,}",
+            "Time": f"{outcome.seconds:.1f} s",
+            "Share": f"{outcome.seconds / full_seconds:.0%}",
+        }
+        targets = [] if step is FULL else step.judge(outcome, full_seconds)
+        listed.append(Row(step.name, figures, targets))
     return listed
 
 
-def run(options: argparse.Namespace) -> None:
-    home, count = options.scratch / "incremental", options.images or IMAGES
+def run(options: argparse.Namespace) -> Table:
+    home, count = options.scratch / "incremental", scaled(IMAGES, options.images)
     print(f"incremental: COCO to TFRecord with masks, {count:,} images in {home}", flush=True)
     shutil.rmtree(home, ignore_errors=True)
     source = Source(home / "data", count, options.small_images)
     job = Job(source.folder, home / "output", options.workers)
     rounds = [run_steps(source, job) for _ in range(options.repeat)]
     shutil.rmtree(home)
-    figures = ("Shards rewritten", "Images moved", "Time", "Share", "Target", "Met")
-    print_table(("Scenario",), figures, rows(rounds))
-    print("Share: of the full run's time, start-up included. Moved: to another shard, split or id.")
+    note = "Share: of the full run's time, start-up included. Moved: to another shard, split or id."
+    return Table(rows(rounds), note)

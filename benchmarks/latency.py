@@ -8,29 +8,29 @@ import sys
 from pathlib import Path
 from statistics import median
 
-from benchmarks import dataset
 from benchmarks.measure import measure_or_exit
 from benchmarks.s3 import minio, relayed, storage_options
 from benchmarks.scenarios import LABELMILL
-from benchmarks.table import print_table
+from benchmarks.scratch import prepared, scaled
+from benchmarks.table import Row, Table, Target
 
 IMAGES = 2000
 DELAY_SECONDS = 0.02
 MOST_SLOWDOWN = 2
 
 
-def run(options: argparse.Namespace) -> None:
+def run(options: argparse.Namespace) -> Table:
     import fsspec
 
-    home, count = options.scratch / "s3-latency", options.images or IMAGES
+    home, count = options.scratch / "s3-latency", scaled(IMAGES, options.images)
     print(f"s3-latency: COCO to TFRecord with masks, {count:,} images on MinIO", flush=True)
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
     shutil.rmtree(home, ignore_errors=True)
-    dataset.generate(home / "data", count, small=options.small_images, formats=["coco"])
+    data = prepared(options.scratch, count, small=options.small_images)
     with minio(home / "minio") as port, relayed(port) as relay:
         store = fsspec.filesystem("s3", use_listings_cache=False, **storage_options(port)["s3"])
         store.mkdir("bench")
-        store.put(str(home / "data/coco"), "bench/coco", recursive=True)
+        store.put(str(data.folder / "coco"), "bench/coco", recursive=True)
         relay.delay = DELAY_SECONDS
         # The baseline does without the relay, so the relay's own cost counts against labelmill.
         times: dict[int, list[float]] = {port: [], relay.port: []}
@@ -45,17 +45,15 @@ def run(options: argparse.Namespace) -> None:
     if len(manifests) > 1:
         sys.exit("The exports differ from run to run")
     direct, delayed = map(median, times.values())
-    row = [
-        f"{count:,} images",
-        f"{direct:.1f} s",
-        f"{delayed:.1f} s",
-        f"{delayed / direct:.2f}",
-        f"{len(relay.requests) / count:.2f}",
-        f"ratio at most {MOST_SLOWDOWN}",
-        "yes" if delayed <= MOST_SLOWDOWN * direct else "NO",
-    ]
-    figures = ("No delay", f"{DELAY_SECONDS * 1000:.0f} ms", "Ratio", "Requests an image")
-    print_table(("S3 to S3",), (*figures, "Target", "Met"), [row])
+    figures = {
+        "No delay": f"{direct:.1f} s",
+        f"{DELAY_SECONDS * 1000:.0f} ms": f"{delayed:.1f} s",
+        "Ratio": f"{delayed / direct:.2f}",
+        "Requests an image": f"{len(relay.requests) / count:.2f}",
+    }
+    target = Target(f"ratio at most {MOST_SLOWDOWN}", delayed <= MOST_SLOWDOWN * direct)
+    row = Row(f"{count:,} images", figures, [target])
+    return Table([row], "Ratio: the median time with the delay over that without.")
 
 
 def _convert(port: int, home: Path, workers: int) -> float:

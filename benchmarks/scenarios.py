@@ -1,16 +1,21 @@
 """What is timed. A new comparison is one entry in SCENARIOS."""
 
+import os
+import shutil
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from benchmarks.agreement import check_agreement
-from benchmarks.dataset import COCO_ANNOTATIONS, COCO_IMAGES
+from benchmarks import agreement
+from benchmarks.dataset import CLASS_IDS, COCO_ANNOTATIONS, COCO_IMAGES, class_name
 from benchmarks.environments import peer_python
 from benchmarks.measure import Command
 
 LABELMILL = Path(sys.executable).with_name("labelmill")
+MOST_BYTES = 0.8e9
+"""For COCO with masks at 5,000 images, in all processes together."""
 
 
 @dataclass(frozen=True)
@@ -18,6 +23,10 @@ class Job:
     data: Path
     output: Path
     workers: int
+
+    @property
+    def log(self) -> Path:
+        return self.output.with_suffix(".log")
 
 
 @dataclass(frozen=True)
@@ -27,19 +36,28 @@ class Tool:
 
 
 @dataclass(frozen=True)
+class Peer:
+    tool: Tool
+    least_ratio: float | None = None
+    compare: Callable[[Path, Path], str] = agreement.check_agreement
+
+
+@dataclass(frozen=True)
 class Scenario:
     title: str
     ours: Tool
-    peer: Tool
-    compare: Callable[[Path, Path], str] = check_agreement
+    peers: list[Peer]
+    most_bytes: float | None = None
+    takes_own_data: bool = False
+    """Whether --data applies."""
 
 
-def labelmill(source_format: str, *flags: str) -> Tool:
+def labelmill(source_format: str, *flags: str, name: str = "labelmill") -> Tool:
     def command(job: Job) -> Command:
         source = job.data / source_format
         return [LABELMILL, "convert", source, "-o", job.output, f"--workers={job.workers}", *flags]
 
-    return Tool("labelmill", command)
+    return Tool(name, command)
 
 
 def model_garden(*flags: str) -> Tool:
@@ -57,11 +75,58 @@ def model_garden(*flags: str) -> Tool:
     return Tool("model-garden", command)
 
 
+def datumaro(name: str, *flags: str) -> Tool:
+    def command(job: Job) -> Command:
+        script = Path(__file__).with_name("datumaro_export.py")
+        source = listed_voc(job.data / "voc", job.output.with_name("listed-voc"))
+        return [peer_python("datumaro-tf"), "-P", script, source, job.output, *flags]
+
+    return Tool(name, command)
+
+
+def listed_voc(voc: Path, folder: Path) -> Path:
+    """The same files, with the lists of images and classes that Datumaro cannot do without."""
+    shutil.rmtree(folder, ignore_errors=True)
+    shutil.copytree(voc, folder, copy_function=os.link)
+    stems = sorted(path.stem for path in (voc / "Annotations").iterdir())
+    (folder / "ImageSets/Main").mkdir(parents=True)
+    (folder / "ImageSets/Main/train.txt").write_text("\n".join(stems))
+    (folder / "labelmap.txt").write_text("".join(f"{class_name(id)}:::\n" for id in CLASS_IDS))
+    return folder
+
+
+def by_file_name(view: Callable[[agreement.Record], agreement.Record]) -> partial[str]:
+    return partial(agreement.check_agreement, key="filename", view=view)
+
+
 SCENARIOS = {
     "coco-masks": Scenario(
-        "COCO to TFRecord, with masks", labelmill("coco"), model_garden("--include_masks")
+        "COCO to TFRecord, with masks",
+        labelmill("coco"),
+        [Peer(model_garden("--include_masks"), least_ratio=5)],
+        most_bytes=MOST_BYTES,
+        takes_own_data=True,
     ),
     "coco-boxes": Scenario(
-        "COCO to TFRecord, boxes only", labelmill("coco", "--masks=off"), model_garden()
+        "COCO to TFRecord, boxes only",
+        labelmill("coco", "--masks=off"),
+        [Peer(model_garden(), least_ratio=2.5)],
+        takes_own_data=True,
+    ),
+    "voc": Scenario(
+        "VOC to TFRecord",
+        labelmill("voc"),
+        [
+            Peer(datumaro("datumaro"), 5, by_file_name(agreement.named_boxes)),
+            Peer(
+                datumaro("datumaro-bytes", "--keep-bytes"),
+                compare=by_file_name(agreement.named_boxes_and_image),
+            ),
+        ],
+    ),
+    "kitti": Scenario(
+        "KITTI to TFRecord, against the same data as VOC",
+        labelmill("kitti", name="labelmill-kitti"),
+        [Peer(labelmill("voc", name="labelmill-voc"), 1, by_file_name(agreement.whole_pixels))],
     ),
 }

@@ -5,13 +5,17 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from PIL import Image
+from pycocotools import mask as coco_mask
 
 import labelmill
-from benchmarks import dataset, incremental
+from benchmarks import __main__ as command
+from benchmarks import agreement, dataset, incremental, scale, scratch, startup
 from benchmarks.agreement import Disagreement, check_agreement, read_records
 from benchmarks.measure import measure
+from benchmarks.table import Row, Table, Target
 
 
 def annotations_in(folder):
@@ -28,19 +32,53 @@ def test_a_larger_set_extends_a_smaller(tmp_path):
     assert len({path.read_bytes() for path in (large / dataset.COCO_IMAGES).iterdir()}) == 20
 
 
-@pytest.mark.parametrize("source_format", dataset.FORMATS)
-def test_each_format_holds_the_same_objects(source_format, tmp_path):
-    dataset.generate(tmp_path, 10, small=True)
-    labelmill.convert(tmp_path / source_format, tmp_path / "out")
-    records = read_records(tmp_path / "out").values()
-    assert sorted(each.name.decode() for record in records for each in record.instances) == sorted(
-        dataset.class_name(each["category_id"]) for each in annotations_in(tmp_path)
-    )
+def test_batches_in_other_processes_give_the_same_set(tmp_path, monkeypatch):
+    whole, parts = tmp_path / "whole", tmp_path / "parts"
+    objects = dataset.generate(whole, 10, small=True)
+    monkeypatch.setattr(dataset, "BATCH_IMAGES", 6)
+    assert dataset.generate(parts, 10, small=True) == objects == len(annotations_in(parts))
+    for path in whole.rglob("*.*"):
+        assert path.read_bytes() == (parts / path.relative_to(whole)).read_bytes()
 
 
-def png(value, compress_level=6):
-    encoded = io.BytesIO()
-    Image.new("L", (4, 3), value).save(encoded, "PNG", compress_level=compress_level)
+def test_run_lengths_are_those_that_pycocotools_packed():
+    counts = np.random.default_rng(0).integers(1, 5000, 200).tolist()
+    size = [1, sum(counts)]
+    packed = coco_mask.frPyObjects({"size": size, "counts": counts}, *size)["counts"]
+    assert dataset.run_lengths(packed) == counts
+
+
+def test_only_a_finished_set_is_reused(tmp_path):
+    data = scratch.prepared(tmp_path, 3, small=True)
+    (data.folder / "mark").touch()
+    assert scratch.prepared(tmp_path, 3, small=True) == data
+    assert (data.folder / "mark").exists()
+    next(data.folder.glob("finished-*")).unlink()
+    assert scratch.prepared(tmp_path, 3, small=True) == data
+    assert not (data.folder / "mark").exists()
+
+
+def test_each_format_holds_the_same_objects(tmp_path):
+    data = scratch.prepared(tmp_path, 10, small=True, formats=dataset.FORMATS)
+    names = sorted(dataset.class_name(each["category_id"]) for each in annotations_in(data.folder))
+    for name in dataset.FORMATS:
+        labelmill.convert(data.folder / name, tmp_path / name)
+        records = read_records(tmp_path / name).values()
+        assert sorted(each.name.decode() for r in records for each in r.instances) == names
+    check_agreement(tmp_path / "kitti", tmp_path / "voc", view=agreement.whole_pixels)
+    with pytest.raises(Disagreement, match="box"):
+        check_agreement(tmp_path / "kitti", tmp_path / "voc")
+    scale.check_counts(tmp_path / "coco", data)
+    with pytest.raises(SystemExit, match="10 of 11 images"):
+        scale.check_counts(tmp_path / "coco", data._replace(images=11))
+    with pytest.raises(SystemExit, match=f"0 of {len(names)} masks"):
+        scale.check_counts(tmp_path / "voc", data)
+
+
+def png(value, compress_level=6, at=(1, 1)):
+    mask, encoded = Image.new("L", (4, 3)), io.BytesIO()
+    mask.putpixel(at, value)
+    mask.save(encoded, "PNG", compress_level=compress_level)
     return encoded.getvalue()
 
 
@@ -88,6 +126,9 @@ def test_masks_agree_however_they_are_compressed(tmp_path):
         ({"object/is_crowd": 1}, "crowd flag"),
         ({"object/bbox/xmax": 0.501}, "box"),
         ({"object/mask": png(255)}, "mask pixels"),
+        ({"object/mask": png(1, at=(2, 1))}, "mask pixels"),
+        ({"object/mask": png(0)}, "mask pixels"),
+        ({"object/is_crowd": None}, "crowd flag"),
         ({"object/mask": None}, "mask pixels"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -96,6 +137,22 @@ def test_a_difference_is_named(changes, message, tmp_path):
     ours, theirs = write_record(tmp_path / "ours", {}), write_record(tmp_path / "theirs", changes)
     with pytest.raises(Disagreement, match=message):
         check_agreement(ours, theirs)
+
+
+@pytest.mark.parametrize(
+    ("view", "allowed", "refused"),
+    [
+        (agreement.named_boxes, {"encoded": b"other"}, {"object/class/text": b"dog"}),
+        (agreement.named_boxes, {"object/is_crowd": None}, {"object/bbox/xmax": 0.501}),
+        (agreement.named_boxes_and_image, {"object/class/label": 2}, {"encoded": b"other"}),
+        (agreement.whole_pixels, {"object/bbox/xmax": 0.26}, {"object/bbox/xmax": 0.51}),
+    ],
+)
+def test_a_view_hides_only_what_one_side_cannot_hold(view, allowed, refused, tmp_path):
+    ours = write_record(tmp_path / "ours", {})
+    check_agreement(ours, write_record(tmp_path / "allowed", allowed), view=view)
+    with pytest.raises(Disagreement):
+        check_agreement(ours, write_record(tmp_path / "refused", refused), view=view)
 
 
 def test_empty_outputs_do_not_agree(tmp_path):
@@ -128,10 +185,48 @@ def test_the_watcher_counts_rewritten_shards_and_moved_images(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("no_change", "met"),
-    [((20, 0, 0), "yes"), ((21, 0, 0), "NO"), ((9, 1, 0), "NO"), ((9, 0, 1), "NO")],
+    ("no_change", "missed"),
+    [
+        ((20, 0, 0), []),
+        ((21, 0, 0), ["no change: 15% + 5 s = 20.0 s"]),
+        ((9, 1, 0), ["no change: 0 rewritten"]),
+        ((9, 0, 1), ["no change: 0 moved"]),
+    ],
 )
-def test_a_missed_target_is_shown(no_change, met):
+def test_a_missed_target_is_named(no_change, missed):
     figures = [(100, 8, 0), no_change, (9, 1, 0), (41, 2, 0)]
     rows = incremental.rows([[incremental.Outcome(*each) for each in figures]])
-    assert [row[-1] for row in rows] == ["", met, "yes", "NO"]
+    assert Table(rows, "").missed() == [*missed, "1% more images: 35% + 5 s = 40.0 s"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the command needs Linux")
+@pytest.mark.parametrize(
+    ("arguments", "status"),
+    [
+        ([], 1),
+        (["--repeat=1"], 1),
+        (["quick"], 0),
+        (["--images=40"], 0),
+        (["--small-images"], 0),
+        (["--workers=1"], 0),
+    ],
+)
+def test_a_missed_target_fails_a_run_of_the_default_size(arguments, status, monkeypatch, capsys):
+    def suite(is_met):
+        return lambda options: Table([Row("tool", {"Time": "1 s"}, [Target("soon", is_met)])], "")
+
+    monkeypatch.setattr(command, "SUITES", {"slow": suite(False), "quick": suite(True)})
+    monkeypatch.setattr(command, "PEER_VARIABLES", {})
+    assert command.main(arguments) == status
+    printed = capsys.readouterr().out
+    assert "| yes" in printed
+    assert ("Missed targets:\n  slow, tool: soon\n" in printed) == (arguments != ["quick"])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="memory is read from /proc")
+def test_imports_are_read_from_the_log(tmp_path):
+    measure([sys.executable, "-X", "importtime", "-c", "import xml.dom"], tmp_path / "log")
+    assert "xml" in startup.imported_packages(tmp_path / "log")
+    (tmp_path / "log").write_text("usage: labelmill")
+    with pytest.raises(SystemExit, match="no imports"):
+        startup.imported_packages(tmp_path / "log")
