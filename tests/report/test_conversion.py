@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import zlib
 
 import pytest
 from PIL import Image
@@ -82,3 +83,27 @@ def test_the_path_is_printed_last_and_tensorflow_is_not_imported(tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert done.stdout.endswith(f"Report: {page}\n")
+
+
+def test_an_error_in_what_is_read_back_fails_the_run(tmp_path, capsys):
+    source = make_coco(tmp_path / "data", {**numbered(3), "bad.png": [("cat", (8, 8, 40, 40))]})
+    output, page = tmp_path / "out", tmp_path / "report.html"
+    # The chunk is whole and has the right checksum, so only decoding shows the damage.
+    data = (source / "images/bad.png").read_bytes()
+    start, end = data.index(b"IDAT"), data.index(b"IEND") - 8
+    chunk = data[start : start + 6].ljust(end - start, b"\xff")
+    checksum = zlib.crc32(chunk).to_bytes(4)
+    (source / "images/bad.png").write_bytes(data[:start] + chunk + checksum + data[end + 4 :])
+
+    assert main(["convert", *map(str, [source, "-o", output, "--report", page, "--json"])]) == 1
+    printed = capsys.readouterr()
+    assert json.loads(printed.out)["status"] == "written"
+    assert "[image-invalid]" in printed.err
+    assert "convert leaves such cases out" not in printed.err
+    assert "The export was published, but it will not train" in printed.err
+    assert (output / "manifest.json").exists()
+
+    with pytest.raises(DataError, match="The export was published") as raised:
+        labelmill.convert(source, output, report=page)
+    assert raised.value.summary.status == "unchanged"
+    assert raised.value.summary.findings[0].code == "image-invalid"

@@ -37,12 +37,13 @@ def convert(
     Options have the names of the command's flags, with `format` for --from; `beam` takes Beam's
     flags. They win over those in the job file `config`. Raises DataError if the data kept the
     run from publishing, UsageError for wrong settings and TryAgainError for a passing fault.
-    `report` is an HTML file to write, also when the data kept the run from publishing.
+    `report` is an HTML file to write, also when the data kept the run from publishing. The export
+    is read back for it, and an error found then raises DataError although the export is published.
     """
     job, located = prepare_conversion(sources, output, config, options)
     if not report:
         return run_conversion(job, located)
-    from labelmill.api.report import report_conversion
+    from labelmill.api.report import PUBLISHED_WITH_ERRORS, errors_read_back, report_conversion
     from labelmill.report.page import claim_report
 
     url = absolute(report)
@@ -52,8 +53,13 @@ def convert(
     except DataError as error:
         report_conversion(url, job, located, error.summary)
         raise
-    if not is_detached(job.settings):
-        report_conversion(url, job, located, summary)
+    if is_detached(job.settings):
+        return summary
+    if errors := errors_read_back(summary, report_conversion(url, job, located, summary)):
+        summary.findings = [*errors, *summary.findings]
+        fault = DataError(summary)
+        fault.add_note(PUBLISHED_WITH_ERRORS)
+        raise fault
     return summary
 
 

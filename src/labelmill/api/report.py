@@ -14,12 +14,14 @@ from labelmill.checks.verdict import Verdict
 from labelmill.export.job import Job, Progress, new_run
 from labelmill.formats.source import Source
 from labelmill.model import codes
+from labelmill.model.findings import FindingGroup
 from labelmill.model.summary import Summary
 from labelmill.report.page import Conversion, write_report
 from labelmill.settings.options import Settings
 from labelmill.settings.values import Mount
 from labelmill.storage.scratch import Scratch
 
+PUBLISHED_WITH_ERRORS = "The export was published, but it will not train as it stands."
 # Only for these is it worth reading the sources again.
 _PICTURED = {
     kind.code
@@ -57,6 +59,12 @@ def report_conversion(
         own = [e for e in offenders if e.finding and e.finding.code in found]
         write_report(url, verdict, job.storage, exif, Conversion(summary, own, job.settings.exif))
     return verdict.result
+
+
+def errors_read_back(summary: Summary, result: CheckResult) -> list[FindingGroup]:
+    """What will keep a published export from training."""
+    is_published = summary.status != "failed"
+    return [group for group in result.groups if is_published and group.severity == "error"]
 
 
 def _for_reading_back(job: Job) -> Settings:

@@ -68,7 +68,8 @@ def as_it_stands(
     if finding.effect in ("repaired", "left-out") and severity != "info":
         deed = "mends this" if finding.effect == "repaired" else "leaves it out"
         hint = f"{hint} Or run labelmill convert PATH -o OUTPUT, which {deed}."
-    elif finding.effect == "rejected":
+    # Convert does not decode an image that looks whole, so it may copy one that fails here.
+    elif finding.effect == "rejected" and code != codes.IMAGE_INVALID.code:
         hint = f"{hint} labelmill convert leaves such cases out, up to --max-errors."
     consequence = _CONSEQUENCES.get(code)
     message = _DEEDS.sub("", finding.message) + (f"; {consequence}" if consequence else "")

@@ -42,10 +42,10 @@ def run(arguments: argparse.Namespace, extras: list[str]) -> int:
 
 def _convert_with_page(job: "Job", sources: "list[Source]", path: str, *, as_json: bool) -> int:
     from labelmill.api.convert import run_conversion
-    from labelmill.api.report import report_conversion
+    from labelmill.api.report import PUBLISHED_WITH_ERRORS, errors_read_back, report_conversion
     from labelmill.cli.progress import showing_progress
     from labelmill.cli.summary import report
-    from labelmill.cli.terminal import print_lines
+    from labelmill.cli.terminal import finding_lines, print_lines
     from labelmill.report.page import claim_report
     from labelmill.storage.roots import absolute, without_credentials
 
@@ -63,7 +63,10 @@ def _convert_with_page(job: "Job", sources: "list[Source]", path: str, *, as_jso
     else:
         with showing_progress(reading="Checking") as progress:
             result = report_conversion(url, job, sources, summary, progress)
-        lines = [] if status or result.ok else [result.conclusion()]
+        lines = []
+        if errors := errors_read_back(summary, result):
+            status = DataError.exit_status
+            lines = [*finding_lines(errors), "", PUBLISHED_WITH_ERRORS]
         lines.append(f"Report: {without_credentials(url)}")
     print_lines(["", *lines], to_stderr=as_json or bool(status))
     return status
