@@ -111,3 +111,14 @@ def test_twins_are_found_whenever_comparing_all_pairs_finds_them(corners):
     objects = sorted((Object("cat", Box(*each)) for each in corners), key=lambda o: o.box.xmin)
     wanted = {id(a) for a, b in combinations(objects, 2) if a.box.iou(b.box) >= 0.95}
     assert {id(first) for first, _ in _twins(objects)} == wanted
+
+
+@pytest.mark.parametrize(
+    ("trainer", "severities"),
+    [(None, ["info"]), ("tao-detectnet", ["info"]), ("tf-od", []), ("tao-yolo", [])],
+)
+def test_mixed_sizes_are_noted_unless_the_trainer_resizes(tmp_path, trainer, severities):
+    for name, size in {"a.jpg": (64, 48), "b.jpg": (96, 64)}.items():
+        make_voc(tmp_path, {name: [("cat", (8, 8, 40, 40))]}, size)
+    groups = labelmill.check(tmp_path, trainer=trainer).groups
+    assert [group.severity for group in groups if group.code == "mixed-image-sizes"] == severities

@@ -113,6 +113,8 @@ def _check_one_size(job: CheckJob, survey: Survey, is_cropped: bool) -> Iterator
         effect = "DL4J's YOLO is reported to reach NaN when the size differs between batches"
     elif is_cropped:
         severity, effect = "warning", "DetectNet_v2 will crop or pad some"
+    elif job.trainer and (job.spec.resizes or not job.is_for("tao-detectnet")):
+        return
     else:
         severity, effect = "info", "only DL4J, and DetectNet_v2 without enable_auto_resize, mind"
     listed = some(size for size, _ in sizes.most_common())
