@@ -4,12 +4,12 @@ import json
 import secrets
 import socket
 import subprocess
-import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import httpx
 
 from benchmarks.environments import PEER_VARIABLES
+from benchmarks.servers import free_port, wait_for
 
 LABELS = '<Label value="cat"/><Label value="dog"/><Label value="ant"/>'
 CONFIG = '<View><Image name="image" value="$image"/>{}</View>'.format(
@@ -78,19 +78,14 @@ class Studio:
         """The server logs a request after answering it, so a later one marks the end."""
         mark = f"/health?mark={secrets.token_hex(4)}"
         self.call("GET", mark)
-        for _ in range(200):
-            if mark in (text := self.log.read_bytes()[position:].decode()):
-                # It writes each line twice.
-                return "\n".join(dict.fromkeys(text.splitlines()))
-            time.sleep(0.05)
-        raise AssertionError("the server does not log its requests")
+        wait_for(lambda: mark.encode() in self.log.read_bytes(), f"{mark} in {self.log}", 10)
+        # It writes each line twice.
+        return "\n".join(dict.fromkeys(self.log.read_bytes()[position:].decode().splitlines()))
 
 
 @contextmanager
 def running(python, folder):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    port = free_port()
     studio = Studio(python, folder, f"http://127.0.0.1:{port}", secrets.token_hex(20))
     for name in ("files", "home", "data"):
         (folder / name).mkdir()
@@ -105,23 +100,21 @@ def running(python, folder):
         "LOCAL_FILES_DOCUMENT_ROOT": str(studio.files),
         "PYTHONUNBUFFERED": "1",
     }
+    # Not benchmarks.servers.started, which would hand it the developer's own variables.
     with studio.log.open("ab") as log:
         process = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment, cwd=folder
         )
+
+    def is_listening():
+        assert process.poll() is None, f"Label Studio ended:\n{studio.log.read_text()[-4000:]}"
+        socket.create_connection(("127.0.0.1", port)).close()
+        return True
+
     try:
-        _wait_for(studio, process)
+        wait_for(is_listening, studio.log, START_SECONDS)
+        studio.call("GET", "/health")
         yield studio
     finally:
         process.kill()
         process.wait()
-
-
-def _wait_for(studio, process):
-    end = time.monotonic() + START_SECONDS
-    while process.poll() is None and time.monotonic() < end:
-        with suppress(httpx.TransportError):
-            if httpx.get(f"{studio.url}/health", trust_env=False).is_success:
-                return
-        time.sleep(1)
-    raise AssertionError(f"Label Studio did not start:\n{studio.log.read_text()[-4000:]}")
