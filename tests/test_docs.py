@@ -15,11 +15,29 @@ def test_every_code_is_listed():
     assert {kind.code for kind in kinds if isinstance(kind, Kind)} <= listed
 
 
+def leads_somewhere(page, link):
+    path, _, anchor = link.partition("#")
+    target = page.parent / (path or page.name)
+    if not anchor or not target.exists():
+        return target.exists()
+    headings = re.findall(r"^##+ (.*)", target.read_text(), re.M)
+    return anchor in {re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings}
+
+
 def test_links_lead_somewhere():
     pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
-    links = [(p, link) for p in pages for link in re.findall(r"\]\(([^:)#]+)[)#]", p.read_text())]
+    links = [(p, link) for p in pages for link in re.findall(r"\]\(([^:)]+)\)", p.read_text())]
     assert links
-    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+    assert [(page.name, link) for page, link in links if not leads_somewhere(page, link)] == []
+
+
+def test_the_architecture_page_names_what_is_there():
+    page, package = (ROOT / "docs/architecture.md").read_text(), ROOT / "src/labelmill"
+    listed = re.findall(r"^\| `([a-z]+)` \|", page, re.M)
+    assert sorted(listed) == sorted(path.parent.name for path in package.glob("*/__init__.py"))
+    files = re.findall(r"`(\S+\.py)`", page)
+    assert files
+    assert [name for name in files if not any(package.glob(name))] == []
 
 
 def test_the_python_page_runs(tmp_path, monkeypatch):

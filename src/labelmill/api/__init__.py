@@ -1,1 +1,1 @@
-"""The functions that the package offers, one a file."""
+"""The package's functions and the work behind its commands, one a file."""
