@@ -32,7 +32,7 @@ _BATCH_PIXELS = 16_000_000
 
 
 def encode_masks(masks: Sequence[Runs]) -> list[bytes]:
-    encoded = []
+    encoded: list[bytes] = []
     for (width, height), alike in groupby(masks, attrgetter("width", "height")):
         while batch := list(islice(alike, max(_BATCH_PIXELS // (width * height), 1))):
             encoded += _encode(batch, width, height)
