@@ -236,3 +236,12 @@ def test_the_quick_way_for_plain_annotations_gives_what_the_careful_way_does(fie
         return msgspec.msgpack.encode((item, notes))
 
     assert parsed(fields) == parsed({**fields, "note": "takes the careful way"})
+
+
+@pytest.mark.parametrize("name", [None, " "])
+def test_a_category_without_a_name_goes_by_its_id_with_a_warning(load, name):
+    result = load(document() | {"categories": [{"id": 1, "name": name}]})
+    assert [item.name for sample in result.samples for item in sample.objects] == ["1"]
+    assert [(f.code, f.message) for f in result.findings] == [
+        ("class-unnamed", "category 1 has no name")
+    ]

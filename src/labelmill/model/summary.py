@@ -67,7 +67,7 @@ class Summary(Struct, kw_only=True):
 
 
 class DataError(LabelmillError):
-    """Faults in the data kept the run from publishing anything."""
+    """Faults in the data kept the run from publishing, or its report found some in the export."""
 
     def __init__(self, summary: Summary) -> None:
         lines = [

@@ -35,6 +35,8 @@ class Document(Struct):
     categories: dict[Id, str | None]
     """None for an id that is given to two names."""
     classes: list[tuple[str, int | None]]
+    unnamed: list[Id]
+    """Categories that have no name, and go by their ids."""
     annotations: AnnotationsByImage
 
 
@@ -111,13 +113,16 @@ def _side(value: object) -> int:
 
 def _categories(
     entries: list[dict[str, Any]],
-) -> tuple[dict[Id, str | None], list[tuple[str, int | None]]]:
+) -> tuple[dict[Id, str | None], list[tuple[str, int | None]], list[Id]]:
     names: dict[Id, str | None] = {}
+    unnamed = []
     for number, fields in enumerate(entries, 1):
         id, name = as_id(fields.get("id")), fields.get("name")
         if id is None or isinstance(name, list | dict):
             raise BadInputError(f"category {number} needs an id and a name: {quoted(fields)}")
-        name = clean_name("" if name is None else str(name)) or str(id)
+        if not (name := clean_name("" if name is None else str(name))):
+            name = str(id)
+            unnamed.append(id)
         names[id] = name if names.get(id, name) == name else None
     parents = {clean_name(str(fields.get("supercategory"))) for fields in entries[1:]}
     classes = [
@@ -126,7 +131,7 @@ def _categories(
         # Roboflow's parent entry and a background entry become classes only by being used.
         if name and not (id == 0 and (name in parents or name.strip("_").lower() == "background"))
     ]
-    return names, classes
+    return names, classes, unnamed
 
 
 def _image_ids(annotations: Sequence[Raw]) -> list[Id | None]:

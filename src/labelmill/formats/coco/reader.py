@@ -39,6 +39,7 @@ _TOP_KEY = re.compile(r'"\s*(images|annotations|categories)\s*"\s*:\s*\[')
 _USUAL_NAME = re.compile(r"instances|coco|annotation|^result$", re.I)
 _OTHER_TASK = re.compile(r"(captions|person_keypoints|panoptic|stuff|image_info|labels)_", re.I)
 _SNIFFED_PER_FOLDER = 50
+_NAME_IT = "Name it in the file, or rename it with --map."
 _NONE_FOUND = (
     "None of this file's images is there. Name their folder with --images, or give as sources "
     "only the JSON files whose images you have."
@@ -106,6 +107,10 @@ def divide(listing: Listing, files: list[Entry], context: Context) -> Iterator[C
                 continue
             used.append(entry.path)
             notes.classes += document.classes
+            notes.findings += [
+                codes.CLASS_UNNAMED.at(where, f"category {id} has no name", _NAME_IT)
+                for id in document.unnamed
+            ]
             for unit in _units(listing, entry, by_folder, document, image_folders, notes):
                 has_splits = has_splits or any(image.split for image in unit.images)
                 yield unit
