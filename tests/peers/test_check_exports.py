@@ -31,7 +31,7 @@ def test_every_export_passes_with_its_spec(corpus, tmp_path, name, trainer):
     assert (errors(result), result.trainer) == ([], trainer)
     assert "path-unverified" not in {finding.code for finding in result.findings}
     written = {split: (c.images, c.objects) for split, c in summary.counts.splits.items()}
-    if TRAINERS[trainer].layout == "A" and "train" not in written:
+    if TRAINERS[trainer].layout == "A" and "val" in written and "train" not in written:
         # Fold 0 without a fold 1 is read as unsplit: TAO's val_split: 0 gives the same names.
         written["default"] = written.pop("val")
     assert {split: (c.images, c.objects) for split, c in result.splits.items()} == written
