@@ -10,7 +10,7 @@ from labelmill.checks.health import class_findings
 from labelmill.checks.inspection import _twins
 from labelmill.model.schema import Box, Object
 from labelmill.model.summary import SplitCounts
-from tests.support.checking import found
+from tests.support.checking import errors, found
 from tests.support.datasets import make_coco, make_voc, numbered, put
 
 BOX = (8, 8, 40, 40)
@@ -122,3 +122,10 @@ def test_mixed_sizes_are_noted_unless_the_trainer_resizes(tmp_path, trainer, sev
         make_voc(tmp_path, {name: [("cat", (8, 8, 40, 40))]}, size)
     groups = labelmill.check(tmp_path, trainer=trainer).groups
     assert [group.severity for group in groups if group.code == "mixed-image-sizes"] == severities
+
+
+@pytest.mark.parametrize(("empty", "wanted"), [("train", ["labels-missing"]), ("val", [])])
+def test_a_split_without_objects_is_an_error_if_it_is_trained_on(tmp_path, empty, wanted):
+    for split in ("train", "val"):
+        make_voc(tmp_path / split, {f"{split}.jpg": [] if split == empty else [("cat", BOX)]})
+    assert [code for code, _, _ in errors(labelmill.check(tmp_path))] == wanted

@@ -4,6 +4,7 @@ import json
 import pytest
 
 import labelmill
+from tests.support.checking import errors
 from tests.support.datasets import make_coco, make_kitti, make_voc, numbered, put
 from tests.support.outputs import findings, manifest, published, read_records
 
@@ -142,10 +143,27 @@ def test_any_fsspec_url_is_an_output(voc, out):
     assert {name: memory.cat_file(f"{out}/{name}") for name in published(out)} == published(out)
 
 
-def test_a_split_of_crowds_alone_is_warned_of(tmp_path, out):
-    def crowds(document):
+@pytest.fixture
+def crowds(tmp_path):
+    def mark(document):
         for annotation in document["annotations"]:
             annotation["iscrowd"] = 1
 
-    labelmill.convert(make_coco(tmp_path / "coco", numbered(5), edit=crowds), out)
-    assert [finding["where"] for finding in findings(out, "split-missing")] == ["train", "val"]
+    return make_coco(tmp_path / "coco", numbered(5), edit=mark)
+
+
+def test_a_split_of_crowds_alone_is_warned_of(crowds, out):
+    labelmill.convert(crowds, out)
+    warnings = findings(out, "split-missing")
+    assert [finding["where"] for finding in warnings] == ["train", "val"]
+    assert all("iscrowd" in finding["hint"] for finding in warnings)
+    assert labelmill.check(crowds, trainer="tf-od").ok
+
+
+@pytest.mark.parametrize("trainer", ["model-garden", "tao-mask-rcnn", "tao-efficientdet"])
+def test_crowds_alone_fail_for_a_trainer_that_skips_them(crowds, out, trainer):
+    with pytest.raises(labelmill.DataError, match=f"every object is a crowd, which {trainer}"):
+        labelmill.convert(crowds, out, trainer=trainer)
+    assert not (out / "manifest.json").exists()
+    [(code, where, _)] = errors(labelmill.check(crowds, trainer=trainer))
+    assert (code, where) == ("objects-ignored", "train")

@@ -11,7 +11,7 @@ import numpy as np
 from labelmill.checks import codes
 from labelmill.checks.result import Histogram
 from labelmill.checks.survey import SeenImage, Survey
-from labelmill.model.codes import CLASS_ABSENT, SIMILAR_NAMES, SPLIT_MISSING
+from labelmill.model.codes import CLASS_ABSENT, LABELS_MISSING, SIMILAR_NAMES, SPLIT_MISSING
 from labelmill.model.findings import Finding
 from labelmill.model.summary import SplitCounts
 from labelmill.model.text import plural, some
@@ -51,6 +51,16 @@ def image_sizes(images: Iterable[SeenImage]) -> Counter[str]:
 def box_sizes(images: Iterable[SeenImage]) -> Histogram:
     sides = np.sqrt([item.width * item.height for image in images for item in image.objects])
     return Histogram(list(map(float, _SIZE_EDGES)), np.histogram(sides, _SIZE_EDGES)[0].tolist())
+
+
+def nothing_to_learn(splits: Mapping[str, SplitCounts], where: str) -> Iterator[Finding]:
+    trained_on = [splits[split] for split in ("train", UNSPLIT) if split in splits]
+    if not any(counts.objects for counts in splits.values()):
+        message = "no image has an object, so the trainer has nothing to learn"
+        yield LABELS_MISSING.at(where, message)
+    elif trained_on and not any(counts.objects for counts in trained_on):
+        message = "no training image has an object, so the trainer has nothing to learn"
+        yield LABELS_MISSING.at("train", message, _DIVIDE_ANEW)
 
 
 def class_findings(splits: Mapping[str, SplitCounts]) -> Iterator[Finding]:

@@ -222,7 +222,10 @@ def check_ignored_objects(job: CheckJob, survey: Survey) -> Iterator[Finding]:
         )
     elif objects and crowds == len(objects) and (not job.trainer or job.trainer.layout == "C"):
         message = "every training object is a crowd, which trainers skip, so nothing is learned"
-        yield check_codes.OBJECTS_IGNORED.at("train", message, "Clear iscrowd on single objects.")
+        finding = check_codes.OBJECTS_IGNORED.at("train", message, codes.CLEAR_CROWDS)
+        is_told_to_keep = job.is_for("tao-efficientdet") and spec.train and not spec.skips_crowds
+        skips = job.trainer and job.trainer.skips_crowds and not is_told_to_keep
+        yield graded(finding, bool(skips))
 
 
 def check_counts(job: CheckJob, roles: Roles) -> Iterator[Finding]:

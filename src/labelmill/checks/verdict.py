@@ -15,7 +15,7 @@ from labelmill.checks.inspection import EXHIBITS_PER_CODE, GALLERY_SIZE, gallery
 from labelmill.checks.job import CheckJob
 from labelmill.checks.records import check_record_files
 from labelmill.checks.result import CheckResult
-from labelmill.checks.severity import graded, retitled
+from labelmill.checks.severity import retitled
 from labelmill.checks.spec_files import assign_roles, check_val_json, locate
 from labelmill.checks.spec_paths import SpecPaths
 from labelmill.checks.survey import Exhibit, Survey
@@ -54,11 +54,8 @@ def judge(job: CheckJob, surveys: Iterable[str]) -> Verdict:
         *health.duplicate_findings(survey.images),
         *_for_the_trainer(job, survey),
     ]
-    if not any(counts.objects for counts in splits.values()) and not any(
-        f.severity == "error" for f in findings
-    ):
-        message = "no image has an object, so the trainer has nothing to learn"
-        findings.append(graded(codes.LABELS_MISSING.at(job.sources[0].name, message), True))
+    if not any(finding.severity == "error" for finding in findings):
+        findings += health.nothing_to_learn(splits, job.sources[0].name)
     findings = _tidy(findings, job)
     groups = group_findings(findings, _KEPT_PER_GROUP)
     kept = [finding for group in groups for finding in group.examples]

@@ -76,14 +76,15 @@ def _assemble(job: Job, plan: Plan, written: Iterable[Attempt]) -> commit.Journa
     counts = review.total_counts(
         Tally(plan.notes.images, plan.notes.objects), contents.counts, findings
     )
-    findings += review.judge(counts, findings, job.settings)
+    trainer = job.settings.trainer if writer.feeds_trainer else None
+    findings += review.judge(counts, findings, job.settings, trainer)
     if job.refuses_shrinking and plan.before:
         findings += review.shrinkage(plan.before, counts.written)
     summary = Summary(
         status="failed",
         run=job.run,
         format=job.settings.to,
-        trainer=job.settings.trainer if writer.feeds_trainer else None,
+        trainer=trainer,
         sources=sorted(plan.notes.detected, key=msgspec.structs.astuple),
         labels=writer.ids,
         masks=writer.masks,

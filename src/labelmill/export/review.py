@@ -9,6 +9,7 @@ from labelmill.model.prepared import Row
 from labelmill.model.summary import Counts, SplitCounts, Tally
 from labelmill.model.text import plural
 from labelmill.settings.options import Settings
+from labelmill.trainers.table import TRAINERS
 
 
 def count_rows(rows: Iterable[Row], counts: SplitCounts) -> None:
@@ -34,12 +35,20 @@ def total_counts(
     return Counts(read, written, left_out, dict(splits))
 
 
-def judge(counts: Counts, findings: Sequence[Finding], settings: Settings) -> list[Finding]:
+def judge(
+    counts: Counts, findings: Sequence[Finding], settings: Settings, trainer: str | None
+) -> list[Finding]:
     """Why the run must fail, beyond what is fatal already."""
     verdicts = over_budget(counts.read, findings, settings)
-    if not counts.written.objects and not any(finding.effect == "fatal" for finding in findings):
+    if any(finding.effect == "fatal" for finding in findings):
+        return verdicts
+    crowds = sum(split.crowds for split in counts.splits.values())
+    if not counts.written.objects:
         lacking = "object" if counts.written.images else "image"
         verdicts.append(codes.NOTHING_TO_WRITE.at("output", f"no {lacking} is left to write"))
+    elif crowds == counts.written.objects and trainer and TRAINERS[trainer].skips_crowds:
+        message = f"every object is a crowd, which {trainer} skips, so it would learn nothing"
+        verdicts.append(codes.NOTHING_TO_WRITE.at("output", message, codes.CLEAR_CROWDS))
     return verdicts
 
 
@@ -71,7 +80,13 @@ def missing_splits(counts: Counts) -> list[Finding]:
     for split, held in counts.splits.items():
         if held.objects == held.crowds:
             missing[split] = f"its images have no objects{' but crowds' if held.crowds else ''}"
-    return [codes.SPLIT_MISSING.at(split, message) for split, message in missing.items()]
+    # Dividing anew would not help then.
+    all_crowds = all(held.objects == held.crowds for held in counts.splits.values())
+    hint = codes.CLEAR_CROWDS if all_crowds else None
+    return [
+        codes.SPLIT_MISSING.at(split, message, hint if split in counts.splits else None)
+        for split, message in missing.items()
+    ]
 
 
 def losses(lost: Mapping[str, int]) -> list[Finding]:

@@ -17,6 +17,7 @@ SOURCE_INVALID = Kind(
     "annotation file cannot be read",
     "Correct the file or export it again.",
 )
+CLEAR_CROWDS = "Set iscrowd to 0 on single objects."
 NOTHING_TO_WRITE = Kind(
     "nothing-to-write",
     "error",

@@ -12,6 +12,8 @@ class Trainer:
     """The data block of its spec, in templates/."""
     needs_masks: bool = False
     needs_one_size: bool = False
+    skips_crowds: bool = False
+    """Under the spec that labelmill writes."""
     counts_background: bool = True
     """Whether num_classes is the highest id plus one."""
     object_limit: int | None = None
@@ -42,6 +44,7 @@ TRAINERS = {
             "model-garden",
             "C",
             "model-garden.yaml",
+            skips_crowds=True,
             object_limit=100,
             limit_field="max_num_instances",
             over_limit="drops the rest silently",
@@ -51,6 +54,7 @@ TRAINERS = {
             "C",
             "tao-mask-rcnn.txt",
             needs_masks=True,
+            skips_crowds=True,
             object_limit=200,
             limit_field="max_num_instances",
         ),
@@ -59,6 +63,7 @@ TRAINERS = {
             "tao-efficientdet",
             "C",
             "tao-efficientdet.txt",
+            skips_crowds=True,
             object_limit=99,
             limit_field="max_instances_per_image",
         ),
