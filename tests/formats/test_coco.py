@@ -167,6 +167,8 @@ def test_encodings(load, encoding, codes):
     ("text", "message"),
     [
         ('{"images": [], "annotations": [{"caption": "A cat."}]}', "not a COCO instances file"),
+        (json.dumps(document(bbox=ABSENT, caption="A cat.")), "it holds captions"),
+        (json.dumps(document(bbox=ABSENT, segments_info=[])), "it holds panoptic segments"),
         ('[{"image_id": 1, "score": 0.5}]', "not a COCO instances file"),
         (coco("a.jpg").replace('"annotations"', '"labels"'), 'it has no "annotations"'),
         (coco("a.jpg")[:-9], "the file is cut short"),
@@ -174,7 +176,7 @@ def test_encodings(load, encoding, codes):
         ('{"images": [],\n\n"categories": [1,]}', "not valid JSON, line 3"),
         ('{"images": ' + "[" * 200_000, "nested too deeply"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_other_or_broken_json_fails_whatever_the_budget(load, text, message):
     result = load(text, max_errors="100%")
@@ -245,3 +247,19 @@ def test_a_category_without_a_name_goes_by_its_id_with_a_warning(load, name):
     assert [(f.code, f.message) for f in result.findings] == [
         ("class-unnamed", "category 1 has no name")
     ]
+
+
+def test_a_caption_among_objects_costs_only_itself(load):
+    content = document(caption="A cat.")
+    content["annotations"].insert(0, {"image_id": 1, "category_id": 1, "caption": "A room."})
+    result = load(content, max_errors=1)
+    assert (result.boxes, result.codes) == (CAT, ["annotation-invalid"])
+
+
+def test_objects_with_marked_keypoints_are_counted(load):
+    content = document()
+    lists = ([], [0, 0, 0], [0.0, 0.0, 0, 5, 6, 2], [10, 20, 1])
+    content["annotations"] = [content["annotations"][0] | {"keypoints": each} for each in lists]
+    result = load(content)
+    assert result.boxes == CAT * 4
+    assert [(finding.code, finding.count) for finding in result.findings] == [("not-carried", 2)]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
 from typing import IO, Any
 
 import msgspec
@@ -15,6 +16,7 @@ from labelmill.model.text import clean_name, parse_number, quoted
 
 Id = int | str
 _LISTS = ("images", "categories", "annotations")
+_OTHER_TASKS = {"caption": "captions", "segments_info": "panoptic segments"}
 _WHOLE_NUMBER = re.compile(r"(-?\d{1,18})(\.0*)?", re.A)
 
 
@@ -56,6 +58,7 @@ def parse_document(batches: Iterable[Batch], spill: IO[bytes]) -> Document:
     images: list[Image] = []
     categories: list[dict[str, Any]] = []
     annotations, is_list = AnnotationsByImage(spill), {}
+    tasks: set[str | None] = set()
     try:
         for key, items in batches:
             is_list[key] = items is not None
@@ -65,6 +68,9 @@ def parse_document(batches: Iterable[Batch], spill: IO[bytes]) -> Document:
                 categories += map(_fields, items)
             elif items and key == "annotations":
                 annotations.add(_image_ids(items), items)
+                # The first annotation of an ordinary file settles it.
+                for item in takewhile(lambda _: None not in tasks, items):
+                    tasks.add(_other_task(item))
     except RecursionError:
         raise BadInputError(TOO_DEEP) from None
     for key in _LISTS:
@@ -73,6 +79,9 @@ def parse_document(batches: Iterable[Batch], spill: IO[bytes]) -> Document:
     for key in _LISTS:
         if not is_list[key]:
             raise BadInputError(f'"{key}" is not a list')
+    if tasks and None not in tasks:
+        held = " and ".join(sorted(filter(None, tasks)))
+        raise NotInstancesError(f"not a COCO instances file: it holds {held}")
     return Document(images, *_categories(categories), annotations)
 
 
@@ -92,6 +101,13 @@ def _fields(item: Raw | bytes) -> dict[str, Any]:
         return lower_keys(msgspec.json.decode(item, type=dict[str, Any]))
     except msgspec.DecodeError:
         return {}
+
+
+def _other_task(annotation: Raw) -> str | None:
+    fields = _fields(annotation)
+    if fields.get("bbox") or fields.get("segmentation"):
+        return None
+    return next((task for key, task in _OTHER_TASKS.items() if key in fields), None)
 
 
 def _image(item: Raw, number: int) -> Image:

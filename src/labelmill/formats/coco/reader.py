@@ -38,6 +38,8 @@ from labelmill.storage.folder import Entry, check_size
 _TOP_KEY = re.compile(r'"\s*(images|annotations|categories)\s*"\s*:\s*\[')
 _USUAL_NAME = re.compile(r"instances|coco|annotation|^result$", re.I)
 _OTHER_TASK = re.compile(r"(captions|person_keypoints|panoptic|stuff|image_info|labels)_", re.I)
+# COCO fills the list with zeros for a person whose keypoints nobody marked.
+_KEYPOINTS = re.compile(rb'"keypoints"\s*:\s*\[[-\s0.,]*[1-9]')
 _SNIFFED_PER_FOLDER = 50
 _NAME_IT = "Name it in the file, or rename it with --map."
 _NONE_FOUND = (
@@ -127,6 +129,9 @@ def divide(listing: Listing, files: list[Entry], context: Context) -> Iterator[C
 def read(unit: CocoUnit, context: Context) -> Iterator[Sample]:
     categories, notes = dict(unit.categories), context.notes
     decode = msgspec.json.Decoder(list[Raw]).decode
+    if count := sum(len(_KEYPOINTS.findall(listed.annotations)) for listed in unit.images):
+        message = "keypoints are not read, only the objects that they belong to"
+        notes.findings.append(codes.NOT_CARRIED.at(unit.where, message, count=count))
     for listed in unit.images:
         origin = f"{unit.where}, {listed.place}"
         parsed = [parse_object(a, categories, origin, notes) for a in decode(listed.annotations)]
