@@ -22,6 +22,8 @@ import numpy as np
 from PIL import Image
 from pycocotools import mask as coco_mask
 
+from labelmill.model.masks import run_lengths
+
 IMAGES = 5000
 BATCH_IMAGES = 500
 FORMATS = ("coco", "voc", "kitti")
@@ -86,28 +88,13 @@ def random_polygon(rng: random.Random, size: Size) -> list[float]:
     return polygon
 
 
-def run_lengths(packed: bytes) -> list[int]:
-    """Unpack COCO's string: signed numbers in groups of five bits, most of them differences."""
-    counts: list[int] = []
-    value = shift = 0
-    for group in (byte - ord("0") for byte in packed):
-        value |= (group & 0x1F) << shift
-        shift += 5
-        if not group & 0x20:
-            if group & 0x10:
-                value -= 1 << shift
-            counts.append(value + (counts[-2] if len(counts) > 2 else 0))
-            value = shift = 0
-    return counts
-
-
 def random_object(rng: random.Random, size: Size) -> Annotation:
     polygon = random_polygon(rng, size)
     (runs,) = coco_mask.frPyObjects([polygon], size[1], size[0])
     crowd = rng.random() < CROWD_SHARE
     segmentation: list[list[float]] | dict[str, Any] = [polygon]
     if crowd:
-        segmentation = {"size": runs["size"], "counts": run_lengths(runs["counts"])}
+        segmentation = {"size": runs["size"], "counts": run_lengths(runs["counts"]).tolist()}
     xs, ys = polygon[::2], polygon[1::2]
     return {
         "category_id": rng.choices(CLASS_IDS, cum_weights=CUMULATIVE_WEIGHTS)[0],

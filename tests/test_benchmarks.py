@@ -5,10 +5,8 @@ import json
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 from PIL import Image
-from pycocotools import mask as coco_mask
 
 import labelmill
 from benchmarks import __main__ as command
@@ -39,13 +37,6 @@ def test_batches_in_other_processes_give_the_same_set(tmp_path, monkeypatch):
     assert dataset.generate(parts, 10, small=True) == objects == len(annotations_in(parts))
     for path in whole.rglob("*.*"):
         assert path.read_bytes() == (parts / path.relative_to(whole)).read_bytes()
-
-
-def test_run_lengths_are_those_that_pycocotools_packed():
-    counts = np.random.default_rng(0).integers(1, 5000, 200).tolist()
-    size = [1, sum(counts)]
-    packed = coco_mask.frPyObjects({"size": size, "counts": counts}, *size)["counts"]
-    assert dataset.run_lengths(packed) == counts
 
 
 def test_only_a_finished_set_is_reused(tmp_path):

@@ -132,3 +132,10 @@ def test_an_endless_outline_is_refused():
     mask = Polygons(((0, 0, 1e9, 0, 5, 5),))
     with pytest.raises(BadInputError, match="outline"):
         masks.check_outline(mask, masks.bounds(mask))
+
+
+def test_run_lengths_are_those_that_pycocotools_packed():
+    counts = np.random.default_rng(0).integers(1, 5000, 200).tolist()
+    size = [1, sum(counts)]
+    packed = coco_mask.frPyObjects({"size": size, "counts": counts}, *size)["counts"]
+    assert masks.run_lengths(packed).tolist() == counts
