@@ -212,7 +212,10 @@ def check_ignored_objects(job: CheckJob, survey: Survey) -> Iterator[Finding]:
         )
         yield graded(finding, lost == len(objects))
     crowds = sum(item.crowd for item in objects)
-    if crowds and job.is_for("tao-mask-rcnn") and spec.train and not spec.skips_crowds:
+    # skip_crowd_during_training is read from TAO's specs only.
+    has_field = job.is_for("tao-mask-rcnn", "tao-efficientdet") and bool(spec.train)
+    keeps_crowds = has_field and not spec.skips_crowds
+    if crowds and keeps_crowds and job.is_for("tao-mask-rcnn"):
         message = f"it is not true, so {plural(crowds, 'crowd')} will be learned as single objects"
         yield graded(
             check_codes.SPEC_VALUE.at(
@@ -223,9 +226,7 @@ def check_ignored_objects(job: CheckJob, survey: Survey) -> Iterator[Finding]:
     elif objects and crowds == len(objects) and (not job.trainer or job.trainer.layout == "C"):
         message = "every training object is a crowd, which trainers skip, so nothing is learned"
         finding = check_codes.OBJECTS_IGNORED.at("train", message, codes.CLEAR_CROWDS)
-        is_told_to_keep = job.is_for("tao-efficientdet") and spec.train and not spec.skips_crowds
-        skips = job.trainer and job.trainer.skips_crowds and not is_told_to_keep
-        yield graded(finding, bool(skips))
+        yield graded(finding, bool(job.trainer and job.trainer.skips_crowds) and not keeps_crowds)
 
 
 def check_counts(job: CheckJob, roles: Roles) -> Iterator[Finding]:
