@@ -9,7 +9,7 @@ from benchmarks.agreement import Disagreement
 from benchmarks.scenarios import SCENARIOS, Job, Scenario
 from benchmarks.scratch import prepared, read_into_cache
 from benchmarks.table import Row, Table, Target, memory_target
-from benchmarks.turns import Contender, take_turns
+from benchmarks.turns import RATIO_NOTE, Contender, take_turns
 
 
 def run(name: str, options: argparse.Namespace) -> Table:
@@ -35,7 +35,7 @@ def run(name: str, options: argparse.Namespace) -> Table:
         rows.append(Row(peer.tool.name, other.figures(ours), targets))
         other.remove_output()
     ours.remove_output()
-    return Table(rows, "Ratio: the row's median time over the first row's.")
+    return Table(rows, RATIO_NOTE)
 
 
 def _data(scenario: Scenario, options: argparse.Namespace) -> Path:

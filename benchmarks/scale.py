@@ -10,7 +10,7 @@ from benchmarks import dataset
 from benchmarks.scenarios import MOST_BYTES, Job, labelmill
 from benchmarks.scratch import Data, prepared, scaled
 from benchmarks.table import Row, Table, Target, memory_target
-from benchmarks.turns import Contender, take_turns
+from benchmarks.turns import RATIO_NOTE, Contender, take_turns
 
 GROWTH = 10
 GROWN_MOST_BYTES = 1.5e9
@@ -31,7 +31,7 @@ def run(options: argparse.Namespace) -> Table:
         Row(f"{GROWTH * count:,} images", grown.figures(base), grown_targets),
     ]
     shutil.rmtree(home)
-    return Table(rows, "Ratio: the row's median time over the first row's.")
+    return Table(rows, RATIO_NOTE)
 
 
 def run_train2017(options: argparse.Namespace) -> Table:

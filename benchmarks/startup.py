@@ -8,7 +8,7 @@ from benchmarks.scale import check_counts
 from benchmarks.scenarios import LABELMILL, Job, Tool, labelmill
 from benchmarks.scratch import prepared
 from benchmarks.table import Row, Table, Target
-from benchmarks.turns import Contender, take_turns
+from benchmarks.turns import RATIO_NOTE, Contender, take_turns
 
 IMAGES = 20
 MOST_IMPORTS, SPARE_SECONDS = 2, 1
@@ -37,7 +37,7 @@ def run(options: argparse.Namespace) -> Table:
         Row("labelmill --help", helping.figures(bare), [light]),
         Row(f"{IMAGES} images", converting.figures(bare), [quick]),
     ]
-    return Table(rows, "Ratio: the row's median time over the first row's.")
+    return Table(rows, RATIO_NOTE)
 
 
 def imported_packages(log: Path) -> set[str]:

@@ -8,6 +8,8 @@ from statistics import median
 from benchmarks.measure import Measurement, measure_or_exit
 from benchmarks.scenarios import Job, Tool
 
+RATIO_NOTE = "Ratio: the row's median time over the first row's."
+
 
 @dataclass
 class Contender:
