@@ -1,0 +1,232 @@
+"""Write format-1.tar.gz and surface-0.1.json with the code of release 0.1.0.
+
+    mkdir -p build/release && git archive bebdc17 src | tar -x -C build/release
+    PYTHONPATH=build/release/src python -m tests.release.make_exports
+
+Run it only to add a case, and never with newer code: the files stand for what users already have.
+Finding codes are taken from docs/findings.md as it is now. The archive holds:
+
+    sources/          the datasets
+    sources-before/   the same with one image fewer, for the first of two versions
+    sources-after/    the same with one image more
+    exports/NAME/     what each command in cases.py wrote
+    grown/NAME/       that export, continued with one image more
+    expected/NAME/    the samples that it reads as, and the summary of the continued run
+"""
+
+import gzip
+import inspect
+import io
+import json
+import os
+import pkgutil
+import re
+import shutil
+import tarfile
+import tempfile
+import zipfile
+from contextlib import chdir
+from pathlib import Path
+
+from PIL import Image, ImageDraw
+
+import labelmill
+import labelmill.beam
+from labelmill.settings.options import OPTIONS, flag_of
+from tests.release import surface
+from tests.release.cases import ARCHIVE, CASES, GROWN, files_of, samples_of, unpack
+from tests.support.datasets import coco_document, put
+
+SIZE = (32, 32)
+CLASSES = ("car", "cyclist", "person")
+COUNT = 10
+BACKGROUND = 4
+# The modification time is part of the fingerprint of an image in a folder.
+MTIME = 1_700_000_000
+# A run's id is its start time and a random part.
+RUN_ID = re.compile(rb"\d{20}-[0-9a-f]{12}")
+COMMANDS = ("", "convert", "check", "anchors", "dataset-convert", "dataset_convert", "sync")
+SPEC = """kitti_config {
+  root_directory_path: "sources/kitti"
+  image_dir_name: "image_2"
+  label_dir_name: "label_2"
+  image_extension: ".png"
+  partition_mode: "random"
+  num_partitions: 2
+  val_split: 20
+  num_shards: 2
+}
+"""
+
+
+def objects_of(n):
+    objects = [(CLASSES[n % 3], (1 + n, 2, 14 + n, 17)), (CLASSES[n // 2 % 3], (3, 19, 20 + n, 30))]
+    return [] if n == BACKGROUND else objects
+
+
+def picture(n, name):
+    image = Image.new("RGB", SIZE, (20 * n, 90, 160))
+    for _, box in objects_of(n):
+        ImageDraw.Draw(image).rectangle(box, (240, 20 * n, 30))
+    buffer = io.BytesIO()
+    image.save(buffer, "PNG" if name.endswith(".png") else "JPEG", optimize=True)
+    return buffer.getvalue()
+
+
+def coco_files(count):
+    names = [f"{n:04d}.{'png' if n % 3 else 'jpg'}" for n in range(count)]
+    document = coco_document({name: objects_of(n) for n, name in enumerate(names)}, SIZE)
+    crowd, overhanging, two_rings, flat = document["annotations"][1:8:2]
+    runs = {"size": SIZE, "counts": [3 * 32 + 19, *[11, 21] * 16, 11, 2 + 12 * 32]}
+    crowd.update(iscrowd=1, segmentation=runs, area=187)
+    overhanging["bbox"][2] = 40
+    two_rings["segmentation"].append([4, 25, 8, 25, 8, 29, 4, 29])
+    # It is left out, which gives a finding with a count of objects.
+    flat.update(bbox=[3, 19, 0, 0], segmentation=[])
+    document["annotations"][0]["score"] = 0.75
+    images = {f"images/{name}": picture(n, name) for n, name in enumerate(names)}
+    return {**images, "annotations/instances.json": json.dumps(document)}
+
+
+def voc_files(count):
+    def bndbox(box):
+        pairs = zip(("xmin", "ymin", "xmax", "ymax"), box, strict=True)
+        return f"<bndbox>{''.join(f'<{tag}>{edge}</{tag}>' for tag, edge in pairs)}</bndbox>"
+
+    files = {"ImageSets/Main/train.txt": "", "ImageSets/Main/val.txt": ""}
+    for n in range(count):
+        stem, body = f"{n:04d}", ""
+        for name, box in objects_of(n):
+            head = (box[0], box[1], box[0] + 5, box[1] + 4)
+            part = f"<part><name>head</name>{bndbox(head)}</part>" if name == "person" else ""
+            body += (
+                f"<object><name>{name}</name><pose>{'Left' if n % 2 else 'Frontal'}</pose>"
+                f"<truncated>{int(n == 1)}</truncated><difficult>{int(n == 2)}</difficult>"
+                f"<occluded>{int(n == 3)}</occluded>{bndbox(box)}{part}</object>\n"
+            )
+        files[f"Annotations/{stem}.xml"] = (
+            f"<annotation><filename>{stem}.jpg</filename>"
+            f"<size><width>{SIZE[0]}</width><height>{SIZE[1]}</height></size>\n{body}</annotation>"
+        )
+        files[f"JPEGImages/{stem}.jpg"] = picture(n, ".jpg")
+        files[f"ImageSets/Main/{'val' if n % 4 == 3 else 'train'}.txt"] += f"{stem}\n"
+    return files
+
+
+def kitti_files(count):
+    files = {}
+    for n in range(count):
+        rows = [
+            f"{name.title()} {n % 4 / 4} {n % 3} -1.5 {' '.join(map(str, box))} "
+            f"1.5 1.6 3.9 -2.5 1.7 {10 + n} 0.25\n"
+            for name, box in objects_of(n)
+        ]
+        if n % 5 == 1:
+            rows.append("DontCare -1 -1 -10 24 1 31 9 -1 -1 -1 -1000 -1000 -1000 -10\n")
+        files[f"label_2/{n:04d}.txt"] = "".join(rows)
+        files[f"image_2/{n:04d}.png"] = picture(n, ".png")
+    return files
+
+
+def write_sources(folder, count):
+    shutil.rmtree(folder, ignore_errors=True)
+    put(f"{folder}/spec.txt", SPEC)
+    datasets = {"coco": coco_files(count), "voc": voc_files(count), "kitti": kitti_files(count)}
+    for name, files in datasets.items():
+        with zipfile.ZipFile(f"{folder}/{name}.zip", "w") as archive:
+            for path, content in sorted(files.items()):
+                archive.writestr(zipfile.ZipInfo(path), content)
+    # dataset-convert takes no zip.
+    for name in ("coco", "kitti"):
+        for path, content in datasets[name].items():
+            os.utime(put(f"{folder}/{name}/{path}", content), (MTIME, MTIME))
+
+
+def write_exports():
+    write_sources("sources", COUNT - 1)
+    for case in CASES:
+        if case.versioned:
+            case.run(f"exports/{case.name}")
+    write_sources("sources", COUNT)
+    for case in CASES:
+        export = f"exports/{case.name}"
+        case.run(export)
+        put(f"expected/{case.name}/samples.json", json.dumps(samples_of(case, export)))
+    write_sources("sources", COUNT + 1)
+    for case in GROWN:
+        shutil.copytree(f"exports/{case.name}", f"grown/{case.name}", symlinks=True)
+        summary = case.run(f"grown/{case.name}")
+        kept = {key: summary[key] for key in ("changes", "shards_written", "shards_kept")}
+        put(f"expected/{case.name}/grown.json", json.dumps(kept))
+    write_sources("sources-before", COUNT - 1)
+    write_sources("sources", COUNT)
+    write_sources("sources-after", COUNT + 1)
+
+
+def pack():
+    paths = {**files_of("."), **{str(link): link for link in Path().glob("*/*/latest")}}
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for name, path in sorted(paths.items()):
+            member, data = tarfile.TarInfo(name), b""
+            if path.is_symlink():
+                member.type, member.linkname = tarfile.SYMTYPE, os.readlink(path)
+            else:
+                data = RUN_ID.sub(b"%020d-%012d" % (MTIME * 10**9, 0), path.read_bytes())
+            if os.getcwdb() in data:
+                raise SystemExit(f"{name} names the folder it was made in; add a --mount")
+            member.size, member.mtime = len(data), MTIME
+            archive.addfile(member, io.BytesIO(data))
+    ARCHIVE.write_bytes(gzip.compress(buffer.getvalue(), mtime=0))
+
+
+def attribute_paths(path, holders):
+    own = [holder for holder in holders if type(holder).__module__.startswith("labelmill.")]
+    for name in sorted({name for holder in own for name in dir(holder) if name[0] != "_"}):
+        yield f"{path}.{name}"
+        yield from attribute_paths(f"{path}.{name}", surface.values_at(own, name))
+
+
+def describe_surface():
+    names = {module.__name__: module.__all__ for module in (labelmill, labelmill.beam)}
+    callables, errors = ["labelmill.cli:main", "labelmill.settings.options:flag_of"], {}
+    for path in (f"{module}:{name}" for module, listed in names.items() for name in listed):
+        value = pkgutil.resolve_name(path)
+        if inspect.isclass(value) and issubclass(value, Exception):
+            errors[value.__name__] = value.exit_status
+            continue
+        callables.append(path)
+        if inspect.isclass(value) and path.startswith("labelmill:"):
+            methods = inspect.getmembers(value, inspect.isfunction)
+            callables += [f"{path}.{name}" for name, _ in methods if name[0] != "_"]
+    choices = {
+        flag_of(name): listed[1].split(", ")
+        for name, option in OPTIONS.items()
+        if (listed := re.search(r"\): ([\w-]+(?:, [\w-]+)+)$", option.help or ""))
+    }
+    results = surface.results()
+    return {
+        "names": names,
+        "signatures": {name: surface.signature_of(name) for name in callables},
+        "exit_statuses": errors,
+        "attributes": [path for root in results for path in attribute_paths(root, results[root])],
+        "flags": {name: surface.flags_of(*name.split()) for name in COMMANDS},
+        "choices": choices,
+        "options": {name: flag_of(name) for name in OPTIONS},
+        "codes": surface.documented_codes(),
+        "json_keys": surface.json_keys(),
+    }
+
+
+def main():
+    print(f"Writing with {Path(labelmill.__file__).parent}")
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        write_exports()
+        pack()
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        unpack(".", "sources", "exports/tf-od")
+        surface.SURFACE.write_text(json.dumps(describe_surface(), indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()
