@@ -4,7 +4,7 @@ import sys
 
 from labelmill.checks import codes as check_codes
 from labelmill.model import codes
-from labelmill.model.findings import Kind
+from labelmill.model.findings import FindingType
 from tests.support.corpus import ROOT
 from tests.support.outputs import read_records
 
@@ -12,7 +12,7 @@ from tests.support.outputs import read_records
 def test_every_code_is_listed():
     listed = set(re.findall(r"^\| `([a-z-]+)`", (ROOT / "docs/findings.md").read_text(), re.M))
     kinds = [*vars(codes).values(), *vars(check_codes).values()]
-    assert {kind.code for kind in kinds if isinstance(kind, Kind)} <= listed
+    assert {kind.code for kind in kinds if isinstance(kind, FindingType)} <= listed
 
 
 def leads_somewhere(page, link):

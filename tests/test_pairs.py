@@ -179,7 +179,9 @@ def expected_losses(objects, target):
         "KITTI 3D box": ("coco voc tfrecord", count(lambda o: "3d" in o)),
         "KITTI DontCare region": ("coco voc tfrecord", len(objects) - count(lambda o: True)),
     }
-    return {trait: n for trait, (targets, n) in lost.items() if n and target in targets.split()}
+    return {
+        attribute: n for attribute, (targets, n) in lost.items() if n and target in targets.split()
+    }
 
 
 @pytest.mark.parametrize("target", FORMATS)

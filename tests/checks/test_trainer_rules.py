@@ -6,10 +6,10 @@ import pytest
 
 from labelmill.checks.job import CheckJob
 from labelmill.checks.spec import parse_spec
-from labelmill.checks.survey import SeenFile, SeenImage, SeenObject, Survey
+from labelmill.checks.statistics import SeenFile, SeenImage, SeenObject, Statistics
 from labelmill.checks.verdict import _for_the_trainer
-from labelmill.formats.source import Source
 from labelmill.settings.options import make_settings
+from labelmill.sources.source import Source
 from labelmill.storage.roots import Storage
 from labelmill.storage.scratch import Scratch
 from tests.support.datasets import put
@@ -97,7 +97,7 @@ def survey_of(root, layout):
         SeenObject(name, 100, 50, is_crowd, is_difficult, True)
         for name, is_crowd, is_difficult in [("cat", 0, 0), ("dog", 0, 1), ("dog", 1, 0)]
     ]
-    survey = Survey(images=[SeenImage("k", "0.jpg", "train", 1224, 370, b"", objects)])
+    stats = Statistics(images=[SeenImage("k", "0.jpg", "train", 1224, 370, b"", objects)])
     folds = {"a-fold-000-of-002": None, "a-fold-001-of-002": None}
     splits = {"train-0": "train", "train-1": "train", "val-0": "val"} if layout == "C" else folds
     for name, split in splits.items():
@@ -110,8 +110,8 @@ def survey_of(root, layout):
         if layout == "C":
             file.class_texts, file.named_ids = {"cat", "dog"}, {("cat", 1), ("dog", 2)}
             file.source_ids, file.with_masks = ["1", "2", "3", "4"], 4
-        survey.files.append(file)
-    return survey
+        stats.files.append(file)
+    return stats
 
 
 def put_side_files(root):
@@ -135,10 +135,10 @@ def judge(tmp_path, text, is_mounted=True, gpus=2, edit=None):
     scratch = Scratch(Storage(settings.storage_options), str(tmp_path / "scratch"))
     spec = parse_spec(text.encode(), "spec", None)
     job = CheckJob(settings, [Source("set", str(root), str(root), "")], scratch, spec, gpus=gpus)
-    survey = survey_of(root, job.trainer.layout)
+    stats = survey_of(root, job.trainer.layout)
     if edit:
-        edit(survey)
-    return {f"{finding.severity} {finding.code}" for finding in _for_the_trainer(job, survey)}
+        edit(stats)
+    return {f"{finding.severity} {finding.code}" for finding in _for_the_trainer(job, stats)}
 
 
 @pytest.mark.parametrize("is_mounted", [True, False])
@@ -257,8 +257,8 @@ def test_a_part_of_a_spec_is_judged_by_what_it_says(tmp_path, text, expected):
     ],
 )
 def test_source_ids(tmp_path, text, file, ids, expected):
-    def edit(survey):
-        survey.files[file].source_ids = ids
+    def edit(stats):
+        stats.files[file].source_ids = ids
 
     assert ", ".join(judge(tmp_path, text, edit=edit)) == expected
 
@@ -270,7 +270,7 @@ def test_a_bare_star_does_not_blame_a_guessed_folder(tmp_path):
 
 
 def test_validation_files_alone_are_not_counted_against_the_gpus(tmp_path):
-    def edit(survey):
-        del survey.files[:2]
+    def edit(stats):
+        del stats.files[:2]
 
     assert judge(tmp_path, "data_config {}", edit=edit) == set()

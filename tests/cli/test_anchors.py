@@ -7,7 +7,7 @@ import pytest
 from pycocotools import mask as coco_mask
 
 from labelmill.cli import main
-from labelmill.prepare.anchors import fit_anchors
+from labelmill.trainers.anchors import fit_anchors
 from tests.support.corpus import expected
 from tests.support.datasets import make_coco, make_kitti, make_voc
 from tests.support.records import features, make_records, write_records

@@ -5,23 +5,23 @@ import pytest
 from labelmill.beam import transforms
 from labelmill.export.plan import make_plan
 from labelmill.export.publish import publish
-from labelmill.export.shard import write_shard
-from labelmill.export.spool import spool_samples
-from labelmill.formats.base import Context
+from labelmill.export.stage import stage_samples
+from labelmill.export.write_shard import write_shard
+from labelmill.formats.base import ReadContext
 from labelmill.formats.reading import list_units, read_unit
-from labelmill.model.notes import Notes
+from labelmill.model.read_log import ReadLog
 
 
 def _read(_, sources, settings, scratch, progress):
-    context = Context(settings, scratch, Notes())
+    context = ReadContext(settings, scratch, ReadLog())
     units = [unit for source in sources for unit in list_units(source, context)]
     samples = [sample for unit in units for sample in read_unit(unit, context)]
-    return samples, f"{scratch.url}/{scratch.put(context.notes)}"
+    return samples, f"{scratch.url}/{scratch.put(context.log)}"
 
 
 def _write(dataset, job):
-    samples, notes = dataset
-    sequence, plan, tasks = make_plan(job, [spool_samples(samples, job)], [notes])
+    samples, log = dataset
+    sequence, plan, tasks = make_plan(job, [stage_samples(samples, job)], [log])
     publish(job, sequence, plan, [write_shard(job, task)[0] for task in tasks])
 
 

@@ -9,7 +9,7 @@ from pycocotools import mask as coco_mask
 
 from labelmill.formats.coco.annotation import parse_object
 from labelmill.model.masks import to_pixels
-from labelmill.model.notes import Notes
+from labelmill.model.read_log import ReadLog
 from tests.formats.reading import BOX, CAT, coco, read, tree
 from tests.support.datasets import coco_document
 
@@ -232,10 +232,10 @@ ANNOTATIONS = st.fixed_dictionaries(
 @given(ANNOTATIONS)
 def test_the_quick_way_for_plain_annotations_gives_what_the_careful_way_does(fields):
     def parsed(annotation):
-        notes = Notes()
-        item = parse_object(json.dumps(annotation).encode(), {1: "cat", 2: None}, "a.json", notes)
+        log = ReadLog()
+        item = parse_object(json.dumps(annotation).encode(), {1: "cat", 2: None}, "a.json", log)
         # Encoded, since 1 == 1.0, and an image's fingerprint would tell them apart.
-        return msgspec.msgpack.encode((item, notes))
+        return msgspec.msgpack.encode((item, log))
 
     assert parsed(fields) == parsed({**fields, "note": "takes the careful way"})
 

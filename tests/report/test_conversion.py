@@ -54,8 +54,8 @@ def test_repairs_are_pictured_from_the_sources(tmp_path, capsys):
     printed = capsys.readouterr()
     assert json.loads(printed.out)["status"] == "written"
     assert printed.err.endswith(f"Report: {page}\n")
-    (card,) = [c for c in parse(page).find_class("finding") if "box-clipped" in c.text_content()]
-    ((name, _, _, width, height),) = boxes(card)
+    (summary,) = [c for c in parse(page).find_class("finding") if "box-clipped" in c.text_content()]
+    ((name, _, _, width, height),) = boxes(summary)
     assert name == "cat"
     assert width * 4 / (height * 3) == pytest.approx(50 / 36, abs=0.01)
 

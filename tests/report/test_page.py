@@ -2,11 +2,11 @@ import pytest
 
 import labelmill
 from labelmill.checks.result import CheckResult, Histogram
-from labelmill.checks.survey import Exhibit
+from labelmill.checks.statistics import Example
 from labelmill.checks.verdict import Verdict
 from labelmill.cli import main
-from labelmill.model.findings import KINDS, group_findings
-from labelmill.model.notes import Detected
+from labelmill.model.findings import FINDING_TYPES, group_findings
+from labelmill.model.read_log import Detected
 from labelmill.model.schema import Box, ImageRef, Object, Sample
 from labelmill.model.summary import SplitCounts
 from labelmill.report.page import write_report
@@ -56,7 +56,9 @@ def test_the_worst_dataset_stays_under_10_mb(tmp_path):
     long = '"' * 5000
     objects = tuple(Object(f"{n}{long}", Box(n, n, 700, 700)) for n in range(400))
     sample = Sample(long, ImageRef(str(tmp_path), "noise.jpg", 720, 720), objects)
-    findings = [kind.at(long, long, f"{n}{long}") for kind in KINDS.values() for n in range(10)]
+    findings = [
+        kind.at(long, long, f"{n}{long}") for kind in FINDING_TYPES.values() for n in range(10)
+    ]
     result = CheckResult(
         ok=False,
         trainer=None,
@@ -70,12 +72,12 @@ def test_the_worst_dataset_stays_under_10_mb(tmp_path):
         box_sizes=Histogram(),
     )
     page = tmp_path / "report.html"
-    write_report(str(page), Verdict(result, [Exhibit(sample)] * 24, []), Storage())
+    write_report(str(page), Verdict(result, [Example(sample)] * 24, []), Storage())
 
     assert page.stat().st_size < 10_000_000
     document = parse(page)
     assert 0 < len(document.xpath("//img")) < 24
-    assert len(document.find_class("finding")) == len(KINDS)
+    assert len(document.find_class("finding")) == len(FINDING_TYPES)
     assert "Some pictures were left out" in document.text_content()
     assert "of 3,000 classes" in document.text_content()
 

@@ -9,7 +9,7 @@ from PIL import Image, ImageFile
 
 from labelmill.model.errors import BadInputError
 from labelmill.model.schema import ImageRef, Sample
-from labelmill.prepare.pixels import repair_pixels
+from labelmill.samples.pixels import repair_pixels
 from labelmill.storage.images import inspect_image
 from tests.support.datasets import image_bytes
 

@@ -8,9 +8,9 @@ import numpy as np
 from labelmill.api.read import read_samples
 from labelmill.model.errors import LabelmillError
 from labelmill.model.findings import Finding
-from labelmill.prepare.anchors import fit_anchors, mean_iou
-from labelmill.prepare.resize import place
+from labelmill.samples.resize import place
 from labelmill.settings.options import make_settings
+from labelmill.trainers.anchors import fit_anchors, mean_iou
 
 
 def find_anchors(

@@ -16,19 +16,19 @@ from labelmill.beam.launch import launch
 from labelmill.checks.exports import export_tags
 from labelmill.checks.job import CheckJob
 from labelmill.checks.result import CheckResult
-from labelmill.checks.spec import Spec, parse_spec
+from labelmill.checks.spec import TrainingSpec, parse_spec
 from labelmill.checks.spec_paths import SpecPaths, unescape
 from labelmill.checks.verdict import VERDICT, Verdict, spec_places
 from labelmill.export.job import Progress, new_run
 from labelmill.export.manifest import Manifest, load_manifest
-from labelmill.formats import paths
-from labelmill.formats.source import Source, locate_sources
 from labelmill.model.errors import BadInputError, UsageError
 from labelmill.model.limits import MAX_CONFIG_BYTES
 from labelmill.report.page import claim_report, write_report
 from labelmill.settings import values
 from labelmill.settings.job_file import SYNC_KEYS, load_job_file
 from labelmill.settings.options import Settings, make_settings
+from labelmill.sources import paths
+from labelmill.sources.source import Source, locate_sources
 from labelmill.storage.folder import WORK_FOLDER
 from labelmill.storage.roots import ZIP_PREFIX, Storage, absolute, split_url
 from labelmill.storage.scratch import Scratch
@@ -88,7 +88,7 @@ def run_check(
         claim_report(absolute(report), Storage(settings.storage_options))
     with checking(locations, settings, settings.trainer if trainer else None, spec) as job:
         job = replace(
-            job, gpus=gpu_count, quick=quick, exhibits=bool(report), progress=Progress(progress)
+            job, gpus=gpu_count, quick=quick, examples=bool(report), progress=Progress(progress)
         )
         verdict = run_check_job(job)
         if report:
@@ -120,7 +120,7 @@ def checking(
             settings,
             sources,
             scratch,
-            spec or Spec(trainer=trainer),
+            spec or TrainingSpec(trainer=trainer),
             bool(spec),
             exports=list(exports),
         )
@@ -153,11 +153,11 @@ def run_check_job(job: CheckJob) -> Verdict:
     return job.scratch.get(VERDICT, Verdict)
 
 
-def _load_spec(url: str, trainer: str | None, storage: Storage) -> Spec:
+def _load_spec(url: str, trainer: str | None, storage: Storage) -> TrainingSpec:
     try:
         if url.endswith(".java"):
             # DL4J is set up in code, which says nothing that can be checked.
-            return Spec(name=paths.name_of(url), trainer=trainer or "dl4j-yolo")
+            return TrainingSpec(name=paths.name_of(url), trainer=trainer or "dl4j-yolo")
         return parse_spec(storage.read(url, MAX_CONFIG_BYTES), paths.name_of(url), trainer)
     except OSError as error:
         raise UsageError(f"--spec: cannot read {url}: {error.strerror or error}") from None
@@ -170,7 +170,9 @@ def _mounted_at(folder: str, settings: Settings) -> Settings:
     return replace(settings, mount=tuple(mounts))
 
 
-def _folders_in(spec: Spec, spec_url: str, settings: Settings, storage: Storage) -> list[str]:
+def _folders_in(
+    spec: TrainingSpec, spec_url: str, settings: Settings, storage: Storage
+) -> list[str]:
     """Where the spec's records are: at its paths, or else beside it."""
     home = split_url(spec_url)[0]
     places = SpecPaths(settings.mount, [home], storage)
@@ -202,19 +204,19 @@ def _manifest(source: Source, storage: Storage) -> Manifest | None:
 def _own_spec(
     root: str,
     manifest: Manifest,
-    given: Spec | None,
+    given: TrainingSpec | None,
     given_path: Location | None,
     trainer: str | None,
     settings: Settings,
     storage: Storage,
-) -> tuple[Spec | None, Settings]:
+) -> tuple[TrainingSpec | None, Settings]:
     """An export is checked against the spec that came with it, wherever it has been moved."""
     made_for, url = manifest.settings["trainer"], f"{root}/{manifest.spec}"
     is_own = os.path.normpath(absolute(given_path or url)) == os.path.normpath(url)
     if not is_own or trainer not in (None, made_for):
         return given, settings
     if storage.kind(url) != "file":
-        return Spec(trainer=made_for), settings
+        return TrainingSpec(trainer=made_for), settings
     spec = _load_spec(url, made_for, storage)
     homes = {paths.folder_of(source.pattern) for source in (*spec.train, *spec.val)}
     homes |= {paths.folder_of(paths.folder_of(folder)) for folder in spec.val_folders}

@@ -12,14 +12,14 @@ from labelmill.beam.launch import launch
 from labelmill.export.job import SCRATCH, Job, Progress, new_job
 from labelmill.export.publish import FAILED_FINDINGS, load_summary
 from labelmill.export.versions import aim_at_next_version, remove_version
-from labelmill.formats.source import Source, locate_sources
 from labelmill.model.errors import LabelmillError, TryAgainError, UsageError
 from labelmill.model.summary import DataError, Summary
 from labelmill.settings.job_file import load_job_file
 from labelmill.settings.options import Settings, make_settings, option_name
+from labelmill.sources.source import Source, locate_sources
 from labelmill.storage import commit
 from labelmill.storage.lock import locked
-from labelmill.storage.roots import BlindStorage, Storage, absolute
+from labelmill.storage.roots import NoLookupStorage, Storage, absolute
 
 Location = str | os.PathLike[str]
 
@@ -91,7 +91,7 @@ def prepare_job(output: Location, settings: Settings, locations: Sequence[str]) 
     # Only the workers of a detached job need the right to read its buckets.
     is_blind = is_detached(settings) and not settings.keep
     return new_job(
-        output, settings, (BlindStorage if is_blind else Storage)(settings.storage_options)
+        output, settings, (NoLookupStorage if is_blind else Storage)(settings.storage_options)
     )
 
 

@@ -6,8 +6,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from labelmill.export.job import Job, new_job
-from labelmill.formats import paths
-from labelmill.formats.source import Source
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError, UsageError
 from labelmill.model.findings import Finding
@@ -15,6 +13,8 @@ from labelmill.model.limits import MAX_CONFIG_BYTES
 from labelmill.model.text import decode_text
 from labelmill.settings.options import make_settings
 from labelmill.settings.values import Mount
+from labelmill.sources import paths
+from labelmill.sources.source import Source
 from labelmill.storage.roots import Storage, absolute, scheme_of, split_url
 from labelmill.storage.tagged import home_of
 from labelmill.trainers.table import TRAINERS

@@ -9,18 +9,18 @@ from msgspec import structs
 from labelmill.api.convert import Location, as_locations
 from labelmill.beam.faults import explaining_faults
 from labelmill.export import review
-from labelmill.formats.base import Context
+from labelmill.formats.base import ReadContext
 from labelmill.formats.reading import list_units, read_unit
-from labelmill.formats.source import Source, locate_sources
 from labelmill.model import codes
 from labelmill.model.findings import Finding, group_findings
-from labelmill.model.notes import Notes
+from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import Sample
 from labelmill.model.summary import Counts, DataError, Summary, Tally
-from labelmill.prepare.classes import map_classes
-from labelmill.prepare.objects import MaskPolicy, repair_objects
-from labelmill.prepare.repair import fetch_image, repair
+from labelmill.samples.classes import map_classes
+from labelmill.samples.objects import MaskPolicy, repair_objects
+from labelmill.samples.prepare import fetch_image, repair
 from labelmill.settings.options import Settings, make_settings
+from labelmill.sources.source import Source, locate_sources
 from labelmill.storage.roots import Storage
 from labelmill.storage.scratch import Scratch
 
@@ -59,10 +59,10 @@ def _samples(
     report: Callable[[Finding], object],
     labels_only: bool,
 ) -> Iterator[Sample]:
-    notes, policy = Notes(), MaskPolicy(settings.masks != "off", None)
-    findings, reported = notes.findings, 0
+    log, policy = ReadLog(), MaskPolicy(settings.masks != "off", None)
+    findings, reported = log.findings, 0
     with explaining_faults(), tempfile.TemporaryDirectory(prefix="labelmill-") as folder:
-        context = Context(settings, Scratch(storage, folder), notes, labels_only)
+        context = ReadContext(settings, Scratch(storage, folder), log, labels_only)
         units = (unit for source in sources for unit in list_units(source, context))
         claims = (sample for unit in units for sample in read_unit(unit, context))
         for parsed in _once_each(_surest_first(claims), findings):
@@ -82,7 +82,7 @@ def _samples(
                 yield sample
     for finding in findings[reported:]:
         report(finding)
-    counts = Counts(read=Tally(notes.images, notes.objects))
+    counts = Counts(read=Tally(log.images, log.objects))
     findings += review.over_budget(counts.read, findings, settings)
     if any(finding.effect == "fatal" for finding in findings):
         raise DataError(Summary(status="failed", counts=counts, findings=group_findings(findings)))
@@ -92,11 +92,11 @@ def _surest_first(samples: Iterable[Sample]) -> Iterator[Sample]:
     """Only doubtful matches wait, so that an ordinary source still streams."""
     doubtful = []
     for sample in samples:
-        if sample.image.doubt:
+        if sample.image.match_distance:
             doubtful.append(sample)
         else:
             yield sample
-    yield from sorted(doubtful, key=lambda sample: sample.image.doubt)
+    yield from sorted(doubtful, key=lambda sample: sample.image.match_distance)
 
 
 def _once_each(samples: Iterable[Sample], findings: list[Finding]) -> Iterator[Sample]:
@@ -104,11 +104,11 @@ def _once_each(samples: Iterable[Sample], findings: list[Finding]) -> Iterator[S
     for sample in samples:
         image = sample.image
         if (file := image.span or (image.root, image.path)) not in owners:
-            owners[file] = (image.doubt, sample.where())
+            owners[file] = (image.match_distance, sample.where())
             yield sample
             continue
-        doubt, owner = owners[file]
-        if doubt < image.doubt:
+        match_distance, owner = owners[file]
+        if match_distance < image.match_distance:
             kind = codes.IMAGE_MISSING
             message = f"no image of its own: {sample.key} belongs to {owner}"
         else:

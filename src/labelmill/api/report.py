@@ -9,16 +9,16 @@ from labelmill.api.check import checking, run_check_job
 from labelmill.beam.faults import explaining_faults
 from labelmill.checks.job import CheckJob
 from labelmill.checks.result import CheckResult
-from labelmill.checks.spec import Spec
+from labelmill.checks.spec import TrainingSpec
 from labelmill.checks.verdict import Verdict
 from labelmill.export.job import Job, Progress, new_run
-from labelmill.formats.source import Source
 from labelmill.model import codes
 from labelmill.model.findings import FindingGroup
 from labelmill.model.summary import Summary
 from labelmill.report.page import Conversion, write_report
 from labelmill.settings.options import Settings
 from labelmill.settings.values import Mount
+from labelmill.sources.source import Source
 from labelmill.storage.scratch import Scratch
 
 PUBLISHED_WITH_ERRORS = "The export was published, but it will not train as it stands."
@@ -40,7 +40,7 @@ def report_conversion(
 
     def run(check: CheckJob) -> Verdict:
         return run_check_job(
-            replace(check, exhibits=True, tensorflow=False, progress=Progress(progress))
+            replace(check, examples=True, tensorflow=False, progress=Progress(progress))
         )
 
     failed, found = summary.status == "failed", {group.code for group in summary.findings}
@@ -49,7 +49,9 @@ def report_conversion(
         if failed or found & _PICTURED:
             home = stack.enter_context(tempfile.TemporaryDirectory(prefix="labelmill-"))
             scratch = Scratch(job.storage, f"{home}/{new_run()}")
-            before = run(CheckJob(replace(job.settings, beam=()), list(sources), scratch, Spec()))
+            before = run(
+                CheckJob(replace(job.settings, beam=()), list(sources), scratch, TrainingSpec())
+            )
         if before and failed:
             verdict, exif = before, job.settings.exif
         else:

@@ -16,9 +16,8 @@ from labelmill.api.convert import convert_under_lock, lock_for, merge_options, p
 from labelmill.beam.faults import explaining_faults
 from labelmill.export.job import Job, Progress
 from labelmill.export.manifest import recorded_settings
-from labelmill.export.spool import fingerprint
+from labelmill.export.stage import fingerprint
 from labelmill.export.unchanged import summary_if_intact
-from labelmill.formats.source import Source, locate_sources
 from labelmill.model.errors import BadInputError, LabelmillError, TryAgainError, UsageError
 from labelmill.model.summary import Summary
 from labelmill.remotes.base import Tool
@@ -28,6 +27,7 @@ from labelmill.remotes.label_studio import LabelStudio
 from labelmill.settings import values
 from labelmill.settings.job_file import SYNC_KEYS, load_job_file
 from labelmill.settings.remotes import parse_duration, parse_remote
+from labelmill.sources.source import Source, locate_sources
 
 _TOOLS: dict[str, type[Tool]] = {"cvat": Cvat, "label_studio": LabelStudio}
 _DEFAULT_DEADLINE = "6h"

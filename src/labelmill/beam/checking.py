@@ -11,7 +11,7 @@ from labelmill.checks.inspection import inspect_unit, list_check_units
 from labelmill.checks.job import CheckJob
 from labelmill.checks.verdict import VERDICT, judge
 from labelmill.formats.reading import UnitName
-from labelmill.formats.source import Source
+from labelmill.sources.source import Source
 
 _SURVEYS = "surveys"
 
@@ -29,9 +29,9 @@ def check_sources(start: Any, job: CheckJob) -> Any:
 
 def _list(source: Source, job: CheckJob) -> Iterator[Any]:
     with marking_faults():
-        units, survey = list_check_units(source, job)
+        units, stats = list_check_units(source, job)
     yield from units
-    yield beam.pvalue.TaggedOutput(_SURVEYS, survey)
+    yield beam.pvalue.TaggedOutput(_SURVEYS, stats)
 
 
 def _inspect(unit: UnitName, job: CheckJob) -> str:

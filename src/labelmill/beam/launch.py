@@ -10,10 +10,10 @@ from labelmill.beam.arguments import BeamFlags, is_detached, refuse_unreachable
 from labelmill.beam.faults import marked_fault
 from labelmill.beam.quiet import quiet
 from labelmill.beam.workers import WorkerPool, available_cores
-from labelmill.formats.source import Source
 from labelmill.model.errors import LabelmillError, TryAgainError, UsageError
 from labelmill.model.limits import MB
 from labelmill.settings.options import Settings
+from labelmill.sources.source import Source
 from labelmill.storage.local import LocalFolder
 from labelmill.storage.roots import ZIP_PREFIX, scheme_of, split_url, without_credentials
 

@@ -11,11 +11,11 @@ from labelmill.beam.faults import marking_faults
 from labelmill.export.job import Job, Progress
 from labelmill.export.plan import make_plan
 from labelmill.export.publish import publish
-from labelmill.export.shard import Attempt, write_shard
-from labelmill.export.spool import SAMPLES_PER_SPOOL, spool_samples
-from labelmill.formats.base import Context
+from labelmill.export.stage import SAMPLES_PER_BATCH, stage_samples
+from labelmill.export.write_shard import Attempt, write_shard
+from labelmill.formats.base import ReadContext
 from labelmill.model.findings import Finding
-from labelmill.model.notes import Notes
+from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import Sample
 from labelmill.settings.options import Settings
 from labelmill.storage.scratch import Scratch
@@ -25,23 +25,23 @@ NOTES, TASKS = "notes", "tasks"
 
 def with_notes(
     element: Any,
-    function: Callable[[Any, Context], Iterable[object]],
+    function: Callable[[Any, ReadContext], Iterable[object]],
     settings: Settings,
     scratch: Scratch,
     progress: Progress,
 ) -> Iterator[Any]:
     """Run a reading function, and send the URL of its notes to a second output."""
-    context = Context(settings, scratch, Notes())
+    context = ReadContext(settings, scratch, ReadLog())
     with marking_faults():
         yield from function(element, context)
-        url = f"{scratch.url}/{scratch.put(context.notes)}"
-    progress.add("read", context.notes.images)
-    _count(images_read=context.notes.images, objects_read=context.notes.objects)
-    _count(**_by_severity(context.notes.findings))
+        url = f"{scratch.url}/{scratch.put(context.log)}"
+    progress.add("read", context.log.images)
+    _count(images_read=context.log.images, objects_read=context.log.objects)
+    _count(**_by_severity(context.log.findings))
     yield beam.pvalue.TaggedOutput(NOTES, url)
 
 
-class SpoolSamples(beam.DoFn):
+class StageSamples(beam.DoFn):
     def __init__(self, job: Job) -> None:
         self._job = job
 
@@ -50,7 +50,7 @@ class SpoolSamples(beam.DoFn):
 
     def process(self, sample: Sample) -> Iterator[str]:
         self._samples.append(sample)
-        if len(self._samples) >= SAMPLES_PER_SPOOL:
+        if len(self._samples) >= SAMPLES_PER_BATCH:
             yield self._flush()
 
     def finish_bundle(self) -> Iterator[Any]:
@@ -60,12 +60,12 @@ class SpoolSamples(beam.DoFn):
     def _flush(self) -> str:
         samples, self._samples = self._samples, []
         with marking_faults():
-            return spool_samples(samples, self._job)
+            return stage_samples(samples, self._job)
 
 
-def plan(_: None, job: Job, spooled: list[str], notes: list[str]) -> Iterator[Any]:
+def plan(_: None, job: Job, staged: list[str], log: list[str]) -> Iterator[Any]:
     with marking_faults():
-        sequence, plan_name, tasks = make_plan(job, spooled, notes)
+        sequence, plan_name, tasks = make_plan(job, staged, log)
     yield sequence, plan_name
     for task in tasks:
         yield beam.pvalue.TaggedOutput(TASKS, task)

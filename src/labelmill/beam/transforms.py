@@ -15,9 +15,9 @@ from labelmill.beam import steps
 from labelmill.export.job import Job, Progress, new_job, new_run
 from labelmill.export.versions import aim_at_next_version
 from labelmill.formats.reading import list_units, read_unit
-from labelmill.formats.source import Source, locate_sources
 from labelmill.model.schema import Sample
 from labelmill.settings.options import Settings, make_settings
+from labelmill.sources.source import Source, locate_sources
 from labelmill.storage.roots import Storage, absolute
 from labelmill.storage.scratch import Scratch
 
@@ -118,10 +118,10 @@ def read_sources(
 
 def write_dataset(dataset: Dataset, job: Job) -> Any:
     as_list = beam.pvalue.AsList
-    spooled = dataset.samples | "Spool" >> beam.ParDo(steps.SpoolSamples(job))
-    plan = beam.FlatMap(steps.plan, job, as_list(spooled), as_list(dataset.notes))
+    staged = dataset.samples | "Spool" >> beam.ParDo(steps.StageSamples(job))
+    plan = beam.FlatMap(steps.plan, job, as_list(staged), as_list(dataset.notes))
     planned = (
-        spooled.pipeline
+        staged.pipeline
         | "Once" >> beam.Create([None])
         | "Plan" >> plan.with_outputs(steps.TASKS, main="plan")
     )

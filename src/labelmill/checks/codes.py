@@ -1,58 +1,58 @@
 """The findings that only a check gives. docs/findings.md lists them."""
 
-from labelmill.model.findings import Kind
+from labelmill.model.findings import FindingType
 
 # Records.
-MASK_VALUES = Kind(
+MASK_VALUES = FindingType(
     "mask-values",
     "error",
     "noted",
     "masks are not 0 and 1",
     "Convert again: labelmill convert PATH -o OUTPUT writes 8-bit masks of 0 and 1.",
 )
-LABEL_ID_ZERO = Kind(
+LABEL_ID_ZERO = FindingType(
     "label-id-zero",
     "error",
     "noted",
     "class ids start below 1",
     "Convert again: labelmill convert PATH -o OUTPUT numbers the classes from 1.",
 )
-WRONG_LAYOUT = Kind(
+WRONG_LAYOUT = FindingType(
     "wrong-layout",
     "error",
     "noted",
     "records are for another trainer",
     "Convert for this one: labelmill convert PATH -o OUTPUT --trainer NAME.",
 )
-RECORDS_COMPRESSED = Kind(
+RECORDS_COMPRESSED = FindingType(
     "records-compressed",
     "error",
     "noted",
     "record file is compressed",
     "Convert again: labelmill convert PATH -o OUTPUT writes plain records.",
 )
-RECORD_KEYS = Kind(
+RECORD_KEYS = FindingType(
     "record-keys",
     "error",
     "noted",
     "a key is absent or of the wrong type",
     "Convert again: labelmill convert PATH -o OUTPUT --trainer NAME writes every key.",
 )
-RECORD_INDEX = Kind(
+RECORD_INDEX = FindingType(
     "record-index",
     "error",
     "noted",
     "idx- file is absent or stale",
     "Convert again: labelmill convert PATH -o OUTPUT --trainer NAME writes the index files.",
 )
-TENSORFLOW_REJECTS = Kind(
+TENSORFLOW_REJECTS = FindingType(
     "tensorflow-rejects",
     "error",
     "noted",
     "TensorFlow cannot decode a record",
     "Replace the image, or convert again: labelmill convert PATH -o OUTPUT.",
 )
-IMAGE_PATH = Kind(
+IMAGE_PATH = FindingType(
     "image-path",
     "error",
     "noted",
@@ -60,7 +60,7 @@ IMAGE_PATH = Kind(
     "frame/id must be relative to image_directory_path, without an extension. labelmill convert "
     "PATH -o OUTPUT --trainer NAME --images DIR writes records and a spec that agree.",
 )
-TOO_FEW_SHARDS = Kind(
+TOO_FEW_SHARDS = FindingType(
     "too-few-shards",
     "error",
     "noted",
@@ -69,80 +69,80 @@ TOO_FEW_SHARDS = Kind(
 )
 
 # The spec.
-NUM_CLASSES = Kind(
+NUM_CLASSES = FindingType(
     "num-classes", "error", "noted", "num_classes does not fit the ids", "Correct num_classes."
 )
-EXTENSION_DOT = Kind(
+EXTENSION_DOT = FindingType(
     "extension-dot",
     "error",
     "noted",
     "image_extension has a dot",
     "Write it without the dot in the training spec; only the conversion spec has one.",
 )
-INPUT_SIZE = Kind(
+INPUT_SIZE = FindingType(
     "input-size",
     "error",
     "noted",
     "the input size does not suit the network",
     "Correct the size in the spec.",
 )
-SPEC_PATTERN = Kind(
+SPEC_PATTERN = FindingType(
     "spec-pattern",
     "error",
     "noted",
     "a file pattern matches the wrong files",
     "Correct the pattern, or say where the container's folders are with --mount LOCAL:PATH.",
 )
-SPEC_VALUE = Kind(
+SPEC_VALUE = FindingType(
     "spec-value",
     "error",
     "noted",
     "a value of the spec does not fit the data",
     "Correct the value.",
 )
-CLASS_MAPPING = Kind(
+CLASS_MAPPING = FindingType(
     "class-mapping",
     "error",
     "noted",
     "the class mapping does not fit the data",
     "Give each class name in the records a key, spelled and cased as there.",
 )
-VAL_JSON = Kind(
+VAL_JSON = FindingType(
     "val-json",
     "error",
     "noted",
     "the validation JSON does not fit the records",
     "Use the JSON that was written with the records: labelmill convert PATH -o OUTPUT writes both.",
 )
-ANCHOR_GROUPS = Kind(
+ANCHOR_GROUPS = FindingType(
     "anchor-groups",
     "error",
     "noted",
     "anchor groups do not suit the architecture",
     "Compute them: labelmill anchors PATH --size WxH, with --count 6 for a tiny model.",
 )
-ANCHOR_FIT = Kind(
+ANCHOR_FIT = FindingType(
     "anchor-fit",
     "warning",
     "noted",
     "anchors fit the boxes badly",
     "Compute them for the input size: labelmill anchors PATH --size WxH.",
 )
-OBJECTS_IGNORED = Kind(
+OBJECTS_IGNORED = FindingType(
     "objects-ignored",
     "warning",
     "noted",
     "the trainer will pass over objects",
     "Change the spec to train on them.",
 )
-PATH_UNVERIFIED = Kind(
+PATH_UNVERIFIED = FindingType(
     "path-unverified",
     "warning",
     "noted",
     "a path of the spec could not be checked",
     "Say where the container's folders are with --mount LOCAL:PATH.",
 )
-ADVICE = Kind(
+ADVICE = FindingType(
     "advice",
     "info",
     "noted",
@@ -151,14 +151,14 @@ ADVICE = Kind(
 )
 
 # An export of labelmill's.
-EXPORT_UNFINISHED = Kind(
+EXPORT_UNFINISHED = FindingType(
     "export-unfinished",
     "error",
     "noted",
     "the export is unfinished",
     "Run the same labelmill convert again to finish it.",
 )
-EXPORT_CHANGED = Kind(
+EXPORT_CHANGED = FindingType(
     "export-changed",
     "error",
     "noted",
@@ -167,27 +167,27 @@ EXPORT_CHANGED = Kind(
 )
 
 # The dataset's health.
-CLASS_IMBALANCE = Kind(
+CLASS_IMBALANCE = FindingType(
     "class-imbalance",
     "info",
     "noted",
     "classes are out of balance",
     "Label more of the rare classes, or weight them in the loss.",
 )
-DUPLICATE_IMAGE = Kind(
+DUPLICATE_IMAGE = FindingType(
     "duplicate-image", "warning", "noted", "identical images in one split", "Remove the copies."
 )
-SPLIT_LEAK = Kind(
+SPLIT_LEAK = FindingType(
     "split-leak",
     "warning",
     "noted",
     "identical images in two splits",
     "Remove the copies from all splits but one.",
 )
-DUPLICATE_BOX = Kind(
+DUPLICATE_BOX = FindingType(
     "duplicate-box", "warning", "noted", "an object is labelled twice", "Delete one of the two."
 )
-TINY_BOX = Kind(
+TINY_BOX = FindingType(
     "tiny-box",
     "warning",
     "noted",

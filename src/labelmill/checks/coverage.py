@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from labelmill.checks.job import CheckJob
-from labelmill.checks.survey import Survey
+from labelmill.checks.statistics import Statistics
 from labelmill.model.findings import Finding
 from labelmill.model.text import plural
 
@@ -11,17 +11,17 @@ from labelmill.model.text import plural
 _UNREAD = ("source-invalid", "file-invalid", "no-annotations", "annotation-invalid")
 
 
-def ruled_out(job: CheckJob, survey: Survey, findings: Sequence[Finding]) -> list[str]:
+def ruled_out(job: CheckJob, stats: Statistics, findings: Sequence[Finding]) -> list[str]:
     """A fault is listed only if its rule could have fired, and did not."""
-    if not survey.images or _is_partly_unread(findings):
+    if not stats.images or _is_partly_unread(findings):
         return []
     spec, trainer = job.spec, job.trainer
-    layouts = {layout for file in survey.files for layout in file.layouts}
+    layouts = {layout for file in stats.files for layout in file.layouts}
     found = {finding.code for finding in findings}
-    has_pixels = all(image.digest for image in survey.images)
-    has_masks = any(item.has_mask for image in survey.images for item in image.objects)
-    has_ids = any(file.class_ids for file in survey.files) or (
-        not survey.files and any(id is not None for _, id in survey.notes.classes)
+    has_pixels = all(image.digest for image in stats.images)
+    has_masks = any(item.has_mask for image in stats.images for item in image.objects)
+    has_ids = any(file.class_ids for file in stats.files) or (
+        not stats.files and any(id is not None for _, id in stats.log.classes)
     )
     # Rules on a spec's files see nothing of those that it fails to name.
     is_placed = found.isdisjoint(("path-unverified", "spec-pattern", "wrong-layout"))
@@ -32,7 +32,7 @@ def ruled_out(job: CheckJob, survey: Survey, findings: Sequence[Finding]) -> lis
         (layouts, "damaged or cut record files", "corrupt-record"),
         (layouts, "records with absent keys or uneven lists", "record-invalid record-keys"),
         (layouts and trainer, "records of another trainer's layout", "wrong-layout"),
-        (survey.used_tensorflow, "records that TensorFlow cannot decode", "tensorflow-rejects"),
+        (stats.used_tensorflow, "records that TensorFlow cannot decode", "tensorflow-rejects"),
         (
             not layouts,
             "unreadable annotations",
@@ -109,28 +109,28 @@ def ruled_out(job: CheckJob, survey: Survey, findings: Sequence[Finding]) -> lis
     return [fault for applies, fault, codes in rules if applies and found.isdisjoint(codes.split())]
 
 
-def not_checked(job: CheckJob, survey: Survey, findings: Sequence[Finding]) -> list[str]:
+def not_checked(job: CheckJob, stats: Statistics, findings: Sequence[Finding]) -> list[str]:
     gaps = [
         (
-            survey.images and _is_partly_unread(findings),
+            stats.images and _is_partly_unread(findings),
             "whatever could not be read (correct the errors, and check again)",
         ),
         (job.quick, "the pixels of images and masks (leave out --quick)"),
         (
-            survey.files and not (job.quick or survey.used_tensorflow) and survey.images,
+            stats.files and not (job.quick or stats.used_tensorflow) and stats.images,
             "decoding by TensorFlow (install labelmill's [tensorflow] extra)"
             if job.tensorflow
             else "decoding by TensorFlow (run labelmill check)",
         ),
         (
-            not all(image.digest for image in survey.images),
+            not all(image.digest for image in stats.images),
             "images that the records only name (give --images or --spec)",
         ),
         (not job.trainer, "a trainer's needs (give --trainer or --spec)"),
         (job.trainer and not job.has_spec, "the training spec (give --spec)"),
         (
             job.gpus == 1
-            and any("C" in file.layouts for file in survey.files)
+            and any("C" in file.layouts for file in stats.files)
             and not job.is_for("model-garden"),
             "shards against GPUs (give --gpus)",
         ),

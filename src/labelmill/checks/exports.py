@@ -8,11 +8,11 @@ from msgspec import Struct
 from labelmill.checks import codes
 from labelmill.checks.job import CheckJob
 from labelmill.export.manifest import MANIFEST, load_manifest
-from labelmill.formats.source import Source
 from labelmill.model.errors import UsageError
 from labelmill.model.findings import Finding
 from labelmill.model.limits import MB
 from labelmill.model.prepared import FileInfo
+from labelmill.sources.source import Source
 from labelmill.storage import commit
 from labelmill.storage.folder import WritableFolder
 from labelmill.storage.tagged import TaggedFolder, home_of

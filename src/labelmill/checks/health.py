@@ -10,12 +10,12 @@ import numpy as np
 
 from labelmill.checks import codes
 from labelmill.checks.result import Histogram
-from labelmill.checks.survey import SeenImage, Survey
+from labelmill.checks.statistics import SeenImage, Statistics
+from labelmill.export.splits import UNSPLIT
 from labelmill.model.codes import CLASS_ABSENT, LABELS_MISSING, SIMILAR_NAMES, SPLIT_MISSING
 from labelmill.model.findings import Finding
 from labelmill.model.summary import SplitCounts
-from labelmill.model.text import plural, some
-from labelmill.prepare.splits import UNSPLIT
+from labelmill.model.text import list_briefly, plural
 
 _IMBALANCE = 20
 _DIVIDE_ANEW = "Label more, or divide anew: labelmill convert PATH -o OUTPUT --val-split 20%."
@@ -25,9 +25,9 @@ _SIZE_EDGES = [0, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 65536]
 _SPLIT_ORDER = ("train", "val", "test", UNSPLIT)
 
 
-def count_splits(survey: Survey) -> dict[str, SplitCounts]:
+def count_splits(stats: Statistics) -> dict[str, SplitCounts]:
     splits: dict[str, SplitCounts] = defaultdict(SplitCounts)
-    for image in survey.images:
+    for image in stats.images:
         counts = splits[image.split or UNSPLIT]
         counts.images += 1
         counts.objects += len(image.objects)
@@ -36,7 +36,7 @@ def count_splits(survey: Survey) -> dict[str, SplitCounts]:
             counts.masks += item.has_mask
             counts.crowds += item.crowd
             counts.classes[item.name] = counts.classes.get(item.name, 0) + 1
-    for file in survey.files:
+    for file in stats.files:
         if (file.split or UNSPLIT) in splits:
             splits[file.split or UNSPLIT].shards += 1
     for counts in splits.values():
@@ -84,7 +84,7 @@ def class_findings(splits: Mapping[str, SplitCounts]) -> Iterator[Finding]:
         if rare := [f"{name} ({n:,})" for name, n in ranked if n * _IMBALANCE <= ranked[0][1]]:
             message = (
                 f"{ranked[0][0]} has {plural(ranked[0][1], 'object')}, at least {_IMBALANCE} "
-                f"times as many as {some(reversed(rare))}; rare classes are learned last"
+                f"times as many as {list_briefly(reversed(rare))}; rare classes are learned last"
             )
             yield codes.CLASS_IMBALANCE.at(split, message)
     totals = sum((Counter(counts.classes) for counts in splits.values()), Counter[str]())

@@ -7,9 +7,9 @@ from labelmill.checks import codes
 from labelmill.checks.job import CheckJob
 from labelmill.checks.spec_files import Roles
 from labelmill.checks.spec_paths import SpecPaths
-from labelmill.checks.survey import SeenFile, Survey
-from labelmill.formats import paths
+from labelmill.checks.statistics import SeenFile, Statistics
 from labelmill.model.findings import Finding
+from labelmill.sources import paths
 from labelmill.storage.images import IMAGE_SUFFIXES
 from labelmill.storage.roots import ZIP_PREFIX, Storage, split_url
 
@@ -43,13 +43,13 @@ class _Images:
 
 
 def check_image_paths(
-    job: CheckJob, survey: Survey, roles: Roles, places: SpecPaths
+    job: CheckJob, stats: Statistics, roles: Roles, places: SpecPaths
 ) -> Iterator[Finding]:
     yield from _check_extension(job)
     extension = (job.spec.extension or "").lstrip(".")
     images_in = cache(partial(_Images, storage=job.storage))
     unplaced = set()
-    for file in (file for file in survey.files if file.frames):
+    for file in (file for file in stats.files if file.frames):
         directory = _image_directory(file, job, roles)
         images = _place(directory, file, job, places, images_in) if directory else None
         if directory and not images:

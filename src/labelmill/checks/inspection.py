@@ -14,23 +14,23 @@ from labelmill.checks.exports import list_export_units, verify_files
 from labelmill.checks.job import CheckJob
 from labelmill.checks.records import Decoded, inspect_record_file
 from labelmill.checks.severity import as_it_stands
-from labelmill.checks.survey import Exhibit, SeenImage, SeenObject, Survey
-from labelmill.formats.base import Context
+from labelmill.checks.statistics import Example, SeenImage, SeenObject, Statistics
+from labelmill.formats.base import ReadContext
 from labelmill.formats.reading import UnitName, list_units, read_unit
-from labelmill.formats.source import Source
 from labelmill.formats.tfrecord.record_file import RecordUnit
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError
 from labelmill.model.findings import Finding
 from labelmill.model.schema import Object, Sample
-from labelmill.prepare.classes import map_classes
-from labelmill.prepare.objects import MaskPolicy, repair_objects
-from labelmill.prepare.pixels import image_place
-from labelmill.prepare.repair import fetch_image, repair
+from labelmill.samples.classes import map_classes
+from labelmill.samples.objects import MaskPolicy, repair_objects
+from labelmill.samples.pixels import image_place
+from labelmill.samples.prepare import fetch_image, repair
+from labelmill.sources.source import Source
 from labelmill.storage.folder import ahead
 from labelmill.storage.images import decode_image
 
-GALLERY_SIZE, EXHIBITS_PER_CODE = 24, 4
+GALLERY_SIZE, EXAMPLES_PER_CODE = 24, 4
 _MANIFEST_UNIT = "manifest"
 _TINY_SIDE, _SAME_BOX = 3, 0.95
 _POLICY = MaskPolicy(True, None)
@@ -38,54 +38,54 @@ _POLICY = MaskPolicy(True, None)
 
 def list_check_units(source: Source, job: CheckJob) -> tuple[list[UnitName], str]:
     """The units, and the scratch name of what listing them showed."""
-    survey = Survey()
-    units = list(list_units(source, Context(job.settings, job.scratch, survey.notes, True)))
-    findings = survey.notes.findings
+    stats = Statistics()
+    units = list(list_units(source, ReadContext(job.settings, job.scratch, stats.log, True)))
+    findings = stats.log.findings
     findings[:] = [as_it_stands(finding, job, None) for finding in findings]
     if source.root in job.exports and not source.only:
         units += [(_MANIFEST_UNIT, name) for name in list_export_units(source, job, findings)]
-    return units, job.scratch.put(survey)
+    return units, job.scratch.put(stats)
 
 
 def inspect_unit(unit: UnitName, job: CheckJob) -> str:
-    survey, layout = Survey(), None
+    stats, layout = Statistics(), None
     if unit[0] == _MANIFEST_UNIT:
-        survey.notes.findings += verify_files(unit[1], job)
-        return job.scratch.put(survey)
-    settings, own, decoded = job.settings, Survey(), Decoded()
+        stats.log.findings += verify_files(unit[1], job)
+        return job.scratch.put(stats)
+    settings, own, decoded = job.settings, Statistics(), Decoded()
     if unit[0] == "tfrecord":
         inspect_record_file(job.scratch.get(unit[1], RecordUnit), job, own, decoded)
         layout = min(own.files[0].layouts, default="C")
         settings = replace(settings, masks="off")
-    samples = read_unit(unit, Context(settings, job.scratch, survey.notes, labels_only=True))
-    findings, shown = survey.notes.findings, Counter[str]()
+    samples = read_unit(unit, ReadContext(settings, job.scratch, stats.log, labels_only=True))
+    findings, shown = stats.log.findings, Counter[str]()
     of_record = defaultdict(list)
-    for finding in own.notes.findings:
+    for finding in own.log.findings:
         of_record[finding.where].append(finding)
     samples = (_with_masks(sample, decoded) for sample in samples)
     for sample, data in _with_images(samples, job, findings):
         found: list[Finding] = []
         decodes = not (job.quick or sample.origin in decoded.sound_images)
-        standing = _inspect_sample(sample, data, decodes, job, survey, found)
+        standing = _inspect_sample(sample, data, decodes, job, stats, found)
         findings += found
-        if standing and job.exhibits and sample.image.root:
-            survey.exhibits = _keep_gallery([*survey.exhibits, Exhibit(standing)])
+        if standing and job.examples and sample.image.root:
+            stats.examples = _keep_gallery([*stats.examples, Example(standing)])
             for finding in found + of_record[sample.origin]:
                 shown[finding.code] += 1
-                if shown[finding.code] <= EXHIBITS_PER_CODE:
-                    own.exhibits.append(Exhibit(standing, finding))
+                if shown[finding.code] <= EXAMPLES_PER_CODE:
+                    own.examples.append(Example(standing, finding))
     findings[:] = [as_it_stands(finding, job, layout, own.used_tensorflow) for finding in findings]
-    survey.extend(own)
-    job.progress.add("read", len(survey.images))
-    return job.scratch.put(survey)
+    stats.extend(own)
+    job.progress.add("read", len(stats.images))
+    return job.scratch.put(stats)
 
 
-def gallery_order(exhibit: Exhibit) -> tuple[bool, bytes]:
-    return not exhibit.sample.objects, hashlib.sha256(exhibit.sample.key.encode()).digest()
+def gallery_order(example: Example) -> tuple[bool, bytes]:
+    return not example.sample.objects, hashlib.sha256(example.sample.key.encode()).digest()
 
 
-def _keep_gallery(exhibits: list[Exhibit]) -> list[Exhibit]:
-    return sorted(exhibits, key=gallery_order)[:GALLERY_SIZE]
+def _keep_gallery(examples: list[Example]) -> list[Example]:
+    return sorted(examples, key=gallery_order)[:GALLERY_SIZE]
 
 
 def _with_masks(sample: Sample, decoded: Decoded) -> Sample:
@@ -111,7 +111,7 @@ def _inspect_sample(
     data: bytes | Finding | None,
     decodes: bool,
     job: CheckJob,
-    survey: Survey,
+    stats: Statistics,
     found: list[Finding],
 ) -> Sample | None:
     """Apply convert's rules, and return the sample unrepaired but for its size."""
@@ -143,7 +143,7 @@ def _inspect_sample(
     ]
     image = sample.image
     where = image_place(sample) if image.root else sample.where()
-    survey.images.append(
+    stats.images.append(
         SeenImage(sample.key, where, sample.split, image.width, image.height, digest, objects)
     )
     return sample

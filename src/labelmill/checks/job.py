@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from labelmill.checks.spec import Spec
+from labelmill.checks.spec import TrainingSpec
 from labelmill.export.job import Progress
-from labelmill.formats.source import Source
 from labelmill.settings.options import Settings
+from labelmill.sources.source import Source
 from labelmill.storage.roots import Storage
 from labelmill.storage.scratch import Scratch
 from labelmill.trainers.table import TRAINERS, Trainer
@@ -16,12 +16,12 @@ class CheckJob:
     settings: Settings
     sources: list[Source]
     scratch: Scratch
-    spec: Spec
+    spec: TrainingSpec
     """An empty one if none was given."""
     has_spec: bool = False
     gpus: int = 1
     quick: bool = False
-    exhibits: bool = False
+    examples: bool = False
     """Whether to keep samples for a report to draw."""
     tensorflow: bool = True
     """Whether TensorFlow may be imported, if it is installed."""

@@ -7,11 +7,11 @@ from labelmill.checks import codes as check_codes
 from labelmill.checks.job import CheckJob
 from labelmill.checks.severity import graded
 from labelmill.checks.spec_files import Roles
-from labelmill.checks.survey import SeenFile, Survey
+from labelmill.checks.statistics import SeenFile, Statistics
 from labelmill.model import codes
 from labelmill.model.findings import Finding
 from labelmill.model.limits import MAX_SOURCE_ID
-from labelmill.model.text import plural, quoted, some
+from labelmill.model.text import list_briefly, plural, quoted
 
 _TAO = ("tao-mask-rcnn", "tao-efficientdet")
 _RECONVERT = (
@@ -19,24 +19,24 @@ _RECONVERT = (
 )
 
 
-def class_ids(survey: Survey) -> tuple[set[int], str]:
+def class_ids(stats: Statistics) -> tuple[set[int], str]:
     """The ids in use, and where they are."""
-    if survey.files:
-        ids = {id for file in survey.files for id in file.class_ids}
-        return ids, some(f.where for f in survey.files if min(ids, default=1) in f.class_ids)
-    used = {item.name for image in survey.images for item in image.objects}
-    ids = {id for name, id in survey.notes.classes if id is not None and name in used}
-    return ids, some(source.annotations for source in survey.notes.detected)
+    if stats.files:
+        ids = {id for file in stats.files for id in file.class_ids}
+        return ids, list_briefly(f.where for f in stats.files if min(ids, default=1) in f.class_ids)
+    used = {item.name for image in stats.images for item in image.objects}
+    ids = {id for name, id in stats.log.classes if id is not None and name in used}
+    return ids, list_briefly(source.annotations for source in stats.log.detected)
 
 
-def check_class_ids(job: CheckJob, survey: Survey) -> Iterator[Finding]:
-    (ids, where), trainer, given = class_ids(survey), job.trainer, job.spec.num_classes
+def check_class_ids(job: CheckJob, stats: Statistics) -> Iterator[Finding]:
+    (ids, where), trainer, given = class_ids(stats), job.trainer, job.spec.num_classes
     if min(ids, default=1) < 1:
         message = f"a class has id {min(ids)}, which trainers take for background and never learn"
-        is_error = bool(survey.files or (trainer and trainer.layout == "C"))
+        is_error = bool(stats.files or (trainer and trainer.layout == "C"))
         yield graded(check_codes.LABEL_ID_ZERO.at(where, message), is_error)
-    names = {item.name for image in survey.images for item in image.objects}
-    highest = max(ids, default=len(names) or int(bool(survey.notes.objects)))
+    names = {item.name for image in stats.images for item in image.objects}
+    highest = max(ids, default=len(names) or int(bool(stats.log.objects)))
     if given is None or not trainer or trainer.layout != "C":
         return
     needed = max(highest, 1) + trainer.counts_background
@@ -55,14 +55,14 @@ def check_class_ids(job: CheckJob, survey: Survey) -> Iterator[Finding]:
         )
 
 
-def check_masks(job: CheckJob, survey: Survey) -> Iterator[Finding]:
+def check_masks(job: CheckJob, stats: Statistics) -> Iterator[Finding]:
     hint = (
         "Export the labels with masks (COCO from CVAT), then: "
         "labelmill convert SOURCE -o OUTPUT --trainer tao-mask-rcnn."
     )
     consequence = "Mask R-CNN trains with zero loss, or fails with an index error"
-    have = sum(file.with_masks for file in survey.files)
-    for file in survey.files:
+    have = sum(file.with_masks for file in stats.files)
+    for file in stats.files:
         if file.without_masks and (job.needs_masks or have):
             message = (
                 f"{plural(file.without_masks, 'record')} with boxes but "
@@ -82,10 +82,10 @@ def check_masks(job: CheckJob, survey: Survey) -> Iterator[Finding]:
         yield check_codes.SPEC_VALUE.at(
             job.spec.where("mask_type"), message, "Set mask_type: PNG_MASKS."
         )
-    if survey.files:
+    if stats.files:
         return
-    objects = sum(len(image.objects) for image in survey.images)
-    bare = [(i, n) for i in survey.images if (n := sum(not item.has_mask for item in i.objects))]
+    objects = sum(len(image.objects) for image in stats.images)
+    bare = [(i, n) for i in stats.images if (n := sum(not item.has_mask for item in i.objects))]
     lacking = sum(count for _, count in bare)
     if lacking and (job.needs_masks or lacking < objects):
         message = f"{lacking:,} of {plural(objects, 'object')} have no mask; {consequence}"
@@ -95,7 +95,7 @@ def check_masks(job: CheckJob, survey: Survey) -> Iterator[Finding]:
                 "or drops them with --missing-masks drop."
             )
         yield graded(
-            codes.MASKS_MISSING.at(some(image.where for image, _ in bare), message, hint),
+            codes.MASKS_MISSING.at(list_briefly(image.where for image, _ in bare), message, hint),
             job.needs_masks,
         )
 
@@ -109,8 +109,11 @@ def check_source_ids(job: CheckJob, roles: Roles) -> Iterator[Finding]:
         yield from _unparsed_ids(file, job, is_val=True)
     uses = Counter(id for file in roles.val for id in file.source_ids if id)
     if repeated := [id for id, count in uses.items() if count > 1]:
-        message = f"several records have image/source_id {some(repeated)}; evaluation mixes them up"
-        finding = codes.SOURCE_ID.at(some(file.where for file in roles.val), message, _RECONVERT)
+        ids = list_briefly(repeated)
+        message = f"several records have image/source_id {ids}; evaluation mixes them up"
+        finding = codes.SOURCE_ID.at(
+            list_briefly(file.where for file in roles.val), message, _RECONVERT
+        )
         yield graded(finding, job.is_for(*_TAO, "model-garden"))
 
 
@@ -138,16 +141,18 @@ def _unparsed_ids(file: SeenFile, job: CheckJob, is_val: bool) -> Iterator[Findi
 
 
 def check_label_map(
-    ids: Mapping[str, int], text: str, job: CheckJob, survey: Survey
+    ids: Mapping[str, int], text: str, job: CheckJob, stats: Statistics
 ) -> Iterator[Finding]:
     """The Object Detection API goes by the class text where there is one."""
     where = job.spec.where("label_map_path")
-    texts = {name for file in survey.files for name in file.class_texts if name}
+    texts = {name for file in stats.files for name in file.class_texts if name}
     # It matches display_name too, which parsing has dropped.
     if unknown := sorted(
         n for n in texts - ids.keys() if f'"{n}"' not in text and f"'{n}'" not in text
     ):
-        message = f"it lacks {some(map(repr, unknown))}, so those objects are discarded silently"
+        message = (
+            f"it lacks {list_briefly(map(repr, unknown))}, so those objects are discarded silently"
+        )
         yield check_codes.CLASS_MAPPING.at(
             where, message, "Add them, spelled and cased as in the records."
         )
@@ -157,7 +162,7 @@ def check_label_map(
         )
 
 
-def check_mapping(job: CheckJob, survey: Survey) -> Iterator[Finding]:
+def check_mapping(job: CheckJob, stats: Statistics) -> Iterator[Finding]:
     mapping, trainer, where = job.spec.mapping, job.trainer, job.spec.where("target_class_mapping")
     if not (mapping and trainer and trainer.sorts_classes):
         return
@@ -166,37 +171,37 @@ def check_mapping(job: CheckJob, survey: Survey) -> Iterator[Finding]:
         yield check_codes.CLASS_MAPPING.at(
             where, "FasterRCNN stops on a class named background", "Rename it."
         )
-    if any("B" in file.layouts for file in survey.files):
-        yield from _check_baked_ids(values, survey, where)
+    if any("B" in file.layouts for file in stats.files):
+        yield from _check_baked_ids(values, stats, where)
     else:
-        yield from _check_keys(mapping, survey, where)
+        yield from _check_keys(mapping, stats, where)
 
 
-def _check_baked_ids(values: list[str], survey: Survey, where: str) -> Iterator[Finding]:
+def _check_baked_ids(values: list[str], stats: Statistics, where: str) -> Iterator[Finding]:
     """Layout B's ids are the places of the sorted values at conversion."""
-    named = {(id, name) for name, id in survey.notes.classes if id and not name.isdecimal()}
-    declared, highest = sorted(named), max(class_ids(survey)[0], default=0)
+    named = {(id, name) for name, id in stats.log.classes if id and not name.isdecimal()}
+    declared, highest = sorted(named), max(class_ids(stats)[0], default=0)
     if highest > len(values) or (declared and declared != list(enumerate(values, 1))):
-        was = some(name for _, name in declared) if declared else plural(highest, "class")
+        was = list_briefly(name for _, name in declared) if declared else plural(highest, "class")
         message = (
-            f"its values are {some(values)}, but the records' ids were made "
+            f"its values are {list_briefly(values)}, but the records' ids were made "
             f"for {was}; classes are silently mixed up"
         )
         hint = "Use the mapping that the records were converted with."
         yield check_codes.CLASS_MAPPING.at(where, message, hint)
 
 
-def _check_keys(mapping: dict[str, str], survey: Survey, where: str) -> Iterator[Finding]:
-    names = (item.name for image in survey.images for item in image.objects)
+def _check_keys(mapping: dict[str, str], stats: Statistics, where: str) -> Iterator[Finding]:
+    names = (item.name for image in stats.images for item in image.objects)
     # Converters lower-case the names on their way into records.
-    counts = Counter(names if survey.files else map(str.lower, names))
+    counts = Counter(names if stats.files else map(str.lower, names))
     unmapped = {
         name: count for name, count in counts.items() if name not in mapping and name != "dontcare"
     }
     keys = {key.lower() for key in mapping}
     if unmapped:
         message = (
-            f"it has no key {some(map(repr, sorted(unmapped)))}, so "
+            f"it has no key {list_briefly(map(repr, sorted(unmapped)))}, so "
             f"{plural(sum(unmapped.values()), 'object')} vanish silently"
         )
         # Leaving a class out can be meant. Missing it by its case, or missing all, cannot.
@@ -206,7 +211,9 @@ def _check_keys(mapping: dict[str, str], survey: Survey, where: str) -> Iterator
         yield graded(check_codes.CLASS_MAPPING.at(where, message), is_error)
     fed = {value.lower() for key, value in mapping.items() if key in counts}
     if fed and (starved := sorted({value.lower() for value in mapping.values()} - fed)):
-        message = f"no object maps to {some(map(repr, starved))}, which is then never learned"
+        message = (
+            f"no object maps to {list_briefly(map(repr, starved))}, which is then never learned"
+        )
         yield graded(
             check_codes.CLASS_MAPPING.at(where, message, "Remove it, or correct its keys."), False
         )

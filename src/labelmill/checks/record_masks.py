@@ -10,8 +10,8 @@ import numpy as np
 from labelmill.checks import codes as check_codes
 from labelmill.checks.job import CheckJob
 from labelmill.checks.severity import graded
-from labelmill.checks.survey import SeenFile
-from labelmill.formats.tfrecord.features import Contents, decode_mask
+from labelmill.checks.statistics import SeenFile
+from labelmill.formats.tfrecord.features import DetectionRecord, decode_mask
 from labelmill.model import codes, masks
 from labelmill.model.errors import BadInputError
 from labelmill.model.findings import Finding
@@ -31,7 +31,7 @@ def uses_masks(job: CheckJob) -> bool:
 
 
 def inspect_masks(
-    record: Contents, where: str, seen: SeenFile, job: CheckJob, drawn: list[Runs | None]
+    record: DetectionRecord, where: str, seen: SeenFile, job: CheckJob, drawn: list[Runs | None]
 ) -> Iterator[Finding]:
     """`drawn` gets one entry an object, if the masks can be decoded and paired with the boxes."""
     if not record.count:
@@ -85,7 +85,7 @@ def inspect_masks(
         yield graded(check_codes.MASK_VALUES.at(where, message, hint), False)
 
 
-def unusual_masks(record: Contents) -> list[bytes]:
+def unusual_masks(record: DetectionRecord) -> list[bytes]:
     """Those on which TensorFlow and Pillow might differ."""
     return [png for png in record.masks if isinstance(png, bytes) and png and not _is_plain(png)]
 
@@ -106,7 +106,7 @@ def _is_plain(png: bytes) -> bool:
     return False
 
 
-def _mask_list(record: Contents) -> Sequence[Any]:
+def _mask_list(record: DetectionRecord) -> Sequence[Any]:
     if isinstance(record.masks[0], bytes):
         return record.masks
     if record.width and record.height:

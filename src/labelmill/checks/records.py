@@ -9,11 +9,10 @@ from labelmill.checks import codes as check_codes
 from labelmill.checks.job import CheckJob
 from labelmill.checks.record_masks import inspect_masks, unusual_masks, uses_masks
 from labelmill.checks.severity import graded
-from labelmill.checks.survey import SeenFile, Survey
+from labelmill.checks.statistics import SeenFile, Statistics
 from labelmill.checks.tensorflow_ops import tensorflow_parser
-from labelmill.formats import paths
 from labelmill.formats.tfrecord.example import decode_example, untyped_keys
-from labelmill.formats.tfrecord.features import TAO_CORNERS, Contents
+from labelmill.formats.tfrecord.features import TAO_CORNERS, DetectionRecord
 from labelmill.formats.tfrecord.framing import FOOTER_SIZE, HEADER_SIZE
 from labelmill.formats.tfrecord.record_file import RecordUnit
 from labelmill.formats.tfrecord.records import is_compressed, read_records
@@ -21,7 +20,8 @@ from labelmill.model import codes
 from labelmill.model.errors import BadInputError
 from labelmill.model.findings import Finding
 from labelmill.model.schema import Runs
-from labelmill.model.text import plural, quoted, some
+from labelmill.model.text import list_briefly, plural, quoted
+from labelmill.sources import paths
 from labelmill.storage.folder import Folder
 
 # The Object Detection API asserts that normalised coordinates stay under this.
@@ -38,12 +38,14 @@ class Decoded:
     sound_images: set[str] = field(default_factory=set)
 
 
-def inspect_record_file(unit: RecordUnit, job: CheckJob, survey: Survey, decoded: Decoded) -> None:
+def inspect_record_file(
+    unit: RecordUnit, job: CheckJob, stats: Statistics, decoded: Decoded
+) -> None:
     """Faults that the reader reports too are passed over here."""
     entry, folder = unit.entry, job.storage.root(unit.source.root)
-    where, findings = unit.source.where(entry.path), survey.notes.findings
+    where, findings = unit.source.where(entry.path), stats.log.findings
     seen = SeenFile(url=f"{unit.source.root}/{entry.path}", where=where, split=unit.split)
-    survey.files.append(seen)
+    stats.files.append(seen)
     if not entry.size:
         seen.is_empty = True
         return
@@ -60,17 +62,17 @@ def inspect_record_file(unit: RecordUnit, job: CheckJob, survey: Survey, decoded
             if record.payload is not None:
                 spans.append((record.offset, HEADER_SIZE + len(record.payload) + FOOTER_SIZE))
                 place = f"{where}, {record.place}"
-                findings += _inspect(record.payload, place, seen, job, survey, decoded)
+                findings += _inspect(record.payload, place, seen, job, stats, decoded)
     except (BadInputError, PermissionError):
         return
     if "B" in seen.layouts and len(spans) == seen.records:
         findings += _check_index(folder, entry.path, spans, where)
 
 
-def check_record_files(job: CheckJob, survey: Survey) -> Iterator[Finding]:
+def check_record_files(job: CheckJob, stats: Statistics) -> Iterator[Finding]:
     """The rules that need to see every file."""
     series = defaultdict(list)
-    for file in survey.files:
+    for file in stats.files:
         series[re.sub(r"\d+", "0", file.where)].append(file)
     for files in series.values():
         # Converters that deal out fewer images than shards leave the last shards empty.
@@ -87,17 +89,19 @@ def check_record_files(job: CheckJob, survey: Survey) -> Iterator[Finding]:
             hint = "Delete it, or copy it again if it should hold records."
             finding = codes.CORRUPT_RECORD.at(f"{file.where}, offset 0", message, hint)
             yield graded(finding, not is_harmless)
-    blank = [file.where for file in survey.files if file.blank_masks]
-    if blank and uses_masks(job) and not any(file.drawn_masks for file in survey.files):
+    blank = [file.where for file in stats.files if file.blank_masks]
+    if blank and uses_masks(job) and not any(file.drawn_masks for file in stats.files):
         message = "every mask is blank, so the mask head learns nothing"
-        yield codes.MASKS_MISSING.at(some(blank), message, "Correct the program that drew them.")
+        yield codes.MASKS_MISSING.at(
+            list_briefly(blank), message, "Correct the program that drew them."
+        )
 
 
 def _inspect(
-    payload: bytes, where: str, seen: SeenFile, job: CheckJob, survey: Survey, decoded: Decoded
+    payload: bytes, where: str, seen: SeenFile, job: CheckJob, stats: Statistics, decoded: Decoded
 ) -> Iterator[Finding]:
     try:
-        record = Contents(decode_example(payload))
+        record = DetectionRecord(decode_example(payload))
     except BadInputError:
         return
     seen.layouts.add(record.layout)
@@ -123,7 +127,7 @@ def _inspect(
                 yield check_codes.RECORD_KEYS.at(where, message)
         yield from _tao_keys(record, payload, where, seen.records == 1, job)
     if job.tensorflow and not job.quick and (parse := tensorflow_parser()):
-        survey.used_tensorflow = True
+        stats.used_tensorflow = True
         pngs = unusual_masks(record) if uses_masks(job) else []
         if complaint := parse(payload, record.layout, pngs):
             yield check_codes.TENSORFLOW_REJECTS.at(where, f"training stops with: {complaint}")
@@ -131,7 +135,7 @@ def _inspect(
             decoded.sound_images.add(where)
 
 
-def _layout_c(record: Contents, where: str, job: CheckJob) -> Iterator[Finding]:
+def _layout_c(record: DetectionRecord, where: str, job: CheckJob) -> Iterator[Finding]:
     lengths = {
         key: len(record.features.get(f"image/object/{key}", ())) for key in ("is_crowd", "area")
     }
@@ -163,7 +167,7 @@ def _layout_c(record: Contents, where: str, job: CheckJob) -> Iterator[Finding]:
 
 
 def _tao_keys(
-    record: Contents, payload: bytes, where: str, is_first: bool, job: CheckJob
+    record: DetectionRecord, payload: bytes, where: str, is_first: bool, job: CheckJob
 ) -> Iterator[Finding]:
     needed = ["frame/id", "frame/width", "frame/height", *TAO_CORNERS, "target/object_class"]
     needed += ["target/occlusion"] if job.is_for("tao-yolo", "tao-faster-rcnn") else []

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from labelmill.model.findings import Finding, FindingGroup
-from labelmill.model.notes import Detected
+from labelmill.model.read_log import Detected
 from labelmill.model.summary import SplitCounts
 from labelmill.model.text import plural
 

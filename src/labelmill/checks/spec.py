@@ -59,7 +59,7 @@ class DataSource(Struct, frozen=True):
     images: str | None = None
 
 
-class Spec(Struct, kw_only=True):
+class TrainingSpec(Struct, kw_only=True):
     name: str = "spec"
     trainer: str | None = None
     train: list[DataSource] = []
@@ -98,7 +98,7 @@ class Spec(Struct, kw_only=True):
         return f"{self.name}, {key}"
 
 
-def parse_spec(data: bytes, name: str, trainer: str | None) -> Spec:
+def parse_spec(data: bytes, name: str, trainer: str | None) -> TrainingSpec:
     tree = parse_tree(data)
     if tree.has("kitti_config", "coco_config"):
         raise BadInputError("this is a spec for dataset_convert; give the training spec")
@@ -109,7 +109,7 @@ def parse_spec(data: bytes, name: str, trainer: str | None) -> Spec:
     ]
     is_od = trainer == "tf-od"
     evaluate = tree.block("evaluate")
-    return Spec(
+    return TrainingSpec(
         name=name,
         trainer=trainer,
         train=train,

@@ -10,14 +10,14 @@ from labelmill.checks import codes
 from labelmill.checks.job import CheckJob
 from labelmill.checks.spec import DataSource
 from labelmill.checks.spec_paths import SpecPaths
-from labelmill.checks.survey import SeenFile, Survey
-from labelmill.formats import paths
+from labelmill.checks.statistics import SeenFile, Statistics
 from labelmill.formats.json_text import as_utf8, decode_json
 from labelmill.formats.tfrecord.records import starts_with_record
 from labelmill.model.errors import BadInputError
 from labelmill.model.findings import Finding
 from labelmill.model.limits import MAX_JSON_BYTES
-from labelmill.model.text import plural, some
+from labelmill.model.text import list_briefly, plural
+from labelmill.sources import paths
 from labelmill.storage.roots import ZIP_PREFIX, split_url
 
 _SHARD_NUMBER = re.compile(r"\d+(?=-of-\d+(\.\w+)?$)")
@@ -34,10 +34,10 @@ class Roles:
     """Whether every file that the spec matches was read."""
 
 
-def assign_roles(job: CheckJob, survey: Survey, places: SpecPaths) -> Roles:
+def assign_roles(job: CheckJob, stats: Statistics, places: SpecPaths) -> Roles:
     """By the spec's patterns where they can be placed, and else by the files' names."""
     spec, roles = job.spec, Roles()
-    files = {file.url: file for file in survey.files}
+    files = {file.url: file for file in stats.files}
     train = _match(spec.train, job, files, places, roles)
     val = _match(spec.val, job, files, places, roles)
     if train and (fold := _held_out_fold(job)):
@@ -51,15 +51,16 @@ def assign_roles(job: CheckJob, survey: Survey, places: SpecPaths) -> Roles:
             hint = "Name another fold, or give a validation data source instead."
             roles.findings.append(codes.SPEC_VALUE.at(spec.where("validation_fold"), message, hint))
     if train is None:
-        roles.train = [file for file in survey.files if file.split in ("train", None)]
+        roles.train = [file for file in stats.files if file.split in ("train", None)]
         roles.train += _fellow_shards(roles.train, job)
         roles.is_complete &= all(file.url in files for file in roles.train)
     else:
         roles.train = train
-    roles.val = val if val is not None else _named(survey, "val") or _named(survey, "test")
+    roles.val = val if val is not None else _named(stats, "val") or _named(stats, "test")
     if train and val and (both := {f.where for f in train} & {f.where for f in val}):
         message = (
-            f"{some(sorted(both))} would be trained and validated on, which flatters the model"
+            f"{list_briefly(sorted(both))} would be trained and validated on, "
+            "which flatters the model"
         )
         hint = "Narrow the patterns so that each file matches one."
         roles.findings.append(codes.SPLIT_LEAK.at(spec.where(spec.val[0].key), message, hint))
@@ -76,8 +77,8 @@ def _held_out_fold(job: CheckJob) -> str | None:
     return None if fold is None else f"fold-{fold:03d}-of-"
 
 
-def _named(survey: Survey, split: str) -> list[SeenFile]:
-    return [file for file in survey.files if file.split == split]
+def _named(stats: Statistics, split: str) -> list[SeenFile]:
+    return [file for file in stats.files if file.split == split]
 
 
 def _unread(url: str) -> SeenFile:
@@ -130,7 +131,7 @@ def _match(
                 roles.findings.append(codes.SPEC_PATTERN.at(where, message))
         if unread:
             roles.is_complete = False
-            message = f"{source.pattern} matches {some(unread)}, outside the checked paths"
+            message = f"{source.pattern} matches {list_briefly(unread)}, outside the checked paths"
             roles.findings.append(
                 codes.PATH_UNVERIFIED.at(where, message, "Check those files too.")
             )
@@ -188,14 +189,15 @@ def check_val_json(url: str, job: CheckJob, val: list[SeenFile]) -> Iterator[Fin
     if absent := sorted(id for id in ids if (id.lstrip("0") or "0") not in known):
         message = (
             f"it lacks {plural(len(absent), 'image id')} of the "
-            f"validation records ({some(absent)}); "
+            f"validation records ({list_briefly(absent)}); "
             'evaluation stops with "Results do not correspond to current coco set"'
         )
         yield codes.VAL_JSON.at(where, message)
     names = {category.id: category.name.strip() for category in document.categories}
     if absent_ids := sorted({id for file in val for id in file.class_ids} - names.keys()):
         message = (
-            f"it has no category {some(map(str, absent_ids))}, so those detections score nothing"
+            f"it has no category {list_briefly(map(str, absent_ids))}, "
+            "so those detections score nothing"
         )
         yield codes.VAL_JSON.at(where, message)
     for text, id in sorted({pair for file in val for pair in file.named_ids}):

@@ -10,13 +10,13 @@ from labelmill.checks import codes as check_codes
 from labelmill.checks.health import image_sizes
 from labelmill.checks.job import CheckJob
 from labelmill.checks.severity import graded
-from labelmill.checks.spec import ANCHOR_FIELDS, Spec
+from labelmill.checks.spec import ANCHOR_FIELDS, TrainingSpec
 from labelmill.checks.spec_files import Roles
-from labelmill.checks.survey import Survey
+from labelmill.checks.statistics import Statistics
 from labelmill.model import codes
 from labelmill.model.findings import Finding, Severity
-from labelmill.model.text import plural, some
-from labelmill.prepare.anchors import fit_anchors, mean_iou
+from labelmill.model.text import list_briefly, plural
+from labelmill.trainers.anchors import fit_anchors, mean_iou
 
 # Mask R-CNN's own recipe: 0.02 for a batch of 16, scaled with the batch.
 _RATE_PER_IMAGE = 0.02 / 16
@@ -26,9 +26,9 @@ _FIT_MARGIN = 0.15
 _HARMLESS_PADDING, _SLIGHT_CROP = 32, 16
 
 
-def check_layout(job: CheckJob, survey: Survey) -> Iterator[Finding]:
+def check_layout(job: CheckJob, stats: Statistics) -> Iterator[Finding]:
     trainer = job.trainer
-    for file in survey.files if trainer else ():
+    for file in stats.files if trainer else ():
         if trainer and file.layouts - {trainer.layout}:
             message = (
                 f"it has layout {min(file.layouts - {trainer.layout})}, and "
@@ -43,7 +43,7 @@ def check_shards(job: CheckJob, roles: Roles) -> Iterator[Finding]:
     files = [file for file in roles.train if file.records and file.layouts <= {"C"}]
     if not files or job.gpus == 1 or job.is_for("model-garden"):
         return
-    where, count = some(file.where for file in files), math.ceil(8 / job.gpus) * job.gpus
+    where, count = list_briefly(file.where for file in files), math.ceil(8 / job.gpus) * job.gpus
     hint = f"Shard again: labelmill convert PATH -o OUTPUT --shards {count}."
     if len(files) < job.gpus:
         message = (
@@ -61,14 +61,14 @@ def check_shards(job: CheckJob, roles: Roles) -> Iterator[Finding]:
         yield check_codes.ADVICE.at(where, message, hint)
 
 
-def check_sizes(job: CheckJob, survey: Survey) -> Iterator[Finding]:
+def check_sizes(job: CheckJob, stats: Statistics) -> Iterator[Finding]:
     spec = job.spec
     is_cropped = bool(job.is_for("tao-detectnet") and spec.size and not spec.resizes)
     if spec.size:
         yield from _check_multiples(spec.size, job)
     if spec.size and is_cropped:
-        yield from _check_crop(spec.size, job, survey)
-    yield from _check_one_size(job, survey, is_cropped)
+        yield from _check_crop(spec.size, job, stats)
+    yield from _check_one_size(job, stats, is_cropped)
 
 
 def _check_multiples(size: tuple[int, int], job: CheckJob) -> Iterator[Finding]:
@@ -84,13 +84,13 @@ def _check_multiples(size: tuple[int, int], job: CheckJob) -> Iterator[Finding]:
         yield check_codes.INPUT_SIZE.at(job.spec.where("input size"), message, hint)
 
 
-def _check_crop(size: tuple[int, int], job: CheckJob, survey: Survey) -> Iterator[Finding]:
+def _check_crop(size: tuple[int, int], job: CheckJob, stats: Statistics) -> Iterator[Finding]:
     width, height = size
-    margins = [m for i in survey.images for m in (width - i.width, height - i.height)]
+    margins = [m for i in stats.images for m in (width - i.width, height - i.height)]
     cropped, padded = -min(margins, default=0), max(margins, default=0)
     if cropped <= 0 and padded <= _HARMLESS_PADDING:
         return
-    listed = some(size for size, _ in image_sizes(survey.images).most_common())
+    listed = list_briefly(size for size, _ in image_sizes(stats.images).most_common())
     message = (
         f"it is {width}x{height}, but the images are {listed}; "
         "DetectNet_v2 crops or pads them, and does not resize"
@@ -103,8 +103,8 @@ def _check_crop(size: tuple[int, int], job: CheckJob, survey: Survey) -> Iterato
     yield graded(finding, cropped >= _SLIGHT_CROP or padded > _HARMLESS_PADDING)
 
 
-def _check_one_size(job: CheckJob, survey: Survey, is_cropped: bool) -> Iterator[Finding]:
-    sizes = image_sizes(survey.images)
+def _check_one_size(job: CheckJob, stats: Statistics, is_cropped: bool) -> Iterator[Finding]:
+    sizes = image_sizes(stats.images)
     if len(sizes) < 2:
         return
     severity: Severity
@@ -117,15 +117,15 @@ def _check_one_size(job: CheckJob, survey: Survey, is_cropped: bool) -> Iterator
         return
     else:
         severity, effect = "info", "only DL4J, and DetectNet_v2 without enable_auto_resize, mind"
-    listed = some(size for size, _ in sizes.most_common())
+    listed = list_briefly(size for size, _ in sizes.most_common())
     hint = "Make them one size: labelmill convert PATH -o OUTPUT --resize 416x416 --letterbox."
     message = f"there are {len(sizes):,} sizes: {listed}; {effect}"
     yield structs.replace(codes.MIXED_IMAGE_SIZES.at("images", message, hint), severity=severity)
 
 
-def check_anchors(job: CheckJob, survey: Survey) -> Iterator[Finding]:
+def check_anchors(job: CheckJob, stats: Statistics) -> Iterator[Finding]:
     yield from _check_anchor_groups(job)
-    yield from _check_anchor_fit(job, survey)
+    yield from _check_anchor_fit(job, stats)
 
 
 def _check_anchor_groups(job: CheckJob) -> Iterator[Finding]:
@@ -142,7 +142,7 @@ def _check_anchor_groups(job: CheckJob) -> Iterator[Finding]:
         yield check_codes.ANCHOR_GROUPS.at(spec.where("anchors"), message)
 
 
-def _check_anchor_fit(job: CheckJob, survey: Survey) -> Iterator[Finding]:
+def _check_anchor_fit(job: CheckJob, stats: Statistics) -> Iterator[Finding]:
     spec = job.spec
     anchors = np.array([pair for group in spec.anchors.values() for pair in group]).reshape(-1, 2)
     if not (spec.size and len(anchors) and min(spec.size) > 0):
@@ -150,7 +150,7 @@ def _check_anchor_fit(job: CheckJob, survey: Survey) -> Iterator[Finding]:
     width, height = spec.size
     sides = [
         (o.width * width / i.width, o.height * height / i.height)
-        for i in survey.images
+        for i in stats.images
         for o in i.objects
         if i.width and i.height
     ]
@@ -171,7 +171,7 @@ def _check_anchor_fit(job: CheckJob, survey: Survey) -> Iterator[Finding]:
         yield check_codes.ANCHOR_FIT.at(spec.where("anchors"), message, hint)
 
 
-def check_object_limit(job: CheckJob, survey: Survey) -> Iterator[Finding]:
+def check_object_limit(job: CheckJob, stats: Statistics) -> Iterator[Finding]:
     spec, trainer = job.spec, job.trainer
     if not trainer or trainer.object_limit is None:
         return
@@ -180,7 +180,7 @@ def check_object_limit(job: CheckJob, survey: Survey) -> Iterator[Finding]:
     stated = spec.object_limit if job.is_for("tao-faster-rcnn") else spec.object_limit or None
     limit = trainer.object_limit if stated is None else stated - is_strict
     skips = spec.skips_crowds and job.is_for("tao-mask-rcnn")
-    counts = [(sum(not (skips and o.crowd) for o in i.objects), i.where) for i in survey.images]
+    counts = [(sum(not (skips and o.crowd) for o in i.objects), i.where) for i in stats.images]
     most = max((count for count, _ in counts), default=0)
     # FasterRCNN has no default: its limit is in a part of the spec that may not have been given.
     stops = trainer.over_limit == "fails" and not (job.is_for("tao-faster-rcnn") and stated is None)
@@ -193,10 +193,10 @@ def check_object_limit(job: CheckJob, survey: Survey) -> Iterator[Finding]:
             yield graded(codes.TOO_MANY_OBJECTS.at(where, message, hint), stops)
 
 
-def check_ignored_objects(job: CheckJob, survey: Survey) -> Iterator[Finding]:
+def check_ignored_objects(job: CheckJob, stats: Statistics) -> Iterator[Finding]:
     spec = job.spec
     objects = [
-        item for image in survey.images if image.split in ("train", None) for item in image.objects
+        item for image in stats.images if image.split in ("train", None) for item in image.objects
     ]
     if (
         job.is_for("tao-yolo")
@@ -244,7 +244,7 @@ def check_counts(job: CheckJob, roles: Roles) -> Iterator[Finding]:
     yield from _check_epoch(job, train)
 
 
-def _check_eval_samples(spec: Spec, records: int) -> Iterator[Finding]:
+def _check_eval_samples(spec: TrainingSpec, records: int) -> Iterator[Finding]:
     samples, where = spec.eval_samples, spec.where("eval_samples")
     if samples is None:
         return

@@ -11,14 +11,14 @@ from msgspec import Struct, structs
 from labelmill.checks import health, labels, training
 from labelmill.checks.coverage import not_checked, ruled_out
 from labelmill.checks.image_paths import check_image_paths
-from labelmill.checks.inspection import EXHIBITS_PER_CODE, GALLERY_SIZE, gallery_order
+from labelmill.checks.inspection import EXAMPLES_PER_CODE, GALLERY_SIZE, gallery_order
 from labelmill.checks.job import CheckJob
 from labelmill.checks.records import check_record_files
 from labelmill.checks.result import CheckResult
 from labelmill.checks.severity import retitled
 from labelmill.checks.spec_files import assign_roles, check_val_json, locate
 from labelmill.checks.spec_paths import SpecPaths
-from labelmill.checks.survey import Exhibit, Survey
+from labelmill.checks.statistics import Example, Statistics
 from labelmill.formats.tfrecord.label_map import parse_label_map
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError
@@ -36,23 +36,23 @@ class Verdict(Struct):
     """Small enough for the launcher, whatever the dataset's size."""
 
     result: CheckResult
-    gallery: list[Exhibit]
-    offenders: list[Exhibit]
+    gallery: list[Example]
+    offenders: list[Example]
 
 
 def judge(job: CheckJob, surveys: Iterable[str]) -> Verdict:
-    survey = Survey()
-    for part in job.scratch.folder.each(lambda name: job.scratch.get(name, Survey), surveys):
-        survey.extend(part)
-    survey.images.sort(key=lambda image: image.where)
-    survey.files.sort(key=lambda file: file.where)
-    splits = health.count_splits(survey)
+    stats = Statistics()
+    for part in job.scratch.folder.each(lambda name: job.scratch.get(name, Statistics), surveys):
+        stats.extend(part)
+    stats.images.sort(key=lambda image: image.where)
+    stats.files.sort(key=lambda file: file.where)
+    splits = health.count_splits(stats)
     findings = [
-        *survey.notes.findings,
-        *check_record_files(job, survey),
+        *stats.log.findings,
+        *check_record_files(job, stats),
         *health.class_findings(splits),
-        *health.duplicate_findings(survey.images),
-        *_for_the_trainer(job, survey),
+        *health.duplicate_findings(stats.images),
+        *_for_the_trainer(job, stats),
     ]
     if not any(finding.severity == "error" for finding in findings):
         findings += health.nothing_to_learn(splits, job.sources[0].name)
@@ -62,17 +62,17 @@ def judge(job: CheckJob, surveys: Iterable[str]) -> Verdict:
     result = CheckResult(
         ok=all(group.severity != "error" for group in groups),
         trainer=job.spec.trainer,
-        sources=sorted(survey.notes.detected, key=structs.astuple),
+        sources=sorted(stats.log.detected, key=structs.astuple),
         splits=splits,
         findings=kept,
         groups=retitled(group_findings(findings)),
-        ruled_out=ruled_out(job, survey, findings),
-        not_checked=not_checked(job, survey, findings),
-        image_sizes=dict(health.image_sizes(survey.images).most_common(_SIZES_KEPT)),
-        box_sizes=health.box_sizes(survey.images),
+        ruled_out=ruled_out(job, stats, findings),
+        not_checked=not_checked(job, stats, findings),
+        image_sizes=dict(health.image_sizes(stats.images).most_common(_SIZES_KEPT)),
+        box_sizes=health.box_sizes(stats.images),
     )
-    gallery = sorted((e for e in survey.exhibits if not e.finding), key=gallery_order)
-    return Verdict(result, gallery[:GALLERY_SIZE], list(_offenders(survey.exhibits)))
+    gallery = sorted((e for e in stats.examples if not e.finding), key=gallery_order)
+    return Verdict(result, gallery[:GALLERY_SIZE], list(_offenders(stats.examples)))
 
 
 def spec_places(job: CheckJob) -> SpecPaths:
@@ -80,27 +80,27 @@ def spec_places(job: CheckJob) -> SpecPaths:
     return SpecPaths(job.settings.mount, roots, job.storage)
 
 
-def _for_the_trainer(job: CheckJob, survey: Survey) -> list[Finding]:
+def _for_the_trainer(job: CheckJob, stats: Statistics) -> list[Finding]:
     spec, places = job.spec, spec_places(job)
     findings = [
-        *training.check_layout(job, survey),
-        *labels.check_class_ids(job, survey),
-        *labels.check_masks(job, survey),
-        *labels.check_mapping(job, survey),
-        *training.check_sizes(job, survey),
-        *training.check_anchors(job, survey),
-        *training.check_object_limit(job, survey),
-        *training.check_ignored_objects(job, survey),
+        *training.check_layout(job, stats),
+        *labels.check_class_ids(job, stats),
+        *labels.check_masks(job, stats),
+        *labels.check_mapping(job, stats),
+        *training.check_sizes(job, stats),
+        *training.check_anchors(job, stats),
+        *training.check_object_limit(job, stats),
+        *training.check_ignored_objects(job, stats),
         *training.give_advice(job),
     ]
     # A spec's files say nothing about labels that have yet to be converted.
-    roles = assign_roles(job if survey.files else _without_files(job), survey, places)
+    roles = assign_roles(job if stats.files else _without_files(job), stats, places)
     findings += roles.findings
-    findings += check_image_paths(job, survey, roles, places)
+    findings += check_image_paths(job, stats, roles, places)
     findings += training.check_shards(job, roles)
     findings += training.check_counts(job, roles)
     findings += labels.check_source_ids(job, roles)
-    if not survey.files:
+    if not stats.files:
         return findings
     for folder in spec.val_folders:
         locate("validation_data_sources", folder, "folder", job, places, findings)
@@ -114,7 +114,7 @@ def _for_the_trainer(job: CheckJob, survey: Survey) -> list[Finding]:
         try:
             data = job.storage.read(url, MAX_CONFIG_BYTES)
             findings += labels.check_label_map(
-                parse_label_map(data), decode_text(data)[0], job, survey
+                parse_label_map(data), decode_text(data)[0], job, stats
             )
         except BadInputError as error:
             findings.append(codes.SOURCE_INVALID.at(spec.label_map, str(error)))
@@ -157,10 +157,10 @@ def _order(finding: Finding) -> tuple[int, str, str, Finding]:
     return SEVERITIES.index(finding.severity), finding.code, place, finding
 
 
-def _offenders(exhibits: list[Exhibit]) -> Iterator[Exhibit]:
+def _offenders(examples: list[Example]) -> Iterator[Example]:
     shown: Counter[str] = Counter()
-    pairs = [(exhibit.finding, exhibit) for exhibit in exhibits if exhibit.finding]
-    for finding, exhibit in sorted(pairs, key=lambda pair: _order(pair[0])):
+    pairs = [(example.finding, example) for example in examples if example.finding]
+    for finding, example in sorted(pairs, key=lambda pair: _order(pair[0])):
         shown[finding.code] += 1
-        if shown[finding.code] <= EXHIBITS_PER_CODE:
-            yield exhibit
+        if shown[finding.code] <= EXAMPLES_PER_CODE:
+            yield example

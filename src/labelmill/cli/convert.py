@@ -9,7 +9,7 @@ from labelmill.settings.options import OPTIONS
 
 if TYPE_CHECKING:
     from labelmill.export.job import Job
-    from labelmill.formats.source import Source
+    from labelmill.sources.source import Source
 
 
 def register(commands: Commands) -> None:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 
 from labelmill.cli.terminal import finding_lines, print_json, print_lines, table
-from labelmill.model.notes import Detected
+from labelmill.model.read_log import Detected
 from labelmill.model.summary import DataError, SplitCounts, Summary, Tally
 from labelmill.model.text import plural
 

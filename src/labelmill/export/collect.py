@@ -7,16 +7,16 @@ from functools import partial
 
 from labelmill.export import review
 from labelmill.export.index import (
-    load_receipt,
-    receipt_path,
+    load_shard_result,
+    shard_result_path,
 )
 from labelmill.export.job import Job
 from labelmill.export.plan import Plan, PlannedShard
-from labelmill.export.shard import Attempt, is_settled, staged_file
 from labelmill.export.staging import Staging
-from labelmill.formats.writer import Contents, Shard, Writer
+from labelmill.export.write_shard import Attempt, is_settled, staged_file
+from labelmill.formats.writer import ExportContents, Shard, Writer
 from labelmill.model.findings import Finding
-from labelmill.model.prepared import FileInfo, Row
+from labelmill.model.prepared import FileInfo, ImageResult
 from labelmill.model.summary import SplitCounts
 from labelmill.storage.folder import WritableFolder
 
@@ -40,7 +40,7 @@ class Finished:
 
 def collect(
     job: Job, plan: Plan, written: Iterable[Attempt], writer: Writer, findings: list[Finding]
-) -> tuple[list[Finished], Contents]:
+) -> tuple[list[Finished], ExportContents]:
     """Read each receipt once, and keep only its totals and findings."""
     previous, attempts = job.previous_folder, {attempt.shard: attempt for attempt in written}
     counts: dict[str, SplitCounts] = {}
@@ -48,11 +48,11 @@ def collect(
     shards, width, height = [], 0, 0
     for planned in plan.shards:
         if planned.kept:
-            home, path, records = previous, receipt_path(planned.fingerprint), ""
+            home, path, records = previous, shard_result_path(planned.fingerprint), ""
         else:
             attempt = attempts[planned.fingerprint]
             home, path, records = job.folder, attempt.receipt, attempt.records
-        receipt = load_receipt(home, path)
+        receipt = load_shard_result(home, path)
         findings += [finding for row in receipt.rows for finding in row.findings]
         if rows := [row for row in receipt.rows if row.written]:
             review.count_rows(rows, counts.setdefault(planned.split, SplitCounts()))
@@ -84,7 +84,7 @@ def collect(
         )
         split_counts.shards = sum(shard.name is not None for shard in members)
         by_split[split] = [Shard(s.name, partial(_written_rows, s)) for s in members]
-    return shards, Contents(counts, by_split, (width, height))
+    return shards, ExportContents(counts, by_split, (width, height))
 
 
 def _name_shards(shards: Sequence[Finished], names: Sequence[str | None]) -> None:
@@ -96,20 +96,20 @@ def _name_shards(shards: Sequence[Finished], names: Sequence[str | None]) -> Non
         shard.name = earlier if earlier in held else next(free)
 
 
-def _written_rows(shard: Finished) -> list[Row]:
-    return [row for row in load_receipt(shard.home, shard.receipt).rows if row.written]
+def _written_rows(shard: Finished) -> list[ImageResult]:
+    return [row for row in load_shard_result(shard.home, shard.receipt).rows if row.written]
 
 
-def want_shards(staging: Staging, sequence: int, shards: Sequence[Finished]) -> list[FileInfo]:
+def include_shards(staging: Staging, sequence: int, shards: Sequence[Finished]) -> list[FileInfo]:
     files = []
     for shard in shards:
         size = shard.home.size(shard.receipt) or 0
-        receipt = FileInfo(receipt_path(shard.planned.fingerprint), size, "")
-        staging.want(receipt, "" if shard.planned.kept else shard.receipt, receipt.path)
+        receipt = FileInfo(shard_result_path(shard.planned.fingerprint), size, "")
+        staging.include(receipt, "" if shard.planned.kept else shard.receipt, receipt.path)
         if shard.name:
             files.append(FileInfo(shard.name, shard.size, shard.sha256))
-            staging.want(files[-1], shard.records, shard.planned.earlier_file)
+            staging.include(files[-1], shard.records, shard.planned.earlier_file)
         for file in shard.files:
             files.append(file)
-            staging.want(file, staged_file(sequence, file), file.path)
+            staging.include(file, staged_file(sequence, file), file.path)
     return files

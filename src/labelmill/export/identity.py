@@ -5,41 +5,46 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from labelmill.export.index import Assignment
-from labelmill.export.spool import Card
-from labelmill.formats import paths
+from labelmill.export.stage import SampleSummary
 from labelmill.model import codes
 from labelmill.model.findings import Finding
 from labelmill.model.limits import MAX_SOURCE_ID
+from labelmill.sources import paths
 
 _PRECEDENCE = {"train": 0, "val": 1, None: 2, "test": 3}
 
 
-def once_each(cards: Iterable[Card], findings: list[Finding]) -> list[Card]:
+def once_each(summaries: Iterable[SampleSummary], findings: list[Finding]) -> list[SampleSummary]:
     """One card an image file, in an order that does not depend on who read what."""
-    winners: dict[str, Card] = {}
+    winners: dict[str, SampleSummary] = {}
     ranked = sorted(
-        cards, key=lambda c: (c.doubt, _PRECEDENCE[c.split], len(c.origin), c.origin, c.digest)
+        summaries,
+        key=lambda c: (c.match_distance, _PRECEDENCE[c.split], len(c.origin), c.origin, c.digest),
     )
-    for card in ranked:
-        first = winners.setdefault(card.file, card)
-        if first is card:
+    for summary in ranked:
+        first = winners.setdefault(summary.file, summary)
+        if first is summary:
             continue
-        if first.doubt < card.doubt:
+        if first.match_distance < summary.match_distance:
             kind = codes.IMAGE_MISSING
-            message = f"no image of its own: {card.key} belongs to {first.origin}"
+            message = f"no image of its own: {summary.key} belongs to {first.origin}"
         else:
             kind = codes.IMAGE_REPEATED
-            split = f", in {first.split}" if first.split != card.split and first.split else ""
-            message = f"{card.key} is written with the labels of {first.origin}{split}"
-        findings.append(kind.at(card.origin, message, images=1, objects=card.objects))
-    return sorted(winners.values(), key=lambda card: (card.key, card.source, card.origin))
+            split = f", in {first.split}" if first.split != summary.split and first.split else ""
+            message = f"{summary.key} is written with the labels of {first.origin}{split}"
+        findings.append(kind.at(summary.origin, message, images=1, objects=summary.objects))
+    return sorted(
+        winners.values(), key=lambda summary: (summary.key, summary.source, summary.origin)
+    )
 
 
-def match_earlier(cards: Sequence[Card], images: Sequence[Assignment]) -> list[Assignment | None]:
+def match_earlier(
+    summaries: Sequence[SampleSummary], images: Sequence[Assignment]
+) -> list[Assignment | None]:
     """Each card's line in the previous index. Sources get renamed and images get moved."""
-    matched: list[Assignment | None] = [None] * len(cards)
-    waiting, free = list(range(len(cards))), list(images)
-    tests: list[Callable[[Card | Assignment], Hashable]] = [
+    matched: list[Assignment | None] = [None] * len(summaries)
+    waiting, free = list(range(len(summaries))), list(images)
+    tests: list[Callable[[SampleSummary | Assignment], Hashable]] = [
         lambda image: (image.source, image.key),
         lambda image: (image.key, image.size),
         lambda image: image.key,
@@ -52,7 +57,7 @@ def match_earlier(cards: Sequence[Card], images: Sequence[Assignment]) -> list[A
         for image in reversed(free):
             candidates[test(image)].append(image)
         for n in waiting:
-            if fitting := candidates.get(test(cards[n])):
+            if fitting := candidates.get(test(summaries[n])):
                 matched[n] = fitting.pop()
         waiting = [n for n in waiting if matched[n] is None]
         free = [image for left in candidates.values() for image in reversed(left)]
@@ -60,7 +65,7 @@ def match_earlier(cards: Sequence[Card], images: Sequence[Assignment]) -> list[A
 
 
 def unique_names(
-    cards: Sequence[Card],
+    summaries: Sequence[SampleSummary],
     earlier: Sequence[str | None],
     names_for: Callable[[str, str], Iterable[str]],
 ) -> list[str]:
@@ -75,18 +80,18 @@ def unique_names(
     kept = [name if name and take(name) else None for name in earlier]
     return [
         name or next(filter(take, names_for(c.key, c.source)))
-        for c, name in zip(cards, kept, strict=True)
+        for c, name in zip(summaries, kept, strict=True)
     ]
 
 
 def source_ids(
-    cards: Sequence[Card], earlier: Sequence[Assignment | None], spent: Iterable[int]
+    summaries: Sequence[SampleSummary], earlier: Sequence[Assignment | None], spent: Iterable[int]
 ) -> list[int]:
     """The earlier id, else the source's own if it fits and is free, else the next free one."""
     taken = set(spent)
     ids = []
-    for card, before in zip(cards, earlier, strict=True):
-        own = card.source_id or 0
+    for summary, before in zip(summaries, earlier, strict=True):
+        own = summary.source_id or 0
         id = (
             before.source_id
             if before

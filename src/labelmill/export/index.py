@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from labelmill.export.manifest import Manifest, load_manifest
 from labelmill.model.errors import UsageError
-from labelmill.model.prepared import Row
+from labelmill.model.prepared import ImageResult
 from labelmill.storage.folder import WORK_FOLDER, Folder
 
 INDEX = f"{WORK_FOLDER}/index"
@@ -42,21 +42,21 @@ class ShardEntry(Struct):
     """False if an image could not be opened, and may do better next time."""
 
 
-class Receipt(Struct):
+class ShardResult(Struct):
     """What a shard's writer did. It is stored under the shard's fingerprint."""
 
-    rows: list[Row]
+    rows: list[ImageResult]
     size: int
     sha256: str
 
 
-def receipt_path(fingerprint: str) -> str:
+def shard_result_path(fingerprint: str) -> str:
     return f"{INDEX}/{fingerprint}.json"
 
 
-def load_receipt(folder: Folder, path: str) -> Receipt:
+def load_shard_result(folder: Folder, path: str) -> ShardResult:
     try:
-        return msgspec.json.decode(folder.read(path), type=Receipt)
+        return msgspec.json.decode(folder.read(path), type=ShardResult)
     except msgspec.DecodeError as error:
         raise _damaged(folder, path, error) from None
 
@@ -93,10 +93,10 @@ def load_previous(folder: Folder) -> Previous:
     receipts, lost = {entry.path for entry in folder.files(INDEX)}, lost_files(folder, manifest)
 
     def is_intact(shard: ShardEntry) -> bool:
-        path = receipt_path(shard.fingerprint)
+        path = shard_result_path(shard.fingerprint)
         if path not in receipts or shard.file in lost:
             return False
-        rows = load_receipt(folder, path).rows if lost else []
+        rows = load_shard_result(folder, path).rows if lost else []
         return not any(file.path in lost for row in rows for file in row.files)
 
     return Previous(manifest, images, shards, {s.fingerprint for s in shards if is_intact(s)})

@@ -7,8 +7,8 @@ import msgspec
 from msgspec import Struct
 
 from labelmill.model.errors import UsageError
-from labelmill.model.notes import Detected
 from labelmill.model.prepared import FileInfo
+from labelmill.model.read_log import Detected
 from labelmill.model.summary import Changes, Counts
 from labelmill.settings.options import OPTIONS, Settings
 from labelmill.settings.values import Budget

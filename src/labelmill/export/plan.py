@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct, structs
 
 from labelmill.export import identity
+from labelmill.export import sharding as shards
 from labelmill.export.choices import class_ids, mask_policy
 from labelmill.export.folds import arrange_folds
 from labelmill.export.gather import gather
@@ -13,19 +14,18 @@ from labelmill.export.images import image_home, target_size
 from labelmill.export.index import IMAGES, Assignment, Previous, json_lines, load_previous
 from labelmill.export.job import Job
 from labelmill.export.manifest import recorded_settings
-from labelmill.export.spool import Card, Slot, fingerprint
+from labelmill.export.splits import UNSPLIT, Member, assign_splits
+from labelmill.export.stage import ByteRange, SampleSummary, fingerprint
 from labelmill.export.writers import make_writer
 from labelmill.formats.writer import Choices, Writer
 from labelmill.model import codes
 from labelmill.model.errors import UsageError
 from labelmill.model.findings import Finding
 from labelmill.model.limits import MAX_SOURCE_ID
-from labelmill.model.notes import Notes
+from labelmill.model.read_log import ReadLog
 from labelmill.model.summary import Changes, Tally
-from labelmill.model.text import plural, some
-from labelmill.prepare import shards
-from labelmill.prepare.objects import MaskPolicy
-from labelmill.prepare.splits import UNSPLIT, Member, assign_splits
+from labelmill.model.text import list_briefly, plural
+from labelmill.samples.objects import MaskPolicy
 from labelmill.storage import commit
 from labelmill.trainers.tao_convert_spec import fold_number
 
@@ -44,7 +44,7 @@ class Recipe(Struct):
 
 
 class Item(Struct, array_like=True, gc=False):
-    slot: Slot
+    slot: ByteRange
     name: str
     source_id: int
     record: str
@@ -69,37 +69,37 @@ class PlannedShard(Struct):
 
 class Plan(Struct):
     recipe: Recipe
-    notes: Notes
+    log: ReadLog
     shards: list[PlannedShard]
     changes: Changes
     before: Tally | None
     """What the previous export holds, if there is one."""
 
 
-def make_plan(job: Job, spooled: Iterable[str], noted: Iterable[str]) -> tuple[int, str, list[str]]:
+def make_plan(job: Job, staged: Iterable[str], noted: Iterable[str]) -> tuple[int, str, list[str]]:
     """Returns the sequence number, and the scratch names of the plan and of the shards' tasks."""
     sequence = commit.finish_pending(job.folder)
     previous = _previous(job)
-    cards, notes, names = gather(job, spooled, noted)
+    summaries, log, names = gather(job, staged, noted)
     if job.folds:
-        cards = arrange_folds(cards, job.folds, job.storage, notes)
-    findings = notes.findings
-    ids = class_ids(job, cards, notes, names, previous)
-    masks = mask_policy(cards, job.settings, findings)
-    probes = [card.probe for card in cards if card.probe]
+        summaries = arrange_folds(summaries, job.folds, job.storage, log)
+    findings = log.findings
+    ids = class_ids(job, summaries, log, names, previous)
+    masks = mask_policy(summaries, job.settings, findings)
+    probes = [summary.probe for summary in summaries if summary.probe]
     size = target_size(probes, job.settings, findings)
     home = image_home(probes, job.settings, findings)
     recipe = Recipe(sequence, Choices(ids, masks.write, size, home), masks)
     writer = make_writer(job, recipe.choices)
-    images, earlier = _assign(job, cards, previous, writer, findings)
+    images, earlier = _assign(job, summaries, previous, writer, findings)
 
     style, tokens = _style(recipe, writer), {name: writer.class_token(name) for name in ids}
-    for card, image in zip(cards, images, strict=True):
-        own = [tokens[name] for name in card.classes]
+    for summary, image in zip(summaries, images, strict=True):
+        own = [tokens[name] for name in summary.classes]
         image.record = fingerprint(
-            style, card.digest, card.key, image.name, image.split, image.source_id, own
+            style, summary.digest, summary.key, image.name, image.split, image.source_id, own
         )
-    planned, tasks = _plan_shards(job, recipe, cards, images, earlier, previous)
+    planned, tasks = _plan_shards(job, recipe, summaries, images, earlier, previous)
 
     gone = _gone(previous, earlier)
     changes = Changes(removed=sum(bool(image.shard) for image in gone))
@@ -111,9 +111,9 @@ def make_plan(job: Job, spooled: Iterable[str], noted: Iterable[str]) -> tuple[i
     retired = (structs.replace(image, record="", shard="") for image in gone)
     with job.scratch.folder.create(IMAGES.rpartition("/")[2]) as file:
         file.writelines(json_lines([*images, *retired]))
-    notes.classes, notes.unlabelled = [], []
+    log.classes, log.unlabelled = [], []
     before_run = previous.manifest.counts.written if previous.manifest else None
-    plan = Plan(recipe, notes, planned, changes, before_run)
+    plan = Plan(recipe, log, planned, changes, before_run)
     return sequence, job.scratch.put(plan), tasks
 
 
@@ -133,13 +133,17 @@ def _gone(previous: Previous, earlier: Sequence[Assignment | None]) -> list[Assi
 
 
 def _assign(
-    job: Job, cards: Sequence[Card], previous: Previous, writer: Writer, findings: list[Finding]
+    job: Job,
+    summaries: Sequence[SampleSummary],
+    previous: Previous,
+    writer: Writer,
+    findings: list[Finding],
 ) -> tuple[list[Assignment], list[Assignment | None]]:
     settings = writer.settings
     was = previous.manifest.settings if previous.manifest else {}
     now = recorded_settings(settings)
-    earlier = identity.match_earlier(cards, previous.images)
-    pairs = list(zip(cards, earlier, strict=True))
+    earlier = identity.match_earlier(summaries, previous.images)
+    pairs = list(zip(summaries, earlier, strict=True))
 
     members = [
         Member(c.key, c.learnable, c.group, c.split, e.split if e else None) for c, e in pairs
@@ -156,18 +160,27 @@ def _assign(
     ]
     if moved:
         message = f"{plural(len(moved), 'image')} moved, as the source or the settings now ask"
-        findings.append(codes.SPLIT_MOVED.at(some(moved), message, count=len(moved)))
+        findings.append(codes.SPLIT_MOVED.at(list_briefly(moved), message, count=len(moved)))
 
     same_kind = all(was.get(name) == now[name] for name in ("to", "trainer"))
     kept = [e.name if e and e.key == c.key and e.shard and same_kind else None for c, e in pairs]
-    names = identity.unique_names(cards, kept, writer.names_for)
-    ids = identity.source_ids(cards, earlier, (image.source_id for image in previous.images))
+    names = identity.unique_names(summaries, kept, writer.names_for)
+    ids = identity.source_ids(summaries, earlier, (image.source_id for image in previous.images))
     if max(ids, default=0) > MAX_SOURCE_ID and settings.trainer.startswith("tao-"):
         message = f"ids pass {MAX_SOURCE_ID:,}, which {settings.trainer} cannot tell apart"
         findings.append(codes.SOURCE_ID.at("records", message))
     images = [
-        Assignment(card.key, card.source, name, split, id, card.size, card.digest, card.group)
-        for card, name, split, id in zip(cards, names, splits, ids, strict=True)
+        Assignment(
+            summary.key,
+            summary.source,
+            name,
+            split,
+            id,
+            summary.size,
+            summary.digest,
+            summary.group,
+        )
+        for summary, name, split, id in zip(summaries, names, splits, ids, strict=True)
     ]
     return images, earlier
 
@@ -186,13 +199,13 @@ def _style(recipe: Recipe, writer: Writer) -> str:
 def _plan_shards(
     job: Job,
     recipe: Recipe,
-    cards: Sequence[Card],
+    summaries: Sequence[SampleSummary],
     images: Sequence[Assignment],
     earlier: Sequence[Assignment | None],
     previous: Previous,
 ) -> tuple[list[PlannedShard], list[str]]:
     by_split = defaultdict(list)
-    for n in sorted(range(len(cards)), key=lambda n: cards[n].order):
+    for n in sorted(range(len(summaries)), key=lambda n: summaries[n].order):
         by_split[images[n].split].append(n)
     entries = {shard.fingerprint: shard for shard in previous.shards}
     was_asked = previous.manifest.settings.get("shards") if previous.manifest else None
@@ -203,7 +216,8 @@ def _plan_shards(
             s.fingerprint: n for n, s in enumerate(s for s in previous.shards if s.split == split)
         }
         size = sum(
-            cards[n].size + _MASK_BYTES * cards[n].objects * recipe.masks.write for n in members
+            summaries[n].size + _MASK_BYTES * summaries[n].objects * recipe.masks.write
+            for n in members
         )
         asked = (job.folds.shards[fold_number(split)] or 1) if job.folds else job.settings.shards
         count = shards.shard_count(split, len(members), size, asked, 0 if was_asked else len(slots))
@@ -211,7 +225,7 @@ def _plan_shards(
             slots = {}
         was_in = [slots.get(before.shard) if (before := earlier[n]) else None for n in members]
         dealt: list[list[int]] = [[] for _ in range(count)]
-        for n, slot in zip(members, shards.deal(was_in, count), strict=True):
+        for n, slot in zip(members, shards.assign_shards(was_in, count), strict=True):
             dealt[slot].append(n)
         for group in dealt:
             name = fingerprint([images[n].record for n in group])
@@ -221,7 +235,9 @@ def _plan_shards(
                 image.shard = name
                 same = before and before.record == image.record and before.shard in previous.intact
                 reuse = before.shard if before and same else ""
-                items.append(Item(cards[n].slot, image.name, image.source_id, image.record, reuse))
+                items.append(
+                    Item(summaries[n].slot, image.name, image.source_id, image.record, reuse)
+                )
             kept = name in previous.intact and entries[name].settled
             planned.append(PlannedShard(split, name, kept, entries[name].file if kept else None))
             if not kept:

@@ -7,7 +7,7 @@ from functools import partial
 import msgspec
 
 from labelmill.export import review
-from labelmill.export.collect import collect, want_shards
+from labelmill.export.collect import collect, include_shards
 from labelmill.export.index import (
     IMAGES,
     SHARDS,
@@ -17,15 +17,15 @@ from labelmill.export.index import (
 from labelmill.export.job import SCRATCH, Job
 from labelmill.export.manifest import FINDINGS, MANIFEST, Manifest, load_manifest, recorded_settings
 from labelmill.export.plan import Plan
-from labelmill.export.shard import Attempt
 from labelmill.export.staging import Staging
 from labelmill.export.unchanged import STAMP
 from labelmill.export.versions import prune_versions, repeats_latest, switch_version
+from labelmill.export.write_shard import Attempt
 from labelmill.export.writers import make_writer
-from labelmill.formats.paths import name_of
 from labelmill.model import codes
 from labelmill.model.findings import SEVERITIES, Finding, group_findings
 from labelmill.model.summary import Changes, DataError, Summary, Tally
+from labelmill.sources.paths import name_of
 from labelmill.storage import commit
 from labelmill.storage.folder import WORK_FOLDER
 from labelmill.storage.roots import split_url
@@ -71,10 +71,10 @@ def load_summary(job: Job) -> Summary | None:
 
 def _assemble(job: Job, plan: Plan, written: Iterable[Attempt]) -> commit.Journal | None:
     """None if a new version would be the same as the last."""
-    writer, findings = make_writer(job, plan.recipe.choices), plan.notes.findings
+    writer, findings = make_writer(job, plan.recipe.choices), plan.log.findings
     shards, contents = collect(job, plan, written, writer, findings)
     counts = review.total_counts(
-        Tally(plan.notes.images, plan.notes.objects), contents.counts, findings
+        Tally(plan.log.images, plan.log.objects), contents.counts, findings
     )
     trainer = job.settings.trainer if writer.feeds_trainer else None
     findings += review.judge(counts, findings, job.settings, trainer)
@@ -85,7 +85,7 @@ def _assemble(job: Job, plan: Plan, written: Iterable[Attempt]) -> commit.Journa
         run=job.run,
         format=job.settings.to,
         trainer=trainer,
-        sources=sorted(plan.notes.detected, key=msgspec.structs.astuple),
+        sources=sorted(plan.log.detected, key=msgspec.structs.astuple),
         labels=writer.ids,
         masks=writer.masks,
         counts=counts,
@@ -104,7 +104,7 @@ def _assemble(job: Job, plan: Plan, written: Iterable[Attempt]) -> commit.Journa
     findings += review.missing_splits(counts) if writer.feeds_trainer and not job.folds else []
     findings += _foreign_matches(staging, list(summary.patterns.values()))
     _sort(findings)
-    files = want_shards(staging, plan.recipe.sequence, shards)
+    files = include_shards(staging, plan.recipe.sequence, shards)
     files += [staging.add(path, chunks) for path, chunks in writer.side_files(contents)]
     files.append(staging.add(FINDINGS, json_lines(findings)))
     spec = writer.spec(contents, job.locate)

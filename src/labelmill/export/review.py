@@ -5,14 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from labelmill.model import codes
 from labelmill.model.findings import Finding
-from labelmill.model.prepared import Row
+from labelmill.model.prepared import ImageResult
 from labelmill.model.summary import Counts, SplitCounts, Tally
 from labelmill.model.text import plural
 from labelmill.settings.options import Settings
 from labelmill.trainers.table import TRAINERS
 
 
-def count_rows(rows: Iterable[Row], counts: SplitCounts) -> None:
+def count_rows(rows: Iterable[ImageResult], counts: SplitCounts) -> None:
     classes = Counter(counts.classes)
     for row in rows:
         objects = sum(row.classes.values())
@@ -92,7 +92,7 @@ def missing_splits(counts: Counts) -> list[Finding]:
 def losses(lost: Mapping[str, int]) -> list[Finding]:
     if not lost:
         return []
-    listed = ", ".join(f"{trait} ({count:,})" for trait, count in sorted(lost.items()))
+    listed = ", ".join(f"{attribute} ({count:,})" for attribute, count in sorted(lost.items()))
     return [codes.NOT_CARRIED.at("output", f"it has no place for: {listed}")]
 
 

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from labelmill.export.index import INDEX
 from labelmill.export.job import Job
 from labelmill.export.manifest import load_manifest
-from labelmill.export.spool import fingerprint
-from labelmill.formats import paths
+from labelmill.export.stage import fingerprint
 from labelmill.model.errors import TryAgainError, UsageError
 from labelmill.model.prepared import FileInfo
-from labelmill.model.text import some
+from labelmill.model.text import list_briefly
+from labelmill.sources import paths
 from labelmill.storage.commit import Journal, Move, lost_race, staging_folder
 
 
@@ -42,10 +42,10 @@ class Staging:
 
     def add(self, path: str, chunks: Iterable[bytes]) -> FileInfo:
         file, staged = self.stage(path, chunks)
-        self.want(file, staged)
+        self.include(file, staged)
         return file
 
-    def want(self, file: FileInfo, staged: str, earlier: str | None = None) -> None:
+    def include(self, file: FileInfo, staged: str, earlier: str | None = None) -> None:
         """Take the file from staging if it is there, and else from the previous export."""
         self._wanted.add(file.path)
         if file in self._in_place:
@@ -96,8 +96,8 @@ def refuse_foreign(output: str, wanted: Iterable[str], foreign: set[str]) -> Non
     }
     if clashes:
         raise UsageError(
-            f"{output} holds {some(sorted(clashes))}, which labelmill did not write and will not "
-            "replace; convert into another folder, or move those files away"
+            f"{output} holds {list_briefly(sorted(clashes))}, which labelmill did not write and "
+            "will not replace; convert into another folder, or move those files away"
         )
 
 

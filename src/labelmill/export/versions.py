@@ -6,7 +6,7 @@ from dataclasses import replace
 from labelmill.export.index import lost_files
 from labelmill.export.job import Job
 from labelmill.export.manifest import MANIFEST, Manifest, load_manifest
-from labelmill.formats.writer import Locate, Spec
+from labelmill.formats.writer import Locate, SpecFile
 from labelmill.model.errors import UsageError
 from labelmill.settings.values import Mount
 from labelmill.storage.folder import WORK_FOLDER, WritableFolder
@@ -23,7 +23,7 @@ from labelmill.storage.versions import (
 
 def aim_at_next_version(job: Job) -> Job:
     """Call it under the lock. Without --keep, it only makes sure that there are no versions."""
-    if not job.storage.looks:
+    if not job.storage.may_list:
         return job
     _refuse_a_version(job)
     root = job.storage.folder(job.output)
@@ -77,7 +77,9 @@ def prune_versions(job: Job, replaced: int = 0) -> None:
             remove_version(job, f"{url}/{name}")
 
 
-def repeats_latest(job: Job, manifest: Manifest, spec_at: Callable[[Locate], Spec | None]) -> bool:
+def repeats_latest(
+    job: Job, manifest: Manifest, spec_at: Callable[[Locate], SpecFile | None]
+) -> bool:
     """Whether the latest version can stand for a new one with the same records.
 
     A version is never amended, so whatever else differs needs a new one.

@@ -7,10 +7,10 @@ from labelmill.formats.voc.writer import VocWriter
 from labelmill.formats.writer import Choices, Writer
 from labelmill.settings.options import Settings
 from labelmill.trainers.dl4j import Dl4jFolder
-from labelmill.trainers.layout_c import LayoutC
+from labelmill.trainers.frame_records import LayoutA, LayoutB
+from labelmill.trainers.image_records import LayoutC
 from labelmill.trainers.table import TRAINERS
 from labelmill.trainers.tao_names import InFolds, LayoutAInFolds, LayoutBInFolds, LayoutCTagged
-from labelmill.trainers.tao_records import LayoutA, LayoutB
 
 _LAYOUTS: dict[str, type[Writer]] = {"A": LayoutA, "B": LayoutB, "C": LayoutC, "VOC": Dl4jFolder}
 _FOLDERS: dict[str, type[Writer]] = {"coco": CocoWriter, "voc": VocWriter, "kitti": KittiWriter}

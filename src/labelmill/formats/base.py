@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from labelmill.formats.source import Listing
-from labelmill.model.notes import Notes
+from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import Sample
 from labelmill.settings.options import Settings
+from labelmill.sources.source import Listing
 from labelmill.storage.folder import Entry
 from labelmill.storage.scratch import Scratch
 
@@ -19,10 +19,10 @@ IMAGES_PER_UNIT = 500
 
 
 @dataclass(frozen=True)
-class Context:
+class ReadContext:
     settings: Settings
     scratch: Scratch
-    notes: Notes
+    log: ReadLog
     labels_only: bool = False
     """Whether a sample is of use without its pixels."""
 
@@ -37,10 +37,10 @@ class Evidence:
 @dataclass(frozen=True)
 class Reader(Generic[U]):
     detect: Callable[[Listing], Evidence]
-    divide: Callable[[Listing, list[Entry], Context], Iterator[U]]
+    divide: Callable[[Listing, list[Entry], ReadContext], Iterator[U]]
     """Cut the annotation files into units that can be read side by side."""
     unit: type[U]
-    read: Callable[[U, Context], Iterator[Sample]]
+    read: Callable[[U, ReadContext], Iterator[Sample]]
 
 
 AnyReader = Reader[Any]
@@ -48,14 +48,6 @@ AnyReader = Reader[Any]
 
 def batches(items: Sequence[T], size: int = IMAGES_PER_UNIT) -> Iterator[Sequence[T]]:
     return (items[start : start + size] for start in range(0, len(items), size))
-
-
-def why(error: Exception) -> str:
-    """What is wrong with a file, without the absolute path that the system's errors quote."""
-    if isinstance(error, OSError):
-        is_gone = isinstance(error, FileNotFoundError)
-        return f"the file cannot be opened: {'it is gone' if is_gone else 'permission denied'}"
-    return str(error)
 
 
 def spread(items: Sequence[T], count: int) -> Sequence[T]:

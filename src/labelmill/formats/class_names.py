@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 
-from labelmill.formats.writer import Contents
+from labelmill.formats.writer import ExportContents
 from labelmill.model import codes
 from labelmill.model.findings import Finding
 
@@ -23,7 +23,9 @@ def distinct_names(ids: Mapping[str, int], spell: Spelling) -> dict[str, str]:
     return names
 
 
-def renamings(names: Mapping[str, str], spell: Spelling, contents: Contents) -> Iterator[Finding]:
+def renamings(
+    names: Mapping[str, str], spell: Spelling, contents: ExportContents
+) -> Iterator[Finding]:
     for name in used_classes(contents):
         if names[name] != name:
             message = f"{name!r} is written as {names[name]}"
@@ -32,5 +34,5 @@ def renamings(names: Mapping[str, str], spell: Spelling, contents: Contents) -> 
             yield codes.CLASS_RENAMED.at("labels", message)
 
 
-def used_classes(contents: Contents) -> list[str]:
+def used_classes(contents: ExportContents) -> list[str]:
     return sorted({name for counts in contents.counts.values() for name in counts.classes})

@@ -5,17 +5,17 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from labelmill.formats import paths
-from labelmill.formats.base import Context, why
-from labelmill.formats.image_index import Match, homes, splits_by_folder
-from labelmill.formats.source import Listing, Source
-from labelmill.formats.split_lists import SplitLists
+from labelmill.formats.base import ReadContext
 from labelmill.model import codes
-from labelmill.model.errors import BadInputError
+from labelmill.model.errors import BadInputError, describe_error
 from labelmill.model.limits import MAX_LABEL_BYTES
-from labelmill.model.notes import Detected, Notes, Unlabelled
+from labelmill.model.read_log import Detected, ReadLog, Unlabelled
 from labelmill.model.schema import Split
-from labelmill.model.text import some
+from labelmill.model.text import list_briefly
+from labelmill.sources import paths
+from labelmill.sources.image_index import Match, homes, splits_by_folder
+from labelmill.sources.source import Listing, Source
+from labelmill.sources.split_lists import SplitLists
 from labelmill.storage.folder import Entry
 
 
@@ -25,13 +25,13 @@ class LabelFile(Struct, array_like=True, gc=False):
     image: Match
 
 
-def pair_labels(listing: Listing, files: list[Entry], format: str, notes: Notes) -> list[LabelFile]:
+def pair_labels(listing: Listing, files: list[Entry], format: str, log: ReadLog) -> list[LabelFile]:
     """Find each label file's image and split."""
     folders = defaultdict(list)
     for entry in files:
         folders[paths.folder_of(entry.path)].append(entry)
     named_splits = paths.splits_of_folders(list(folders))
-    lists = SplitLists(listing, files, notes)
+    lists = SplitLists(listing, files, log)
     labels: list[LabelFile] = []
     governed: dict[str, list[LabelFile]] = defaultdict(list)
     for (folder, entries), named in zip(folders.items(), named_splits, strict=True):
@@ -58,17 +58,17 @@ def pair_labels(listing: Listing, files: list[Entry], format: str, notes: Notes)
                 label.split = split
 
     image_folders = homes(label.image for label in labels)
-    notes.detected.append(
+    log.detected.append(
         Detected(
             listing.source.name,
             format,
             paths.describe_folders(folders),
             paths.describe_folders(image_folders),
-            some(told_by, 4) or "none",
+            list_briefly(told_by, 4) or "none",
         )
     )
     if [entry.path for entry in files] != [listing.source.only]:
-        _note_unlabelled(listing, labels, image_folders, notes)
+        _note_unlabelled(listing, labels, image_folders, log)
     return labels
 
 
@@ -95,11 +95,11 @@ def _release_namesakes(labels: list[LabelFile]) -> None:
 
 
 def _note_unlabelled(
-    listing: Listing, labels: list[LabelFile], image_folders: set[str], notes: Notes
+    listing: Listing, labels: list[LabelFile], image_folders: set[str], log: ReadLog
 ) -> None:
     paired = {entry.path for label in labels for entry in label.image.entries}
     source = listing.source
-    notes.unlabelled += [
+    log.unlabelled += [
         Unlabelled(source.images_root, entry.path, source.where(entry.path))
         for entry in listing.images.photographs
         if entry.path not in paired and paths.folder_of(entry.path) in image_folders
@@ -107,7 +107,7 @@ def _note_unlabelled(
 
 
 def read_labels(
-    source: Source, labels: Sequence[LabelFile], context: Context
+    source: Source, labels: Sequence[LabelFile], context: ReadContext
 ) -> Iterator[tuple[LabelFile, bytes]]:
     """The label files that can be read, with their bytes."""
     folder = context.scratch.storage.root(source.root)
@@ -116,11 +116,11 @@ def read_labels(
         try:
             return folder.read_entry(label.entry, MAX_LABEL_BYTES)
         except (BadInputError, PermissionError, FileNotFoundError) as error:
-            return why(error)
+            return describe_error(error)
 
     for label, data in zip(labels, folder.each(fetch, labels), strict=True):
         if isinstance(data, bytes):
             yield label, data
         else:
             where = source.where(label.entry.path)
-            context.notes.reject(codes.FILE_INVALID.at(where, data, images=1))
+            context.log.reject(codes.FILE_INVALID.at(where, data, images=1))

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 
-from labelmill.formats.base import AnyReader, Context
+from labelmill.formats.base import AnyReader, ReadContext
 from labelmill.formats.coco import reader as coco
 from labelmill.formats.kitti import reader as kitti
 from labelmill.formats.label_studio import reader as label_studio
-from labelmill.formats.source import Listing, Source
 from labelmill.formats.tfrecord import reader as tfrecord
 from labelmill.formats.voc import reader as voc
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError, UsageError
 from labelmill.model.schema import Sample
+from labelmill.sources.source import Listing, Source
 from labelmill.storage.folder import Entry
 
 READERS: dict[str, AnyReader] = {
@@ -26,32 +26,32 @@ READERS: dict[str, AnyReader] = {
 UnitName = tuple[str, str]
 
 
-def list_units(source: Source, context: Context) -> Iterator[UnitName]:
+def list_units(source: Source, context: ReadContext) -> Iterator[UnitName]:
     try:
-        listing = Listing(source, context.scratch.storage, context.notes)
+        listing = Listing(source, context.scratch.storage, context.log)
         found = _detect(listing, context)
     except BadInputError as error:
-        context.notes.findings.append(codes.SOURCE_INVALID.at(source.name, str(error)))
+        context.log.findings.append(codes.SOURCE_INVALID.at(source.name, str(error)))
         return
     if not any(found.values()):
         sought = context.settings.format or ", ".join(READERS)
         message = f"no annotations ({sought}) among its {len(listing.candidates):,} files"
-        context.notes.findings.append(codes.NO_ANNOTATIONS.at(source.name, message))
+        context.log.findings.append(codes.NO_ANNOTATIONS.at(source.name, message))
         return
     for format, files in found.items():
         for unit in READERS[format].divide(listing, files, context):
             yield format, context.scratch.put(unit)
 
 
-def read_unit(name: UnitName, context: Context) -> Iterator[Sample]:
+def read_unit(name: UnitName, context: ReadContext) -> Iterator[Sample]:
     reader = READERS[name[0]]
     for sample in reader.read(context.scratch.get(name[1], reader.unit), context):
-        context.notes.images += 1
-        context.notes.objects += len(sample.objects)
+        context.log.images += 1
+        context.log.objects += len(sample.objects)
         yield sample
 
 
-def _detect(listing: Listing, context: Context) -> dict[str, list[Entry]]:
+def _detect(listing: Listing, context: ReadContext) -> dict[str, list[Entry]]:
     """The annotation files, by format."""
     if given := listing.source.format or context.settings.format:
         files = READERS[given].detect(listing).files
@@ -68,7 +68,7 @@ def _detect(listing: Listing, context: Context) -> dict[str, list[Entry]]:
         if listing.images.photographs and not _is_export(listing):
             sure.remove("tfrecord")
             message = "records beside other labels are not read; choose them with --from tfrecord"
-            context.notes.findings.append(
+            context.log.findings.append(
                 codes.OTHER_FILE.at(listing.source.where(records[0].path), message)
             )
         else:

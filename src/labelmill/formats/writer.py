@@ -8,10 +8,10 @@ from typing import ClassVar, Protocol
 
 from msgspec import Struct
 
+from labelmill.model.attributes import Attribute
 from labelmill.model.findings import Finding
-from labelmill.model.prepared import Encoded, Prepared, Row
+from labelmill.model.prepared import Encoded, ImageResult, Prepared
 from labelmill.model.summary import SplitCounts
-from labelmill.model.traits import Trait
 from labelmill.settings.options import Settings
 
 SideFile = tuple[str, Iterable[bytes]]
@@ -21,19 +21,19 @@ SideFile = tuple[str, Iterable[bytes]]
 class Shard:
     name: str | None
     """None if the format has no shard files."""
-    rows: Callable[[], list[Row]]
+    rows: Callable[[], list[ImageResult]]
     """The images that were written, read from storage on each call."""
 
 
 @dataclass(frozen=True)
-class Contents:
+class ExportContents:
     """A finished export, as the commit sees it."""
 
     counts: Mapping[str, SplitCounts]
     shards: Mapping[str, list[Shard]]
     largest_size: tuple[int, int]
 
-    def rows(self, split: str) -> Iterator[Row]:
+    def rows(self, split: str) -> Iterator[ImageResult]:
         return (row for shard in self.shards[split] for row in shard.rows())
 
     def fragments(self, split: str) -> Iterator[str]:
@@ -41,7 +41,7 @@ class Contents:
 
 
 @dataclass(frozen=True)
-class Spec:
+class SpecFile:
     """The data block of a training spec. It names absolute paths, so it has no checksum."""
 
     path: str
@@ -74,7 +74,7 @@ class Locate(Protocol):
 class Writer(ABC):
     feeds_trainer: ClassVar[bool] = False
     """A trainer needs a validation split, and a mask for every object or for none."""
-    holds: ClassVar[frozenset[Trait]]
+    supports: ClassVar[frozenset[Attribute]]
     least_side: ClassVar[float] = 0.0
     """Thinner boxes are left out."""
 
@@ -105,10 +105,10 @@ class Writer(ABC):
         return None
 
     @abstractmethod
-    def side_files(self, contents: Contents) -> Iterable[SideFile]: ...
+    def side_files(self, contents: ExportContents) -> Iterable[SideFile]: ...
 
-    def spec(self, contents: Contents, locate: Locate) -> Spec | None:
+    def spec(self, contents: ExportContents, locate: Locate) -> SpecFile | None:
         return None
 
-    def review(self, contents: Contents) -> Iterable[Finding]:
+    def review(self, contents: ExportContents) -> Iterable[Finding]:
         return ()

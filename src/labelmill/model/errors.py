@@ -21,3 +21,11 @@ class TryAgainError(LabelmillError):
 
 class BadInputError(ValueError):
     """Raised while parsing, and turned into a finding by whoever knows the place."""
+
+
+def describe_error(error: Exception) -> str:
+    """What is wrong with a file, without the absolute path that the system's errors quote."""
+    if isinstance(error, OSError):
+        is_gone = isinstance(error, FileNotFoundError)
+        return f"the file cannot be opened: {'it is gone' if is_gone else 'permission denied'}"
+    return str(error)

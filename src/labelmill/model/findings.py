@@ -26,10 +26,10 @@ class Finding(Struct, frozen=True, order=True, omit_defaults=True, gc=False):
 
     @property
     def effect(self) -> Effect:
-        return KINDS[self.code].effect if self.code in KINDS else "noted"
+        return FINDING_TYPES[self.code].effect if self.code in FINDING_TYPES else "noted"
 
 
-class Kind(Struct, frozen=True):
+class FindingType(Struct, frozen=True):
     """What all findings of one code have in common."""
 
     code: str
@@ -39,7 +39,7 @@ class Kind(Struct, frozen=True):
     hint: str
 
     def __post_init__(self) -> None:
-        KINDS[self.code] = self
+        FINDING_TYPES[self.code] = self
 
     def at(
         self,
@@ -55,7 +55,7 @@ class Kind(Struct, frozen=True):
         return Finding(self.code, self.severity, where, message, hint, images, objects, count)
 
 
-KINDS: dict[str, Kind] = {}
+FINDING_TYPES: dict[str, FindingType] = {}
 
 
 class FindingGroup(Struct):
@@ -75,7 +75,9 @@ def group_findings(findings: Iterable[Finding], examples: int = 10) -> list[Find
     for finding in findings:
         key = (SEVERITIES.index(finding.severity), finding.code)
         if key not in groups:
-            title = KINDS[finding.code].title if finding.code in KINDS else finding.code
+            title = (
+                FINDING_TYPES[finding.code].title if finding.code in FINDING_TYPES else finding.code
+            )
             groups[key] = FindingGroup(finding.code, finding.severity, finding.effect, title, 0, [])
         group = groups[key]
         group.count += finding.count

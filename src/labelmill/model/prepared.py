@@ -40,7 +40,7 @@ class FileInfo(Struct, frozen=True, gc=False):
     sha256: str
 
 
-class Row(Struct, omit_defaults=True, gc=False):
+class ImageResult(Struct, omit_defaults=True, gc=False):
     """What became of one image. The index keeps it, so that later runs need not redo it."""
 
     record: str

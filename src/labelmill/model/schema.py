@@ -132,8 +132,13 @@ class ImageRef(Struct, frozen=True, array_like=True, gc=False):
     """Changes when the bytes do: a modification time, an ETag or a CRC."""
     span: Span | None = None
     """Where the bytes are, for an image that is not a file of its own."""
-    doubt: int = 0
+    match_distance: int = 0
     """How far the search had to stray to find it. Of two claims on a file, the surer wins."""
+
+    @property
+    def doubt(self) -> int:
+        """The released name of `match_distance`."""
+        return self.match_distance
 
 
 class Sample(Struct, frozen=True, array_like=True, gc=False):

@@ -6,7 +6,7 @@ from msgspec import Struct, field
 
 from labelmill.model.errors import LabelmillError
 from labelmill.model.findings import FindingGroup
-from labelmill.model.notes import Detected
+from labelmill.model.read_log import Detected
 
 
 class Tally(Struct):

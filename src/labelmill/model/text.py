@@ -118,7 +118,7 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{ending}"
 
 
-def some(names: Iterable[str], most: int = 3) -> str:
+def list_briefly(names: Iterable[str], most: int = 3) -> str:
     """The first few names, and how many more there are."""
     listed = list(names)
     more = f" and {len(listed) - most:,} more" if len(listed) > most else ""

@@ -3,7 +3,7 @@
 import msgspec
 from msgspec import Struct
 
-from labelmill.export.spool import fingerprint
+from labelmill.export.stage import fingerprint
 from labelmill.model.findings import Finding
 from labelmill.remotes.base import Target, Tool
 from labelmill.storage.folder import WORK_FOLDER

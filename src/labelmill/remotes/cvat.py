@@ -11,7 +11,7 @@ from urllib.request import getproxies, proxy_bypass
 
 from msgspec import Struct
 
-from labelmill.export.spool import fingerprint
+from labelmill.export.stage import fingerprint
 from labelmill.model.errors import TryAgainError, UsageError
 from labelmill.remotes.base import Fetched, Target, Tool
 from labelmill.remotes.http import PassingFault, Refused

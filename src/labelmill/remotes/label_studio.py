@@ -10,7 +10,7 @@ from urllib.parse import urlencode, urlsplit
 
 from msgspec import Struct
 
-from labelmill.export.spool import fingerprint
+from labelmill.export.stage import fingerprint
 from labelmill.formats.label_studio.reader import load_tasks
 from labelmill.formats.label_studio.references import image_path
 from labelmill.formats.label_studio.tasks import Task

@@ -9,7 +9,7 @@ from importlib import resources
 
 import jinja2
 
-from labelmill.checks.survey import Exhibit
+from labelmill.checks.statistics import Example
 from labelmill.checks.verdict import Verdict
 from labelmill.model.errors import UsageError
 from labelmill.model.summary import Summary
@@ -32,7 +32,7 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\
 @dataclass(frozen=True)
 class Conversion:
     summary: Summary
-    offenders: Sequence[Exhibit]
+    offenders: Sequence[Example]
     """From the sources."""
     exif: str
 
@@ -75,8 +75,8 @@ def write_report(
         "source_offenders": (conversion.offenders, conversion.exif) if conversion else ([], exif),
     }
     pictures = {
-        name: list(filter(None, (draw(e, storage, frame, colour_of) for e in exhibits[:_PICTURES])))
-        for name, (exhibits, frame) in sets.items()
+        name: list(filter(None, (draw(e, storage, frame, colour_of) for e in examples[:_PICTURES])))
+        for name, (examples, frame) in sets.items()
     }
     template, examples, is_cut = _template(), _EXAMPLES, False
     while True:

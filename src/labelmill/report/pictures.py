@@ -11,7 +11,7 @@ from msgspec import structs
 from numpy.typing import NDArray
 from PIL import Image, ImageColor, ImageDraw
 
-from labelmill.checks.survey import Exhibit
+from labelmill.checks.statistics import Example
 from labelmill.model import masks
 from labelmill.model.errors import BadInputError
 from labelmill.model.schema import Box, Mask, Object, Runs, Sample
@@ -43,8 +43,8 @@ class Mark:
 
 
 @dataclass(frozen=True)
-class Picture:
-    exhibit: Exhibit
+class Thumbnail:
+    example: Example
     jpeg: str
     """In base64."""
     width: int
@@ -54,18 +54,18 @@ class Picture:
 
 
 def draw(
-    exhibit: Exhibit, storage: Storage, exif: str, colour_of: Callable[[str], str]
-) -> Picture | None:
+    example: Example, storage: Storage, exif: str, colour_of: Callable[[str], str]
+) -> Thumbnail | None:
     """None if the image cannot be had."""
-    sample = exhibit.sample
+    sample = example.sample
     try:
         image = _in_label_frame(storage.read_image(sample.image), sample, exif)
     except (BadInputError, FileNotFoundError, PermissionError):
         return None
     frame = Box(0, 0, image.width, image.height)
-    fault = _offending_object(exhibit)
+    fault = _offending_object(example)
     view = _view_around(fault, frame) if fault else frame
-    scale = (_OFFENDER_SIDE if exhibit.finding else _GALLERY_SIDE) / max(view.width, view.height)
+    scale = (_OFFENDER_SIDE if example.finding else _GALLERY_SIDE) / max(view.width, view.height)
     size = max(1, round(view.width * scale)), max(1, round(view.height * scale))
     pixels = np.array(_crop(image, view, size))
 
@@ -88,7 +88,7 @@ def draw(
         note = f"The first {len(shown)} objects are drawn."
     buffer = io.BytesIO()
     Image.fromarray(pixels).save(buffer, "jpeg", quality=_QUALITY)
-    return Picture(exhibit, base64.b64encode(buffer.getvalue()).decode(), *size, marks, note)
+    return Thumbnail(example, base64.b64encode(buffer.getvalue()).decode(), *size, marks, note)
 
 
 def _in_label_frame(data: bytes, sample: Sample, exif: str) -> Image.Image:
@@ -103,8 +103,8 @@ def _in_label_frame(data: bytes, sample: Sample, exif: str) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def _offending_object(exhibit: Exhibit) -> Object | None:
-    sample, finding = exhibit.sample, exhibit.finding
+def _offending_object(example: Example) -> Object | None:
+    sample, finding = example.sample, example.finding
     if finding is None:
         return None
     named = [item for item in sample.objects if sample.where(item) == finding.where]

@@ -10,7 +10,7 @@ from typing import IO, Any, cast
 from labelmill.model.errors import UsageError
 from labelmill.model.limits import MB
 from labelmill.storage.folder import Entry, Folder, WritableFolder, is_hidden
-from labelmill.storage.store_errors import Explained
+from labelmill.storage.store_errors import ErrorMappingProxy
 
 _BLOCK_SIZE = 16 * MB
 _STAMP_FIELDS = ("ETag", "etag", "md5Hash", "crc32c", "mtime", "LastModified", "updated", "created")
@@ -21,7 +21,7 @@ class RemoteFolder(WritableFolder):
 
     def __init__(self, url: str, fs: Any, base: str) -> None:
         self.url = url
-        self.fs = Explained(fs, url)
+        self.fs = ErrorMappingProxy(fs, url)
         self.base = base.rstrip("/")
         # Left to itself, s3fs asks for an object's size before it reads the object.
         self._one_request = {"max_concurrency": 1} if "s3" in fs.protocol else {}
@@ -72,7 +72,7 @@ class RemoteFolder(WritableFolder):
 
     def open(self, path: str) -> IO[bytes]:
         file = self.fs.open(self.path(path), "rb", block_size=_BLOCK_SIZE)
-        return cast(IO[bytes], Explained(file, f"{self.url}/{path}"))
+        return cast(IO[bytes], ErrorMappingProxy(file, f"{self.url}/{path}"))
 
     @contextmanager
     def create(self, path: str) -> Iterator[IO[bytes]]:
@@ -137,7 +137,7 @@ class _Upload:
     def __init__(self, folder: RemoteFolder, path: str) -> None:
         self._folder, self._path = folder, path
         self._held = bytearray()
-        self._file: Explained | None = None
+        self._file: ErrorMappingProxy | None = None
         self._size = 0
 
     def write(self, data: bytes) -> int:
@@ -181,7 +181,7 @@ class _Upload:
         file = folder.fs.open(
             folder.path(self._path), "wb", block_size=_BLOCK_SIZE, autocommit=False
         )
-        self._file = Explained(file, f"{folder.url}/{self._path}")
+        self._file = ErrorMappingProxy(file, f"{folder.url}/{self._path}")
         self._file.write(self._held)
         self._held = bytearray()
 

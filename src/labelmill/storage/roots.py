@@ -46,7 +46,7 @@ def without_credentials(text: str) -> str:
 class Storage:
     """Opens roots, each once. Only its options travel to another process."""
 
-    looks = True
+    may_list = True
     """Whether it may ask a remote store what is there before a job starts."""
 
     def __init__(self, options: Mapping[str, Mapping[str, Any]] | None = None) -> None:
@@ -115,10 +115,10 @@ class Storage:
         return RemoteFolder(url, fs, base)
 
 
-class BlindStorage(Storage):
+class NoLookupStorage(Storage):
     """Tells remote files from folders by their names. In a worker it is a plain Storage."""
 
-    looks = False
+    may_list = False
 
     def kind(self, url: str) -> Literal["file", "folder"] | None:
         if not scheme_of(url):

@@ -16,7 +16,7 @@ _NO_CREDENTIALS = {
 _MISUSE = {"ParamValidationError", "InvalidRegionError", "TypeError"}
 
 
-class Explained:
+class ErrorMappingProxy:
     """Stands in for a file system or an open file, and translates what its methods raise."""
 
     def __init__(self, target: Any, url: str) -> None:

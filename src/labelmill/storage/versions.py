@@ -47,7 +47,7 @@ def point_at(folder: WritableFolder, number: int) -> None:
 
 def current_export(url: str, storage: Storage) -> str:
     """The version that a versioned folder, or its `latest`, stands for. Any other URL as it is."""
-    if scheme_of(url) and not storage.looks:
+    if scheme_of(url) and not storage.may_list:
         return url
     root = url.removesuffix(f"/{LATEST}")
     number = latest_version(storage.folder(root))

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from labelmill.formats.tfrecord.label_map import proto_string
-from labelmill.formats.writer import Contents, Locate, Spec, Writer
+from labelmill.formats.writer import ExportContents, Locate, SpecFile, Writer
 from labelmill.model import codes
 from labelmill.model.findings import Finding
 from labelmill.trainers.table import TRAINERS, Trainer
@@ -29,12 +29,12 @@ class TrainerWriter(Writer):
     def num_classes(self) -> int:
         return max(self.ids.values(), default=0) + self.trainer.counts_background
 
-    def spec(self, contents: Contents, locate: Locate) -> Spec:
+    def spec(self, contents: ExportContents, locate: Locate) -> SpecFile:
         text = _render(self.trainer.template, self.spec_values(contents, locate))
         suffix = self.trainer.template.rpartition(".")[2]
-        return Spec(f"spec/{self.trainer.name}.{suffix}", text, self.num_classes)
+        return SpecFile(f"spec/{self.trainer.name}.{suffix}", text, self.num_classes)
 
-    def spec_values(self, contents: Contents, locate: Locate) -> dict[str, Any]:
+    def spec_values(self, contents: ExportContents, locate: Locate) -> dict[str, Any]:
         most, usual = _most_objects(contents), self.trainer.object_limit or 0
         width, height = contents.largest_size
         scale = 1 if self.choices.size else min(_LONGEST_INPUT_SIDE / max(width, height, 1), 1)
@@ -62,7 +62,7 @@ class TrainerWriter(Writer):
             "height": round(height * scale),
         }
 
-    def review(self, contents: Contents) -> Iterable[Finding]:
+    def review(self, contents: ExportContents) -> Iterable[Finding]:
         yield from super().review(contents)
         trainer, most = self.trainer, _most_objects(contents)
         if trainer.object_limit is None or most <= trainer.object_limit:
@@ -77,7 +77,7 @@ class TrainerWriter(Writer):
                     )
 
 
-def _most_objects(contents: Contents) -> int:
+def _most_objects(contents: ExportContents) -> int:
     return max((counts.most_objects for counts in contents.counts.values()), default=0)
 
 

@@ -6,17 +6,17 @@ from collections.abc import Iterator
 
 from labelmill.formats.class_names import used_classes
 from labelmill.formats.voc.writer import VocWriter
-from labelmill.formats.writer import Contents, Locate, Spec
+from labelmill.formats.writer import ExportContents, Locate, SpecFile
 from labelmill.model import codes
 from labelmill.model.findings import Finding
 from labelmill.model.prepared import Prepared
 from labelmill.model.schema import Box
-from labelmill.model.text import some
+from labelmill.model.text import list_briefly
 from labelmill.trainers.base import TrainerWriter
 
 
 class Dl4jFolder(TrainerWriter, VocWriter):
-    holds = VocWriter.holds - {"mask", "VOC part"}
+    supports = VocWriter.supports - {"mask", "VOC part"}
     # Rounding would leave a thinner box without area.
     least_side = 1.0
 
@@ -37,17 +37,18 @@ class Dl4jFolder(TrainerWriter, VocWriter):
         # It parses them as integers and takes them as edges, whatever --voc-origin says.
         return tuple(int(value + 0.5) for value in (box.xmin, box.ymin, box.xmax, box.ymax))
 
-    def spec(self, contents: Contents, locate: Locate) -> Spec:
+    def spec(self, contents: ExportContents, locate: Locate) -> SpecFile:
         # It numbers the classes that it meets, and knows nothing of our ids.
         met = next(iter(contents.counts.values())).classes
         return dataclasses.replace(super().spec(contents, locate), num_classes=len(met))
 
-    def review(self, contents: Contents) -> Iterator[Finding]:
+    def review(self, contents: ExportContents) -> Iterator[Finding]:
         yield from super().review(contents)
         for split, counts in contents.counts.items():
             if absent := [name for name in used_classes(contents) if name not in counts.classes]:
                 yield codes.CLASS_ABSENT.at(
                     split,
-                    f"it has no {some(absent)}, so DL4J's reader numbers its classes differently",
+                    f"it has no {list_briefly(absent)}, "
+                    "so DL4J's reader numbers its classes differently",
                     "Add images of these classes, or leave the classes out with --classes.",
                 )

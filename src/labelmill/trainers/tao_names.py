@@ -3,13 +3,13 @@
 import glob
 from typing import Any
 
-from labelmill.formats import paths
-from labelmill.formats.writer import Choices, Contents, Locate
+from labelmill.formats.writer import Choices, ExportContents, Locate
 from labelmill.settings.options import Settings
+from labelmill.sources import paths
 from labelmill.trainers.base import TrainerWriter
-from labelmill.trainers.layout_c import LayoutC
+from labelmill.trainers.frame_records import LayoutA, LayoutB
+from labelmill.trainers.image_records import LayoutC
 from labelmill.trainers.tao_convert_spec import Folds, fold_name, fold_number
-from labelmill.trainers.tao_records import LayoutA, LayoutB
 
 
 class InFolds(TrainerWriter):
@@ -33,7 +33,7 @@ class InFolds(TrainerWriter):
     def pattern(self, split: str) -> str:
         return f"{glob.escape(self.folds.prefix)}-{split}-of-*"
 
-    def spec_values(self, contents: Contents, locate: Locate) -> dict[str, Any]:
+    def spec_values(self, contents: ExportContents, locate: Locate) -> dict[str, Any]:
         # The export's own folder is hidden inside the one that holds the records.
         shared = glob.escape(paths.folder_of(locate()))
         val = None if self.held_out is None else fold_name(self.held_out)
@@ -68,7 +68,7 @@ class LayoutCTagged(InFolds, LayoutC):
     def pattern(self, split: str) -> str:
         return f"{glob.escape(self.folds.prefix)}-?????-of-*.tfrecord"
 
-    def spec_values(self, contents: Contents, locate: Locate) -> dict[str, Any]:
+    def spec_values(self, contents: ExportContents, locate: Locate) -> dict[str, Any]:
         # One conversion is one split, and only its tag says which.
         is_held_out = paths.split_in_name(self.folds.prefix) in ("val", "test")
         roles = ("evaluation", "train") if is_held_out else ("train", "evaluation")

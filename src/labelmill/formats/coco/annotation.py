@@ -9,7 +9,7 @@ from labelmill.formats.coco.document import Id, as_id
 from labelmill.formats.json_text import TOO_DEEP, lower_keys
 from labelmill.model import codes, masks
 from labelmill.model.errors import BadInputError
-from labelmill.model.notes import Notes
+from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import Box, Mask, Object, Polygons, Runs
 from labelmill.model.text import parse_flag, parse_number, quoted
 
@@ -37,10 +37,10 @@ _decode_plain = msgspec.json.Decoder(_Plain).decode
 
 
 def parse_object(
-    text: bytes | msgspec.Raw, categories: dict[Id, str | None], origin: str, notes: Notes
+    text: bytes | msgspec.Raw, categories: dict[Id, str | None], origin: str, log: ReadLog
 ) -> Object | None:
     """The object, or None once `notes` says why not."""
-    return _plain_object(text, categories) or _any_object(text, categories, origin, notes)
+    return _plain_object(text, categories) or _any_object(text, categories, origin, log)
 
 
 def _plain_object(text: bytes | msgspec.Raw, categories: dict[Id, str | None]) -> Object | None:
@@ -58,7 +58,7 @@ def _plain_object(text: bytes | msgspec.Raw, categories: dict[Id, str | None]) -
 
 
 def _any_object(
-    text: bytes | msgspec.Raw, categories: dict[Id, str | None], origin: str, notes: Notes
+    text: bytes | msgspec.Raw, categories: dict[Id, str | None], origin: str, log: ReadLog
 ) -> Object | None:
     place = "an annotation"
     try:
@@ -70,14 +70,14 @@ def _any_object(
         category = as_id(fields.get("category_id"))
         name = None if category is None else categories.get(category)
         if name is not None:
-            return _object(fields, name, origin, place, notes)
+            return _object(fields, name, origin, place, log)
         fault = "is given to two names" if category in categories else "is not in the categories"
         kind, message = codes.DANGLING_REFERENCE, f"category_id {quoted(category)} {fault}"
     except RecursionError:
         kind, message = codes.ANNOTATION_INVALID, TOO_DEEP
     except (BadInputError, msgspec.DecodeError) as error:
         kind, message = codes.ANNOTATION_INVALID, str(error)
-    notes.reject(kind.at(f"{origin}, {place}", message, objects=1))
+    log.reject(kind.at(f"{origin}, {place}", message, objects=1))
     return None
 
 
@@ -88,22 +88,22 @@ def own_id(item: Object) -> int | None:
     return int(digits) or None if is_number else None
 
 
-def _object(fields: dict[str, Any], name: str, origin: str, place: str, notes: Notes) -> Object:
+def _object(fields: dict[str, Any], name: str, origin: str, place: str, log: ReadLog) -> Object:
     crowd = parse_flag(fields.get("iscrowd", fields.get("is_crowd")), "iscrowd")
     bbox = fields.get("bbox")
     box = _box(bbox) if bbox else None
     try:
-        mask = _mask(fields.get("segmentation"), origin, place, notes)
+        mask = _mask(fields.get("segmentation"), origin, place, log)
     except BadInputError as error:
         if box is None:
             raise BadInputError(f"it has no bbox, and {error}") from None
-        notes.findings.append(codes.MASK_INVALID.at(f"{origin}, {place}", str(error)))
+        log.findings.append(codes.MASK_INVALID.at(f"{origin}, {place}", str(error)))
         mask = None
     if box is None:
         if mask is None:
             raise BadInputError("it has neither a bbox nor a mask")
         box = masks.bounds(mask)
-        notes.findings.append(codes.BOX_DERIVED.at(f"{origin}, {place}", "it has no bbox"))
+        log.findings.append(codes.BOX_DERIVED.at(f"{origin}, {place}", "it has no bbox"))
     area = _optional_number(fields.get("area"))
     item = Object(
         name,
@@ -148,7 +148,7 @@ def _box(bbox: object) -> Box:
     return Box(x, y, x + width, y + height)
 
 
-def _mask(segmentation: object, origin: str, place: str, notes: Notes) -> Mask | None:
+def _mask(segmentation: object, origin: str, place: str, log: ReadLog) -> Mask | None:
     """The shape tells the form; iscrowd does not."""
     if not segmentation:
         return None
@@ -166,7 +166,7 @@ def _mask(segmentation: object, origin: str, place: str, notes: Notes) -> Mask |
         elif numbers:
             fault = "an odd number of coordinates" if len(numbers) % 2 else "under three points"
             message = f"a ring has {fault} and is dropped"
-            notes.findings.append(codes.RING_INVALID.at(f"{origin}, {place}", message))
+            log.findings.append(codes.RING_INVALID.at(f"{origin}, {place}", message))
     return Polygons(tuple(rings)) if rings else None
 
 

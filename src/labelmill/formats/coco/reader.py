@@ -10,8 +10,7 @@ from typing import IO
 import msgspec
 from msgspec import Raw, Struct
 
-from labelmill.formats import paths
-from labelmill.formats.base import Context, Evidence, Reader, batches, spread, why
+from labelmill.formats.base import Evidence, ReadContext, Reader, batches, spread
 from labelmill.formats.coco.annotation import parse_object
 from labelmill.formats.coco.document import (
     Document,
@@ -22,16 +21,17 @@ from labelmill.formats.coco.document import (
     parse_document,
     whole_lists,
 )
-from labelmill.formats.image_index import homes, image_ref, splits_by_folder, unmatched
 from labelmill.formats.json_stream import NotPlainError, stream_lists
 from labelmill.formats.json_text import as_utf8
-from labelmill.formats.source import Listing, Source
 from labelmill.model import codes
-from labelmill.model.errors import BadInputError
+from labelmill.model.errors import BadInputError, describe_error
 from labelmill.model.limits import MAX_JSON_BYTES
-from labelmill.model.notes import Detected, Notes
+from labelmill.model.read_log import Detected, ReadLog
 from labelmill.model.schema import ImageRef, Sample, Split
-from labelmill.model.text import peek_text, quoted, some
+from labelmill.model.text import list_briefly, peek_text, quoted
+from labelmill.sources import paths
+from labelmill.sources.image_index import homes, image_ref, splits_by_folder, unmatched
+from labelmill.sources.source import Listing, Source
 from labelmill.storage.archive import ZIP_FAULTS
 from labelmill.storage.folder import Entry, check_size
 
@@ -86,8 +86,8 @@ def detect(listing: Listing) -> Evidence:
     return Evidence(files or [e for entries in everything.values() for e in entries][:3], sure)
 
 
-def divide(listing: Listing, files: list[Entry], context: Context) -> Iterator[CocoUnit]:
-    source, notes = listing.source, context.notes
+def divide(listing: Listing, files: list[Entry], context: ReadContext) -> Iterator[CocoUnit]:
+    source, log = listing.source, context.log
     has_instances = any(paths.name_of(e.path).lower().startswith("instances") for e in files)
     others: list[tuple[str, str]] = []
     used: list[str] = []
@@ -100,46 +100,46 @@ def divide(listing: Listing, files: list[Entry], context: Context) -> Iterator[C
             try:
                 if has_instances and _OTHER_TASK.match(paths.name_of(entry.path)):
                     raise NotInstancesError("not a COCO instances file, by its name")
-                document = _load(listing, entry, spill, notes)
+                document = _load(listing, entry, spill, log)
             except NotInstancesError as error:
                 others.append((where, str(error)))
                 continue
             except (BadInputError, PermissionError, FileNotFoundError) as error:
-                notes.findings.append(codes.SOURCE_INVALID.at(where, why(error)))
+                log.findings.append(codes.SOURCE_INVALID.at(where, describe_error(error)))
                 continue
             used.append(entry.path)
-            notes.classes += document.classes
-            notes.findings += [
+            log.classes += document.classes
+            log.findings += [
                 codes.CLASS_UNNAMED.at(where, f"category {id} has no name", _NAME_IT)
                 for id in document.unnamed
             ]
-            for unit in _units(listing, entry, by_folder, document, image_folders, notes):
+            for unit in _units(listing, entry, by_folder, document, image_folders, log):
                 has_splits = has_splits or any(image.split for image in unit.images)
                 yield unit
             del document
     kind = codes.OTHER_FILE if used else codes.SOURCE_INVALID
     hint = None if used else "Give the file that holds images, annotations and categories."
-    notes.findings += [kind.at(where, message, hint) for where, message in others]
+    log.findings += [kind.at(where, message, hint) for where, message in others]
     if used:
         folders = paths.describe_folders(image_folders)
         splits = "file and folder names" if has_splits else "none"
-        notes.detected.append(Detected(source.name, "coco", some(used), folders, splits))
+        log.detected.append(Detected(source.name, "coco", list_briefly(used), folders, splits))
 
 
-def read(unit: CocoUnit, context: Context) -> Iterator[Sample]:
-    categories, notes = dict(unit.categories), context.notes
+def read(unit: CocoUnit, context: ReadContext) -> Iterator[Sample]:
+    categories, log = dict(unit.categories), context.log
     decode = msgspec.json.Decoder(list[Raw]).decode
     if count := sum(len(_KEYPOINTS.findall(listed.annotations)) for listed in unit.images):
         message = "keypoints are not read, only the objects that they belong to"
-        notes.findings.append(codes.NOT_CARRIED.at(unit.where, message, count=count))
+        log.findings.append(codes.NOT_CARRIED.at(unit.where, message, count=count))
     for listed in unit.images:
         origin = f"{unit.where}, {listed.place}"
-        parsed = [parse_object(a, categories, origin, notes) for a in decode(listed.annotations)]
+        parsed = [parse_object(a, categories, origin, log) for a in decode(listed.annotations)]
         objects = tuple(item for item in parsed if item is not None)
         if parsed and not objects:
             # Kept, it would teach the trainer that the image is all background.
             message = "the image is left out, since none of its annotations is usable"
-            notes.reject(codes.ANNOTATION_INVALID.at(origin, message, images=1))
+            log.reject(codes.ANNOTATION_INVALID.at(origin, message, images=1))
             continue
         yield Sample(
             unit.source.key(listed.image.path),
@@ -152,14 +152,14 @@ def read(unit: CocoUnit, context: Context) -> Iterator[Sample]:
         )
 
 
-def _load(listing: Listing, entry: Entry, spill: IO[bytes], notes: Notes) -> Document:
+def _load(listing: Listing, entry: Entry, spill: IO[bytes], log: ReadLog) -> Document:
     check_size(entry.size, MAX_JSON_BYTES)
     with suppress(NotPlainError, *ZIP_FAULTS), listing.folder.open(entry.path) as file:
         return parse_document(stream_lists(file), spill)
     data, guessed = as_utf8(listing.folder.read(entry.path))
     if guessed:
         where = listing.source.where(entry.path)
-        notes.findings.append(codes.ENCODING_GUESSED.at(where, "the file is not UTF-8"))
+        log.findings.append(codes.ENCODING_GUESSED.at(where, "the file is not UTF-8"))
     return parse_document(whole_lists(data), spill)
 
 
@@ -169,13 +169,13 @@ def _units(
     by_folder: paths.NamedSplit | None,
     document: Document,
     image_folders: set[str],
-    notes: Notes,
+    log: ReadLog,
 ) -> Iterator[CocoUnit]:
     source, where = listing.source, listing.source.where(entry.path)
     folder = paths.folder_of(entry.path)
     named = paths.split_in_name(paths.stem_of(entry.path)) or by_folder
     split = paths.settled(named) or source.split
-    images = _usable_images(document, where, notes)
+    images = _usable_images(document, where, log)
     names = [image.file_name for image in images]
     matches = listing.images.match(names, folder, split, title=paths.stem_of(entry.path))
     image_folders |= homes(matches)
@@ -192,16 +192,16 @@ def _units(
             else:
                 place, sought = f"{where}, {image.place}", listing.images.sought
                 objects = len(annotations)
-                notes.reject(unmatched(place, image.file_name, match, sought, objects, hint))
+                log.reject(unmatched(place, image.file_name, match, sought, objects, hint))
         yield CocoUnit(source, where, list(document.categories.items()), listed)
     for id in document.annotations.image_ids():
         message = "it has no image_id" if id is None else f"image_id {quoted(id)} is not an image"
         for item in document.annotations.pop(id):
             place = f"{where}, {describe(item)}"
-            notes.reject(codes.DANGLING_REFERENCE.at(place, message, objects=1))
+            log.reject(codes.DANGLING_REFERENCE.at(place, message, objects=1))
 
 
-def _usable_images(document: Document, where: str, notes: Notes) -> list[Image]:
+def _usable_images(document: Document, where: str, log: ReadLog) -> list[Image]:
     names = defaultdict(set)
     for image in document.images:
         names[image.id].add(image.file_name)
@@ -212,16 +212,16 @@ def _usable_images(document: Document, where: str, notes: Notes) -> list[Image]:
             kind, message = codes.ANNOTATION_INVALID, f"the image has no {lacking}"
         elif len(names[image.id]) > 1:
             kind = codes.IMAGE_ID_CLASH
-            message = f"id {quoted(image.id)} is given to {some(sorted(names[image.id]))}"
+            message = f"id {quoted(image.id)} is given to {list_briefly(sorted(names[image.id]))}"
         elif image.id in usable:
             kind, message = codes.IMAGE_REPEATED, f'{image.file_name} is twice in "images"'
-            notes.reject(kind.at(f"{where}, {image.place}", message, images=1))
+            log.reject(kind.at(f"{where}, {image.place}", message, images=1))
             continue
         else:
             usable[image.id] = image
             continue
         objects = 0 if image.id is None else len(document.annotations.pop(image.id))
-        notes.reject(kind.at(f"{where}, {image.place}", message, images=1, objects=objects))
+        log.reject(kind.at(f"{where}, {image.place}", message, images=1, objects=objects))
     return list(usable.values())
 
 

@@ -9,14 +9,14 @@ import numpy as np
 
 from labelmill.formats.coco.annotation import own_id
 from labelmill.formats.file_names import image_name, safe_stems
-from labelmill.formats.writer import Contents, SideFile, Writer
+from labelmill.formats.writer import ExportContents, SideFile, Writer
 from labelmill.model import masks
 from labelmill.model.prepared import Encoded, Prepared
 from labelmill.model.schema import Mask, Object, Polygons
 
 
 class CocoWriter(Writer):
-    holds = frozenset(
+    supports = frozenset(
         (
             *("mask", "crowd flag", "difficult flag", "score", "pose"),
             *("truncation", "degree of truncation", "occlusion", "degree of occlusion"),
@@ -31,11 +31,11 @@ class CocoWriter(Writer):
         files = {f"images/{item.split}/{name}": item.data}
         return Encoded(files=files, fragment=fragment(item, name, self.ids))
 
-    def side_files(self, contents: Contents) -> Iterator[SideFile]:
+    def side_files(self, contents: ExportContents) -> Iterator[SideFile]:
         return (instances_file(contents, split, self.ids) for split in contents.counts)
 
 
-def instances_file(contents: Contents, split: str, ids: Mapping[str, int]) -> SideFile:
+def instances_file(contents: ExportContents, split: str, ids: Mapping[str, int]) -> SideFile:
     return f"annotations/instances_{split}.json", _document(lambda: contents.fragments(split), ids)
 
 

@@ -6,15 +6,15 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from labelmill.formats import paths
-from labelmill.formats.base import Context, Evidence, Reader, batches, spread
-from labelmill.formats.image_index import image_ref, unmatched
+from labelmill.formats.base import Evidence, ReadContext, Reader, batches, spread
 from labelmill.formats.label_files import LabelFile, pair_labels, read_labels
-from labelmill.formats.source import Listing, Source
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError
 from labelmill.model.schema import Box, Kitti3d, Object, Sample
 from labelmill.model.text import clean_name, decode_text, parse_number, peek_text
+from labelmill.sources import paths
+from labelmill.sources.image_index import image_ref, unmatched
+from labelmill.sources.source import Listing, Source
 from labelmill.storage.folder import Entry
 
 DONT_CARE = "DontCare"
@@ -59,35 +59,35 @@ def detect(listing: Listing) -> Evidence:
     return Evidence(files, sure)
 
 
-def divide(listing: Listing, files: list[Entry], context: Context) -> Iterator[KittiUnit]:
-    for labels in batches(pair_labels(listing, files, "kitti", context.notes)):
+def divide(listing: Listing, files: list[Entry], context: ReadContext) -> Iterator[KittiUnit]:
+    for labels in batches(pair_labels(listing, files, "kitti", context.log)):
         yield KittiUnit(listing.source, labels, listing.images.sought)
 
 
-def read(unit: KittiUnit, context: Context) -> Iterator[Sample]:
-    source, notes = unit.source, context.notes
+def read(unit: KittiUnit, context: ReadContext) -> Iterator[Sample]:
+    source, log = unit.source, context.log
     for label, data in read_labels(source, unit.labels, context):
         where = source.where(label.entry.path)
         try:
             text, guessed = decode_text(data)
         except BadInputError as error:
-            notes.reject(codes.FILE_INVALID.at(where, str(error), images=1))
+            log.reject(codes.FILE_INVALID.at(where, str(error), images=1))
             continue
         if guessed:
-            notes.findings.append(codes.ENCODING_GUESSED.at(where, "the file is not UTF-8"))
+            log.findings.append(codes.ENCODING_GUESSED.at(where, "the file is not UTF-8"))
         rows, faults = _parse_rows(text)
         if faults and all(map(_is_dont_care, rows)):
             # Kept, it would teach the trainer that the image is all background.
             _, message, hint = faults[0]
-            notes.reject(codes.FILE_INVALID.at(where, message, hint, images=1, objects=len(faults)))
+            log.reject(codes.FILE_INVALID.at(where, message, hint, images=1, objects=len(faults)))
             continue
         for place, message, hint in faults:
-            notes.reject(codes.ANNOTATION_INVALID.at(f"{where}, {place}", message, hint, objects=1))
+            log.reject(codes.ANNOTATION_INVALID.at(f"{where}, {place}", message, hint, objects=1))
         keep_all = context.settings.keep_dontcare
         objects = tuple(row for row in rows if keep_all or not _is_dont_care(row))
         if len(label.image.entries) != 1:
             name = f"{paths.stem_of(label.entry.path)}.*"
-            notes.reject(unmatched(where, name, label.image, unit.sought, len(objects)))
+            log.reject(unmatched(where, name, label.image, unit.sought, len(objects)))
             continue
         image = image_ref(source.images_root, label.image)
         yield Sample(

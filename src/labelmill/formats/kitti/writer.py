@@ -11,7 +11,7 @@ from msgspec import structs
 from labelmill.formats.class_names import distinct_names, renamings, used_classes
 from labelmill.formats.file_names import image_name, safe_stems
 from labelmill.formats.kitti.reader import DONT_CARE
-from labelmill.formats.writer import Contents, SideFile, Writer
+from labelmill.formats.writer import ExportContents, SideFile, Writer
 from labelmill.model import codes
 from labelmill.model.findings import Finding
 from labelmill.model.prepared import Encoded, Prepared
@@ -21,7 +21,7 @@ _NO_3D = (0.0,) * 8
 
 
 class KittiWriter(Writer):
-    holds = frozenset(
+    supports = frozenset(
         (
             *("truncation", "degree of truncation", "occlusion", "degree of occlusion"),
             *("KITTI 3D box", "KITTI DontCare region"),
@@ -42,14 +42,14 @@ class KittiWriter(Writer):
         regions = DONT_CARE if item.sample.dont_care else ""
         return Encoded(files=kitti_files(item, self._names), fragment=regions)
 
-    def side_files(self, contents: Contents) -> Iterator[SideFile]:
+    def side_files(self, contents: ExportContents) -> Iterator[SideFile]:
         # Without one list of classes, Datumaro refuses splits that meet them in another order.
         labels = [self._names[name] for name in self.ids]
         if DONT_CARE not in labels and any(any(contents.fragments(s)) for s in contents.counts):
             labels.append(DONT_CARE)
         yield "dataset_meta.json", [json.dumps({"labels": labels}).encode()]
 
-    def review(self, contents: Contents) -> Iterator[Finding]:
+    def review(self, contents: ExportContents) -> Iterator[Finding]:
         yield from renamings(self._names, _one_word, contents)
         first: dict[str, str] = {}
         for name in used_classes(contents):

@@ -7,7 +7,7 @@ from typing import Any
 
 from PIL import Image
 
-from labelmill.formats.base import Context
+from labelmill.formats.base import ReadContext
 from labelmill.model.errors import BadInputError
 from labelmill.model.limits import MAX_SIDE
 from labelmill.model.schema import ImageRef
@@ -29,7 +29,7 @@ def declared_size(result: dict[str, Any]) -> Size | None:
     return (width, height) if 0 < width <= MAX_SIDE and 0 < height <= MAX_SIDE else None
 
 
-def true_size(image: ImageRef, declared: Size | None, context: Context) -> Size:
+def true_size(image: ImageRef, declared: Size | None, context: ReadContext) -> Size:
     """The declared size is that of a preview, or a script's guess, too often to be trusted."""
     storage, exif = context.scratch.storage, context.settings.exif
     if declared and exif == "auto":

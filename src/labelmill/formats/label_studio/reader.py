@@ -7,20 +7,20 @@ from functools import cache
 import msgspec
 from msgspec import Raw, Struct, structs
 
-from labelmill.formats import paths
-from labelmill.formats.base import Context, Evidence, Reader, batches, spread, why
-from labelmill.formats.image_index import homes, image_ref, splits_by_folder, unmatched
+from labelmill.formats.base import Evidence, ReadContext, Reader, batches, spread
 from labelmill.formats.json_text import TOO_DEEP, as_utf8, decode_json
 from labelmill.formats.label_studio.frame import declared_size, true_size
 from labelmill.formats.label_studio.references import image_path, match_images
 from labelmill.formats.label_studio.tasks import Annotation, Region, Task, parse_region
-from labelmill.formats.source import Listing, Source
 from labelmill.model import codes
-from labelmill.model.errors import BadInputError
+from labelmill.model.errors import BadInputError, describe_error
 from labelmill.model.limits import MAX_JSON_BYTES
-from labelmill.model.notes import Detected, Notes
+from labelmill.model.read_log import Detected, ReadLog
 from labelmill.model.schema import ImageRef, Object, Sample, Split
-from labelmill.model.text import parse_flag, peek_text, some
+from labelmill.model.text import list_briefly, parse_flag, peek_text
+from labelmill.sources import paths
+from labelmill.sources.image_index import homes, image_ref, splits_by_folder, unmatched
+from labelmill.sources.source import Listing, Source
 from labelmill.storage.folder import Entry
 
 _LIST_OF_OBJECTS = re.compile(r"\ufeff?\s*\[\s*\{")
@@ -77,19 +77,19 @@ def detect(listing: Listing) -> Evidence:
     return Evidence(files, bool(files))
 
 
-def divide(listing: Listing, files: list[Entry], context: Context) -> Iterator[TaskUnit]:
-    source, notes = listing.source, context.notes
+def divide(listing: Listing, files: list[Entry], context: ReadContext) -> Iterator[TaskUnit]:
+    source, log = listing.source, context.log
     folders: set[str] = set()
     for entry in files:
         where = source.where(entry.path)
         try:
             data, is_guessed = as_utf8(listing.folder.read_entry(entry, MAX_JSON_BYTES))
-            labelled = list(_labelled(data, where, notes))
+            labelled = list(_labelled(data, where, log))
         except (BadInputError, PermissionError) as error:
-            notes.findings.append(codes.SOURCE_INVALID.at(where, why(error)))
+            log.findings.append(codes.SOURCE_INVALID.at(where, describe_error(error)))
             continue
         if is_guessed:
-            notes.findings.append(codes.ENCODING_GUESSED.at(where, "the file is not UTF-8"))
+            log.findings.append(codes.ENCODING_GUESSED.at(where, "the file is not UTF-8"))
         split = paths.settled(paths.split_named(paths.stem_of(entry.path))) or source.split
         sought = [name for _, name, _, _ in labelled]
         matches = match_images(sought, listing.images, paths.folder_of(entry.path), split)
@@ -101,36 +101,36 @@ def divide(listing: Listing, files: list[Entry], context: Context) -> Iterator[T
             if len(match.entries) == 1:
                 found.append((place, image_ref(source.images_root, match), own, bytes(raw)))
             else:
-                notes.reject(unmatched(place, name, match, listing.images.sought, objects, hint))
+                log.reject(unmatched(place, name, match, listing.images.sought, objects, hint))
         yield from (TaskUnit(source, tasks) for tasks in batches(found))
-    names = some(entry.path for entry in files)
-    notes.detected.append(
+    names = list_briefly(entry.path for entry in files)
+    log.detected.append(
         Detected(source.name, "label-studio", names, paths.describe_folders(folders), "none")
     )
 
 
-def read(unit: TaskUnit, context: Context) -> Iterator[Sample]:
-    notes = context.notes
+def read(unit: TaskUnit, context: ReadContext) -> Iterator[Sample]:
+    log = context.log
     for where, image, split, raw in unit.tasks:
         task = msgspec.json.decode(raw, type=Task)
         annotation = task.chosen()
         assert annotation is not None
-        _note_unused(task, annotation, where, notes)
+        _note_unused(task, annotation, where, log)
         objects, drawn = [], annotation.objects()
         if drawn:
             try:
                 image = _with_size(image, drawn, where, context)
             except (BadInputError, PermissionError, FileNotFoundError) as error:
                 place = f"{image.path} ({where})"
-                notes.reject(
-                    codes.IMAGE_INVALID.at(place, why(error), images=1, objects=len(drawn))
+                log.reject(
+                    codes.IMAGE_INVALID.at(
+                        place, describe_error(error), images=1, objects=len(drawn)
+                    )
                 )
                 continue
-            objects = list(_objects(drawn, image, where, notes))
+            objects = list(_objects(drawn, image, where, log))
             if not objects:
-                notes.reject(
-                    codes.FILE_INVALID.at(where, "none of its regions is usable", images=1)
-                )
+                log.reject(codes.FILE_INVALID.at(where, "none of its regions is usable", images=1))
                 continue
         yield Sample(
             unit.source.key(image.path),
@@ -143,7 +143,7 @@ def read(unit: TaskUnit, context: Context) -> Iterator[Sample]:
         )
 
 
-def _labelled(data: bytes, where: str, notes: Notes) -> Iterator[tuple[str, str, int, Raw]]:
+def _labelled(data: bytes, where: str, log: ReadLog) -> Iterator[tuple[str, str, int, Raw]]:
     """The place, image path, object count and JSON of each task that has been annotated."""
     for number, (task, raw) in enumerate(load_tasks(data), 1):
         place = f"{where}, task {number if task.id is None else task.id}"
@@ -155,23 +155,25 @@ def _labelled(data: bytes, where: str, notes: Notes) -> Iterator[tuple[str, str,
             else:
                 # Kept, it would pass for an image with nothing in it.
                 state = "was skipped" if task.annotations else "has no annotation yet"
-                notes.reject(codes.TASK_UNLABELLED.at(place, f"it {state}", images=1))
+                log.reject(codes.TASK_UNLABELLED.at(place, f"it {state}", images=1))
         except BadInputError as error:
-            notes.reject(codes.FILE_INVALID.at(place, str(error), images=1, objects=len(objects)))
+            log.reject(codes.FILE_INVALID.at(place, str(error), images=1, objects=len(objects)))
 
 
-def _note_unused(task: Task, chosen: Annotation, where: str, notes: Notes) -> None:
+def _note_unused(task: Task, chosen: Annotation, where: str, log: ReadLog) -> None:
     if (count := len(task.submitted())) > 1:
         is_truth = parse_flag(chosen.ground_truth, "ground_truth")
         reason = "the ground truth" if is_truth else "the last one edited"
         message = f"of its {count} annotations, {chosen.id} is used, as {reason}"
-        notes.findings.append(codes.SEVERAL_ANNOTATIONS.at(where, message))
+        log.findings.append(codes.SEVERAL_ANNOTATIONS.at(where, message))
     if others := [region.shape for region in chosen.regions() if not region.is_object]:
-        message = f"results that are no box or mask are not read: {some(sorted(set(others)))}"
-        notes.findings.append(codes.NOT_CARRIED.at(where, message, count=len(others)))
+        message = (
+            f"results that are no box or mask are not read: {list_briefly(sorted(set(others)))}"
+        )
+        log.findings.append(codes.NOT_CARRIED.at(where, message, count=len(others)))
 
 
-def _with_size(image: ImageRef, drawn: list[Region], where: str, context: Context) -> ImageRef:
+def _with_size(image: ImageRef, drawn: list[Region], where: str, context: ReadContext) -> ImageRef:
     declared = next(filter(None, (declared_size(region.result) for region in drawn)), None)
     width, height = true_size(image, declared, context)
     if declared and declared != (width, height):
@@ -180,21 +182,21 @@ def _with_size(image: ImageRef, drawn: list[Region], where: str, context: Contex
             "the regions are scaled to it"
         )
         hint = "Check that it is the same picture, neither cropped nor turned."
-        context.notes.findings.append(codes.SIZE_WRONG.at(where, message, hint))
+        context.log.findings.append(codes.SIZE_WRONG.at(where, message, hint))
     return structs.replace(image, width=width, height=height)
 
 
-def _objects(drawn: list[Region], image: ImageRef, where: str, notes: Notes) -> Iterator[Object]:
+def _objects(drawn: list[Region], image: ImageRef, where: str, log: ReadLog) -> Iterator[Object]:
     for region in drawn:
         place = f"{where}, {region.place}"
         try:
             item = parse_region(region, (image.width, image.height))
         except BadInputError as error:
-            notes.reject(codes.ANNOTATION_INVALID.at(place, str(error), objects=1))
+            log.reject(codes.ANNOTATION_INVALID.at(place, str(error), objects=1))
             continue
         if region.labels[1:]:
-            message = f"of its labels ({some(region.labels)}), only the first is read"
-            notes.findings.append(codes.NOT_CARRIED.at(place, message))
+            message = f"of its labels ({list_briefly(region.labels)}), only the first is read"
+            log.findings.append(codes.NOT_CARRIED.at(place, message))
         yield item
 
 

@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
-from labelmill.formats import paths
-from labelmill.formats.image_index import ImageIndex, Match
 from labelmill.model.schema import Split
+from labelmill.sources import paths
+from labelmill.sources.image_index import ImageIndex, Match
 
 # A signed address changes each time it is given out, though the image does not.
 _SIGNING_KEY = re.compile(
@@ -44,7 +44,7 @@ def match_images(
     for n in lost:
         plain, is_upload = _UPLOAD_PREFIX.subn("", paths.name_of(names[n]))
         if is_upload:
-            matches[n] = Match(originals[_as_uploaded(plain)], doubt=2)
+            matches[n] = Match(originals[_as_uploaded(plain)], match_distance=2)
     return matches
 
 

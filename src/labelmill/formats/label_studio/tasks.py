@@ -8,14 +8,14 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from labelmill.formats import paths
 from labelmill.formats.label_studio.brush import decode_brush
 from labelmill.formats.label_studio.frame import Size, declared_size
 from labelmill.formats.label_studio.references import image_path
 from labelmill.model import masks
 from labelmill.model.errors import BadInputError
 from labelmill.model.schema import Box, Mask, Object, Polygons
-from labelmill.model.text import clean_name, parse_flag, parse_number, quoted, some
+from labelmill.model.text import clean_name, list_briefly, parse_flag, parse_number, quoted
+from labelmill.sources import paths
 from labelmill.storage.images import IMAGE_SUFFIXES
 
 _PAINTED = ("brush", "magicwand")
@@ -100,7 +100,7 @@ class Task(Struct):
         tags = sorted({clean_name(str(r.result.get("to_name") or "")) for r in objects} - {""})
         if len(set(map(paths.folded, tags))) > 1:
             raise BadInputError(
-                f"it has regions on several images (to_name is {some(map(quoted, tags))}); "
+                f"it has regions on several images (to_name is {list_briefly(map(quoted, tags))}); "
                 "give each image its own task"
             )
         if any(region.result.get("item_index") for region in objects):
@@ -114,7 +114,8 @@ class Task(Struct):
             raise BadInputError("no field of its data is the address of one image")
         if len({texts[key] for key in fields}) > 1:
             raise BadInputError(
-                f"its image could be any of the fields {some(fields)}; call the right one image"
+                f"its image could be any of the fields {list_briefly(fields)}; "
+                "call the right one image"
             )
         return texts[fields[0]]
 

@@ -29,7 +29,7 @@ class LabelsMissingError(BadInputError):
     pass
 
 
-class Contents:
+class DetectionRecord:
     """One record, under names that do not depend on its layout."""
 
     def __init__(self, features: Features) -> None:

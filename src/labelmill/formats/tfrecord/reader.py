@@ -3,20 +3,20 @@
 import re
 from collections.abc import Iterator
 
-from labelmill.formats import paths
-from labelmill.formats.base import Context, Evidence, Reader, spread, why
-from labelmill.formats.source import Listing, Source
+from labelmill.formats.base import Evidence, ReadContext, Reader, spread
 from labelmill.formats.tfrecord.label_map import parse_label_map
 from labelmill.formats.tfrecord.record_file import RecordFile, RecordUnit
 from labelmill.formats.tfrecord.records import (
     starts_with_record,
 )
 from labelmill.model import codes
-from labelmill.model.errors import BadInputError
+from labelmill.model.errors import BadInputError, describe_error
 from labelmill.model.limits import MAX_CONFIG_BYTES
-from labelmill.model.notes import Detected
+from labelmill.model.read_log import Detected
 from labelmill.model.schema import Sample, Split
-from labelmill.model.text import some
+from labelmill.model.text import list_briefly
+from labelmill.sources import paths
+from labelmill.sources.source import Listing, Source
 from labelmill.storage.folder import Entry
 from labelmill.storage.images import IMAGE_SUFFIXES
 from labelmill.storage.roots import absolute
@@ -53,7 +53,7 @@ def detect(listing: Listing) -> Evidence:
     )
 
 
-def divide(listing: Listing, files: list[Entry], context: Context) -> Iterator[RecordUnit]:
+def divide(listing: Listing, files: list[Entry], context: ReadContext) -> Iterator[RecordUnit]:
     source, photographs = listing.source, context.scratch.put(listing.images.photographs)
     maps = _label_maps(listing, context)
     splits = _splits(files, source)
@@ -61,25 +61,25 @@ def divide(listing: Listing, files: list[Entry], context: Context) -> Iterator[R
         parts = entry.path.split("/")
         nearest = max(maps, key=lambda path: paths.shared_start(path.split("/"), parts), default="")
         ids = maps.get(nearest, {})
-        context.notes.classes += ids.items()
+        context.log.classes += ids.items()
         yield RecordUnit(source, entry, split, {id: name for name, id in ids.items()}, photographs)
     elsewhere = paths.describe_folders(paths.folder_of(e.path) for e in listing.images.photographs)
-    context.notes.detected.append(
+    context.log.detected.append(
         Detected(
             source.name,
             "tfrecord",
-            some(entry.path for entry in files),
+            list_briefly(entry.path for entry in files),
             "in the records" + ("" if elsewhere == "none" else f" or {elsewhere}"),
             "file and folder names" if any(splits) else "none",
         )
     )
 
 
-def read(unit: RecordUnit, context: Context) -> Iterator[Sample]:
+def read(unit: RecordUnit, context: ReadContext) -> Iterator[Sample]:
     return RecordFile(unit, context).samples()
 
 
-def _label_maps(listing: Listing, context: Context) -> dict[str, dict[str, int]]:
+def _label_maps(listing: Listing, context: ReadContext) -> dict[str, dict[str, int]]:
     """By path. One given with --label-map serves only where the source has none."""
     maps = {}
     for entry in listing.entries:
@@ -90,7 +90,7 @@ def _label_maps(listing: Listing, context: Context) -> dict[str, dict[str, int]]
                     maps[entry.path] = parse_label_map(data)
             except (BadInputError, PermissionError) as error:
                 where = listing.source.where(entry.path)
-                context.notes.findings.append(codes.FILE_SKIPPED.at(where, why(error)))
+                context.log.findings.append(codes.FILE_SKIPPED.at(where, describe_error(error)))
     if not maps and (given := context.settings.label_map):
         maps[""] = parse_label_map(context.scratch.storage.read(absolute(given), MAX_CONFIG_BYTES))
     return maps

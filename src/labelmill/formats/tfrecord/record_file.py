@@ -6,12 +6,9 @@ from functools import cached_property
 import google_crc32c
 from msgspec import Struct, structs
 
-from labelmill.formats import paths
-from labelmill.formats.base import Context, why
-from labelmill.formats.image_index import ImageIndex, Match, image_ref, unmatched
-from labelmill.formats.source import Source
+from labelmill.formats.base import ReadContext
 from labelmill.formats.tfrecord.example import decode_example
-from labelmill.formats.tfrecord.features import Contents, LabelsMissingError, decode_mask
+from labelmill.formats.tfrecord.features import DetectionRecord, LabelsMissingError, decode_mask
 from labelmill.formats.tfrecord.framing import HEADER_SIZE
 from labelmill.formats.tfrecord.records import (
     Record,
@@ -20,8 +17,11 @@ from labelmill.formats.tfrecord.records import (
     read_records,
 )
 from labelmill.model import codes
-from labelmill.model.errors import BadInputError
+from labelmill.model.errors import BadInputError, describe_error
 from labelmill.model.schema import ImageRef, Object, Sample, Span, Split
+from labelmill.sources import paths
+from labelmill.sources.image_index import ImageIndex, Match, image_ref, unmatched
+from labelmill.sources.source import Source
 from labelmill.storage.folder import Entry
 from labelmill.storage.images import IMAGE_SUFFIXES, inspect_image
 from labelmill.storage.roots import ZIP_PREFIX
@@ -38,8 +38,8 @@ class RecordUnit(Struct):
 
 
 class RecordFile:
-    def __init__(self, unit: RecordUnit, context: Context) -> None:
-        self.unit, self.context, self.notes = unit, context, context.notes
+    def __init__(self, unit: RecordUnit, context: ReadContext) -> None:
+        self.unit, self.context, self.log = unit, context, context.log
         self.folder = context.scratch.storage.root(unit.source.root)
         self.where = unit.source.where(unit.entry.path)
         self.is_packed = unit.source.root.startswith(ZIP_PREFIX)
@@ -51,14 +51,14 @@ class RecordFile:
             where, objects = f"{self.where}, {record.place}", 0
             try:
                 if record.payload is None:
-                    self.notes.reject(
+                    self.log.reject(
                         codes.CORRUPT_RECORD.at(where, "its checksum is wrong", images=1)
                     )
                     continue
-                contents = Contents(decode_example(record.payload))
-                objects = contents.count
-                contents.check_lengths()
-                if sample := self._sample(record, contents, where):
+                parsed = DetectionRecord(decode_example(record.payload))
+                objects = parsed.count
+                parsed.check_lengths()
+                if sample := self._sample(record, parsed, where):
                     yield sample
             except BadInputError as error:
                 kind = (
@@ -66,13 +66,13 @@ class RecordFile:
                     if isinstance(error, LabelsMissingError)
                     else codes.RECORD_INVALID
                 )
-                self.notes.reject(kind.at(where, str(error), images=1, objects=objects))
-        self.notes.classes += sorted(self._classes)
+                self.log.reject(kind.at(where, str(error), images=1, objects=objects))
+        self.log.classes += sorted(self._classes)
 
     def _records(self) -> Iterator[Record]:
         entry = self.unit.entry
         if not entry.size:
-            self.notes.findings.append(
+            self.log.findings.append(
                 codes.FILE_SKIPPED.at(f"{self.where}, offset 0", "the file is empty")
             )
             return
@@ -82,40 +82,38 @@ class RecordFile:
             yield from read_records(self.folder, entry, head)
         except TornFileError as error:
             where = f"{self.where}, {error.record.place}"
-            self.notes.reject(codes.CORRUPT_RECORD.at(where, str(error), images=1))
+            self.log.reject(codes.CORRUPT_RECORD.at(where, str(error), images=1))
             # Nobody knows how many records are lost, so no share of the whole can cover them.
             if self.context.settings.max_errors.is_percent:
                 hint = "Copy the file again, or give --max-errors a count to keep what can be read."
                 message = f"nothing from offset {error.record.offset} on can be read"
-                self.notes.findings.append(codes.SOURCE_INVALID.at(self.where, message, hint))
+                self.log.findings.append(codes.SOURCE_INVALID.at(self.where, message, hint))
         except (BadInputError, PermissionError) as error:
-            self.notes.findings.append(codes.SOURCE_INVALID.at(self.where, why(error)))
+            self.log.findings.append(codes.SOURCE_INVALID.at(self.where, describe_error(error)))
 
-    def _sample(self, record: Record, contents: Contents, where: str) -> Sample | None:
-        image = (
-            self._embedded(record, contents) if contents.pixels else self._outside(contents, where)
-        )
+    def _sample(self, record: Record, parsed: DetectionRecord, where: str) -> Sample | None:
+        image = self._embedded(record, parsed) if parsed.pixels else self._outside(parsed, where)
         if image is None:
             return None
-        if contents.pixels or not (contents.width and contents.height):
-            image = self._measured(image, contents, where)
+        if parsed.pixels or not (parsed.width and parsed.height):
+            image = self._measured(image, parsed, where)
         size = (image.width, image.height)
-        objects = contents.objects(self._names(contents, where), size)
+        objects = parsed.objects(self._names(parsed, where), size)
         if self.context.settings.masks != "off":
-            objects = self._with_masks(objects, contents, size, where)
-        is_id = contents.source_id.isdecimal() and len(contents.source_id) < 10
+            objects = self._with_masks(objects, parsed, size, where)
+        is_id = parsed.source_id.isdecimal() and len(parsed.source_id) < 10
         return Sample(
             self.unit.source.key(image.path),
             image,
             tuple(objects),
             self.unit.split,
-            source_id=int(contents.source_id) if is_id else None,
+            source_id=int(parsed.source_id) if is_id else None,
             source=self.unit.source.name,
             origin=where,
         )
 
-    def _embedded(self, record: Record, contents: Contents) -> ImageRef:
-        pixels, scratch = contents.pixels, self.context.scratch
+    def _embedded(self, record: Record, parsed: DetectionRecord) -> ImageRef:
+        pixels, scratch = parsed.pixels, self.context.scratch
         stamp = f"{google_crc32c.value(pixels):08x}"
         if self.is_packed:
             # The writer cannot seek into a compressed file, and pixels must not be shuffled.
@@ -124,7 +122,7 @@ class RecordFile:
             assert record.payload is not None
             start = record.offset + HEADER_SIZE + record.payload.find(pixels)
             span = Span(self.unit.source.root, self.unit.entry.path, start, start + len(pixels))
-        name = contents.name or contents.source_id
+        name = parsed.name or parsed.source_id
         parts = paths.foreign_parts(name)
         # The folders of an absolute path belong to another machine.
         is_relative = "/".join(parts) == name and ":" not in name
@@ -133,45 +131,43 @@ class RecordFile:
             path += ".png" if pixels.startswith(b"\x89PNG") else ".jpg"
         return ImageRef(self.unit.source.root, path, size=len(pixels), stamp=stamp, span=span)
 
-    def _outside(self, contents: Contents, where: str) -> ImageRef | None:
-        name, match = contents.name or contents.source_id, Match([])
+    def _outside(self, parsed: DetectionRecord, where: str) -> ImageRef | None:
+        name, match = parsed.name or parsed.source_id, Match([])
         if name:
             folder = paths.folder_of(self.unit.entry.path)
             (match,) = self._index.match([name], folder, self.unit.split)
-            if not match.entries and contents.layout == "A":
+            if not match.entries and parsed.layout == "A":
                 (match,) = self._index.match([name], folder, self.unit.split, stems=True)
         if len(match.entries) == 1:
-            return image_ref(self.unit.source.images_root, match, contents.width, contents.height)
-        if self.context.labels_only and contents.width and contents.height:
-            return ImageRef("", where, contents.width, contents.height)
+            return image_ref(self.unit.source.images_root, match, parsed.width, parsed.height)
+        if self.context.labels_only and parsed.width and parsed.height:
+            return ImageRef("", where, parsed.width, parsed.height)
         if match.entries or self.unit.source.images_root != self.unit.source.root:
-            self.notes.reject(unmatched(where, name, match, self._index.sought, contents.count))
+            self.log.reject(unmatched(where, name, match, self._index.sought, parsed.count))
         else:
             message = (
                 f"the records hold no image data, and {name or 'its image'} is not beside them"
             )
-            self.notes.reject(
-                codes.NO_IMAGE_DATA.at(where, message, images=1, objects=contents.count)
-            )
+            self.log.reject(codes.NO_IMAGE_DATA.at(where, message, images=1, objects=parsed.count))
         return None
 
-    def _measured(self, image: ImageRef, contents: Contents, where: str) -> ImageRef:
+    def _measured(self, image: ImageRef, parsed: DetectionRecord, where: str) -> ImageRef:
         """Normalised boxes need the size of the frame that they were drawn in."""
-        header = inspect_image(contents.pixels or self.context.scratch.storage.read_image(image))
-        declared = (contents.width, contents.height)
+        header = inspect_image(parsed.pixels or self.context.scratch.storage.read_image(image))
+        declared = (parsed.width, parsed.height)
         width, height = header.frame_size(
             header.is_labelled_upright(declared, self.context.settings.exif)
         )
         if all(declared) and declared != (width, height):
             message = f"declared as {declared[0]}x{declared[1]}, but the image is {width}x{height}"
-            self.notes.findings.append(codes.SIZE_WRONG.at(where, message))
+            self.log.findings.append(codes.SIZE_WRONG.at(where, message))
         return structs.replace(image, width=width, height=height)
 
-    def _names(self, contents: Contents, where: str) -> list[str]:
+    def _names(self, parsed: DetectionRecord, where: str) -> list[str]:
         names, known = [], self.unit.names
-        for n in range(contents.count):
-            text = contents.texts[n] if contents.texts else ""
-            id = contents.ids[n] if contents.ids else None
+        for n in range(parsed.count):
+            text = parsed.texts[n] if parsed.texts else ""
+            id = parsed.ids[n] if parsed.ids else None
             name = text or known.get(id or 0) or str(id)
             names.append(name)
             if id is None or known.get(id) == name or (name, id) in self._told:
@@ -181,21 +177,21 @@ class RecordFile:
                 self._classes.add((name, id))
             if not text:
                 message = f"class {id} has no text and is in no label map, so it is named {id}"
-                self.notes.findings.append(codes.CLASS_UNNAMED.at(where, message))
+                self.log.findings.append(codes.CLASS_UNNAMED.at(where, message))
             elif id in known:
                 message = (
                     f"id {id} is {known[id]!r} in the label map, but the text {text!r} is used"
                 )
-                self.notes.findings.append(codes.LABEL_CONFLICT.at(where, message))
+                self.log.findings.append(codes.LABEL_CONFLICT.at(where, message))
         return names
 
     def _with_masks(
-        self, objects: list[Object], contents: Contents, size: tuple[int, int], where: str
+        self, objects: list[Object], parsed: DetectionRecord, size: tuple[int, int], where: str
     ) -> list[Object]:
         try:
-            found = list(map(decode_mask, contents.mask_values(size)))
+            found = list(map(decode_mask, parsed.mask_values(size)))
         except BadInputError as error:
-            self.notes.findings.append(codes.MASK_INVALID.at(where, str(error)))
+            self.log.findings.append(codes.MASK_INVALID.at(where, str(error)))
             return objects
         pairs = zip(objects, found, strict=True)
         return [structs.replace(item, mask=mask) for item, mask in pairs] if found else objects

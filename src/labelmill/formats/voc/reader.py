@@ -5,18 +5,18 @@ from functools import cache
 
 from msgspec import Struct, structs
 
-from labelmill.formats import paths
-from labelmill.formats.base import Context, Evidence, Reader, batches, spread, why
-from labelmill.formats.image_index import ImageIndex, Match, image_ref, unmatched
+from labelmill.formats.base import Evidence, ReadContext, Reader, batches, spread
 from labelmill.formats.label_files import LabelFile, pair_labels, read_labels
-from labelmill.formats.source import Listing, Source
 from labelmill.formats.voc.instances import read_instances
 from labelmill.formats.voc.xml import Annotation, new_parser, parse_annotation
 from labelmill.model import codes
-from labelmill.model.errors import BadInputError
+from labelmill.model.errors import BadInputError, describe_error
 from labelmill.model.limits import MAX_IMAGE_BYTES
 from labelmill.model.schema import Object, Runs, Sample
 from labelmill.model.text import peek_text
+from labelmill.sources import paths
+from labelmill.sources.image_index import ImageIndex, Match, image_ref, unmatched
+from labelmill.sources.source import Listing, Source
 from labelmill.storage.folder import Entry
 
 
@@ -47,20 +47,20 @@ def detect(listing: Listing) -> Evidence:
     return Evidence([entry for folder in chosen for entry in folders[folder]], bool(sure))
 
 
-def divide(listing: Listing, files: list[Entry], context: Context) -> Iterator[VocUnit]:
+def divide(listing: Listing, files: list[Entry], context: ReadContext) -> Iterator[VocUnit]:
     photographs = context.scratch.put(listing.images.photographs)
     pngs = {
         paths.folded(entry.path): entry
         for entry in listing.entries
         if "segmentationobject/" in entry.path.lower()
     }
-    for labels in batches(pair_labels(listing, files, "voc", context.notes)):
+    for labels in batches(pair_labels(listing, files, "voc", context.log)):
         found = ((label.entry.path, _instance_png(label.entry.path, pngs)) for label in labels)
         yield VocUnit(listing.source, labels, {xml: png for xml, png in found if png}, photographs)
 
 
-def read(unit: VocUnit, context: Context) -> Iterator[Sample]:
-    source, notes, parser = unit.source, context.notes, new_parser()
+def read(unit: VocUnit, context: ReadContext) -> Iterator[Sample]:
+    source, log, parser = unit.source, context.log, new_parser()
 
     @cache
     def index() -> ImageIndex:
@@ -72,19 +72,19 @@ def read(unit: VocUnit, context: Context) -> Iterator[Sample]:
         try:
             annotation = parse_annotation(data, parser, context.settings.voc_origin)
         except BadInputError as error:
-            notes.reject(codes.FILE_INVALID.at(where, str(error), images=1))
+            log.reject(codes.FILE_INVALID.at(where, str(error), images=1))
             continue
         if annotation is None:
             message = "not a Pascal VOC file: its root element is not <annotation>"
             if label.image.entries:
-                notes.reject(codes.FILE_INVALID.at(where, message, images=1))
+                log.reject(codes.FILE_INVALID.at(where, message, images=1))
             else:
-                notes.findings.append(codes.OTHER_FILE.at(where, message))
+                log.findings.append(codes.OTHER_FILE.at(where, message))
             continue
         objects = _objects(annotation, unit, label, context)
         if annotation.objects and not objects:
             # Kept, it would teach the trainer that the image is all background.
-            notes.reject(codes.FILE_INVALID.at(where, "none of its objects is usable", images=1))
+            log.reject(codes.FILE_INVALID.at(where, "none of its objects is usable", images=1))
             continue
         match = label.image
         if not _agrees(annotation.filename, match):
@@ -94,33 +94,35 @@ def read(unit: VocUnit, context: Context) -> Iterator[Sample]:
         if len(match.entries) != 1:
             stem = paths.stem_of(label.entry.path)
             name = " or ".join(filter(None, (annotation.filename, f"{stem}.*")))
-            notes.reject(unmatched(where, name, match, index().sought, len(objects)))
+            log.reject(unmatched(where, name, match, index().sought, len(objects)))
             continue
         image = image_ref(source.images_root, match, annotation.width, annotation.height)
         if not (annotation.width and annotation.height):
-            notes.findings.append(codes.SIZE_WRONG.at(where, "the size is zero or absent"))
+            log.findings.append(codes.SIZE_WRONG.at(where, "the size is zero or absent"))
         key = source.key(image.path)
         yield Sample(key, image, objects, label.split, source=source.name, origin=where)
 
 
 def _objects(
-    annotation: Annotation, unit: VocUnit, label: LabelFile, context: Context
+    annotation: Annotation, unit: VocUnit, label: LabelFile, context: ReadContext
 ) -> tuple[Object, ...]:
-    where, notes = unit.source.where(label.entry.path), context.notes
+    where, log = unit.source.where(label.entry.path), context.log
     masks: dict[int, Runs] = {}
     if (png := unit.instance_pngs.get(label.entry.path)) and context.settings.masks != "off":
         try:
             data = context.scratch.storage.root(unit.source.root).read_entry(png, MAX_IMAGE_BYTES)
             masks = read_instances(data, len(annotation.objects))
         except (BadInputError, PermissionError, FileNotFoundError) as error:
-            notes.findings.append(codes.MASK_INVALID.at(unit.source.where(png.path), why(error)))
+            log.findings.append(
+                codes.MASK_INVALID.at(unit.source.where(png.path), describe_error(error))
+            )
     for place in annotation.derived:
         message = "it has a polygon in place of a box"
-        notes.findings.append(codes.BOX_DERIVED.at(f"{where}, {place}", message))
+        log.findings.append(codes.BOX_DERIVED.at(f"{where}, {place}", message))
     objects = []
     for number, item in enumerate(annotation.objects, 1):
         if isinstance(item, str):
-            notes.reject(codes.ANNOTATION_INVALID.at(f"{where}, object {number}", item, objects=1))
+            log.reject(codes.ANNOTATION_INVALID.at(f"{where}, object {number}", item, objects=1))
         else:
             objects.append(structs.replace(item, mask=masks[number]) if number in masks else item)
     return tuple(objects)
@@ -132,21 +134,23 @@ def _agrees(filename: str, match: Match) -> bool:
     return len(match.entries) == 1 and paths.name_of(match.entries[0].path) == filename
 
 
-def _reconcile(label: LabelFile, by_filename: Match, where: str, context: Context) -> Match:
+def _reconcile(label: LabelFile, by_filename: Match, where: str, context: ReadContext) -> Match:
     """Choose between the image that the file is named after and the one that it names."""
     by_stem, stem = label.image, paths.folded(paths.stem_of(label.entry.path))
     is_namesake = all(paths.folded(paths.stem_of(e.path)) == stem for e in by_filename.entries)
     if not by_stem.entries:
         # A namesake has been turned down already, as the image of some other label file.
-        return by_stem if is_namesake else Match(by_filename.entries, by_filename.doubt + 1)
+        return (
+            by_stem if is_namesake else Match(by_filename.entries, by_filename.match_distance + 1)
+        )
     if len(by_filename.entries) == 1:
         if by_filename.entries[0] in by_stem.entries:
-            return Match(by_filename.entries, by_stem.doubt)
+            return Match(by_filename.entries, by_stem.match_distance)
         message = (
             f"its name finds {by_stem.entries[0].path}, which is used, "
             f"and <filename> finds {by_filename.entries[0].path}"
         )
-        context.notes.findings.append(codes.FILENAME_MISMATCH.at(where, message))
+        context.log.findings.append(codes.FILENAME_MISMATCH.at(where, message))
     return by_stem
 
 

@@ -10,7 +10,7 @@ from lxml import etree
 from labelmill.formats.class_names import distinct_names, renamings
 from labelmill.formats.file_names import image_name, safe_stems
 from labelmill.formats.voc.instances import PALETTE, draw_instances
-from labelmill.formats.writer import Contents, SideFile, Writer
+from labelmill.formats.writer import ExportContents, SideFile, Writer
 from labelmill.model.findings import Finding
 from labelmill.model.prepared import Encoded, Prepared
 from labelmill.model.schema import Box, Object, Part
@@ -21,7 +21,7 @@ _BACKGROUND = "background"
 
 
 class VocWriter(Writer):
-    holds = frozenset(("mask", "difficult flag", "truncation", "occlusion", "pose", "VOC part"))
+    supports = frozenset(("mask", "difficult flag", "truncation", "occlusion", "pose", "VOC part"))
 
     @cached_property
     def _indices(self) -> dict[str, int]:
@@ -52,7 +52,7 @@ class VocWriter(Writer):
             encoded.lost = {"overlap of a mask with a smaller one": covered} if covered else {}
         return encoded
 
-    def side_files(self, contents: Contents) -> Iterator[SideFile]:
+    def side_files(self, contents: ExportContents) -> Iterator[SideFile]:
         parts: set[str] = set()
         for split in contents.counts:
             rows = sorted(contents.rows(split), key=lambda row: row.name)
@@ -62,7 +62,7 @@ class VocWriter(Writer):
                 yield f"ImageSets/Segmentation/{split}.txt", segmented
         yield _label_map([self._names[name] for name in self.ids], sorted(parts))
 
-    def review(self, contents: Contents) -> Iterable[Finding]:
+    def review(self, contents: ExportContents) -> Iterable[Finding]:
         return renamings(self._names, self.spell, contents)
 
     def spell(self, name: str) -> str:
@@ -82,7 +82,7 @@ class VocWriter(Writer):
         )
 
     def _parts(self, item: Object) -> tuple[Part, ...]:
-        return item.parts if "VOC part" in self.holds else ()
+        return item.parts if "VOC part" in self.supports else ()
 
     def _xml(self, item: Prepared, file_name: str) -> bytes:
         root, image = etree.Element("annotation"), item.sample.image

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from labelmill.model.schema import Split
-from labelmill.model.text import some
+from labelmill.model.text import list_briefly
 from labelmill.storage.images import IMAGE_SUFFIXES
 
 # trainval is a source's word for "not yet divided, but not for testing".
@@ -123,7 +123,7 @@ def settled(split: NamedSplit | None) -> Split | None:
 
 
 def describe_folders(folders: Iterable[str]) -> str:
-    return some(f"{folder or '.'}/" for folder in sorted(set(folders))) or "none"
+    return list_briefly(f"{folder or '.'}/" for folder in sorted(set(folders))) or "none"
 
 
 def _words(name: str) -> list[str]:

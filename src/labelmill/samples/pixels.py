@@ -17,14 +17,14 @@ from labelmill.storage.images import decode_image, inspect_image, turn_upright
 _JPEG_QUALITY = 95
 
 
-class Picture(Struct, frozen=True):
+class EncodedImage(Struct, frozen=True):
     data: bytes
     format: Literal["jpeg", "png"]
     width: int
     height: int
 
 
-def repair_pixels(sample: Sample, data: bytes, exif: str, findings: list[Finding]) -> Picture:
+def repair_pixels(sample: Sample, data: bytes, exif: str, findings: list[Finding]) -> EncodedImage:
     """The bytes are copied unless they need a repair. Raises BadInputError past repair."""
     header = inspect_image(data)
     where = image_place(sample)
@@ -32,10 +32,10 @@ def repair_pixels(sample: Sample, data: bytes, exif: str, findings: list[Finding
     format: Literal["jpeg", "png"] = "jpeg" if header.format == "jpeg" else "png"
     if turn or not header.regular:
         image = turn_upright(decode_image(data), header.orientation if turn else 1)
-        picture = encode_picture(image, format)
+        encoded_image = encode_image(image, format)
     else:
         data = data if header.orientation == 1 else without_exif(data)
-        picture = Picture(data, format, header.width, header.height)
+        encoded_image = EncodedImage(data, format, header.width, header.height)
     if header.orientation != 1:
         kind, frame = (codes.EXIF_ROTATED, "upright") if turn else (codes.EXIF_IGNORED, "stored")
         message = f"EXIF orientation is {header.orientation}; the labels are taken as {frame}"
@@ -52,21 +52,21 @@ def repair_pixels(sample: Sample, data: bytes, exif: str, findings: list[Finding
     if (
         declared.width
         and declared.height
-        and ((declared.width, declared.height) != (picture.width, picture.height))
+        and ((declared.width, declared.height) != (encoded_image.width, encoded_image.height))
     ):
         message = (
             f"declared as {declared.width}x{declared.height}, "
-            f"but the image is {picture.width}x{picture.height}"
+            f"but the image is {encoded_image.width}x{encoded_image.height}"
         )
         findings.append(codes.SIZE_WRONG.at(where, message))
-    return picture
+    return encoded_image
 
 
 def image_place(sample: Sample) -> str:
     return f"{sample.image.path} ({sample.origin})" if sample.origin else sample.image.path
 
 
-def encode_picture(image: Image.Image, format: Literal["jpeg", "png"]) -> Picture:
+def encode_image(image: Image.Image, format: Literal["jpeg", "png"]) -> EncodedImage:
     if image.mode.startswith(("I", "F")):
         pixels = np.nan_to_num(np.asarray(image, np.float32))
         if image.mode == "F" and pixels.max() <= 255:
@@ -85,4 +85,4 @@ def encode_picture(image: Image.Image, format: Literal["jpeg", "png"]) -> Pictur
     options: dict[str, Any] = {"quality": _JPEG_QUALITY} if format == "jpeg" else {}
     buffer = io.BytesIO()
     image.save(buffer, format, **options)
-    return Picture(buffer.getvalue(), format, image.width, image.height)
+    return EncodedImage(buffer.getvalue(), format, image.width, image.height)

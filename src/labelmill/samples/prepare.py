@@ -6,9 +6,9 @@ from labelmill.model import codes
 from labelmill.model.errors import BadInputError
 from labelmill.model.findings import Finding
 from labelmill.model.schema import Runs, Sample
-from labelmill.prepare.objects import MaskPolicy, repair_objects
-from labelmill.prepare.pixels import Picture, image_place, repair_pixels
-from labelmill.prepare.resize import Size, place, resize_labels, resize_picture
+from labelmill.samples.objects import MaskPolicy, repair_objects
+from labelmill.samples.pixels import EncodedImage, image_place, repair_pixels
+from labelmill.samples.resize import Size, place, resize_image, resize_labels
 from labelmill.settings.options import Settings
 from labelmill.storage.roots import Storage
 
@@ -18,7 +18,7 @@ _LEAST_RESIZED_SIDE = 0.011
 
 class Repaired(Struct):
     sample: Sample
-    picture: Picture
+    picture: EncodedImage
     runs: list[Runs | None]
 
 
@@ -51,7 +51,7 @@ def repair(
         picture = repair_pixels(sample, data, settings.exif, findings)
         own = (picture.width, picture.height)
         to = place(own, size, settings.letterbox) if size and size != own else None
-        resized = resize_picture(picture, to) if to else picture
+        resized = resize_image(picture, to) if to else picture
     except BadInputError as error:
         where, objects = image_place(sample), len(sample.objects)
         findings.append(codes.IMAGE_INVALID.at(where, str(error), images=1, objects=objects))

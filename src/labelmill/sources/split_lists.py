@@ -5,16 +5,15 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Literal
 
-from labelmill.formats import paths
-from labelmill.formats.base import why
-from labelmill.formats.paths import NamedSplit
-from labelmill.formats.source import Listing
 from labelmill.model import codes
-from labelmill.model.errors import BadInputError
+from labelmill.model.errors import BadInputError, describe_error
 from labelmill.model.limits import MAX_IMAGE_BYTES
-from labelmill.model.notes import Notes
+from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import Split
-from labelmill.model.text import decode_text, plural, some
+from labelmill.model.text import decode_text, list_briefly, plural
+from labelmill.sources import paths
+from labelmill.sources.paths import NamedSplit
+from labelmill.sources.source import Listing
 from labelmill.storage.folder import Entry
 
 # Where lists are kept, relative to a folder above the labels, the most telling first.
@@ -25,8 +24,8 @@ _PER_CLASS_ROW = re.compile(r"\s(-1|0|1)$")
 
 
 class SplitLists:
-    def __init__(self, listing: Listing, labels: Sequence[Entry], notes: Notes) -> None:
-        self._listing, self._notes = listing, notes
+    def __init__(self, listing: Listing, labels: Sequence[Entry], log: ReadLog) -> None:
+        self._listing, self._notes = listing, log
         self._by_folder: dict[str, list[tuple[_Listed, Entry]]] = defaultdict(list)
         # KITTI keeps the labels of test.jpg in a test.txt.
         label_paths = {entry.path for entry in labels}
@@ -78,7 +77,7 @@ class SplitLists:
             return None
         for path, unknown in strangers.items():
             if unknown:
-                message = f"no labels for {plural(len(unknown), 'name')}: {some(unknown)}"
+                message = f"no labels for {plural(len(unknown), 'name')}: {list_briefly(unknown)}"
                 where = self._listing.source.where(path)
                 self._notes.findings.append(
                     codes.SPLIT_UNKNOWN_IMAGE.at(where, message, count=len(unknown))
@@ -114,7 +113,7 @@ class SplitLists:
             text, _ = decode_text(self._listing.folder.read_entry(entry, MAX_IMAGE_BYTES))
         except (BadInputError, PermissionError, FileNotFoundError) as error:
             where = self._listing.source.where(entry.path)
-            self._notes.findings.append(codes.SOURCE_INVALID.at(where, why(error)))
+            self._notes.findings.append(codes.SOURCE_INVALID.at(where, describe_error(error)))
             return []
         lines = (line.strip() for line in text.splitlines())
         return [line for line in lines if line and not line.startswith("#")]

@@ -23,7 +23,7 @@ class Unlabelled(Struct, frozen=True, array_like=True):
     where: str
 
 
-class Notes(Struct):
+class ReadLog(Struct):
     findings: list[Finding] = []
     images: int = 0
     objects: int = 0
@@ -39,7 +39,7 @@ class Notes(Struct):
         self.images += finding.images
         self.objects += finding.objects
 
-    def extend(self, other: "Notes") -> None:
+    def extend(self, other: "ReadLog") -> None:
         self.findings += other.findings
         self.images += other.images
         self.objects += other.objects

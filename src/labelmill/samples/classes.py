@@ -11,7 +11,7 @@ from labelmill.model.errors import UsageError
 from labelmill.model.findings import Finding
 from labelmill.model.limits import MAX_CLASS_ID
 from labelmill.model.schema import Sample
-from labelmill.model.text import plural, some
+from labelmill.model.text import list_briefly, plural
 from labelmill.settings.options import Settings, suggestion
 
 
@@ -68,7 +68,7 @@ def source_classes(
         if name not in merged and name not in known and merged:
             raise UsageError(
                 f"--classes: no class is named {name!r}{suggestion(name, merged)} "
-                f"(the classes are {some(sorted(merged), 20)})"
+                f"(the classes are {list_briefly(sorted(merged), 20)})"
             )
     return {name: ids for name, ids in merged.items() if name in settings.classes}
 
@@ -106,7 +106,8 @@ def sorted_ids(used: Collection[str], promised: Mapping[str, int], fix: str) -> 
 def check_fixed_ids(ids: Mapping[str, int], used: Collection[str]) -> dict[str, int]:
     if strangers := sorted(set(used) - ids.keys()):
         raise UsageError(
-            f"--label-map lacks {some(map(repr, strangers), 20)}{suggestion(strangers[0], ids)} "
+            f"--label-map lacks {list_briefly(map(repr, strangers), 20)}"
+            f"{suggestion(strangers[0], ids)} "
             "(add it to the map, rename it with --map, or leave it out with --classes)"
         )
     return dict(sorted(ids.items(), key=lambda item: item[1]))

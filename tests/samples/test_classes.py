@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from labelmill.model.errors import UsageError
-from labelmill.prepare.classes import number_classes, source_classes
+from labelmill.samples.classes import number_classes, source_classes
 from labelmill.settings.options import make_settings
 
 

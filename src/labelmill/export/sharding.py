@@ -25,7 +25,7 @@ def shard_count(split: str, images: int, size: int, asked: int | None, earlier: 
     return min(count, images)
 
 
-def deal(earlier: Sequence[int | None], count: int) -> list[int]:
+def assign_shards(earlier: Sequence[int | None], count: int) -> list[int]:
     """A shard for each image, given in stored order with the shard that it was in.
 
     Images stay where they were and new ones go to few shards, the emptiest first, unless

@@ -3,7 +3,7 @@
 from msgspec import Struct, field
 
 from labelmill.model.findings import Finding
-from labelmill.model.notes import Notes
+from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import Sample
 
 
@@ -50,23 +50,23 @@ class SeenFile(Struct, kw_only=True):
     is_empty: bool = False
 
 
-class Exhibit(Struct):
+class Example(Struct):
     """A sample for the report to draw."""
 
     sample: Sample
     finding: Finding | None = None
 
 
-class Survey(Struct):
-    notes: Notes = field(default_factory=Notes)
+class Statistics(Struct):
+    log: ReadLog = field(default_factory=ReadLog)
     images: list[SeenImage] = []
     files: list[SeenFile] = []
-    exhibits: list[Exhibit] = []
+    examples: list[Example] = []
     used_tensorflow: bool = False
 
-    def extend(self, other: "Survey") -> None:
-        self.notes.extend(other.notes)
+    def extend(self, other: "Statistics") -> None:
+        self.log.extend(other.log)
         self.images += other.images
         self.files += other.files
-        self.exhibits += other.exhibits
+        self.examples += other.examples
         self.used_tensorflow |= other.used_tensorflow

@@ -6,7 +6,7 @@ from typing import Literal
 
 from labelmill.model.schema import Kitti3d, Object, Sample
 
-Trait = Literal[
+Attribute = Literal[
     "mask",
     "crowd flag",
     "difficult flag",
@@ -25,10 +25,12 @@ Trait = Literal[
 _PLACEHOLDERS = {0, -1, -10, -1000}
 
 
-def count_lost(sample: Sample, held: Collection[Trait]) -> dict[str, int]:
-    found = Counter(trait for item in sample.objects for trait in _traits(item))
+def count_lost(sample: Sample, held: Collection[Attribute]) -> dict[str, int]:
+    found = Counter(attribute for item in sample.objects for attribute in _attributes(item))
     found["KITTI DontCare region"] = len(sample.dont_care)
-    return {trait: count for trait, count in found.items() if count and trait not in held}
+    return {
+        attribute: count for attribute, count in found.items() if count and attribute not in held
+    }
 
 
 def is_measured(box: Kitti3d | None) -> bool:
@@ -37,7 +39,7 @@ def is_measured(box: Kitti3d | None) -> bool:
     )
 
 
-def _traits(item: Object) -> Iterator[Trait]:
+def _attributes(item: Object) -> Iterator[Attribute]:
     if item.mask:
         yield "mask"
     if item.crowd:

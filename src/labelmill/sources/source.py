@@ -7,12 +7,12 @@ from functools import cached_property
 
 from msgspec import Struct, structs
 
-from labelmill.formats import paths
-from labelmill.formats.image_index import ImageIndex
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError, UsageError
-from labelmill.model.notes import Notes
+from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import Split
+from labelmill.sources import paths
+from labelmill.sources.image_index import ImageIndex
 from labelmill.storage.folder import Entry
 from labelmill.storage.roots import ZIP_PREFIX, Storage, absolute, split_url, without_credentials
 from labelmill.storage.versions import current_export
@@ -111,10 +111,10 @@ def _images_root(url: str, storage: Storage) -> str:
 class Listing:
     """The files of one source."""
 
-    def __init__(self, source: Source, storage: Storage, notes: Notes) -> None:
+    def __init__(self, source: Source, storage: Storage, log: ReadLog) -> None:
         self.source = source
         self.folder = storage.root(source.root)
-        self._storage, self._notes = storage, notes
+        self._storage, self._notes = storage, log
         # `only` may be a file, which has nothing under it.
         named = [] if source.images_under is None else self._list(source.root, source.only)
         self.entries = named or self._list(source.root)

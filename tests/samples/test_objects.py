@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from labelmill.model import masks
 from labelmill.model.schema import Box, ImageRef, Object, Polygons, Sample
-from labelmill.prepare.objects import MaskPolicy, repair_objects
+from labelmill.samples.objects import MaskPolicy, repair_objects
 
 
 def repaired(box, mask=None):

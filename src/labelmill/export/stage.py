@@ -9,24 +9,24 @@ from msgspec import Struct, structs
 
 from labelmill.export.images import Probe, probe_image
 from labelmill.export.job import Job
-from labelmill.model.notes import Notes
+from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import Sample
-from labelmill.prepare.classes import map_classes, rename_classes
+from labelmill.samples.classes import map_classes, rename_classes
 from labelmill.storage.scratch import Scratch
 from labelmill.trainers.table import TRAINERS
 
-SAMPLES_PER_SPOOL = 1000
+SAMPLES_PER_BATCH = 1000
 # Reading past this much unwanted data is cheaper than a second request.
 _REMOTE_GAP, _LOCAL_GAP = 256_000, 4096
 
 
-class Slot(Struct, frozen=True, array_like=True, order=True, gc=False):
+class ByteRange(Struct, frozen=True, array_like=True, order=True, gc=False):
     file: str
     start: int
     end: int
 
 
-class Card(Struct, array_like=True, gc=False):
+class SampleSummary(Struct, array_like=True, gc=False):
     """All that planning needs to know of one sample."""
 
     key: str
@@ -37,7 +37,7 @@ class Card(Struct, array_like=True, gc=False):
     """Changes when its pixels or labels do."""
     file: str
     """Tells whether two samples have one image file."""
-    doubt: int
+    match_distance: int
     size: int
     split: str | None
     group: str | None
@@ -48,50 +48,50 @@ class Card(Struct, array_like=True, gc=False):
     objects: int
     masks: int
     origin: str
-    slot: Slot
+    slot: ByteRange
     probe: Probe | None
 
 
-class Spooled(Struct):
-    cards: list[Card]
-    notes: Notes
+class StagedBatch(Struct):
+    summaries: list[SampleSummary]
+    log: ReadLog
     """Its counts are of the samples that arrived here."""
     names: list[str]
     """The class names that arrived, before --map."""
 
 
-def spool_samples(samples: Sequence[Sample], job: Job) -> str:
+def stage_samples(samples: Sequence[Sample], job: Job) -> str:
     settings, scratch = job.settings, job.scratch
     if job.folds and TRAINERS[settings.trainer].sorts_classes:
         samples = [rename_classes(sample, job.folds.class_name) for sample in samples]
-    notes = Notes(images=len(samples), objects=sum(len(sample.objects) for sample in samples))
-    mapped = (map_classes(sample, settings, notes.findings) for sample in samples)
+    log = ReadLog(images=len(samples), objects=sum(len(sample.objects) for sample in samples))
+    mapped = (map_classes(sample, settings, log.findings) for sample in samples)
     if TRAINERS[settings.trainer].sorts_classes:
         mapped = (sample and rename_classes(sample, str.lower) for sample in mapped)
     ordered = sorted(((_order(s.key), s) for s in mapped if s), key=lambda pair: pair[0])
     encoded = [msgspec.msgpack.encode(sample) for _, sample in ordered]
     file = scratch.put_bytes(b"".join(encoded))
-    cards, start = [], 0
+    summaries, start = [], 0
     for (order, sample), data in zip(ordered, encoded, strict=True):
-        slot = Slot(file, start, start + len(data))
-        cards.append(_card(sample, order, slot, probe_image(sample, settings, scratch.storage)))
+        slot = ByteRange(file, start, start + len(data))
+        summaries.append(_card(sample, order, slot, probe_image(sample, settings, scratch.storage)))
         start += len(data)
     names = sorted({item.name for sample in samples for item in sample.objects})
-    return scratch.put(Spooled(cards, notes, names))
+    return scratch.put(StagedBatch(summaries, log, names))
 
 
-def fetch_spooled(slots: Iterable[Slot], scratch: Scratch) -> dict[Slot, bytes]:
+def fetch_staged(slots: Iterable[ByteRange], scratch: Scratch) -> dict[ByteRange, bytes]:
     """The encoded samples, with neighbours fetched together."""
     folder = scratch.folder
     gap = _REMOTE_GAP if folder.remote else _LOCAL_GAP
-    stretches: dict[str, list[list[Slot]]] = defaultdict(list)
+    stretches: dict[str, list[list[ByteRange]]] = defaultdict(list)
     for slot in sorted(slots):
         in_file = stretches[slot.file]
         if not in_file or slot.start - in_file[-1][-1].end > gap:
             in_file.append([])
         in_file[-1].append(slot)
 
-    def fetch(stretch: list[Slot]) -> list[tuple[Slot, bytes]]:
+    def fetch(stretch: list[ByteRange]) -> list[tuple[ByteRange, bytes]]:
         start = stretch[0].start
         data = folder.read(stretch[0].file, start, stretch[-1].end)
         return [(slot, data[slot.start - start : slot.end - start]) for slot in stretch]
@@ -108,17 +108,17 @@ def _order(key: str) -> bytes:
     return hashlib.blake2b(key.encode(), digest_size=8).digest()
 
 
-def _card(sample: Sample, order: bytes, slot: Slot, probe: Probe | None) -> Card:
+def _card(sample: Sample, order: bytes, slot: ByteRange, probe: Probe | None) -> SampleSummary:
     image = sample.image
     # Places hold the labelling tool's ids, which it may renumber in every export.
     labels = [structs.replace(item, place="") for item in (*sample.objects, *sample.dont_care)]
-    return Card(
+    return SampleSummary(
         sample.key,
         sample.source,
         order,
         fingerprint(image.size, image.stamp, image.width, image.height, labels),
         file_identity(image.root, image.path) if image.span is None else fingerprint(image.span),
-        image.doubt,
+        image.match_distance,
         image.size,
         sample.split,
         sample.group,

@@ -6,7 +6,6 @@ from typing import Any
 
 from msgspec import structs
 
-from labelmill.formats import paths
 from labelmill.formats.file_names import safe_stems
 from labelmill.formats.kitti.writer import kitti_files, kitti_names
 from labelmill.formats.tfrecord.example import (
@@ -19,8 +18,9 @@ from labelmill.formats.tfrecord.example import (
 )
 from labelmill.formats.tfrecord.features import TAO_3D, TAO_CORNERS
 from labelmill.formats.tfrecord.label_map import format_label_map
-from labelmill.formats.writer import Contents, Locate, SideFile
+from labelmill.formats.writer import ExportContents, Locate, SideFile
 from labelmill.model.prepared import Encoded, Prepared
+from labelmill.sources import paths
 from labelmill.trainers.base import TrainerWriter
 
 IMAGES = "images"
@@ -28,7 +28,7 @@ _NO_3D = (0.0,) * len(TAO_3D)
 
 
 class _TaoRecords(TrainerWriter):
-    holds = frozenset(
+    supports = frozenset(
         (
             *("difficult flag", "truncation", "degree of truncation"),
             *("occlusion", "degree of occlusion", "KITTI 3D box"),
@@ -40,7 +40,7 @@ class _TaoRecords(TrainerWriter):
     def names_for(self, key: str, source: str) -> Iterator[str]:
         return safe_stems(key)
 
-    def side_files(self, contents: Contents) -> Iterator[SideFile]:
+    def side_files(self, contents: ExportContents) -> Iterator[SideFile]:
         yield "label_map.pbtxt", [format_label_map(self.ids).encode()]
 
     def features(self, item: Prepared, frame_id: str, scale: tuple[int, int]) -> dict[str, Feature]:
@@ -81,7 +81,7 @@ class LayoutA(_TaoRecords):
     def pattern(self, split: str) -> str:
         return f"{self._fold(split)}-shard-*"
 
-    def spec_values(self, contents: Contents, locate: Locate) -> dict[str, Any]:
+    def spec_values(self, contents: ExportContents, locate: Locate) -> dict[str, Any]:
         values, home = super().spec_values(contents, locate), self.choices.images
         assert home is not None
         # TAO looks for the fold's name in the whole path, so a folder's name can mislead it.
@@ -135,13 +135,13 @@ class LayoutB(_TaoRecords):
     def pattern(self, split: str) -> str | None:
         return "train-fold-*" if split == "train" else None
 
-    def side_files(self, contents: Contents) -> Iterator[SideFile]:
+    def side_files(self, contents: ExportContents) -> Iterator[SideFile]:
         yield from super().side_files(contents)
         for shard in (shard for shards in contents.shards.values() for shard in shards):
             if shard.name:
                 lines = (b"%d %d\n" % (row.start, row.end - row.start) for row in shard.rows())
                 yield f"idx-{shard.name}", lines
 
-    def spec_values(self, contents: Contents, locate: Locate) -> dict[str, Any]:
+    def spec_values(self, contents: ExportContents, locate: Locate) -> dict[str, Any]:
         mapping = {self._names[name].lower(): name for name in self.ids}
         return {**super().spec_values(contents, locate), "mapping": mapping}

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from labelmill.formats.coco import writer as coco
 from labelmill.formats.tfrecord.example import blobs, encode_example, floats, integers, texts
 from labelmill.formats.tfrecord.label_map import format_label_map
-from labelmill.formats.writer import Contents, SideFile
+from labelmill.formats.writer import ExportContents, SideFile
 from labelmill.model.mask_png import encode_masks
 from labelmill.model.prepared import Encoded, Prepared
 from labelmill.trainers.base import TrainerWriter
 
 
 class LayoutC(TrainerWriter):
-    holds = frozenset(
+    supports = frozenset(
         (
             "mask",
             "crowd flag",
@@ -64,7 +64,7 @@ class LayoutC(TrainerWriter):
     def pattern(self, split: str) -> str:
         return f"{split}-*.tfrecord"
 
-    def side_files(self, contents: Contents) -> Iterator[SideFile]:
+    def side_files(self, contents: ExportContents) -> Iterator[SideFile]:
         yield "label_map.pbtxt", [format_label_map(self.ids).encode()]
         for split in contents.counts:
             if split != "train":

@@ -15,11 +15,11 @@ from urllib.parse import unquote
 
 from msgspec import Struct
 
-from labelmill.formats import paths
 from labelmill.model import codes
 from labelmill.model.findings import Finding
 from labelmill.model.schema import ImageRef, Split
-from labelmill.model.text import some
+from labelmill.model.text import list_briefly
+from labelmill.sources import paths
 from labelmill.storage.folder import Entry
 from labelmill.storage.images import IMAGE_SUFFIXES
 
@@ -37,7 +37,7 @@ class Match(Struct, array_like=True, gc=False):
     """The files that fit a name best: one if all is well."""
 
     entries: list[Entry]
-    doubt: int = 0
+    match_distance: int = 0
 
 
 class _Candidate(NamedTuple):
@@ -193,12 +193,12 @@ class ImageIndex:
             usual = max(nears, key=lambda near: (nears[near], near), default=0)
             chosen = [[c for c in found if standing(c.home).near >= usual] for found in chosen]
 
-        def doubt(candidate: _Candidate) -> int:
+        def match_distance(candidate: _Candidate) -> int:
             (unmatched, exact), home = candidate.fit, standing(candidate.home)
             distance = max(len(label_parts) - home.near - 1, 0)
             return (unmatched < 0) + (not exact) + (home.agreement < 0) + distance
 
-        return [Match([c.entry for c in f], doubt(f[0]) if f else 0) for f in chosen]
+        return [Match([c.entry for c in f], match_distance(f[0]) if f else 0) for f in chosen]
 
     def _fits(self, name: str, stems: bool, likeliest: Callable[[], list[str]]) -> list[_Candidate]:
         """Each file of that base name."""
@@ -273,14 +273,22 @@ def splits_by_folder(matches: Sequence[Match]) -> list[Split | None] | None:
 
 def image_ref(root: str, match: Match, width: int = 0, height: int = 0) -> ImageRef:
     entry = match.entries[0]
-    return ImageRef(root, entry.path, width, height, entry.size, entry.stamp, doubt=match.doubt)
+    return ImageRef(
+        root,
+        entry.path,
+        width,
+        height,
+        entry.size,
+        entry.stamp,
+        match_distance=match.match_distance,
+    )
 
 
 def unmatched(
     where: str, name: str, match: Match, sought: str, objects: int, hint: str | None = None
 ) -> Finding:
     if match.entries:
-        message = f"{name} could be any of {some(entry.path for entry in match.entries)}"
+        message = f"{name} could be any of {list_briefly(entry.path for entry in match.entries)}"
         return codes.IMAGE_AMBIGUOUS.at(where, message, images=1, objects=objects)
     message = f"no image {name} in {sought}"
     return codes.IMAGE_MISSING.at(where, message, hint, images=1, objects=objects)

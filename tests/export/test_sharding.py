@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from labelmill.prepare.shards import deal, shard_count
+from labelmill.export.sharding import assign_shards, shard_count
 
 
 @pytest.mark.parametrize(
@@ -31,7 +31,7 @@ def test_an_earlier_count_holds_until_files_are_well_over_size():
 
 @given(st.integers(1, 40), st.integers(0, 300))
 def test_new_shards_differ_by_at_most_one_image(count, extra):
-    sizes = Counter(deal([None] * (count + extra), count))
+    sizes = Counter(assign_shards([None] * (count + extra), count))
     assert sorted(sizes) == list(range(count))
     assert max(sizes.values()) - min(sizes.values()) <= 1
 
@@ -40,12 +40,12 @@ def test_new_shards_differ_by_at_most_one_image(count, extra):
 def test_shards_stay_filled_and_even_whatever_was_there(left, added):
     earlier = [shard for shard, size in enumerate(left) for _ in range(size)] + [None] * added
     earlier += [None] * (len(left) - len(earlier))
-    sizes, mean = Counter(deal(earlier, len(left))), len(earlier) / len(left)
+    sizes, mean = Counter(assign_shards(earlier, len(left))), len(earlier) / len(left)
     assert sorted(sizes) == list(range(len(left)))
     assert all(mean / 2 - 1 <= size <= 1.5 * mean + 2 for size in sizes.values())
 
 
 def test_a_few_new_images_touch_one_shard():
-    earlier = deal([None] * 800, 8)
-    shards = deal([*earlier, *[None] * 10], 8)
+    earlier = assign_shards([None] * 800, 8)
+    shards = assign_shards([*earlier, *[None] * 10], 8)
     assert (shards[:800], len(set(shards[800:]))) == (earlier, 1)

@@ -9,7 +9,7 @@ from PIL import Image
 
 from labelmill.model import masks
 from labelmill.model.schema import Box, Mask, Object, Part, Polygons, Runs, Sample
-from labelmill.prepare.pixels import Picture, encode_picture
+from labelmill.samples.pixels import EncodedImage, encode_image
 from labelmill.storage.images import decode_image
 
 Size = tuple[int, int]
@@ -42,7 +42,7 @@ def place(old: Size, new: Size, letterbox: bool) -> Placement:
     return Placement(old, new, inner, (new[0] - inner[0]) // 2, (new[1] - inner[1]) // 2)
 
 
-def resize_picture(picture: Picture, to: Placement) -> Picture:
+def resize_image(picture: EncodedImage, to: Placement) -> EncodedImage:
     image = decode_image(picture.data)
     # Pillow warns of a palette's transparency, which trainers ignore.
     image.info.pop("transparency", None)
@@ -50,7 +50,7 @@ def resize_picture(picture: Picture, to: Placement) -> Picture:
     image = image.convert("I" if is_deep else "L" if image.mode in ("L", "1") else "RGB")
     canvas = Image.new(image.mode, to.new)
     canvas.paste(image.resize(to.inner, Image.Resampling.BICUBIC), (to.left, to.top))
-    return encode_picture(canvas, picture.format)
+    return encode_image(canvas, picture.format)
 
 
 def resize_labels(

@@ -1,1 +1,0 @@
-"""Between reading and writing: repairs, classes, splits and shards."""

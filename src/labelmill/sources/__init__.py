@@ -1,0 +1,1 @@
+"""Locating and listing sources, and matching annotations to images and splits."""
