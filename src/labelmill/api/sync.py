@@ -16,9 +16,9 @@ from labelmill.api.convert import convert_under_lock, lock_for, merge_options, p
 from labelmill.beam.faults import explaining_faults
 from labelmill.export.job import Job, Progress
 from labelmill.export.manifest import recorded_settings
-from labelmill.export.stage import fingerprint
 from labelmill.export.unchanged import summary_if_intact
 from labelmill.model.errors import BadInputError, LabelmillError, TryAgainError, UsageError
+from labelmill.model.fingerprint import fingerprint
 from labelmill.model.summary import Summary
 from labelmill.remotes.base import Tool
 from labelmill.remotes.cache import cache_name, refresh

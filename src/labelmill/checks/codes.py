@@ -1,196 +1,130 @@
 """The findings that only a check gives. docs/findings.md lists them."""
 
-from labelmill.model.findings import FindingType
+from labelmill.model.findings import error, info, warning
 
 # Records.
-MASK_VALUES = FindingType(
+MASK_VALUES = error(
     "mask-values",
-    "error",
-    "noted",
     "masks are not 0 and 1",
     "Convert again: labelmill convert PATH -o OUTPUT writes 8-bit masks of 0 and 1.",
 )
-LABEL_ID_ZERO = FindingType(
+LABEL_ID_ZERO = error(
     "label-id-zero",
-    "error",
-    "noted",
     "class ids start below 1",
     "Convert again: labelmill convert PATH -o OUTPUT numbers the classes from 1.",
 )
-WRONG_LAYOUT = FindingType(
+WRONG_LAYOUT = error(
     "wrong-layout",
-    "error",
-    "noted",
     "records are for another trainer",
     "Convert for this one: labelmill convert PATH -o OUTPUT --trainer NAME.",
 )
-RECORDS_COMPRESSED = FindingType(
+RECORDS_COMPRESSED = error(
     "records-compressed",
-    "error",
-    "noted",
     "record file is compressed",
     "Convert again: labelmill convert PATH -o OUTPUT writes plain records.",
 )
-RECORD_KEYS = FindingType(
+RECORD_KEYS = error(
     "record-keys",
-    "error",
-    "noted",
     "a key is absent or of the wrong type",
     "Convert again: labelmill convert PATH -o OUTPUT --trainer NAME writes every key.",
 )
-RECORD_INDEX = FindingType(
+RECORD_INDEX = error(
     "record-index",
-    "error",
-    "noted",
     "idx- file is absent or stale",
     "Convert again: labelmill convert PATH -o OUTPUT --trainer NAME writes the index files.",
 )
-TENSORFLOW_REJECTS = FindingType(
+TENSORFLOW_REJECTS = error(
     "tensorflow-rejects",
-    "error",
-    "noted",
     "TensorFlow cannot decode a record",
     "Replace the image, or convert again: labelmill convert PATH -o OUTPUT.",
 )
-IMAGE_PATH = FindingType(
+IMAGE_PATH = error(
     "image-path",
-    "error",
-    "noted",
     "the trainer cannot open an image",
-    "frame/id must be relative to image_directory_path, without an extension. labelmill convert "
-    "PATH -o OUTPUT --trainer NAME --images DIR writes records and a spec that agree.",
+    "frame/id must be relative to image_directory_path, without an extension. labelmill "
+    "convert PATH -o OUTPUT --trainer NAME --images DIR writes records and a spec that agree.",
 )
-TOO_FEW_SHARDS = FindingType(
+TOO_FEW_SHARDS = error(
     "too-few-shards",
-    "error",
-    "noted",
     "too few training files for the GPUs",
     "Shard again: labelmill convert PATH -o OUTPUT --shards 8.",
 )
 
 # The spec.
-NUM_CLASSES = FindingType(
-    "num-classes", "error", "noted", "num_classes does not fit the ids", "Correct num_classes."
-)
-EXTENSION_DOT = FindingType(
+NUM_CLASSES = error("num-classes", "num_classes does not fit the ids", "Correct num_classes.")
+EXTENSION_DOT = error(
     "extension-dot",
-    "error",
-    "noted",
     "image_extension has a dot",
     "Write it without the dot in the training spec; only the conversion spec has one.",
 )
-INPUT_SIZE = FindingType(
-    "input-size",
-    "error",
-    "noted",
-    "the input size does not suit the network",
-    "Correct the size in the spec.",
+INPUT_SIZE = error(
+    "input-size", "the input size does not suit the network", "Correct the size in the spec."
 )
-SPEC_PATTERN = FindingType(
+SPEC_PATTERN = error(
     "spec-pattern",
-    "error",
-    "noted",
     "a file pattern matches the wrong files",
     "Correct the pattern, or say where the container's folders are with --mount LOCAL:PATH.",
 )
-SPEC_VALUE = FindingType(
-    "spec-value",
-    "error",
-    "noted",
-    "a value of the spec does not fit the data",
-    "Correct the value.",
-)
-CLASS_MAPPING = FindingType(
+SPEC_VALUE = error("spec-value", "a value of the spec does not fit the data", "Correct the value.")
+CLASS_MAPPING = error(
     "class-mapping",
-    "error",
-    "noted",
     "the class mapping does not fit the data",
     "Give each class name in the records a key, spelled and cased as there.",
 )
-VAL_JSON = FindingType(
+VAL_JSON = error(
     "val-json",
-    "error",
-    "noted",
     "the validation JSON does not fit the records",
     "Use the JSON that was written with the records: labelmill convert PATH -o OUTPUT writes both.",
 )
-ANCHOR_GROUPS = FindingType(
+ANCHOR_GROUPS = error(
     "anchor-groups",
-    "error",
-    "noted",
     "anchor groups do not suit the architecture",
     "Compute them: labelmill anchors PATH --size WxH, with --count 6 for a tiny model.",
 )
-ANCHOR_FIT = FindingType(
+ANCHOR_FIT = warning(
     "anchor-fit",
-    "warning",
-    "noted",
     "anchors fit the boxes badly",
     "Compute them for the input size: labelmill anchors PATH --size WxH.",
 )
-OBJECTS_IGNORED = FindingType(
-    "objects-ignored",
-    "warning",
-    "noted",
-    "the trainer will pass over objects",
-    "Change the spec to train on them.",
+OBJECTS_IGNORED = warning(
+    "objects-ignored", "the trainer will pass over objects", "Change the spec to train on them."
 )
-PATH_UNVERIFIED = FindingType(
+PATH_UNVERIFIED = warning(
     "path-unverified",
-    "warning",
-    "noted",
     "a path of the spec could not be checked",
     "Say where the container's folders are with --mount LOCAL:PATH.",
 )
-ADVICE = FindingType(
+ADVICE = info(
     "advice",
-    "info",
-    "noted",
     "advice (a rule of thumb, not a fault in the data)",
     "Try it if training fails although the data is sound.",
 )
 
 # An export of labelmill's.
-EXPORT_UNFINISHED = FindingType(
+EXPORT_UNFINISHED = error(
     "export-unfinished",
-    "error",
-    "noted",
     "the export is unfinished",
     "Run the same labelmill convert again to finish it.",
 )
-EXPORT_CHANGED = FindingType(
+EXPORT_CHANGED = error(
     "export-changed",
-    "error",
-    "noted",
     "a file differs from the manifest",
     "Copy the export again, or run labelmill convert again with --fresh.",
 )
 
 # The dataset's health.
-CLASS_IMBALANCE = FindingType(
+CLASS_IMBALANCE = info(
     "class-imbalance",
-    "info",
-    "noted",
     "classes are out of balance",
     "Label more of the rare classes, or weight them in the loss.",
 )
-DUPLICATE_IMAGE = FindingType(
-    "duplicate-image", "warning", "noted", "identical images in one split", "Remove the copies."
+DUPLICATE_IMAGE = warning("duplicate-image", "identical images in one split", "Remove the copies.")
+SPLIT_LEAK = warning(
+    "split-leak", "identical images in two splits", "Remove the copies from all splits but one."
 )
-SPLIT_LEAK = FindingType(
-    "split-leak",
-    "warning",
-    "noted",
-    "identical images in two splits",
-    "Remove the copies from all splits but one.",
-)
-DUPLICATE_BOX = FindingType(
-    "duplicate-box", "warning", "noted", "an object is labelled twice", "Delete one of the two."
-)
-TINY_BOX = FindingType(
+DUPLICATE_BOX = warning("duplicate-box", "an object is labelled twice", "Delete one of the two.")
+TINY_BOX = warning(
     "tiny-box",
-    "warning",
-    "noted",
     "box only a few pixels across",
     "Delete it if it is a stray click, or train at a higher resolution.",
 )

@@ -11,9 +11,9 @@ import numpy as np
 from labelmill.checks import codes
 from labelmill.checks.result import Histogram
 from labelmill.checks.statistics import SeenImage, Statistics
-from labelmill.export.splits import UNSPLIT
 from labelmill.model.codes import CLASS_ABSENT, LABELS_MISSING, SIMILAR_NAMES, SPLIT_MISSING
 from labelmill.model.findings import Finding
+from labelmill.model.schema import UNSPLIT
 from labelmill.model.summary import SplitCounts
 from labelmill.model.text import list_briefly, plural
 

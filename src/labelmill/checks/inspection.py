@@ -24,7 +24,6 @@ from labelmill.model.findings import Finding
 from labelmill.model.schema import Object, Sample
 from labelmill.samples.classes import map_classes
 from labelmill.samples.objects import MaskPolicy, repair_objects
-from labelmill.samples.pixels import image_place
 from labelmill.samples.prepare import fetch_image, repair
 from labelmill.sources.source import Source
 from labelmill.storage.folder import ahead
@@ -142,7 +141,7 @@ def _inspect_sample(
         for o in kept
     ]
     image = sample.image
-    where = image_place(sample) if image.root else sample.where()
+    where = str(sample.image_place()) if image.root else sample.where()
     stats.images.append(
         SeenImage(sample.key, where, sample.split, image.width, image.height, digest, objects)
     )
@@ -169,6 +168,6 @@ def _is_decodable(sample: Sample, data: bytes, found: list[Finding]) -> bool:
     try:
         decode_image(data)
     except BadInputError as error:
-        found.append(codes.IMAGE_INVALID.at(image_place(sample), str(error), images=1))
+        found.append(codes.IMAGE_INVALID.at(sample.image_place(), str(error), images=1))
         return False
     return True

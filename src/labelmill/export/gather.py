@@ -32,7 +32,7 @@ def gather(
     claimed = {summary.file for summary in summaries} if log.unlabelled else set()
     for image in set(log.unlabelled):
         if file_identity(image.root, image.path) not in claimed:
-            log.reject(codes.IMAGE_UNLABELLED.at(image.where, "it has no label file", images=1))
+            log.reject(codes.IMAGE_UNLABELLED.at(image.place, "it has no label file", images=1))
     return summaries, log, names
 
 

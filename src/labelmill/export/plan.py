@@ -14,15 +14,17 @@ from labelmill.export.images import image_home, target_size
 from labelmill.export.index import IMAGES, Assignment, Previous, json_lines, load_previous
 from labelmill.export.job import Job
 from labelmill.export.manifest import recorded_settings
-from labelmill.export.splits import UNSPLIT, Member, assign_splits
-from labelmill.export.stage import ByteRange, SampleSummary, fingerprint
+from labelmill.export.splits import Member, assign_splits
+from labelmill.export.stage import ByteRange, SampleSummary
 from labelmill.export.writers import make_writer
 from labelmill.formats.writer import Choices, Writer
 from labelmill.model import codes
 from labelmill.model.errors import UsageError
 from labelmill.model.findings import Finding
+from labelmill.model.fingerprint import fingerprint
 from labelmill.model.limits import MAX_SOURCE_ID
 from labelmill.model.read_log import ReadLog
+from labelmill.model.schema import UNSPLIT
 from labelmill.model.summary import Changes, Tally
 from labelmill.model.text import list_briefly, plural
 from labelmill.samples.objects import MaskPolicy

@@ -24,6 +24,7 @@ from labelmill.export.write_shard import Attempt
 from labelmill.export.writers import make_writer
 from labelmill.model import codes
 from labelmill.model.findings import SEVERITIES, Finding, group_findings
+from labelmill.model.schema import NOWHERE
 from labelmill.model.summary import Changes, DataError, Summary, Tally
 from labelmill.sources.paths import name_of
 from labelmill.storage import commit
@@ -94,7 +95,7 @@ def _assemble(job: Job, plan: Plan, written: Iterable[Attempt]) -> commit.Journa
     if any(finding.effect == "fatal" for finding in findings):
         _sort(findings)
         summary.findings = group_findings(findings)
-        job.folder.write(FAILED_FINDINGS, b"".join(json_lines(findings)))
+        job.folder.write(FAILED_FINDINGS, b"".join(finding_lines(findings)))
         job.folder.write(SUMMARY, msgspec.json.encode(summary))
         raise DataError(summary)
 
@@ -106,7 +107,7 @@ def _assemble(job: Job, plan: Plan, written: Iterable[Attempt]) -> commit.Journa
     _sort(findings)
     files = include_shards(staging, plan.recipe.sequence, shards)
     files += [staging.add(path, chunks) for path, chunks in writer.side_files(contents)]
-    files.append(staging.add(FINDINGS, json_lines(findings)))
+    files.append(staging.add(FINDINGS, finding_lines(findings)))
     spec = writer.spec(contents, job.locate)
     manifest = Manifest(
         settings=recorded_settings(job.settings),
@@ -174,6 +175,11 @@ def _foreign_matches(staging: Staging, patterns: Sequence[str]) -> list[Finding]
         for pattern in patterns
         if fnmatchcase(path, pattern) and path.count("/") == pattern.count("/")
     ]
+
+
+def finding_lines(findings: Iterable[Finding]) -> Iterable[bytes]:
+    """The lines of findings.jsonl, which gives a place only as text."""
+    return json_lines(msgspec.structs.replace(f, place=NOWHERE, fault="") for f in findings)
 
 
 def _sort(findings: list[Finding]) -> None:

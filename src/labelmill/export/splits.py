@@ -7,11 +7,10 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from labelmill.model.schema import SPLITS
+from labelmill.model.schema import SPLITS, UNSPLIT
 from labelmill.settings.options import Settings
 
 DEFAULT_VAL_SHARE = 0.2
-UNSPLIT = "default"
 
 
 class Member(Struct, gc=False):

@@ -5,10 +5,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 import msgspec
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from labelmill.export.images import Probe, probe_image
 from labelmill.export.job import Job
+from labelmill.model.fingerprint import fingerprint, sample_digest
 from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import Sample
 from labelmill.samples.classes import map_classes, rename_classes
@@ -100,23 +101,17 @@ def fetch_staged(slots: Iterable[ByteRange], scratch: Scratch) -> dict[ByteRange
     return {slot: data for pairs in fetched for slot, data in pairs}
 
 
-def fingerprint(*values: object) -> str:
-    return hashlib.sha256(msgspec.msgpack.encode(values)).hexdigest()[:32]
-
-
 def _order(key: str) -> bytes:
     return hashlib.blake2b(key.encode(), digest_size=8).digest()
 
 
 def _card(sample: Sample, order: bytes, slot: ByteRange, probe: Probe | None) -> SampleSummary:
     image = sample.image
-    # Places hold the labelling tool's ids, which it may renumber in every export.
-    labels = [structs.replace(item, place="") for item in (*sample.objects, *sample.dont_care)]
     return SampleSummary(
         sample.key,
         sample.source,
         order,
-        fingerprint(image.size, image.stamp, image.width, image.height, labels),
+        sample_digest(sample),
         file_identity(image.root, image.path) if image.span is None else fingerprint(image.span),
         image.match_distance,
         image.size,

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from labelmill.export.index import INDEX
 from labelmill.export.job import Job
 from labelmill.export.manifest import load_manifest
-from labelmill.export.stage import fingerprint
 from labelmill.model.errors import TryAgainError, UsageError
+from labelmill.model.fingerprint import fingerprint
 from labelmill.model.prepared import FileInfo
 from labelmill.model.text import list_briefly
 from labelmill.sources import paths

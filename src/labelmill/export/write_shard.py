@@ -13,13 +13,14 @@ from msgspec import structs
 from labelmill.export.index import ShardResult, load_shard_result, shard_result_path
 from labelmill.export.job import Job
 from labelmill.export.plan import Item, ShardTask
-from labelmill.export.stage import ByteRange, fetch_staged, fingerprint
+from labelmill.export.stage import ByteRange, fetch_staged
 from labelmill.export.writers import make_writer
 from labelmill.formats.tfrecord.framing import frame, unframe
 from labelmill.formats.writer import Writer
 from labelmill.model import codes
 from labelmill.model.attributes import count_lost
 from labelmill.model.findings import Finding
+from labelmill.model.fingerprint import fingerprint
 from labelmill.model.prepared import Encoded, FileInfo, ImageResult, Prepared
 from labelmill.model.schema import Sample
 from labelmill.samples.prepare import fetch_image, repair

@@ -100,7 +100,7 @@ def _note_unlabelled(
     paired = {entry.path for label in labels for entry in label.image.entries}
     source = listing.source
     log.unlabelled += [
-        Unlabelled(source.images_root, entry.path, source.where(entry.path))
+        Unlabelled(source.images_root, entry.path, source.place(entry.path))
         for entry in listing.images.photographs
         if entry.path not in paired and paths.folder_of(entry.path) in image_folders
     ]

@@ -1,471 +1,361 @@
 """Every finding that reading and converting can give. docs/findings.md lists them."""
 
-from labelmill.model.findings import FindingType
+from functools import partial
+
+from labelmill.model.findings import FindingType, info, warning
+
+_fatal = partial(FindingType, "error", "fatal")
+_rejected = partial(FindingType, "error", "rejected")
+_left_out = partial(FindingType, "warning", "left-out")
+_filtered = partial(FindingType, "info", "left-out")
+_repaired = partial(FindingType, "warning", "repaired")
 
 # The run cannot succeed.
-NO_ANNOTATIONS = FindingType(
+NO_ANNOTATIONS = _fatal(
     "no-annotations",
-    "error",
-    "fatal",
     "no annotations found",
     "Point at the folder, file or zip that holds the annotations, or name the format with --from.",
 )
-SOURCE_INVALID = FindingType(
-    "source-invalid",
-    "error",
-    "fatal",
-    "annotation file cannot be read",
-    "Correct the file or export it again.",
+SOURCE_INVALID = _fatal(
+    "source-invalid", "annotation file cannot be read", "Correct the file or export it again."
 )
 CLEAR_CROWDS = "Set iscrowd to 0 on single objects."
-NOTHING_TO_WRITE = FindingType(
+NOTHING_TO_WRITE = _fatal(
     "nothing-to-write",
-    "error",
-    "fatal",
     "nothing to write",
     "Correct the faults listed with this one, and check --images and --classes.",
 )
-TOO_MANY_ERRORS = FindingType(
+TOO_MANY_ERRORS = _fatal(
     "too-many-errors",
-    "error",
-    "fatal",
     "error budget exceeded",
     "Correct the faults listed with this one, or raise --max-errors to leave them out.",
 )
-MASKS_MISSING = FindingType(
+MASKS_MISSING = _fatal(
     "masks-missing",
-    "error",
-    "fatal",
     "masks are needed but missing",
     "Export the labels with masks (COCO polygons or RLE, VOC instance PNGs), or choose "
     "--missing-masks box or drop.",
+    check_title="objects without a mask",
 )
 
 # Counted against the error budget.
-FILE_INVALID = FindingType(
+FILE_INVALID = _rejected(
     "file-invalid",
-    "error",
-    "rejected",
     "annotation file rejected",
     "Correct the file or export it again.",
+    check_title="annotation file cannot be used",
 )
-ANNOTATION_INVALID = FindingType(
+ANNOTATION_INVALID = _rejected(
     "annotation-invalid",
-    "error",
-    "rejected",
     "annotation rejected",
     "Correct or delete the annotation.",
+    check_title="annotation cannot be used",
 )
-DANGLING_REFERENCE = FindingType(
+DANGLING_REFERENCE = _rejected(
     "dangling-reference",
-    "error",
-    "rejected",
     "annotation refers to an unknown id",
     "Add the image or category, or delete the annotation.",
 )
-IMAGE_ID_CLASH = FindingType(
-    "image-id-clash",
-    "error",
-    "rejected",
-    "one image id for two files",
-    "Give each image its own id.",
+IMAGE_ID_CLASH = _rejected(
+    "image-id-clash", "one image id for two files", "Give each image its own id."
 )
-IMAGE_MISSING = FindingType(
+IMAGE_MISSING = _rejected(
     "image-missing",
-    "error",
-    "rejected",
     "image not found",
     "Restore the image, correct its name, or name the image folder with --images.",
+    consequence="converters and trainers stop on it",
 )
-IMAGE_AMBIGUOUS = FindingType(
+IMAGE_AMBIGUOUS = _rejected(
     "image-ambiguous",
-    "error",
-    "rejected",
     "several images fit",
     "Name the image folder with --images, or remove the extra copy.",
 )
-IMAGE_UNREADABLE = FindingType(
+IMAGE_UNREADABLE = _rejected(
     "image-unreadable",
-    "error",
-    "rejected",
     "image cannot be opened",
     "Check that the file is there and that you may read it.",
 )
-IMAGE_INVALID = FindingType(
+IMAGE_INVALID = _rejected(
     "image-invalid",
-    "error",
-    "rejected",
     "image rejected",
     "Replace the image with a sound copy, or remove it with its labels.",
+    check_title="image cannot be decoded",
+    consequence="training stops when it gets there",
 )
-MASK_INVALID = FindingType(
-    "mask-invalid", "error", "rejected", "mask rejected", "Correct the mask or export it again."
+MASK_INVALID = _rejected(
+    "mask-invalid",
+    "mask rejected",
+    "Correct the mask or export it again.",
+    check_title="mask cannot be used",
+    consequence="the mask head learns from the wrong pixels, or fails",
 )
 
 # Left out.
-BOX_EMPTY = FindingType(
+BOX_EMPTY = _left_out(
     "box-empty",
-    "warning",
-    "left-out",
     "box without area dropped",
     "Draw the box again or delete it.",
+    check_title="box without area",
+    consequence="trainers drop it, or take the logarithm of zero",
 )
-IMAGE_REPEATED = FindingType(
+IMAGE_REPEATED = _left_out(
     "image-repeated",
-    "warning",
-    "left-out",
     "image listed twice, written once",
     "List each image once.",
+    check_title="image listed twice",
 )
-IMAGE_UNLABELLED = FindingType(
+IMAGE_UNLABELLED = _left_out(
     "image-unlabelled",
-    "warning",
-    "left-out",
     "image without a label file left out",
     "Add a label file with no objects to keep it as a background image.",
+    check_title="image without a label file",
 )
-MASK_DROPPED = FindingType(
+MASK_DROPPED = _left_out(
     "mask-dropped",
-    "warning",
-    "left-out",
     "object without a mask dropped",
     "Draw the mask, or keep the object with --missing-masks box.",
 )
-CLASS_EXCLUDED = FindingType(
-    "class-excluded",
-    "info",
-    "left-out",
-    "object outside --classes left out",
-    "Add the class to --classes to keep it.",
+CLASS_EXCLUDED = _filtered(
+    "class-excluded", "object outside --classes left out", "Add the class to --classes to keep it."
 )
-IMAGE_EMPTY = FindingType(
-    "image-empty",
-    "info",
-    "left-out",
-    "image without objects left out",
-    "Leave out --drop-empty to keep it.",
+IMAGE_EMPTY = _filtered(
+    "image-empty", "image without objects left out", "Leave out --drop-empty to keep it."
 )
-STEP_DROPPED = FindingType(
-    "step-dropped",
-    "info",
-    "left-out",
-    "dropped by a step of the pipeline",
-    "Change the step to keep them.",
+STEP_DROPPED = _filtered(
+    "step-dropped", "dropped by a step of the pipeline", "Change the step to keep them."
 )
 
 # Repaired.
-BOX_SWAPPED = FindingType(
+BOX_SWAPPED = _repaired(
     "box-swapped",
-    "warning",
-    "repaired",
     "box corners swapped",
     "Store the smaller coordinate first.",
+    check_title="box corners in reverse",
+    consequence="a negative size gives NaN loss",
 )
-BOX_CLIPPED = FindingType(
+BOX_CLIPPED = _repaired(
     "box-clipped",
-    "warning",
-    "repaired",
     "box clipped to the image",
-    "Keep boxes inside the image. If many overshoot, check that the images were not resized after"
-    " labelling.",
+    "Keep boxes inside the image. If many overshoot, check that the images were not resized "
+    "after labelling.",
+    check_title="box crosses the edge of the image",
+    consequence="most trainers clip it, but DALI's crop aborts",
 )
-BOX_DERIVED = FindingType(
+BOX_DERIVED = _repaired(
     "box-derived",
-    "warning",
-    "repaired",
     "box taken from the outline",
     "Store a box with each object.",
+    check_title="object has an outline but no box",
 )
-RING_INVALID = FindingType(
+RING_INVALID = _repaired(
     "ring-invalid",
-    "warning",
-    "repaired",
     "broken polygon ring dropped",
     "Draw the polygon again with at least three points.",
+    check_title="broken polygon ring",
+    consequence="pycocotools fails on it",
 )
-MASK_FILLED = FindingType(
+MASK_FILLED = _repaired(
     "mask-filled",
-    "warning",
-    "repaired",
     "missing mask filled from the box",
     "Draw the mask, or choose --missing-masks drop or fail.",
 )
-SIZE_WRONG = FindingType(
+SIZE_WRONG = _repaired(
     "size-wrong",
-    "warning",
-    "repaired",
     "image size taken from the image",
     "Correct the declared size. If the image was resized after labelling, scale the labels too.",
+    check_title="declared image size is wrong",
+    consequence="boxes are scaled by the wrong size",
 )
-EXIF_ROTATED = FindingType(
+EXIF_ROTATED = _repaired(
     "exif-rotated",
-    "warning",
-    "repaired",
     "image turned upright",
     "If the labels were drawn on the stored pixels, use --exif stored.",
+    check_title="labels assume an EXIF rotation",
+    consequence="TensorFlow ignores the tag, so boxes may miss their objects",
 )
-EXIF_IGNORED = FindingType(
+EXIF_IGNORED = _repaired(
     "exif-ignored",
-    "warning",
-    "repaired",
     "EXIF rotation ignored",
     "If the labels were drawn on the upright picture, use --exif upright.",
+    check_title="image has an EXIF rotation",
 )
-IMAGE_TRANSCODED = FindingType(
+IMAGE_TRANSCODED = _repaired(
     "image-transcoded",
-    "warning",
-    "repaired",
     "image transcoded",
     "Save it as an ordinary JPEG or PNG to have it copied unchanged.",
+    check_title="image is not an ordinary JPEG or PNG",
+    consequence="a trainer may refuse it as it is",
 )
-ENCODING_GUESSED = FindingType(
-    "encoding-guessed",
-    "warning",
-    "repaired",
-    "text read as Windows-1252",
-    "Save the file as UTF-8.",
+ENCODING_GUESSED = _repaired(
+    "encoding-guessed", "text read as Windows-1252", "Save the file as UTF-8."
 )
-SPLIT_OVERLAP = FindingType(
+SPLIT_OVERLAP = _repaired(
     "split-overlap",
-    "warning",
-    "repaired",
     "image in two splits, written once",
     "List each image in one split.",
+    check_title="image in two splits",
+    consequence="evaluation then flatters the model",
 )
-SPLIT_UNLISTED = FindingType(
+SPLIT_UNLISTED = _repaired(
     "split-unlisted",
-    "warning",
-    "repaired",
     "image in no split list, put in train",
     "Add it to a list, or divide anew with --val-split.",
+    check_title="image in no split list",
 )
 
 # Noted.
-MASK_BOX_MISMATCH = FindingType(
+MASK_BOX_MISMATCH = warning(
     "mask-box-mismatch",
-    "warning",
-    "noted",
     "mask and box disagree",
     "Check the box's form: COCO's is [x, y, width, height].",
+    consequence="masks are cropped to their boxes, so the rest is lost",
 )
-MASKS_FEW = FindingType(
+MASKS_FEW = warning(
     "masks-few",
-    "warning",
-    "noted",
     "too few masks, none written",
     "Use --missing-masks box or drop with --masks require to write them anyway.",
 )
-FILENAME_MISMATCH = FindingType(
+FILENAME_MISMATCH = warning(
     "filename-mismatch",
-    "warning",
-    "noted",
     "file name and <filename> find different images",
     "Correct <filename>, or rename the XML file.",
 )
-SPLIT_UNKNOWN_IMAGE = FindingType(
+SPLIT_UNKNOWN_IMAGE = warning(
     "split-unknown-image",
-    "warning",
-    "noted",
     "split list names an image that has no labels",
     "Add the labels, or remove the line.",
 )
-SPLIT_MISSING = FindingType(
-    "split-missing",
-    "warning",
-    "noted",
-    "a split is empty",
-    "Divide the images anew with --val-split 20%.",
+SPLIT_MISSING = warning(
+    "split-missing", "a split is empty", "Divide the images anew with --val-split 20%."
 )
-SPLIT_MOVED = FindingType(
+SPLIT_MOVED = warning(
     "split-moved",
-    "warning",
-    "noted",
     "images changed split",
     "A model trained on the earlier export has seen some of them: train it anew.",
 )
-MAP_UNUSED = FindingType(
-    "map-unused",
-    "warning",
-    "noted",
-    "--map names a class that is not there",
-    "Check its spelling and letter case.",
+MAP_UNUSED = warning(
+    "map-unused", "--map names a class that is not there", "Check its spelling and letter case."
 )
-SOURCE_ID = FindingType(
+SOURCE_ID = warning(
     "source-id",
-    "warning",
-    "noted",
     "source_id is not safe for the trainer",
     "Convert with labelmill, and keep to 16,777,216 images an export.",
 )
-TOO_MANY_OBJECTS = FindingType(
+TOO_MANY_OBJECTS = warning(
     "too-many-objects",
-    "warning",
-    "noted",
     "more objects than the trainer's default limit",
     "Use the limit in the emitted spec.",
 )
-FOREIGN_FILES = FindingType(
+FOREIGN_FILES = warning(
     "foreign-files",
-    "warning",
-    "noted",
     "other files match the trainer's pattern",
     "Move them out of the output folder.",
 )
-FILE_SKIPPED = FindingType(
-    "file-skipped",
-    "warning",
-    "noted",
-    "file skipped",
-    "Rename or remove the file if it belongs to the dataset.",
+FILE_SKIPPED = warning(
+    "file-skipped", "file skipped", "Rename or remove the file if it belongs to the dataset."
 )
-OTHER_FILE = FindingType(
-    "other-file",
-    "info",
-    "noted",
-    "not a detection file, skipped",
-    "Nothing to do, unless it should hold labels.",
+OTHER_FILE = info(
+    "other-file", "not a detection file, skipped", "Nothing to do, unless it should hold labels."
 )
-IDS_RENUMBERED = FindingType(
-    "ids-renumbered",
-    "info",
-    "noted",
-    "classes numbered anew from 1",
-    "Fix the ids with --label-map.",
+IDS_RENUMBERED = info(
+    "ids-renumbered", "classes numbered anew from 1", "Fix the ids with --label-map."
 )
-NOT_CARRIED = FindingType(
-    "not-carried",
-    "info",
-    "noted",
-    "not held by the output format",
-    "Keep the source if you need it.",
+NOT_CARRIED = info(
+    "not-carried", "not held by the output format", "Keep the source if you need it."
 )
 
 # Records as a source.
-CORRUPT_RECORD = FindingType(
-    "corrupt-record", "error", "rejected", "record file damaged", "Copy or export the file again."
+CORRUPT_RECORD = _rejected(
+    "corrupt-record",
+    "record file damaged",
+    "Copy or export the file again.",
+    consequence="training stops there with a DataLossError",
 )
-RECORD_INVALID = FindingType(
+RECORD_INVALID = _rejected(
     "record-invalid",
-    "error",
-    "rejected",
     "record rejected",
     "Correct the program that wrote the records.",
+    check_title="record cannot be used",
+    consequence="the input pipeline fails on it",
 )
-LABELS_MISSING = FindingType(
+LABELS_MISSING = _rejected(
     "labels-missing",
-    "error",
-    "rejected",
     "boxes without class labels",
     "Convert again from the annotations, so that every box has its class.",
+    consequence='Mask R-CNN stops with "params is empty"',
 )
-NO_IMAGE_DATA = FindingType(
+NO_IMAGE_DATA = _rejected(
     "no-image-data",
-    "error",
-    "rejected",
     "records hold no image data",
     "Name the image folder with --images, or export again with the images.",
 )
-CLASS_UNNAMED = FindingType(
+CLASS_UNNAMED = warning(
     "class-unnamed",
-    "warning",
-    "noted",
     "class has only a number",
     "Give the names with --label-map, or rename it with --map.",
 )
-LABEL_CONFLICT = FindingType(
+LABEL_CONFLICT = warning(
     "label-conflict",
-    "warning",
-    "noted",
     "class text and label map disagree",
     "Use the label map that was written with these records.",
 )
 
 # What a format or a trainer demands.
-CLASS_RENAMED = FindingType(
-    "class-renamed",
-    "warning",
-    "repaired",
-    "class renamed for the output format",
-    "Choose the name yourself with --map.",
+CLASS_RENAMED = _repaired(
+    "class-renamed", "class renamed for the output format", "Choose the name yourself with --map."
 )
-SIMILAR_NAMES = FindingType(
-    "similar-names",
-    "warning",
-    "noted",
-    "class names are nearly the same",
-    "Merge or rename them with --map OLD=NEW.",
+SIMILAR_NAMES = warning(
+    "similar-names", "class names are nearly the same", "Merge or rename them with --map OLD=NEW."
 )
-CLASS_ABSENT = FindingType(
+CLASS_ABSENT = warning(
     "class-absent",
-    "warning",
-    "noted",
     "a class is absent from a split",
     "Label more of it, or divide the images anew with --val-split 20%.",
 )
-MIXED_IMAGE_SIZES = FindingType(
+MIXED_IMAGE_SIZES = _repaired(
     "mixed-image-sizes",
-    "warning",
-    "repaired",
     "images differ in size",
     "Choose the size with --resize WxH, and add --letterbox to keep shapes.",
 )
-IMAGES_COPIED = FindingType(
+IMAGES_COPIED = info(
     "images-copied",
-    "info",
-    "noted",
     "images copied into the output",
     "Nothing to do: the emitted spec points at the copies.",
 )
 
 # Standing in for TAO's dataset_convert.
-SPEC_ADJUSTED = FindingType(
+SPEC_ADJUSTED = warning(
     "spec-adjusted",
-    "warning",
-    "noted",
     "note on the conversion spec",
     "Train with the emitted spec, which allows for it.",
 )
-SAMPLE_SKIPPED = FindingType(
-    "sample-skipped",
-    "warning",
-    "left-out",
-    "image left out by the spec",
-    "Change the conversion spec to keep it.",
+SAMPLE_SKIPPED = _left_out(
+    "sample-skipped", "image left out by the spec", "Change the conversion spec to keep it."
 )
-SAMPLE_REPEATED = FindingType(
+SAMPLE_REPEATED = info(
     "sample-repeated",
-    "info",
-    "noted",
     "image repeated by the sample modifiers",
     "Set num_duplicates to 0 to write each image once.",
 )
 
 # Labelling tools.
-EXPORT_SHRUNK = FindingType(
+EXPORT_SHRUNK = _fatal(
     "export-shrunk",
-    "error",
-    "fatal",
     "the export would lose over half its data",
     "Look for deleted or reopened work in the tool. If it is meant, sync once with --allow-shrink.",
 )
-FETCH_FAILED = FindingType(
+FETCH_FAILED = warning(
     "fetch-failed",
-    "warning",
-    "noted",
     "image could not be fetched",
     "Restore it in the tool's storage; the next sync tries again.",
 )
-TASK_UNLABELLED = FindingType(
+TASK_UNLABELLED = _filtered(
     "task-unlabelled",
-    "info",
-    "left-out",
     "task without an annotation left out",
     "Submit an empty annotation to keep it as a background image.",
 )
-SEVERAL_ANNOTATIONS = FindingType(
+SEVERAL_ANNOTATIONS = info(
     "several-annotations",
-    "info",
-    "noted",
     "task has several annotations",
     "Mark one as the ground truth to choose it.",
 )

@@ -1,9 +1,12 @@
 """Faults in the data, held as data."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
+
+from labelmill.model.schema import NOWHERE, Place
 
 Severity = Literal["error", "warning", "info"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
@@ -19,43 +22,64 @@ class Finding(Struct, frozen=True, order=True, omit_defaults=True, gc=False):
     message: str
     hint: str
     images: int = 0
+    """How many images were left out because of it."""
     objects: int = 0
-    """How many images and objects were left out because of it."""
+    """How many objects were left out because of it."""
     count: int = 1
     """How many cases it stands for."""
+    place: Place = NOWHERE
+    """`where` in parts. It is empty if `where` names an option, a split or the whole dataset."""
+    fault: str = ""
+    """The message without what convert does about it, if the message says that."""
 
     @property
     def effect(self) -> Effect:
         return FINDING_TYPES[self.code].effect if self.code in FINDING_TYPES else "noted"
 
+    def graded(self, is_error: object) -> "Finding":
+        return structs.replace(self, severity="error" if is_error else "warning")
+
 
 class FindingType(Struct, frozen=True):
     """What all findings of one code have in common."""
 
-    code: str
     severity: Severity
     effect: Effect
+    code: str
     title: str
     hint: str
+    check_title: str = ""
+    """The title in a check, if `title` says what convert did."""
+    consequence: str = ""
+    """What a trainer makes of the fault, if nobody mends it."""
 
     def __post_init__(self) -> None:
         FINDING_TYPES[self.code] = self
 
     def at(
         self,
-        where: str,
+        where: Place | str,
         message: str,
         hint: str | None = None,
         *,
+        action: str = "",
         images: int = 0,
         objects: int = 0,
         count: int = 1,
     ) -> Finding:
-        hint = hint or self.hint
-        return Finding(self.code, self.severity, where, message, hint, images, objects, count)
+        """`action` is what convert does about it. It ends the message, and a check omits it."""
+        return Finding(
+            *(self.code, self.severity, str(where), message + action, hint or self.hint),
+            *(images, objects, count),
+            place=where if isinstance(where, Place) else NOWHERE,
+            fault=message if action else "",
+        )
 
 
 FINDING_TYPES: dict[str, FindingType] = {}
+error = partial(FindingType, "error", "noted")
+warning = partial(FindingType, "warning", "noted")
+info = partial(FindingType, "info", "noted")
 
 
 class FindingGroup(Struct):

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from labelmill.model.findings import Finding
+from labelmill.model.schema import Place
 
 
 class Detected(Struct, frozen=True):
@@ -20,14 +21,14 @@ class Unlabelled(Struct, frozen=True, array_like=True):
 
     root: str
     path: str
-    where: str
+    place: Place
 
 
 class ReadLog(Struct):
     findings: list[Finding] = []
     images: int = 0
-    objects: int = 0
     """How many were read, the rejected ones included."""
+    objects: int = 0
     classes: list[tuple[str, int | None]] = []
     """The classes that the source declares, with its own ids."""
     detected: list[Detected] = []

@@ -8,10 +8,12 @@ a bad box in order to describe it.
 import math
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
+UNSPLIT = "default"
+"""What an export calls the images that are in no split."""
 
 
 class Box(Struct, frozen=True, array_like=True, gc=False):
@@ -108,6 +110,36 @@ class Object(Struct, frozen=True, array_like=True, gc=False):
     kitti: Kitti3d | None = None
     place: str = ""
     """Where in the annotation file it stands, such as "line 3"."""
+    id: int | None = None
+    """The number that the source gives it, such as a COCO annotation's id."""
+
+
+class Place(Struct, frozen=True, order=True, omit_defaults=True, gc=False):
+    """Where something stands in a source."""
+
+    file: str = ""
+    """A path under the source, after the source's name if there are several."""
+    entry: str = ""
+    """Its part of a file that holds many images, such as "image 7" or "record 3 at offset 80"."""
+    object: str = ""
+    """Such as "line 3" or "annotation 17"."""
+    image: str = ""
+    """The image's path, if the image file itself is meant."""
+    box: tuple[float, ...] = ()
+    """The object's corners, which tell it from others in a file that does not number them."""
+
+    def of_object(self, place: str) -> "Place":
+        return Place(self.file, self.entry, place)
+
+    def of_image(self, path: str) -> "Place":
+        return Place(self.file, self.entry, image=path)
+
+    def __str__(self) -> str:
+        text = ", ".join(filter(None, (self.file, self.entry, self.object)))
+        return f"{self.image} ({text})" if self.image and text else self.image or text
+
+
+NOWHERE = Place()
 
 
 class Span(Struct, frozen=True, array_like=True, gc=False):
@@ -155,8 +187,20 @@ class Sample(Struct, frozen=True, array_like=True, gc=False):
     source: str = ""
     """The short name of the source that it came from."""
     origin: str = ""
-    """The annotation file, and the place in it, for messages."""
+    """`place` as text."""
+    place: Place = NOWHERE
+    """The annotation file, and the entry in it."""
+
+    def place_of(self, item: Object | None = None) -> Place:
+        place = self.place if self.place.file else Place(self.origin or self.key)
+        if item is None:
+            return place
+        return Place(
+            place.file, place.entry, item.place or item.name, "", structs.astuple(item.box)
+        )
+
+    def image_place(self) -> Place:
+        return (self.place_of() if self.origin else NOWHERE).of_image(self.image.path)
 
     def where(self, item: Object | None = None) -> str:
-        origin = self.origin or self.key
-        return f"{origin}, {item.place or item.name}" if item else origin
+        return str(self.place_of(item))

@@ -3,8 +3,8 @@
 import msgspec
 from msgspec import Struct
 
-from labelmill.export.stage import fingerprint
 from labelmill.model.findings import Finding
+from labelmill.model.fingerprint import fingerprint
 from labelmill.remotes.base import Target, Tool
 from labelmill.storage.folder import WORK_FOLDER
 from labelmill.storage.roots import Storage

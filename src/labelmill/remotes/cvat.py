@@ -11,8 +11,8 @@ from urllib.request import getproxies, proxy_bypass
 
 from msgspec import Struct
 
-from labelmill.export.stage import fingerprint
 from labelmill.model.errors import TryAgainError, UsageError
+from labelmill.model.fingerprint import fingerprint
 from labelmill.remotes.base import Fetched, Target, Tool
 from labelmill.remotes.http import PassingFault, Refused
 from labelmill.settings.remotes import Remote

@@ -10,13 +10,13 @@ from urllib.parse import urlencode, urlsplit
 
 from msgspec import Struct
 
-from labelmill.export.stage import fingerprint
 from labelmill.formats.label_studio.reader import load_tasks
 from labelmill.formats.label_studio.references import image_path
 from labelmill.formats.label_studio.tasks import Task
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError, TryAgainError
 from labelmill.model.findings import Finding
+from labelmill.model.fingerprint import fingerprint
 from labelmill.model.limits import MAX_IMAGE_BYTES, MAX_JSON_BYTES
 from labelmill.remotes.base import Fetched, Target, Tool
 from labelmill.remotes.http import PassingFault, Refused, Server

@@ -25,11 +25,11 @@ def map_classes(sample: Sample, settings: Settings, findings: list[Finding]) -> 
         for name, count in excluded.items():
             message = f"{plural(count, 'object')} of class {name}"
             findings.append(
-                codes.CLASS_EXCLUDED.at(sample.where(), message, objects=count, count=count)
+                codes.CLASS_EXCLUDED.at(sample.place_of(), message, objects=count, count=count)
             )
         objects = tuple(o for o in objects if o.name not in excluded)
     if settings.drop_empty and not objects:
-        findings.append(codes.IMAGE_EMPTY.at(sample.where(), "it has no object", images=1))
+        findings.append(codes.IMAGE_EMPTY.at(sample.place_of(), "it has no object", images=1))
         return None
     return sample if objects is sample.objects else structs.replace(sample, objects=objects)
 

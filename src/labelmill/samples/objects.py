@@ -34,7 +34,7 @@ def repair_objects(
         runs = _draw_mask(sample, item, box, findings) if policy.write else None
         mask = item.mask if runs else None
         if policy.write and policy.missing and runs is None:
-            where, lack = sample.where(item), f"{item.name} has no usable mask"
+            where, lack = sample.place_of(item), f"{item.name} has no usable mask"
             if policy.missing == "drop":
                 findings.append(codes.MASK_DROPPED.at(where, lack, objects=1))
                 continue
@@ -62,7 +62,7 @@ def _repair_box(sample: Sample, item: Object, findings: list[Finding]) -> Box | 
     clipped = Box(
         max(left, 0.0), max(top, 0.0), min(right, float(width)), min(bottom, float(height))
     )
-    where, subject = sample.where(item), f"{item.name} at {box}"
+    where, subject = sample.place_of(item), f"{item.name} at {box}"
     if not (clipped.width >= _LEAST_SIDE and clipped.height >= _LEAST_SIDE):
         is_outside = min(right - left, bottom - top) >= _LEAST_SIDE
         fault = f"lies outside the {width}x{height} image" if is_outside else "has no area"
@@ -89,14 +89,14 @@ def _draw_mask(sample: Sample, item: Object, box: Box, findings: list[Finding]) 
                 f"the mask is {mask.width}x{mask.height}, but the image is {width}x{height}"
             )
     except BadInputError as error:
-        findings.append(codes.MASK_INVALID.at(sample.where(item), str(error)))
+        findings.append(codes.MASK_INVALID.at(sample.place_of(item), str(error)))
         return None
     runs = masks.to_runs(mask, width, height)
     if masks.is_empty(runs):
         return None
     if box.iou(extent) < _LEAST_AGREEMENT and _disagree(box, masks.bounds(runs)):
         message = f"{item.name} has the box {box}, but its mask spans {masks.bounds(runs)}"
-        findings.append(codes.MASK_BOX_MISMATCH.at(sample.where(item), message))
+        findings.append(codes.MASK_BOX_MISMATCH.at(sample.place_of(item), message))
     return runs
 
 

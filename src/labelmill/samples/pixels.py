@@ -27,7 +27,7 @@ class EncodedImage(Struct, frozen=True):
 def repair_pixels(sample: Sample, data: bytes, exif: str, findings: list[Finding]) -> EncodedImage:
     """The bytes are copied unless they need a repair. Raises BadInputError past repair."""
     header = inspect_image(data)
-    where = image_place(sample)
+    where = sample.image_place()
     turn = header.is_labelled_upright((sample.image.width, sample.image.height), exif)
     format: Literal["jpeg", "png"] = "jpeg" if header.format == "jpeg" else "png"
     if turn or not header.regular:
@@ -60,10 +60,6 @@ def repair_pixels(sample: Sample, data: bytes, exif: str, findings: list[Finding
         )
         findings.append(codes.SIZE_WRONG.at(where, message))
     return encoded_image
-
-
-def image_place(sample: Sample) -> str:
-    return f"{sample.image.path} ({sample.origin})" if sample.origin else sample.image.path
 
 
 def encode_image(image: Image.Image, format: Literal["jpeg", "png"]) -> EncodedImage:

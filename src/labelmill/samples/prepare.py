@@ -7,7 +7,7 @@ from labelmill.model.errors import BadInputError
 from labelmill.model.findings import Finding
 from labelmill.model.schema import Runs, Sample
 from labelmill.samples.objects import MaskPolicy, repair_objects
-from labelmill.samples.pixels import EncodedImage, image_place, repair_pixels
+from labelmill.samples.pixels import EncodedImage, repair_pixels
 from labelmill.samples.resize import Size, place, resize_image, resize_labels
 from labelmill.settings.options import Settings
 from labelmill.storage.roots import Storage
@@ -31,7 +31,7 @@ def fetch_image(sample: Sample, storage: Storage) -> bytes | Finding:
     except (FileNotFoundError, PermissionError) as error:
         is_gone = isinstance(error, FileNotFoundError)
         kind, message = codes.IMAGE_UNREADABLE, "it is gone" if is_gone else "permission denied"
-    return kind.at(image_place(sample), message, images=1, objects=len(sample.objects))
+    return kind.at(sample.image_place(), message, images=1, objects=len(sample.objects))
 
 
 def repair(
@@ -53,7 +53,7 @@ def repair(
         to = place(own, size, settings.letterbox) if size and size != own else None
         resized = resize_image(picture, to) if to else picture
     except BadInputError as error:
-        where, objects = image_place(sample), len(sample.objects)
+        where, objects = sample.image_place(), len(sample.objects)
         findings.append(codes.IMAGE_INVALID.at(where, str(error), images=1, objects=objects))
         return None
     image = structs.replace(sample.image, width=picture.width, height=picture.height)
@@ -67,7 +67,7 @@ def repair(
     if least_side:
         _drop_thin(repaired, least_side, findings)
     if settings.drop_empty and not repaired.sample.objects:
-        findings.append(codes.IMAGE_EMPTY.at(sample.where(), "no object is left", images=1))
+        findings.append(codes.IMAGE_EMPTY.at(sample.place_of(), "no object is left", images=1))
         return None
     return repaired
 
@@ -80,5 +80,5 @@ def _drop_thin(repaired: Repaired, least: float, findings: list[Finding]) -> Non
             runs.append(mask)
         else:
             message = f"{item.name} at {item.box} is under a pixel wide or high, too thin to train"
-            findings.append(codes.BOX_EMPTY.at(sample.where(item), message, objects=1))
+            findings.append(codes.BOX_EMPTY.at(sample.place_of(item), message, objects=1))
     repaired.sample, repaired.runs = structs.replace(sample, objects=tuple(objects)), runs

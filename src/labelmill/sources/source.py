@@ -2,15 +2,16 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
+from typing import Any
 
 from msgspec import Struct, structs
 
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError, UsageError
 from labelmill.model.read_log import ReadLog
-from labelmill.model.schema import Split
+from labelmill.model.schema import ImageRef, Object, Place, Sample, Split
 from labelmill.sources import paths
 from labelmill.sources.image_index import ImageIndex
 from labelmill.storage.folder import Entry
@@ -41,6 +42,20 @@ class Source(Struct, frozen=True):
 
     def where(self, path: str) -> str:
         return self.prefix + path
+
+    def place(self, path: str, entry: str = "") -> Place:
+        return Place(self.prefix + path, entry)
+
+    def sample(
+        self,
+        image: ImageRef,
+        objects: Iterable[Object],
+        split: Split | None,
+        place: Place,
+        **fields: Any,
+    ) -> Sample:
+        fields |= {"source": self.name, "origin": str(place), "place": place}
+        return Sample(self.key(image.path), image, tuple(objects), split, **fields)
 
     def key(self, image_path: str) -> str:
         return paths.normal(image_path.removeprefix(self.wrapper))
