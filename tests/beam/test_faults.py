@@ -18,7 +18,7 @@ from tests.support.command import COMMAND, labelmill_command
 from tests.support.datasets import make_voc, numbered, put, put_image
 from tests.support.outputs import published
 
-STEPS = ("spool_samples", "make_plan", "write_shard", "publish")
+STEPS = ("stage_samples", "make_plan", "write_shard", "publish")
 
 # Loaded into the launcher and every worker. Whoever opens the named image waits there.
 STALL = """

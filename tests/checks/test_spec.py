@@ -4,10 +4,11 @@ from hypothesis import strategies as st
 
 from labelmill.checks.spec import parse_spec
 from labelmill.model.errors import BadInputError
+from labelmill.model.text import decode_text
 
 
 def parse(text):
-    return parse_spec(text.encode(), "spec", None)
+    return parse_spec(text, "spec", None)
 
 
 @pytest.mark.parametrize(
@@ -34,7 +35,7 @@ def test_the_trainer_is_told_from_a_part(text, trainer):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_text_as_windows_saves_it(encoding):
     text = 'data_config { # \u201csize\u201d\r\n image_size: "(832, 1344)"\r\n num_classes: 3\r\n}'
-    spec = parse_spec(text.encode(encoding), "spec", None)
+    spec = parse_spec(decode_text(text.encode(encoding), "spec", []), "spec", None)
     assert (spec.size, spec.num_classes) == ((1344, 832), 3)
 
 

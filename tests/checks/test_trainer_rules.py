@@ -133,7 +133,7 @@ def judge(tmp_path, text, is_mounted=True, gpus=2, edit=None):
     put_side_files(root)
     settings = make_settings({"mount": [f"{tmp_path}:/box"] * is_mounted})
     scratch = Scratch(Storage(settings.storage_options), str(tmp_path / "scratch"))
-    spec = parse_spec(text.encode(), "spec", None)
+    spec = parse_spec(text, "spec", None)
     job = CheckJob(settings, [Source("set", str(root), str(root), "")], scratch, spec, gpus=gpus)
     stats = survey_of(root, job.trainer.layout)
     if edit:

@@ -10,6 +10,7 @@ from pycocotools import mask as coco_mask
 from labelmill.formats.coco.annotation import parse_object
 from labelmill.model.masks import to_pixels
 from labelmill.model.read_log import ReadLog
+from labelmill.model.schema import Place
 from tests.formats.reading import BOX, CAT, coco, read, tree
 from tests.support.datasets import coco_document
 
@@ -233,7 +234,9 @@ ANNOTATIONS = st.fixed_dictionaries(
 def test_the_quick_way_for_plain_annotations_gives_what_the_careful_way_does(fields):
     def parsed(annotation):
         log = ReadLog()
-        item = parse_object(json.dumps(annotation).encode(), {1: "cat", 2: None}, "a.json", log)
+        item = parse_object(
+            json.dumps(annotation).encode(), {1: "cat", 2: None}, Place("a.json"), log
+        )
         # Encoded, since 1 == 1.0, and an image's fingerprint would tell them apart.
         return msgspec.msgpack.encode((item, log))
 

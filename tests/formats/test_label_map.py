@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from labelmill.formats.tfrecord.label_map import format_label_map, parse_label_map
 from labelmill.model.errors import BadInputError
-from labelmill.model.text import clean_name
+from labelmill.model.text import clean_name, decode_text
 
 PLAIN = "item {\n  id: 1\n  name: 'café'\n}\nitem {\n  id: 2\n  name: \"dog\"\n}\n"
 
@@ -25,7 +25,7 @@ PLAIN = "item {\n  id: 1\n  name: 'café'\n}\nitem {\n  id: 2\n  name: \"dog\"\n
     ids=range(9),
 )
 def test_styles(data):
-    assert parse_label_map(data) == {"café": 1, "dog": 2}
+    assert parse_label_map(decode_text(data, "map", [])) == {"café": 1, "dog": 2}
 
 
 @pytest.mark.parametrize(
@@ -43,9 +43,9 @@ def test_styles(data):
 )
 def test_faults(text, message):
     with pytest.raises(BadInputError, match=message):
-        parse_label_map(text.encode())
+        parse_label_map(text)
 
 
 @given(st.text().map(clean_name).filter(bool))
 def test_any_name_survives_being_written(name):
-    assert parse_label_map(format_label_map({name: 7}).encode()) == {name: 7}
+    assert parse_label_map(format_label_map({name: 7})) == {name: 7}

@@ -10,6 +10,7 @@ import pytest
 
 from labelmill.formats.tfrecord.label_map import format_label_map, parse_label_map
 from labelmill.model.errors import BadInputError
+from labelmill.model.text import decode_text
 from tests.formats.reading import CAT, read, zipped
 from tests.support.datasets import coco_document, make_coco, make_kitti, make_voc, put
 
@@ -111,5 +112,5 @@ def test_mangled_label_maps():
     sound, rng = format_label_map({"cat": 1, "dog": 2}).encode(), random.Random(0)
     for _ in range(5 * ROUNDS):
         with suppress(BadInputError):
-            ids = parse_label_map(mangle(sound, rng))
+            ids = parse_label_map(decode_text(mangle(sound, rng), "map", []))
             assert all(ids) and len(set(ids.values())) == len(ids)

@@ -6,17 +6,32 @@ from labelmill.model.errors import BadInputError
 from labelmill.model.text import clean_name, decode_text, parse_flag, parse_number, quoted
 
 
-@pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-)
-def test_encodings(encoding):
-    assert decode_text("café 1\n".encode(encoding)) == ("café 1\n", encoding == "cp1252")
+def decoded(data):
+    findings = []
+    return decode_text(data, "names.txt", findings), [(f.code, f.message) for f in findings]
 
 
-@pytest.mark.parametrize("encoding", ["gbk", "cp1251"])
-def test_other_code_pages_are_not_guessed(encoding):
-    with pytest.raises(BadInputError, match="line 2 is not UTF-8"):
-        decode_text("cat\nмышь".encode(encoding))
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+def test_unicode_is_read_without_a_finding(encoding):
+    assert decoded("café 1\n".encode(encoding)) == ("café 1\n", [])
+
+
+def test_windows_1252_is_read_with_a_warning():
+    warning = ("encoding-guessed", "it is not UTF-8, and is read as 'café'")
+    assert decoded("café 1\n".encode("cp1252")) == ("café 1\n", [warning])
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_without_a_mark_is_refused_by_name(encoding):
+    with pytest.raises(BadInputError, match="UTF-16 without a mark"):
+        decoded("café 1\n".encode(encoding))
+
+
+@pytest.mark.parametrize("encoding", ["gbk", "cp1251", "koi8-r"])
+@pytest.mark.parametrize("name", ["кот", "мышь", "я"])
+def test_other_code_pages_are_never_misread_without_a_warning(name, encoding):
+    text, [(code, message)] = decoded(f"cat\n{name}".encode(encoding))
+    assert code == "encoding-guessed" and repr(text.removeprefix("cat\n"))[1:-1] in message
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,7 @@ from labelmill.export.job import Progress, new_run
 from labelmill.export.manifest import Manifest, load_manifest
 from labelmill.model.errors import BadInputError, UsageError
 from labelmill.model.limits import MAX_CONFIG_BYTES
+from labelmill.model.text import decode_text
 from labelmill.report.page import claim_report, write_report
 from labelmill.settings import values
 from labelmill.settings.job_file import SYNC_KEYS, load_job_file
@@ -158,7 +159,9 @@ def _load_spec(url: str, trainer: str | None, storage: Storage) -> TrainingSpec:
         if url.endswith(".java"):
             # DL4J is set up in code, which says nothing that can be checked.
             return TrainingSpec(name=paths.name_of(url), trainer=trainer or "dl4j-yolo")
-        return parse_spec(storage.read(url, MAX_CONFIG_BYTES), paths.name_of(url), trainer)
+        return parse_spec(
+            decode_text(storage.read(url, MAX_CONFIG_BYTES), url, []), paths.name_of(url), trainer
+        )
     except OSError as error:
         raise UsageError(f"--spec: cannot read {url}: {error.strerror or error}") from None
     except BadInputError as error:

@@ -35,6 +35,14 @@ class _Spec:
     def adjusted(self, key: str, message: str) -> None:
         self.findings.append(codes.SPEC_ADJUSTED.at(f"{self.name}, {key}", message))
 
+    def read(self, path: str) -> str:
+        try:
+            data = self.storage.read(absolute(path), MAX_CONFIG_BYTES)
+            return decode_text(data, os.path.basename(path), self.findings)
+        except (OSError, BadInputError) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise UsageError(f"cannot read {path}: {reason}") from None
+
     def resolve(self, key: str, path: str, kind: str) -> str:
         if not path.strip():
             raise BadInputError(f"{key} is not set")
@@ -78,7 +86,7 @@ def job_from_spec(
         folder, tag = absolute(prefix), "data"
         spec.adjusted("-o", "it names a folder and no prefix, so the files start with data")
     try:
-        parsed = parse_convert_spec(_read(spec.storage, spec_path))
+        parsed = parse_convert_spec(spec.read(spec_path))
         is_kitti = parsed.HasField("kitti_config")
         config = parsed.kitti_config if is_kitti else parsed.coco_config
         spec.root = spec.resolve("root_directory_path", config.root_directory_path, "folder")
@@ -96,7 +104,7 @@ def job_from_spec(
     if layout == "A" and mapping:
         spec.adjusted("target_class_mapping", "as in TAO, only the training spec's mapping counts")
     if layout == "B" and not mapping and class_names_file:
-        names = decode_text(_read(spec.storage, class_names_file))[0].splitlines()
+        names = spec.read(class_names_file).splitlines()
         mapping = {
             folds.class_name(name.strip()): name.strip().lower() for name in names if name.strip()
         }
@@ -216,14 +224,5 @@ def _job(folder: str, folds: Folds, options: Mapping[str, Any], findings: list[F
         settings=replace(settings, mount=mounts),
         output=f"{job.output}/{home_of(folds.prefix)}",
         folds=folds,
-        findings=tuple(findings),
+        findings=(*job.findings, *findings),
     )
-
-
-def _read(storage: Storage, path: str) -> bytes:
-    try:
-        return storage.read(absolute(path), MAX_CONFIG_BYTES)
-    except (OSError, BadInputError) as error:
-        raise UsageError(
-            f"cannot read {path}: {getattr(error, 'strerror', None) or error}"
-        ) from None

@@ -104,7 +104,7 @@ def _sync(job: Job, tools: Sequence[Tool], sources: list[Source], force: bool) -
         )
     is_whole = not findings and len(sources) == len(fetched)
     return convert_under_lock(
-        replace(job, findings=tuple(findings), stamp=state if is_whole else ""), sources
+        replace(job, findings=(*job.findings, *findings), stamp=state if is_whole else ""), sources
     )
 
 

@@ -4,39 +4,14 @@ with labelmill.beam.Pipeline(beam_arguments) as pipeline:
     pipeline | ReadCoco("data/coco") | MapSamples(my_step) | WriteDataset("records")
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING
+import lazy_loader
 
-if TYPE_CHECKING:
-    from labelmill.beam.runners import Pipeline
-    from labelmill.beam.transforms import (
-        Dataset,
-        MapSamples,
-        ReadCoco,
-        ReadDataset,
-        ReadKitti,
-        ReadVoc,
-        WriteDataset,
-    )
+from labelmill.beam.quiet import quiet
 
-__all__ = [
-    "Dataset",
-    "MapSamples",
-    "Pipeline",
-    "ReadCoco",
-    "ReadDataset",
-    "ReadKitti",
-    "ReadVoc",
-    "WriteDataset",
-]
+# Beam takes a second to import, and worker processes are started before that.
+_load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 
 def __getattr__(name: str) -> object:
-    # Beam takes a second to import, and worker processes are started before that.
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    with import_module("labelmill.beam.quiet").quiet():
-        module = import_module(
-            f"labelmill.beam.{'runners' if name == 'Pipeline' else 'transforms'}"
-        )
-    return getattr(module, name)
+    with quiet():
+        return _load(name)

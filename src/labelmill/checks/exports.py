@@ -43,7 +43,7 @@ def _open(source: Source, tag: str, job: CheckJob) -> WritableFolder:
 
 
 def _list_units(source: Source, tag: str, job: CheckJob, findings: list[Finding]) -> Iterator[str]:
-    folder, where = _open(source, tag, job), source.where(MANIFEST)
+    folder, where = _open(source, tag, job), source.place(MANIFEST)
     if commit.is_unfinished(folder):
         message = "a run was stopped during its commit, so old and new files are mixed"
         findings.append(codes.EXPORT_UNFINISHED.at(where, message))
@@ -90,6 +90,6 @@ def verify_files(name: str, job: CheckJob) -> list[Finding]:
                 else f"it has {size:,} of {file.size:,} bytes"
             )
         message = f"{fault}, so the trainer will not get what was converted"
-        return codes.EXPORT_CHANGED.at(source.where(file.path), message)
+        return codes.EXPORT_CHANGED.at(source.place(file.path), message)
 
     return list(filter(None, folder.each(verify, files)))

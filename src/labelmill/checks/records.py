@@ -12,20 +12,22 @@ from labelmill.checks.severity import graded
 from labelmill.checks.statistics import SeenFile, Statistics
 from labelmill.checks.tensorflow_ops import tensorflow_parser
 from labelmill.formats.tfrecord.example import decode_example, untyped_keys
-from labelmill.formats.tfrecord.features import TAO_CORNERS, DetectionRecord
+from labelmill.formats.tfrecord.features import FRAME_CORNERS, DetectionRecord
 from labelmill.formats.tfrecord.framing import FOOTER_SIZE, HEADER_SIZE
 from labelmill.formats.tfrecord.record_file import RecordUnit
 from labelmill.formats.tfrecord.records import is_compressed, read_records
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError
 from labelmill.model.findings import Finding
-from labelmill.model.schema import Runs
+from labelmill.model.schema import NOWHERE, Runs
 from labelmill.model.text import list_briefly, plural, quoted
+from labelmill.model.trainer import RecordLayout
 from labelmill.sources import paths
 from labelmill.storage.folder import Folder
 
 # The Object Detection API asserts that normalised coordinates stay under this.
 _OD_MOST = 1.1
+_LETTERS = dict(zip(RecordLayout, "CAB", strict=True))
 # Past this the reader takes them for pixels, and says so.
 _MOST_MENDED = 2.0
 
@@ -43,7 +45,7 @@ def inspect_record_file(
 ) -> None:
     """Faults that the reader reports too are passed over here."""
     entry, folder = unit.entry, job.storage.root(unit.source.root)
-    where, findings = unit.source.where(entry.path), stats.log.findings
+    where, findings = str(unit.source.place(entry.path)), stats.log.findings
     seen = SeenFile(url=f"{unit.source.root}/{entry.path}", where=where, split=unit.split)
     stats.files.append(seen)
     if not entry.size:
@@ -101,24 +103,24 @@ def _inspect(
     payload: bytes, where: str, seen: SeenFile, job: CheckJob, stats: Statistics, decoded: Decoded
 ) -> Iterator[Finding]:
     try:
-        record = DetectionRecord(decode_example(payload))
+        record = DetectionRecord(decode_example(payload), NOWHERE, [])
     except BadInputError:
         return
-    seen.layouts.add(record.layout)
+    seen.layouts.add(_LETTERS[record.layout])
     seen.class_ids.update(record.ids)
     seen.class_texts.update(record.texts)
     seen.named_ids.update(zip(record.texts, record.ids, strict=False))
-    if record.layout != "A" and not record.pixels:
+    if record.layout is not RecordLayout.FRAME_PATH and not record.pixels:
         message = "it holds no image data, so the trainer's decoder fails"
         yield codes.NO_IMAGE_DATA.at(
             where, message, "Put the pixels in: labelmill convert PATH --images DIR -o OUTPUT."
         )
-    if record.layout == "C":
+    if record.layout is RecordLayout.IMAGE:
         seen.source_ids.append(record.source_id)
         yield from _layout_c(record, where, job)
         yield from inspect_masks(record, where, seen, job, decoded.masks.setdefault(where, []))
     else:
-        if record.layout == "A":
+        if record.layout is RecordLayout.FRAME_PATH:
             frame_id = next(iter(record.features.get("frame/id", ())), b"")
             if isinstance(frame_id, bytes):
                 seen.frames.append((frame_id.decode(errors="replace"), record.width, record.height))
@@ -129,7 +131,7 @@ def _inspect(
     if job.tensorflow and not job.quick and (parse := tensorflow_parser()):
         stats.used_tensorflow = True
         pngs = unusual_masks(record) if uses_masks(job) else []
-        if complaint := parse(payload, record.layout, pngs):
+        if complaint := parse(payload, _LETTERS[record.layout], pngs):
             yield check_codes.TENSORFLOW_REJECTS.at(where, f"training stops with: {complaint}")
         elif record.pixels:
             decoded.sound_images.add(where)
@@ -169,9 +171,9 @@ def _layout_c(record: DetectionRecord, where: str, job: CheckJob) -> Iterator[Fi
 def _tao_keys(
     record: DetectionRecord, payload: bytes, where: str, is_first: bool, job: CheckJob
 ) -> Iterator[Finding]:
-    needed = ["frame/id", "frame/width", "frame/height", *TAO_CORNERS, "target/object_class"]
+    needed = ["frame/id", "frame/width", "frame/height", *FRAME_CORNERS, "target/object_class"]
     needed += ["target/occlusion"] if job.is_for("tao-yolo", "tao-faster-rcnn") else []
-    if record.layout == "A" and (is_first or record.count):
+    if record.layout is RecordLayout.FRAME_PATH and (is_first or record.count):
         typed = record.features.keys() - untyped_keys(payload)
         if absent := [key for key in needed if key not in typed]:
             message = (
@@ -179,10 +181,10 @@ def _tao_keys(
                 "from a file's first record, and crashes"
             )
             yield check_codes.RECORD_KEYS.at(where, message)
-    if record.layout == "B" and record.count and not record.ids:
+    if record.layout is RecordLayout.FRAME_IMAGE and record.count and not record.ids:
         message = "it has no target/object_class_id, so DALI gives its boxes no class"
         yield check_codes.RECORD_KEYS.at(where, message)
-    if record.layout == "A" and record.count:
+    if record.layout is RecordLayout.FRAME_PATH and record.count:
         highest = max(max(values, default=0) for values in record.corners.values())
         if highest <= 1:
             message = (

@@ -98,8 +98,8 @@ class TrainingSpec(Struct, kw_only=True):
         return f"{self.name}, {key}"
 
 
-def parse_spec(data: bytes, name: str, trainer: str | None) -> TrainingSpec:
-    tree = parse_tree(data)
+def parse_spec(text: str, name: str, trainer: str | None) -> TrainingSpec:
+    tree = parse_tree(text)
     if tree.has("kitti_config", "coco_config"):
         raise BadInputError("this is a spec for dataset_convert; give the training spec")
     trainer = trainer or _guess_trainer(tree)
@@ -147,7 +147,7 @@ def parse_spec(data: bytes, name: str, trainer: str | None) -> TrainingSpec:
             _flag(tree, "include_difficult_in_training"),
             False if tree.has("dataset_config") else None,
         ),
-        anchors={f: _pairs(text) for f in ANCHOR_FIELDS if (text := tree.text(f))},
+        anchors={f: _pairs(given) for f in ANCHOR_FIELDS if (given := tree.text(f))},
         architecture=tree.text("arch"),
         is_yolo_v4=tree.has("yolov4_config"),
         learning_rate=_number(tree, "init_learning_rate", "learning_rate", "initial_learning_rate")

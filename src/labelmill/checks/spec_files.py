@@ -11,12 +11,12 @@ from labelmill.checks.job import CheckJob
 from labelmill.checks.spec import DataSource
 from labelmill.checks.spec_paths import SpecPaths
 from labelmill.checks.statistics import SeenFile, Statistics
-from labelmill.formats.json_text import as_utf8, decode_json
+from labelmill.formats.json_text import decode_json
 from labelmill.formats.tfrecord.records import starts_with_record
 from labelmill.model.errors import BadInputError
 from labelmill.model.findings import Finding
 from labelmill.model.limits import MAX_JSON_BYTES
-from labelmill.model.text import list_briefly, plural
+from labelmill.model.text import decode_text, list_briefly, plural
 from labelmill.sources import paths
 from labelmill.storage.roots import ZIP_PREFIX, split_url
 
@@ -180,7 +180,7 @@ class _Coco(msgspec.Struct):
 def check_val_json(url: str, job: CheckJob, val: list[SeenFile]) -> Iterator[Finding]:
     where = paths.name_of(url)
     try:
-        document = decode_json(as_utf8(job.storage.read(url, MAX_JSON_BYTES))[0], _Coco)
+        document = decode_json(decode_text(job.storage.read(url, MAX_JSON_BYTES), where, []), _Coco)
     except (BadInputError, msgspec.ValidationError) as error:
         yield codes.VAL_JSON.at(where, f"evaluation cannot read it: {error}")
         return

@@ -8,7 +8,7 @@ import yaml
 from google.protobuf import text_format
 
 from labelmill.model.errors import BadInputError
-from labelmill.model.text import decode_text
+from labelmill.model.text import unix_lines
 
 MAX_DEPTH, MAX_FIELDS = 64, 100_000
 _STRING_OR_COMMENT = re.compile(r"""#.*|"[^"\n]*"|'[^'\n]*'""")
@@ -45,10 +45,9 @@ class Tree:
         return next(iter(self.texts(*names)), None)
 
 
-def parse_tree(data: bytes) -> Tree:
-    text = decode_text(data)[0].replace("\r\n", "\n").replace("\r", "\n").replace("\u00a0", " ")
-    # Specs are often copied from a forum, code fence and all.
-    text = _FENCE.sub("", text)
+def parse_tree(text: str) -> Tree:
+    # Specs are often copied from a web page, with its code fence and no-break spaces.
+    text = _FENCE.sub("", unix_lines(text)).replace("\u00a0", " ")
     if not text.strip():
         raise BadInputError("it is empty")
     bare = _STRING_OR_COMMENT.sub(lambda match: "" if match[0][0] == "#" else '""', text)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from labelmill.formats.tfrecord.features import C_CORNERS, TAO_CORNERS
+from labelmill.formats.tfrecord.features import FRAME_CORNERS, IMAGE_CORNERS
 
 _OP_PREFIX = re.compile(r"\{\{.*?\}\}\s*|\s*\[Op:.*|\s*\[\[.*", re.S)
 
@@ -23,13 +23,13 @@ def tensorflow_parser() -> Callable[[bytes, str, list[bytes]], str | None] | Non
         return None
     kinds = {
         "C": {
-            **dict.fromkeys((*C_CORNERS, "image/object/area"), tf.float32),
+            **dict.fromkeys((*IMAGE_CORNERS, "image/object/area"), tf.float32),
             **dict.fromkeys(("image/object/class/label", "image/object/is_crowd"), tf.int64),
             **dict.fromkeys(("image/height", "image/width"), tf.int64),
             **dict.fromkeys(("image/encoded", "image/source_id"), tf.string),
         },
-        "A": {**dict.fromkeys(TAO_CORNERS, tf.float32), "frame/id": tf.string},
-        "B": {**dict.fromkeys(TAO_CORNERS, tf.float32), "frame/encoded": tf.string},
+        "A": {**dict.fromkeys(FRAME_CORNERS, tf.float32), "frame/id": tf.string},
+        "B": {**dict.fromkeys(FRAME_CORNERS, tf.float32), "frame/encoded": tf.string},
     }
 
     def parse(payload: bytes, layout: str, masks: list[bytes]) -> str | None:

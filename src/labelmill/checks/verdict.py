@@ -112,10 +112,8 @@ def _for_the_trainer(job: CheckJob, stats: Statistics) -> list[Finding]:
         url := locate("label_map_path", spec.label_map, "file", job, places, findings)
     ):
         try:
-            data = job.storage.read(url, MAX_CONFIG_BYTES)
-            findings += labels.check_label_map(
-                parse_label_map(data), decode_text(data)[0], job, stats
-            )
+            text = decode_text(job.storage.read(url, MAX_CONFIG_BYTES), spec.label_map, findings)
+            findings += labels.check_label_map(parse_label_map(text), text, job, stats)
         except BadInputError as error:
             findings.append(codes.SOURCE_INVALID.at(spec.label_map, str(error)))
     return findings

@@ -8,13 +8,13 @@ import msgspec
 from msgspec import structs
 
 from labelmill.export.stage import SampleSummary
-from labelmill.formats.json_text import as_utf8, decode_json
+from labelmill.formats.json_text import decode_json
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError, UsageError
 from labelmill.model.findings import Finding
 from labelmill.model.limits import MAX_IMAGE_BYTES
 from labelmill.model.read_log import ReadLog
-from labelmill.model.text import list_briefly, plural
+from labelmill.model.text import decode_text, list_briefly, plural
 from labelmill.sources import paths
 from labelmill.storage.roots import Storage
 from labelmill.trainers.tao_convert_spec import Folds, Modifiers, fold_name
@@ -84,8 +84,11 @@ def _by_sequence(
     summaries: Sequence[SampleSummary], folds: Folds, storage: Storage, log: ReadLog
 ) -> list[list[SampleSummary]]:
     try:
-        data, _ = as_utf8(storage.read(folds.sequences, MAX_IMAGE_BYTES))
-        sequences = decode_json(data, dict[str, list[str | int]])
+        data = storage.read(folds.sequences, MAX_IMAGE_BYTES)
+        sequences = decode_json(
+            decode_text(data, paths.name_of(folds.sequences), log.findings),
+            dict[str, list[str | int]],
+        )
     except (BadInputError, msgspec.ValidationError) as error:
         raise UsageError(f"{folds.sequences}: expected frame names by sequence: {error}") from None
     waiting = defaultdict(list)

@@ -5,10 +5,10 @@ import time
 import uuid
 from dataclasses import dataclass
 
-from labelmill.formats.tfrecord.label_map import parse_label_map
-from labelmill.model.errors import BadInputError, UsageError
+from labelmill.formats.tfrecord.label_map import read_label_map
+from labelmill.model.errors import UsageError
 from labelmill.model.findings import Finding
-from labelmill.model.limits import MAX_CLASS_ID, MAX_CONFIG_BYTES
+from labelmill.model.limits import MAX_CLASS_ID
 from labelmill.settings.options import Settings
 from labelmill.settings.values import Mount
 from labelmill.storage.folder import WORK_FOLDER, WritableFolder
@@ -93,19 +93,15 @@ def new_job(
     if storage.kind(url) == "file":
         raise UsageError(f"the output {url} is a file; name a folder")
     previous = None if settings.fresh else absolute(settings.previous or url)
-    fixed_ids = _read_ids(settings.label_map, storage) if settings.label_map else None
-    job = Job(settings, storage, url, previous, new_run(), fixed_ids)
+    findings: list[Finding] = []
+    fixed_ids = _read_ids(settings.label_map, storage, findings) if settings.label_map else None
+    job = Job(settings, storage, url, previous, new_run(), fixed_ids, findings=tuple(findings))
     job.locate()
     return job
 
 
-def _read_ids(path: str, storage: Storage) -> dict[str, int]:
-    try:
-        ids = parse_label_map(storage.read(absolute(path), MAX_CONFIG_BYTES))
-    except OSError as error:
-        raise UsageError(f"--label-map: cannot read {path}: {error.strerror or error}") from None
-    except BadInputError as error:
-        raise UsageError(f"--label-map: {path}: {error}") from None
+def _read_ids(path: str, storage: Storage, findings: list[Finding]) -> dict[str, int]:
+    ids = read_label_map(path, storage, findings)
     for name, id in ids.items():
         if not 1 <= id <= MAX_CLASS_ID:
             raise UsageError(

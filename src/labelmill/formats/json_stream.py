@@ -21,9 +21,9 @@ Batch = tuple[str, list[Raw] | None]
 
 _BLOCK = MB
 _CUTS_TRIED = 4
-_SPACE = b" \t\r\n"
-_KEY = re.compile(rb'[ \t\r\n]*"([^"\\\x00-\x1f]*)"[ \t\r\n]*:[ \t\r\n]*')
-_ITEM_START = re.compile(rb'[ \t\r\n]*(\{\s*"[^"\\]*")')
+_SPACE = " \t\r\n"
+_KEY = re.compile(r'[ \t\r\n]*"([^"\\\x00-\x1f]*)"[ \t\r\n]*:[ \t\r\n]*')
+_ITEM_START = re.compile(r'[ \t\r\n]*(\{\s*"[^"\\]*")')
 _decode_list = msgspec.json.Decoder(list[Raw] | None).decode
 
 
@@ -34,29 +34,29 @@ class NotPlainError(Exception):
 def stream_lists(file: IO[bytes], block: int = _BLOCK) -> Iterator[Batch]:
     try:
         window, seen = _Window(file, block), set()
-        window.take_sign(b"{")
+        window.take_sign("{")
         while match := _KEY.match(window.data):
-            key = match[1].decode().strip().lower()
+            key = match[1].strip().lower()
             if key in seen:
                 break
             seen.add(key)
             window.drop(match.end())
-            if window.data.startswith(b"["):
+            if window.data.startswith("["):
                 window.drop(1)
                 yield from ((key, items) for items in _list_items(window))
             else:
                 while (value := window.take_value()) is None:
                     window.grow()
                 yield key, as_list(value)
-            if window.take_sign(b",}") == b"}":
-                window.take_sign(b"")
+            if window.take_sign(",}") == "}":
+                window.take_sign("")
                 return
     except (UnicodeDecodeError, msgspec.DecodeError, RecursionError):
         pass
     raise NotPlainError
 
 
-def as_list(value: bytes | Raw) -> list[Raw] | None:
+def as_list(value: str | Raw) -> list[Raw] | None:
     """null counts as an empty list."""
     try:
         return _decode_list(value) or []
@@ -68,9 +68,8 @@ class _Window:
     """The unread start of a file: at least a block of it, while there is that much."""
 
     def __init__(self, file: IO[bytes], block: int) -> None:
-        self._file, self._block = file, block
-        self._utf8 = codecs.getincrementaldecoder("utf-8")()
-        self.data = self._read(block).removeprefix(codecs.BOM_UTF8)
+        self._read, self._block = codecs.getreader("utf-8-sig")(file).read, block
+        self.data = self._read(block)
 
     def drop(self, size: int) -> None:
         self.data = self.data[size:]
@@ -82,7 +81,7 @@ class _Window:
             raise NotPlainError
         self.data += more
 
-    def take_sign(self, expected: bytes) -> bytes:
+    def take_sign(self, expected: str) -> str:
         """One of the given characters; with none given, the end of the file."""
         while spaces := len(self.data) - len(self.data.lstrip(_SPACE)):
             self.drop(spaces)
@@ -92,46 +91,41 @@ class _Window:
         self.drop(1)
         return sign
 
-    def take_value(self, opening: bytes = b"") -> bytes | None:
+    def take_value(self, opening: str = "") -> str | None:
         """None if it does not end within the window."""
         text = opening + self.data
         try:
-            # In Latin-1, a character's position is a byte's.
-            _, end = json.JSONDecoder().raw_decode(text.decode("latin-1"))
+            # msgspec cannot tell where a value ends in a longer text.
+            _, end = json.JSONDecoder().raw_decode(text)
         except ValueError:
             return None
         msgspec.json.decode(text[:end], type=Raw)
         self.drop(end - len(opening))
         return text[:end]
 
-    def _read(self, size: int) -> bytes:
-        data = self._file.read(size)
-        self._utf8.decode(data, final=not data)
-        return data
-
 
 def _list_items(window: _Window) -> Iterator[list[Raw] | None]:
     while True:
         for comma in islice(_commas_before_items(window.data), _CUTS_TRIED):
             try:
-                items = _decode_list(b"[%s]" % memoryview(window.data)[:comma])
+                items = _decode_list(f"[{window.data[:comma]}]")
             except msgspec.DecodeError:
                 continue
             window.drop(comma + 1)
             yield items
             break
         else:
-            if rest := window.take_value(opening=b"["):
+            if rest := window.take_value(opening="["):
                 yield _decode_list(rest)
                 return
             window.grow()
 
 
-def _commas_before_items(data: bytes) -> Iterator[int]:
+def _commas_before_items(data: str) -> Iterator[int]:
     """From the end back. Items mostly start with the same key, and what they hold with another."""
     if first := _ITEM_START.match(data):
         place = len(data)
         while (place := data.rfind(first[1], first.end(), place)) > 0:
-            comma = data.rfind(b",", 0, place)
+            comma = data.rfind(",", 0, place)
             if comma > 0 and not data[comma + 1 : place].strip(_SPACE):
                 yield comma

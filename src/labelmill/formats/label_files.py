@@ -122,5 +122,5 @@ def read_labels(
         if isinstance(data, bytes):
             yield label, data
         else:
-            where = source.where(label.entry.path)
+            where = source.place(label.entry.path)
             context.log.reject(codes.FILE_INVALID.at(where, data, images=1))

@@ -69,7 +69,7 @@ def _detect(listing: Listing, context: ReadContext) -> dict[str, list[Entry]]:
             sure.remove("tfrecord")
             message = "records beside other labels are not read; choose them with --from tfrecord"
             context.log.findings.append(
-                codes.OTHER_FILE.at(listing.source.where(records[0].path), message)
+                codes.OTHER_FILE.at(listing.source.place(records[0].path), message)
             )
         else:
             sure = ["tfrecord"]

@@ -1,24 +1,19 @@
 """Text and numbers as people really save them."""
 
-import codecs
+import io
 import math
 import re
 import reprlib
 import unicodedata
 from collections.abc import Iterable
+from itertools import islice
 
+from labelmill.model import codes
 from labelmill.model.errors import BadInputError
+from labelmill.model.findings import Finding
+from labelmill.model.schema import Place
 
-# UTF-32's marks start with UTF-16's, so they come first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-# Western text has accents among plain letters; other code pages give long runs of high bytes.
-_NOT_WESTERN = re.compile(rb"[\x80-\xff]{4}")
+_NOT_ASCII_WORD = re.compile(r"[\w-]{0,30}[^\x00-\x7f](?:[\w-]|[^\x00-\x7f]){0,30}")
 _THOUSANDS_OR_DECIMAL = re.compile(r"[-+]?[1-9],\d{3}")
 _GROUPED = re.compile(r"[-+]?\d{1,3}([,. '\u00a0\u202f])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
 _TRUE, _FALSE = {"true", "yes", "y", "on"}, {"false", "no", "n", "off", "", "none", "unspecified"}
@@ -28,35 +23,40 @@ _SHORT.maxstring = _SHORT.maxother = 120
 _SHORT.maxlevel = 2
 
 
-def marked_encoding(data: bytes) -> str | None:
-    """The encoding that a byte-order mark, or UTF-16's zero bytes, give away."""
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    zeros = [byte == 0 for byte in data[:4]]
-    if zeros == [False, True, False, True]:
-        return "utf-16-le"
-    return "utf-16-be" if zeros == [True, False, True, False] else None
+def decode(data: bytes, legacy: str = "windows-1252") -> tuple[str, bool]:
+    """The text, and whether it was Unicode. All bytes become text here."""
+    if data.isascii() or not data.strip(b"\xef\xbb\xbf\xff\xfe"):
+        # Most label files are ASCII, and the library takes a tenth of a second to import.
+        return data.decode("ascii", "ignore"), True
+    from bs4.dammit import UnicodeDammit
+
+    # Latin-1 takes any bytes, so the library never gets to guess from statistics.
+    found = UnicodeDammit(data, user_encodings=["utf-8", legacy, "latin-1"])
+    return found.unicode_markup or "", str(found.original_encoding).startswith("utf")
 
 
-def decode_text(data: bytes) -> tuple[str, bool]:
-    """Return the text, and whether its encoding had to be guessed."""
-    marked = marked_encoding(data)
-    try:
-        return data.decode(marked or "utf-8").lstrip("\ufeff").rstrip("\x1a\0"), False
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-    if not marked and not _NOT_WESTERN.search(data):
-        try:
-            return data.decode("cp1252"), True
-        except UnicodeDecodeError:
-            pass
-    raise BadInputError(f"line {line} is not {marked or 'UTF-8'} text; save the file as UTF-8")
+def decode_text(data: bytes, where: Place | str, findings: list[Finding]) -> str:
+    """A file's text. If it is not Unicode, a finding shows how its words were read."""
+    text, is_unicode = decode(data)
+    # DOS ends a file with Ctrl-Z, and some programs pad it with zeros.
+    text = text.lstrip("\ufeff").rstrip("\x1a\0")
+    if "\0" in text:
+        raise BadInputError("it has zero bytes, as UTF-16 without a mark does; save it as UTF-8")
+    if not is_unicode:
+        words = dict.fromkeys(word[0] for word in islice(_NOT_ASCII_WORD.finditer(text), 100))
+        message = f"it is not UTF-8, and is read as {list_briefly(map(repr, words))}"
+        findings.append(codes.ENCODING_GUESSED.at(where, message))
+    return text
 
 
 def peek_text(head: bytes) -> str:
     """The start of a file as lower-case text, good enough to tell what it is."""
-    return head.decode(marked_encoding(head) or "utf-8", "replace").lower()
+    return decode(head)[0].lower()
+
+
+def unix_lines(text: str) -> str:
+    """Protobuf's text parser ends a line, and so a comment, only at a line feed."""
+    return io.StringIO(text, newline=None).read()
 
 
 def clean_name(name: str) -> str:

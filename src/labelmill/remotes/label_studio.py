@@ -18,6 +18,7 @@ from labelmill.model.errors import BadInputError, TryAgainError
 from labelmill.model.findings import Finding
 from labelmill.model.fingerprint import fingerprint
 from labelmill.model.limits import MAX_IMAGE_BYTES, MAX_JSON_BYTES
+from labelmill.model.text import decode
 from labelmill.remotes.base import Fetched, Target, Tool
 from labelmill.remotes.http import PassingFault, Refused, Server
 from labelmill.settings.remotes import Remote
@@ -94,7 +95,7 @@ class LabelStudio(Tool):
 
     def _images(self, export: bytes) -> Iterator[tuple[str, str]]:
         """The path in the cache, and the address, of each annotated task's image."""
-        for task, _ in load_tasks(export):
+        for task, _ in load_tasks(decode(export)[0]):
             # The reader reports a task that is at fault.
             with suppress(BadInputError):
                 if annotation := task.chosen():

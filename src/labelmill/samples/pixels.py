@@ -42,12 +42,10 @@ def repair_pixels(sample: Sample, data: bytes, exif: str, findings: list[Finding
         findings.append(kind.at(where, message))
     if not header.regular:
         name = header.format.upper()
-        message = (
-            f"the {name} is damaged or of a rare kind, so it is encoded anew"
-            if header.format == format
-            else f"trainers cannot all read {name}, so it becomes PNG"
-        )
-        findings.append(codes.IMAGE_TRANSCODED.at(where, message))
+        message, action = f"trainers cannot all read {name}", ", so it becomes PNG"
+        if header.format == format:
+            message, action = f"the {name} is damaged or of a rare kind", ", so it is encoded anew"
+        findings.append(codes.IMAGE_TRANSCODED.at(where, message, action=action))
     declared = sample.image
     if (
         declared.width

@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from labelmill.model.errors import BadInputError, UsageError
+from labelmill.model.findings import Finding
 from labelmill.model.limits import MAX_CONFIG_BYTES
 from labelmill.model.text import decode_text
 from labelmill.settings import values
@@ -35,7 +36,9 @@ class _SectionLoader(yaml.BaseLoader):
 _SectionLoader.add_constructor("tag:yaml.org,2002:null", lambda loader, node: None)
 
 
-def load_job_file(path: str, sections: Collection[str] = ()) -> dict[str, Any]:
+def load_job_file(
+    path: str, sections: Collection[str] = (), findings: list[Finding] | None = None
+) -> dict[str, Any]:
     """Options by name, with paths resolved against the file's folder.
 
     `sections` are further keys that the caller understands; their values come back unchecked.
@@ -45,7 +48,7 @@ def load_job_file(path: str, sections: Collection[str] = ()) -> dict[str, Any]:
             data = file.read(MAX_CONFIG_BYTES + 1)
         if len(data) > MAX_CONFIG_BYTES:
             raise BadInputError(f"the file is over the limit of {MAX_CONFIG_BYTES >> 20} MB")
-        text = decode_text(data)[0]
+        text = decode_text(data, os.path.basename(path), [] if findings is None else findings)
         return _options(text, os.path.dirname(os.path.abspath(path)), sections)
     except OSError as error:
         raise UsageError(f"{path}: cannot read the job file: {error.strerror}") from None

@@ -42,7 +42,7 @@ class Remote:
             origin = self.token_file
             try:
                 with open(self.token_file, "rb") as file:
-                    token = decode_text(file.read(1 << 16))[0].strip()
+                    token = decode_text(file.read(1 << 16), origin, []).strip()
             except (OSError, BadInputError) as error:
                 reason = getattr(error, "strerror", "it is not text")
                 raise UsageError(f"cannot read the token from {origin}: {reason}") from None

@@ -17,7 +17,7 @@ from msgspec import Struct
 
 from labelmill.model import codes
 from labelmill.model.findings import Finding
-from labelmill.model.schema import ImageRef, Split
+from labelmill.model.schema import ImageRef, Place, Split
 from labelmill.model.text import list_briefly
 from labelmill.sources import paths
 from labelmill.storage.folder import Entry
@@ -188,7 +188,7 @@ class ImageIndex:
 
         chosen = _without_namesakes(list(map(best, fits)))
         if stems:
-            # Labels whose fellows have their images close by do not take one from further off.
+            # If most labels of this folder have their images nearby, a distant match is wrong.
             nears = Counter(standing(found[0].home).near for found in chosen if found)
             usual = max(nears, key=lambda near: (nears[near], near), default=0)
             chosen = [[c for c in found if standing(c.home).near >= usual] for found in chosen]
@@ -285,7 +285,7 @@ def image_ref(root: str, match: Match, width: int = 0, height: int = 0) -> Image
 
 
 def unmatched(
-    where: str, name: str, match: Match, sought: str, objects: int, hint: str | None = None
+    where: Place, name: str, match: Match, sought: str, objects: int, hint: str | None = None
 ) -> Finding:
     if match.entries:
         message = f"{name} could be any of {list_briefly(entry.path for entry in match.entries)}"

@@ -40,9 +40,6 @@ class Source(Struct, frozen=True):
     format: str | None = None
     """Its own, where that is known; else --from decides."""
 
-    def where(self, path: str) -> str:
-        return self.prefix + path
-
     def place(self, path: str, entry: str = "") -> Place:
         return Place(self.prefix + path, entry)
 
@@ -129,7 +126,7 @@ class Listing:
     def __init__(self, source: Source, storage: Storage, log: ReadLog) -> None:
         self.source = source
         self.folder = storage.root(source.root)
-        self._storage, self._notes = storage, log
+        self._storage, self._log = storage, log
         # `only` may be a file, which has nothing under it.
         named = [] if source.images_under is None else self._list(source.root, source.only)
         self.entries = named or self._list(source.root)
@@ -181,8 +178,8 @@ class Listing:
             if shown == entry.path:
                 entries.append(entry)
             else:
-                where = self.source.where(shown)
-                self._notes.findings.append(codes.FILE_SKIPPED.at(where, "its name is not UTF-8"))
+                where = self.source.place(shown)
+                self._log.findings.append(codes.FILE_SKIPPED.at(where, "its name is not UTF-8"))
         return entries
 
 

@@ -25,7 +25,7 @@ _PER_CLASS_ROW = re.compile(r"\s(-1|0|1)$")
 
 class SplitLists:
     def __init__(self, listing: Listing, labels: Sequence[Entry], log: ReadLog) -> None:
-        self._listing, self._notes = listing, log
+        self._listing, self._log = listing, log
         self._by_folder: dict[str, list[tuple[_Listed, Entry]]] = defaultdict(list)
         # KITTI keeps the labels of test.jpg in a test.txt.
         label_paths = {entry.path for entry in labels}
@@ -78,20 +78,20 @@ class SplitLists:
         for path, unknown in strangers.items():
             if unknown:
                 message = f"no labels for {plural(len(unknown), 'name')}: {list_briefly(unknown)}"
-                where = self._listing.source.where(path)
-                self._notes.findings.append(
+                where = self._listing.source.place(path)
+                self._log.findings.append(
                     codes.SPLIT_UNKNOWN_IMAGE.at(where, message, count=len(unknown))
                 )
         has_train = any("train" in splits or "val" in splits for splits in listed)
         return [
-            self._settle(entry, splits, has_train)
+            self._choose(entry, splits, has_train)
             for entry, splits in zip(labels, listed, strict=True)
         ]
 
-    def _settle(self, entry: Entry, splits: set[_Listed], has_train: bool) -> Split | None:
-        where = self._listing.source.where(entry.path)
+    def _choose(self, entry: Entry, splits: set[_Listed], has_train: bool) -> Split | None:
+        where = self._listing.source.place(entry.path)
         if not splits:
-            self._notes.findings.append(codes.SPLIT_UNLISTED.at(where, "no split list names it"))
+            self._log.findings.append(codes.SPLIT_UNLISTED.at(where, "no split list names it"))
             return "train"
         if len(splits) > 1:
             splits = splits - {"default"}
@@ -104,16 +104,17 @@ class SplitLists:
         if first == "default":
             return None
         if others:
-            message = f"listed in {first} and {' and '.join(others)}; kept in {first}"
-            self._notes.findings.append(codes.SPLIT_OVERLAP.at(where, message))
+            message, action = f"listed in {first} and {' and '.join(others)}", f"; kept in {first}"
+            self._log.findings.append(codes.SPLIT_OVERLAP.at(where, message, action=action))
         return "train" if first == "trainval" and has_train else paths.settled(first)
 
     def _lines(self, entry: Entry) -> list[str]:
+        where = self._listing.source.place(entry.path)
         try:
-            text, _ = decode_text(self._listing.folder.read_entry(entry, MAX_IMAGE_BYTES))
+            data = self._listing.folder.read_entry(entry, MAX_IMAGE_BYTES)
+            text = decode_text(data, where, self._log.findings)
         except (BadInputError, PermissionError, FileNotFoundError) as error:
-            where = self._listing.source.where(entry.path)
-            self._notes.findings.append(codes.SOURCE_INVALID.at(where, describe_error(error)))
+            self._log.findings.append(codes.SOURCE_INVALID.at(where, describe_error(error)))
             return []
         lines = (line.strip() for line in text.splitlines())
         return [line for line in lines if line and not line.startswith("#")]

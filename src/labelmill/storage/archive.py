@@ -7,11 +7,11 @@ import struct
 import zipfile
 import zlib
 from bisect import bisect_right
-from contextlib import suppress
 from typing import IO, cast
 
 from labelmill.model.errors import BadInputError
 from labelmill.model.limits import MAX_ZIP_RATIO, MB, ZIP_SUSPECT_BYTES
+from labelmill.model.text import decode
 from labelmill.storage.folder import Entry, Folder, is_hidden, is_inside
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
@@ -108,8 +108,7 @@ def _check_bzip2(packed: bytes, size: int) -> None:
 
 def _member_path(member: zipfile.ZipInfo) -> str:
     name = member.filename
-    if not member.flag_bits & _UTF8_NAME:
-        # macOS and Info-ZIP write UTF-8 without saying so.
-        with suppress(UnicodeError):
-            name = name.encode("cp437").decode()
+    if not (member.flag_bits & _UTF8_NAME or name.isascii()):
+        # macOS and Info-ZIP write UTF-8 without saying so, and zipfile has read it as cp437.
+        name = decode(name.encode("cp437"), legacy="cp437")[0]
     return name.replace("\\", "/").removeprefix("./").lstrip("/")

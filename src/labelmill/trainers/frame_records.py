@@ -16,7 +16,7 @@ from labelmill.formats.tfrecord.example import (
     integers,
     texts,
 )
-from labelmill.formats.tfrecord.features import TAO_3D, TAO_CORNERS
+from labelmill.formats.tfrecord.features import FRAME_3D, FRAME_CORNERS
 from labelmill.formats.tfrecord.label_map import format_label_map
 from labelmill.formats.writer import ExportContents, Locate, SideFile
 from labelmill.model.prepared import Encoded, Prepared
@@ -24,7 +24,7 @@ from labelmill.sources import paths
 from labelmill.trainers.base import TrainerWriter
 
 IMAGES = "images"
-_NO_3D = (0.0,) * len(TAO_3D)
+_NO_3D = (0.0,) * len(FRAME_3D)
 
 
 class _TaoRecords(TrainerWriter):
@@ -53,12 +53,12 @@ class _TaoRecords(TrainerWriter):
             "frame/height": integers([image.height]),
             **{
                 key: floats([box[n] / scale[n % 2] for box in corners])
-                for n, key in enumerate(TAO_CORNERS)
+                for n, key in enumerate(FRAME_CORNERS)
             },
             # The trainers read this as the "difficult" flag.
             "target/occlusion": integers([max(o.occluded, o.difficult, 0) for o in objects]),
             "target/truncation": floats([o.truncated for o in objects]),
-            **{key: floats([solid[n] for solid in solids]) for n, key in enumerate(TAO_3D)},
+            **{key: floats([solid[n] for solid in solids]) for n, key in enumerate(FRAME_3D)},
         }
 
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from labelmill.formats.tfrecord.protos import message_classes
 from labelmill.model.errors import BadInputError
-from labelmill.model.text import decode_text
+from labelmill.model.text import unix_lines
 
 _ConvertSpec = message_classes(
     {
@@ -91,10 +91,9 @@ def fold_number(name: str) -> int:
     return int(name.removeprefix("fold-"))
 
 
-def parse_convert_spec(data: bytes) -> Any:
-    text = decode_text(data)[0].replace("\r\n", "\n").replace("\r", "\n").replace("\u00a0", " ")
+def parse_convert_spec(text: str) -> Any:
     try:
-        spec = text_format.Merge(text, _ConvertSpec())
+        spec = text_format.Merge(unix_lines(text), _ConvertSpec())
     except text_format.ParseError as error:
         reason = str(error).partition(" : ")[2].rpartition("': ")[2]
         if "\u201c" in text:

@@ -10,13 +10,12 @@ from labelmill.formats.json_text import TOO_DEEP, lower_keys
 from labelmill.model import codes, masks
 from labelmill.model.errors import BadInputError
 from labelmill.model.read_log import ReadLog
-from labelmill.model.schema import Box, Mask, Object, Polygons, Runs
+from labelmill.model.schema import Box, Mask, Object, Place, Polygons, Runs
 from labelmill.model.text import parse_flag, parse_number, quoted
 
 _USUAL_KEYS = frozenset(
     ("id", "image_id", "category_id", "bbox", "segmentation", "area", "iscrowd", "attributes")
 )
-_NUMBERED = "annotation "
 _MOST_AREA = 1e12
 _Numbers = tuple[float, ...]
 
@@ -37,7 +36,7 @@ _decode_plain = msgspec.json.Decoder(_Plain).decode
 
 
 def parse_object(
-    text: bytes | msgspec.Raw, categories: dict[Id, str | None], origin: str, log: ReadLog
+    text: bytes | msgspec.Raw, categories: dict[Id, str | None], origin: Place, log: ReadLog
 ) -> Object | None:
     """The object, or None once `notes` says why not."""
     return _plain_object(text, categories) or _any_object(text, categories, origin, log)
@@ -53,12 +52,12 @@ def _plain_object(text: bytes | msgspec.Raw, categories: dict[Id, str | None]) -
         return None
     x, y, width, height = plain.bbox
     box, mask = Box(x, y, x + width, y + height), Polygons(rings) if rings else None
-    place = f"{_NUMBERED}{plain.id}"
-    return Object(name, box, mask, plain.iscrowd == 1, area=plain.area, place=place)
+    place, id = f"annotation {plain.id}", _own_id(plain.id)
+    return Object(name, box, mask, plain.iscrowd == 1, area=plain.area, place=place, id=id)
 
 
 def _any_object(
-    text: bytes | msgspec.Raw, categories: dict[Id, str | None], origin: str, log: ReadLog
+    text: bytes | msgspec.Raw, categories: dict[Id, str | None], origin: Place, log: ReadLog
 ) -> Object | None:
     place = "an annotation"
     try:
@@ -66,7 +65,7 @@ def _any_object(
         if not _USUAL_KEYS.issuperset(fields):
             fields = lower_keys(fields)
         if (id := fields.get("id")) is not None:
-            place = f"{_NUMBERED}{as_id(id)}"
+            place = f"annotation {as_id(id)}"
         category = as_id(fields.get("category_id"))
         name = None if category is None else categories.get(category)
         if name is not None:
@@ -77,18 +76,16 @@ def _any_object(
         kind, message = codes.ANNOTATION_INVALID, TOO_DEEP
     except (BadInputError, msgspec.DecodeError) as error:
         kind, message = codes.ANNOTATION_INVALID, str(error)
-    log.reject(kind.at(f"{origin}, {place}", message, objects=1))
+    log.reject(kind.at(origin.of_object(place), message, objects=1))
     return None
 
 
-def own_id(item: Object) -> int | None:
-    """The id that a COCO source gave it, if COCOeval can use it: not 0, and exact as a float."""
-    digits = item.place.removeprefix(_NUMBERED)
-    is_number = digits != item.place and digits.isdecimal() and len(digits) < 16
-    return int(digits) or None if is_number else None
+def _own_id(id: Id | None) -> int | None:
+    """The id if COCOeval can use it: above 0, and exact as a float."""
+    return id if isinstance(id, int) and 0 < id < 10**15 else None
 
 
-def _object(fields: dict[str, Any], name: str, origin: str, place: str, log: ReadLog) -> Object:
+def _object(fields: dict[str, Any], name: str, origin: Place, place: str, log: ReadLog) -> Object:
     crowd = parse_flag(fields.get("iscrowd", fields.get("is_crowd")), "iscrowd")
     bbox = fields.get("bbox")
     box = _box(bbox) if bbox else None
@@ -97,13 +94,13 @@ def _object(fields: dict[str, Any], name: str, origin: str, place: str, log: Rea
     except BadInputError as error:
         if box is None:
             raise BadInputError(f"it has no bbox, and {error}") from None
-        log.findings.append(codes.MASK_INVALID.at(f"{origin}, {place}", str(error)))
+        log.findings.append(codes.MASK_INVALID.at(origin.of_object(place), str(error)))
         mask = None
     if box is None:
         if mask is None:
             raise BadInputError("it has neither a bbox nor a mask")
         box = masks.bounds(mask)
-        log.findings.append(codes.BOX_DERIVED.at(f"{origin}, {place}", "it has no bbox"))
+        log.findings.append(codes.BOX_DERIVED.at(origin.of_object(place), "it has no bbox"))
     area = _optional_number(fields.get("area"))
     item = Object(
         name,
@@ -113,6 +110,7 @@ def _object(fields: dict[str, Any], name: str, origin: str, place: str, log: Rea
         score=_optional_number(fields.get("score")),
         area=area if area and 0 < area < _MOST_AREA else None,
         place=place,
+        id=_own_id(as_id(fields.get("id"))),
     )
     attributes = fields.get("attributes")
     return _with_attributes(item, attributes) if isinstance(attributes, dict) else item
@@ -148,7 +146,7 @@ def _box(bbox: object) -> Box:
     return Box(x, y, x + width, y + height)
 
 
-def _mask(segmentation: object, origin: str, place: str, log: ReadLog) -> Mask | None:
+def _mask(segmentation: object, origin: Place, place: str, log: ReadLog) -> Mask | None:
     """The shape tells the form; iscrowd does not."""
     if not segmentation:
         return None
@@ -165,8 +163,10 @@ def _mask(segmentation: object, origin: str, place: str, log: ReadLog) -> Mask |
             rings.append(numbers)
         elif numbers:
             fault = "an odd number of coordinates" if len(numbers) % 2 else "under three points"
-            message = f"a ring has {fault} and is dropped"
-            log.findings.append(codes.RING_INVALID.at(f"{origin}, {place}", message))
+            message, action = f"a ring has {fault}", " and is dropped"
+            log.findings.append(
+                codes.RING_INVALID.at(origin.of_object(place), message, action=action)
+            )
     return Polygons(tuple(rings)) if rings else None
 
 

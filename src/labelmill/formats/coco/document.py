@@ -46,9 +46,9 @@ class _ImageId(Struct, gc=False):
     image_id: int | str
 
 
-def whole_lists(data: bytes) -> Iterator[Batch]:
+def whole_lists(text: str) -> Iterator[Batch]:
     try:
-        top = lower_keys(decode_json(data, dict[str, Raw]))
+        top = lower_keys(decode_json(text, dict[str, Raw]))
     except msgspec.ValidationError:
         raise NotInstancesError("not a COCO instances file: it is not a JSON object") from None
     return ((key, as_list(value)) for key, value in top.items())

@@ -22,13 +22,12 @@ from labelmill.formats.coco.document import (
     whole_lists,
 )
 from labelmill.formats.json_stream import NotPlainError, stream_lists
-from labelmill.formats.json_text import as_utf8
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError, describe_error
 from labelmill.model.limits import MAX_JSON_BYTES
 from labelmill.model.read_log import Detected, ReadLog
-from labelmill.model.schema import ImageRef, Sample, Split
-from labelmill.model.text import list_briefly, peek_text, quoted
+from labelmill.model.schema import ImageRef, Place, Sample, Split
+from labelmill.model.text import decode_text, list_briefly, peek_text, quoted
 from labelmill.sources import paths
 from labelmill.sources.image_index import homes, image_ref, splits_by_folder, unmatched
 from labelmill.sources.source import Listing, Source
@@ -59,7 +58,7 @@ class Listed(Struct, array_like=True, gc=False):
 
 class CocoUnit(Struct):
     source: Source
-    where: str
+    where: Place
     categories: list[tuple[Id, str | None]]
     images: Sequence[Listed]
 
@@ -68,9 +67,7 @@ def detect(listing: Listing) -> Evidence:
     def looks_right(entry: Entry) -> bool:
         text = peek_text(listing.head(entry, 1 << 16))
         # Label Studio's list of tasks has "annotations" too.
-        return _TOP_KEY.search(text) is not None and not text.lstrip("\ufeff \t\r\n").startswith(
-            "["
-        )
+        return _TOP_KEY.search(text) is not None and not text.lstrip().startswith("[")
 
     everything = listing.with_suffix(".json")
     files, sure = [], False
@@ -89,13 +86,13 @@ def detect(listing: Listing) -> Evidence:
 def divide(listing: Listing, files: list[Entry], context: ReadContext) -> Iterator[CocoUnit]:
     source, log = listing.source, context.log
     has_instances = any(paths.name_of(e.path).lower().startswith("instances") for e in files)
-    others: list[tuple[str, str]] = []
+    others: list[tuple[Place, str]] = []
     used: list[str] = []
     image_folders: set[str] = set()
     has_splits = False
     folder_splits = paths.splits_of_folders([paths.folder_of(entry.path) for entry in files])
     for entry, by_folder in zip(files, folder_splits, strict=True):
-        where = source.where(entry.path)
+        where = source.place(entry.path)
         with tempfile.TemporaryFile(prefix="labelmill-") as spill:
             try:
                 if has_instances and _OTHER_TASK.match(paths.name_of(entry.path)):
@@ -133,34 +130,25 @@ def read(unit: CocoUnit, context: ReadContext) -> Iterator[Sample]:
         message = "keypoints are not read, only the objects that they belong to"
         log.findings.append(codes.NOT_CARRIED.at(unit.where, message, count=count))
     for listed in unit.images:
-        origin = f"{unit.where}, {listed.place}"
-        parsed = [parse_object(a, categories, origin, log) for a in decode(listed.annotations)]
+        place = Place(unit.where.file, listed.place)
+        parsed = [parse_object(a, categories, place, log) for a in decode(listed.annotations)]
         objects = tuple(item for item in parsed if item is not None)
         if parsed and not objects:
             # Kept, it would teach the trainer that the image is all background.
             message = "the image is left out, since none of its annotations is usable"
-            log.reject(codes.ANNOTATION_INVALID.at(origin, message, images=1))
+            log.reject(codes.ANNOTATION_INVALID.at(place, message, images=1))
             continue
-        yield Sample(
-            unit.source.key(listed.image.path),
-            listed.image,
-            objects,
-            listed.split,
-            source_id=listed.id if isinstance(listed.id, int) else None,
-            source=unit.source.name,
-            origin=origin,
-        )
+        id = listed.id if isinstance(listed.id, int) else None
+        yield unit.source.sample(listed.image, objects, listed.split, place, source_id=id)
 
 
 def _load(listing: Listing, entry: Entry, spill: IO[bytes], log: ReadLog) -> Document:
     check_size(entry.size, MAX_JSON_BYTES)
     with suppress(NotPlainError, *ZIP_FAULTS), listing.folder.open(entry.path) as file:
         return parse_document(stream_lists(file), spill)
-    data, guessed = as_utf8(listing.folder.read(entry.path))
-    if guessed:
-        where = listing.source.where(entry.path)
-        log.findings.append(codes.ENCODING_GUESSED.at(where, "the file is not UTF-8"))
-    return parse_document(whole_lists(data), spill)
+    place = listing.source.place(entry.path)
+    text = decode_text(listing.folder.read(entry.path), place, log.findings)
+    return parse_document(whole_lists(text), spill)
 
 
 def _units(
@@ -171,7 +159,7 @@ def _units(
     image_folders: set[str],
     log: ReadLog,
 ) -> Iterator[CocoUnit]:
-    source, where = listing.source, listing.source.where(entry.path)
+    source, where = listing.source, listing.source.place(entry.path)
     folder = paths.folder_of(entry.path)
     named = paths.split_in_name(paths.stem_of(entry.path)) or by_folder
     split = paths.settled(named) or source.split
@@ -190,18 +178,18 @@ def _units(
                 text = b"[%s]" % b",".join(annotations)
                 listed.append(Listed(image.id, image.place, found, own_split, text))
             else:
-                place, sought = f"{where}, {image.place}", listing.images.sought
+                place, sought = Place(where.file, image.place), listing.images.sought
                 objects = len(annotations)
                 log.reject(unmatched(place, image.file_name, match, sought, objects, hint))
         yield CocoUnit(source, where, list(document.categories.items()), listed)
     for id in document.annotations.image_ids():
         message = "it has no image_id" if id is None else f"image_id {quoted(id)} is not an image"
         for item in document.annotations.pop(id):
-            place = f"{where}, {describe(item)}"
+            place = where.of_object(describe(item))
             log.reject(codes.DANGLING_REFERENCE.at(place, message, objects=1))
 
 
-def _usable_images(document: Document, where: str, log: ReadLog) -> list[Image]:
+def _usable_images(document: Document, where: Place, log: ReadLog) -> list[Image]:
     names = defaultdict(set)
     for image in document.images:
         names[image.id].add(image.file_name)
@@ -215,13 +203,13 @@ def _usable_images(document: Document, where: str, log: ReadLog) -> list[Image]:
             message = f"id {quoted(image.id)} is given to {list_briefly(sorted(names[image.id]))}"
         elif image.id in usable:
             kind, message = codes.IMAGE_REPEATED, f'{image.file_name} is twice in "images"'
-            log.reject(kind.at(f"{where}, {image.place}", message, images=1))
+            log.reject(kind.at(Place(where.file, image.place), message, images=1))
             continue
         else:
             usable[image.id] = image
             continue
         objects = 0 if image.id is None else len(document.annotations.pop(image.id))
-        log.reject(kind.at(f"{where}, {image.place}", message, images=1, objects=objects))
+        log.reject(kind.at(Place(where.file, image.place), message, images=1, objects=objects))
     return list(usable.values())
 
 

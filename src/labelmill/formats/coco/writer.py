@@ -1,5 +1,7 @@
 """Writing COCO files, put together from one fragment an image."""
 
+import json
+import re
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -7,12 +9,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from labelmill.formats.coco.annotation import own_id
 from labelmill.formats.file_names import image_name, safe_stems
 from labelmill.formats.writer import ExportContents, SideFile, Writer
 from labelmill.model import masks
 from labelmill.model.prepared import Encoded, Prepared
 from labelmill.model.schema import Mask, Object, Polygons
+
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 
 
 class CocoWriter(Writer):
@@ -74,7 +77,7 @@ def _document(fragments: Callable[[], Iterable[str]], ids: Mapping[str, int]) ->
 def _annotation(item: Object, image_id: int, ids: Mapping[str, int]) -> dict[str, Any]:
     box = item.box
     entry: dict[str, Any] = {
-        "id": own_id(item) or 0,
+        "id": item.id or 0,
         "image_id": image_id,
         "category_id": ids[item.name],
         # Rounding undoes the error of adding a width to x and taking it away again.
@@ -109,7 +112,4 @@ def _segmentation(mask: Mask | None, crowd: bool) -> object:
 
 def _ascii(text: str) -> bytes:
     """pycocotools opens files in the locale's encoding, so only escapes are safe."""
-    if text.isascii():
-        return text.encode()
-    units = memoryview(text.encode("utf-16")).cast("H")[1:]
-    return b"".join(bytes([unit]) if unit < 128 else b"\\u%04x" % unit for unit in units)
+    return _NOT_ASCII.sub(lambda match: json.dumps(match[0])[1:-1], text).encode()

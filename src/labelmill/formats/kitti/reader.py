@@ -67,14 +67,12 @@ def divide(listing: Listing, files: list[Entry], context: ReadContext) -> Iterat
 def read(unit: KittiUnit, context: ReadContext) -> Iterator[Sample]:
     source, log = unit.source, context.log
     for label, data in read_labels(source, unit.labels, context):
-        where = source.where(label.entry.path)
+        where = source.place(label.entry.path)
         try:
-            text, guessed = decode_text(data)
+            text = decode_text(data, where, log.findings)
         except BadInputError as error:
             log.reject(codes.FILE_INVALID.at(where, str(error), images=1))
             continue
-        if guessed:
-            log.findings.append(codes.ENCODING_GUESSED.at(where, "the file is not UTF-8"))
         rows, faults = _parse_rows(text)
         if faults and all(map(_is_dont_care, rows)):
             # Kept, it would teach the trainer that the image is all background.
@@ -82,7 +80,9 @@ def read(unit: KittiUnit, context: ReadContext) -> Iterator[Sample]:
             log.reject(codes.FILE_INVALID.at(where, message, hint, images=1, objects=len(faults)))
             continue
         for place, message, hint in faults:
-            log.reject(codes.ANNOTATION_INVALID.at(f"{where}, {place}", message, hint, objects=1))
+            log.reject(
+                codes.ANNOTATION_INVALID.at(where.of_object(place), message, hint, objects=1)
+            )
         keep_all = context.settings.keep_dontcare
         objects = tuple(row for row in rows if keep_all or not _is_dont_care(row))
         if len(label.image.entries) != 1:
@@ -90,15 +90,8 @@ def read(unit: KittiUnit, context: ReadContext) -> Iterator[Sample]:
             log.reject(unmatched(where, name, label.image, unit.sought, len(objects)))
             continue
         image = image_ref(source.images_root, label.image)
-        yield Sample(
-            source.key(image.path),
-            image,
-            objects,
-            label.split,
-            dont_care=() if keep_all else tuple(filter(_is_dont_care, rows)),
-            source=source.name,
-            origin=where,
-        )
+        regions = () if keep_all else tuple(filter(_is_dont_care, rows))
+        yield source.sample(image, objects, label.split, where, dont_care=regions)
 
 
 def _parse_rows(text: str) -> tuple[list[Object], list[tuple[str, str, str | None]]]:

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Raw, Struct, structs
 
 from labelmill.formats.base import Evidence, ReadContext, Reader, batches, spread
-from labelmill.formats.json_text import TOO_DEEP, as_utf8, decode_json
+from labelmill.formats.json_text import TOO_DEEP, decode_json
 from labelmill.formats.label_studio.frame import declared_size, true_size
 from labelmill.formats.label_studio.references import image_path, match_images
 from labelmill.formats.label_studio.tasks import Annotation, Region, Task, parse_region
@@ -16,14 +16,14 @@ from labelmill.model import codes
 from labelmill.model.errors import BadInputError, describe_error
 from labelmill.model.limits import MAX_JSON_BYTES
 from labelmill.model.read_log import Detected, ReadLog
-from labelmill.model.schema import ImageRef, Object, Sample, Split
-from labelmill.model.text import list_briefly, parse_flag, peek_text
+from labelmill.model.schema import ImageRef, Object, Place, Sample, Split
+from labelmill.model.text import decode_text, list_briefly, parse_flag, peek_text
 from labelmill.sources import paths
 from labelmill.sources.image_index import homes, image_ref, splits_by_folder, unmatched
 from labelmill.sources.source import Listing, Source
 from labelmill.storage.folder import Entry
 
-_LIST_OF_OBJECTS = re.compile(r"\ufeff?\s*\[\s*\{")
+_LIST_OF_OBJECTS = re.compile(r"\s*\[\s*\{")
 _TELLING_KEY = re.compile(r'"(annotations|result|data|annotation_id|original_width)"\s*:')
 _NONE_FOUND = (
     "A JSON export holds no images: name their folder with --images, or use labelmill sync."
@@ -32,14 +32,14 @@ _NONE_FOUND = (
 
 class TaskUnit(Struct):
     source: Source
-    tasks: Sequence[tuple[str, ImageRef, Split | None, bytes]]
+    tasks: Sequence[tuple[Place, ImageRef, Split | None, bytes]]
     """Each one's place, image, split and JSON."""
 
 
-def load_tasks(data: bytes) -> Iterator[tuple[Task, Raw]]:
+def load_tasks(text: str) -> Iterator[tuple[Task, Raw]]:
     """One at a time, since brush masks are large once parsed."""
     try:
-        listed = decode_json(data, list[Raw])
+        listed = decode_json(text, list[Raw])
     except msgspec.ValidationError:
         raise BadInputError("not a Label Studio JSON export, which is a list of tasks") from None
     for number, raw in enumerate(listed, 1):
@@ -81,15 +81,15 @@ def divide(listing: Listing, files: list[Entry], context: ReadContext) -> Iterat
     source, log = listing.source, context.log
     folders: set[str] = set()
     for entry in files:
-        where = source.where(entry.path)
+        where = source.place(entry.path)
         try:
-            data, is_guessed = as_utf8(listing.folder.read_entry(entry, MAX_JSON_BYTES))
-            labelled = list(_labelled(data, where, log))
+            text = decode_text(
+                listing.folder.read_entry(entry, MAX_JSON_BYTES), where, log.findings
+            )
+            labelled = list(_labelled(text, where, log))
         except (BadInputError, PermissionError) as error:
             log.findings.append(codes.SOURCE_INVALID.at(where, describe_error(error)))
             continue
-        if is_guessed:
-            log.findings.append(codes.ENCODING_GUESSED.at(where, "the file is not UTF-8"))
         split = paths.settled(paths.split_named(paths.stem_of(entry.path))) or source.split
         sought = [name for _, name, _, _ in labelled]
         matches = match_images(sought, listing.images, paths.folder_of(entry.path), split)
@@ -121,7 +121,7 @@ def read(unit: TaskUnit, context: ReadContext) -> Iterator[Sample]:
             try:
                 image = _with_size(image, drawn, where, context)
             except (BadInputError, PermissionError, FileNotFoundError) as error:
-                place = f"{image.path} ({where})"
+                place = where.of_image(image.path)
                 log.reject(
                     codes.IMAGE_INVALID.at(
                         place, describe_error(error), images=1, objects=len(drawn)
@@ -132,21 +132,13 @@ def read(unit: TaskUnit, context: ReadContext) -> Iterator[Sample]:
             if not objects:
                 log.reject(codes.FILE_INVALID.at(where, "none of its regions is usable", images=1))
                 continue
-        yield Sample(
-            unit.source.key(image.path),
-            image,
-            tuple(objects),
-            split,
-            source_id=task.source_id(),
-            source=unit.source.name,
-            origin=where,
-        )
+        yield unit.source.sample(image, objects, split, where, source_id=task.source_id())
 
 
-def _labelled(data: bytes, where: str, log: ReadLog) -> Iterator[tuple[str, str, int, Raw]]:
+def _labelled(text: str, where: Place, log: ReadLog) -> Iterator[tuple[Place, str, int, Raw]]:
     """The place, image path, object count and JSON of each task that has been annotated."""
-    for number, (task, raw) in enumerate(load_tasks(data), 1):
-        place = f"{where}, task {number if task.id is None else task.id}"
+    for number, (task, raw) in enumerate(load_tasks(text), 1):
+        place = Place(where.file, f"task {number if task.id is None else task.id}")
         objects = []
         try:
             if annotation := task.chosen():
@@ -160,7 +152,7 @@ def _labelled(data: bytes, where: str, log: ReadLog) -> Iterator[tuple[str, str,
             log.reject(codes.FILE_INVALID.at(place, str(error), images=1, objects=len(objects)))
 
 
-def _note_unused(task: Task, chosen: Annotation, where: str, log: ReadLog) -> None:
+def _note_unused(task: Task, chosen: Annotation, where: Place, log: ReadLog) -> None:
     if (count := len(task.submitted())) > 1:
         is_truth = parse_flag(chosen.ground_truth, "ground_truth")
         reason = "the ground truth" if is_truth else "the last one edited"
@@ -173,7 +165,9 @@ def _note_unused(task: Task, chosen: Annotation, where: str, log: ReadLog) -> No
         log.findings.append(codes.NOT_CARRIED.at(where, message, count=len(others)))
 
 
-def _with_size(image: ImageRef, drawn: list[Region], where: str, context: ReadContext) -> ImageRef:
+def _with_size(
+    image: ImageRef, drawn: list[Region], where: Place, context: ReadContext
+) -> ImageRef:
     declared = next(filter(None, (declared_size(region.result) for region in drawn)), None)
     width, height = true_size(image, declared, context)
     if declared and declared != (width, height):
@@ -186,9 +180,9 @@ def _with_size(image: ImageRef, drawn: list[Region], where: str, context: ReadCo
     return structs.replace(image, width=width, height=height)
 
 
-def _objects(drawn: list[Region], image: ImageRef, where: str, log: ReadLog) -> Iterator[Object]:
+def _objects(drawn: list[Region], image: ImageRef, where: Place, log: ReadLog) -> Iterator[Object]:
     for region in drawn:
-        place = f"{where}, {region.place}"
+        place = where.of_object(region.place)
         try:
             item = parse_region(region, (image.width, image.height))
         except BadInputError as error:

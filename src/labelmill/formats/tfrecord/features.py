@@ -2,22 +2,23 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from labelmill.model import masks
 from labelmill.model.errors import BadInputError
-from labelmill.model.schema import Box, Kitti3d, Object, Runs
+from labelmill.model.findings import Finding
+from labelmill.model.schema import Box, Kitti3d, Object, Place, Runs
 from labelmill.model.text import clean_name, decode_text
+from labelmill.model.trainer import RecordLayout
 from labelmill.storage.images import decode_image
 
-Layout = Literal["A", "B", "C"]
 Features = Mapping[str, Sequence[Any]]
 
-C_CORNERS = tuple(f"image/object/bbox/{corner}" for corner in ("xmin", "ymin", "xmax", "ymax"))
-TAO_CORNERS = tuple(f"target/coordinates_{corner}" for corner in ("x1", "y1", "x2", "y2"))
-TAO_3D = (
+IMAGE_CORNERS = tuple(f"image/object/bbox/{corner}" for corner in ("xmin", "ymin", "xmax", "ymax"))
+FRAME_CORNERS = tuple(f"target/coordinates_{corner}" for corner in ("x1", "y1", "x2", "y2"))
+FRAME_3D = (
     "target/observation_angle",
     *(f"target/world_bbox_{part}" for part in ("h", "w", "l", "x", "y", "z", "rot_y")),
 )
@@ -32,14 +33,18 @@ class LabelsMissingError(BadInputError):
 class DetectionRecord:
     """One record, under names that do not depend on its layout."""
 
-    def __init__(self, features: Features) -> None:
-        self.features = features
+    def __init__(self, features: Features, place: Place, findings: list[Finding]) -> None:
+        def text(value: bytes) -> str:
+            return clean_name(decode_text(value, Place(place.file), findings))
+
+        self.features, self.place = features, place
         is_tao = any(key.startswith(("frame/", "target/")) for key in features)
         if not is_tao and not any(key.startswith("image/") for key in features):
             keys = ", ".join(sorted(features)[:4]) or "none"
             raise BadInputError(f"not a detection record: its keys are {keys}")
-        is_b = "frame/encoded" in features or "target/object_class_id" in features
-        self.layout: Layout = "C" if not is_tao else "B" if is_b else "A"
+        self.layout = RecordLayout.FRAME_PATH if is_tao else RecordLayout.IMAGE
+        if "frame/encoded" in features or "target/object_class_id" in features:
+            self.layout = RecordLayout.FRAME_IMAGE
         self.pixels = self._first(bytes, "image/encoded", "frame/encoded") or b""
         self.name = text(self._first(bytes, "image/filename", "frame/id") or b"")
         source_id = self._first(bytes, "image/source_id") or self._first(
@@ -48,17 +53,19 @@ class DetectionRecord:
         self.source_id = text(source_id) if isinstance(source_id, bytes) else str(source_id or "")
         self.width = max(self._first(int, "image/width", "frame/width") or 0, 0)
         self.height = max(self._first(int, "image/height", "frame/height") or 0, 0)
-        self.corners = {key: self._list(key) for key in (TAO_CORNERS if is_tao else C_CORNERS)}
+        self.corners = {
+            key: self._list(key) for key in (FRAME_CORNERS if is_tao else IMAGE_CORNERS)
+        }
         self.count = max(map(len, self.corners.values()))
-        self.texts = [
-            text(v)
-            for v in self._list("image/object/class/text", "target/object_class", kind=bytes)
-        ]
+        stored = self._list("image/object/class/text", "target/object_class", kind=bytes)
+        names = {value: text(value) for value in set(stored)}
+        self.texts = [names[value] for value in stored]
         self.ids = [
             int(v) for v in self._list("image/object/class/label", "target/object_class_id")
         ]
         if any(not -(2**63) <= id < 2**63 for id in self.ids):
             raise BadInputError("a class id is too large to be a whole number of 64 bits")
+        self.poses = [text(v) if v else "" for v in self._each("image/object/view", kind=bytes)]
         self.masks = features.get("image/object/mask", ())
 
     def check_lengths(self) -> None:
@@ -70,13 +77,13 @@ class DetectionRecord:
         if self.count and not (self.ids or all(self.texts or [""])):
             raise LabelsMissingError(f"it has {self.count} boxes but no class labels")
         highest = max((max(values, default=0) for values in self.corners.values()), default=0)
-        if self.layout != "A" and highest > _MOST_NORMALISED:
+        if self.layout is not RecordLayout.FRAME_PATH and highest > _MOST_NORMALISED:
             raise BadInputError(
                 f"boxes are not normalised: a coordinate is {highest:g}, not 0 to 1"
             )
 
     def objects(self, names: Sequence[str], size: tuple[int, int]) -> list[Object]:
-        scale = (1, 1) if self.layout == "A" else size
+        scale = (1, 1) if self.layout is RecordLayout.FRAME_PATH else size
         # float32 is good to a thousandth of a pixel, and rounding there gives 81 back for 81.
         edges = [
             [round(value * scale[axis % 2], 3) for value in values]
@@ -87,8 +94,7 @@ class DetectionRecord:
         )
         truncated = self._each("image/object/truncated", "target/truncation")
         occluded = self._each("image/object/occluded", "target/occlusion")
-        poses = self._each("image/object/view", kind=bytes)
-        solid = list(zip(*(self._each(key) for key in TAO_3D), strict=True))
+        solid = list(zip(*(self._each(key) for key in FRAME_3D), strict=True))
         return [
             Object(
                 names[n],
@@ -99,9 +105,7 @@ class DetectionRecord:
                 occluded=int(occluded[n]),
                 # Some converters store the area in normalised units.
                 area=float(area[n]) if area[n] > 1 else None,
-                pose=pose
-                if (pose := text(poses[n] or b"")).lower() not in ("", "unspecified")
-                else None,
+                pose=None if self.poses[n].lower() in ("", "unspecified") else self.poses[n],
                 kitti=Kitti3d(*(round(v, 5) for v in solid[n])) if any(solid[n]) else None,
                 place=f"object {n + 1}",
             )
@@ -151,10 +155,3 @@ def decode_mask(value: Any) -> Runs | None:
         pixels = np.asarray(image.convert("RGB") if len(image.getbands()) > 1 else image)
         value = pixels.any(axis=2) if pixels.ndim == 3 else pixels
     return masks.from_pixels(value != 0) if value.any() else None
-
-
-def text(value: bytes) -> str:
-    try:
-        return clean_name(decode_text(value)[0])
-    except BadInputError:
-        return clean_name(value.decode(errors="backslashreplace"))

@@ -6,8 +6,11 @@ from collections.abc import Mapping
 from google.protobuf import text_format
 
 from labelmill.formats.tfrecord.protos import message_classes
-from labelmill.model.errors import BadInputError
-from labelmill.model.text import clean_name, decode_text
+from labelmill.model.errors import BadInputError, UsageError
+from labelmill.model.findings import Finding
+from labelmill.model.limits import MAX_CONFIG_BYTES
+from labelmill.model.text import clean_name, decode_text, unix_lines
+from labelmill.storage.roots import Storage, absolute
 
 _LabelMap = message_classes(
     {
@@ -21,8 +24,8 @@ _MACHINE_NAME = re.compile(r"/[mg]/\w+")
 _ESCAPED = re.compile(r'["\\\x00-\x1f\x7f]')
 
 
-def parse_label_map(data: bytes) -> dict[str, int]:
-    text = decode_text(data)[0].replace("\r\n", "\n").replace("\r", "\n")
+def parse_label_map(text: str) -> dict[str, int]:
+    text = unix_lines(text)
     if _ITEM.search(text):
         pairs = _parse_items(text)
     elif "{" in text:
@@ -40,6 +43,17 @@ def parse_label_map(data: bytes) -> dict[str, int]:
     if not ids:
         raise BadInputError("it names no class")
     return ids
+
+
+def read_label_map(path: str, storage: Storage, findings: list[Finding]) -> dict[str, int]:
+    """The file that --label-map names."""
+    try:
+        data = storage.read(absolute(path), MAX_CONFIG_BYTES)
+        return parse_label_map(decode_text(data, "--label-map", findings))
+    except OSError as error:
+        raise UsageError(f"--label-map: cannot read {path}: {error.strerror or error}") from None
+    except BadInputError as error:
+        raise UsageError(f"--label-map: {path}: {error}") from None
 
 
 def format_label_map(ids: Mapping[str, int]) -> str:

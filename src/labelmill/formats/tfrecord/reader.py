@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from labelmill.formats.base import Evidence, ReadContext, Reader, spread
-from labelmill.formats.tfrecord.label_map import parse_label_map
+from labelmill.formats.tfrecord.label_map import parse_label_map, read_label_map
 from labelmill.formats.tfrecord.record_file import RecordFile, RecordUnit
 from labelmill.formats.tfrecord.records import (
     starts_with_record,
@@ -14,12 +14,11 @@ from labelmill.model.errors import BadInputError, describe_error
 from labelmill.model.limits import MAX_CONFIG_BYTES
 from labelmill.model.read_log import Detected
 from labelmill.model.schema import Sample, Split
-from labelmill.model.text import list_briefly
+from labelmill.model.text import decode_text, list_briefly, peek_text
 from labelmill.sources import paths
 from labelmill.sources.source import Listing, Source
 from labelmill.storage.folder import Entry
 from labelmill.storage.images import IMAGE_SUFFIXES
-from labelmill.storage.roots import absolute
 
 _USUAL_NAME = re.compile(r"\.(tf)?rec(ord)?s?(?![a-z])|-\d+-of-\d+", re.I)
 _NOT_RECORDS = re.compile(
@@ -84,15 +83,17 @@ def _label_maps(listing: Listing, context: ReadContext) -> dict[str, dict[str, i
     maps = {}
     for entry in listing.entries:
         if paths.suffix_of(entry.path) == "pbtxt" and entry.size <= MAX_CONFIG_BYTES:
+            where = listing.source.place(entry.path)
             try:
                 data = listing.folder.read(entry.path)
-                if b"item" in data.replace(b"\0", b""):
-                    maps[entry.path] = parse_label_map(data)
+                if "item" in peek_text(data):
+                    text = decode_text(data, where, context.log.findings)
+                    maps[entry.path] = parse_label_map(text)
             except (BadInputError, PermissionError) as error:
-                where = listing.source.where(entry.path)
                 context.log.findings.append(codes.FILE_SKIPPED.at(where, describe_error(error)))
     if not maps and (given := context.settings.label_map):
-        maps[""] = parse_label_map(context.scratch.storage.read(absolute(given), MAX_CONFIG_BYTES))
+        # Whoever starts the job has read it too, and reported what is wrong with it.
+        maps[""] = read_label_map(given, context.scratch.storage, [])
     return maps
 
 

@@ -18,7 +18,9 @@ from labelmill.formats.tfrecord.records import (
 )
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError, describe_error
-from labelmill.model.schema import ImageRef, Object, Sample, Span, Split
+from labelmill.model.findings import Finding
+from labelmill.model.schema import ImageRef, Object, Place, Sample, Span, Split
+from labelmill.model.trainer import RecordLayout
 from labelmill.sources import paths
 from labelmill.sources.image_index import ImageIndex, Match, image_ref, unmatched
 from labelmill.sources.source import Source
@@ -41,21 +43,22 @@ class RecordFile:
     def __init__(self, unit: RecordUnit, context: ReadContext) -> None:
         self.unit, self.context, self.log = unit, context, context.log
         self.folder = context.scratch.storage.root(unit.source.root)
-        self.where = unit.source.where(unit.entry.path)
+        self.where = unit.source.place(unit.entry.path)
         self.is_packed = unit.source.root.startswith(ZIP_PREFIX)
         self._classes: set[tuple[str, int]] = set()
         self._told: set[object] = set()
+        self._encoding_findings: list[Finding] = []
 
     def samples(self) -> Iterator[Sample]:
         for record in self._records():
-            where, objects = f"{self.where}, {record.place}", 0
+            where, objects = Place(self.where.file, record.place), 0
             try:
                 if record.payload is None:
                     self.log.reject(
                         codes.CORRUPT_RECORD.at(where, "its checksum is wrong", images=1)
                     )
                     continue
-                parsed = DetectionRecord(decode_example(record.payload))
+                parsed = self.parse(record.payload, where)
                 objects = parsed.count
                 parsed.check_lengths()
                 if sample := self._sample(record, parsed, where):
@@ -68,12 +71,16 @@ class RecordFile:
                 )
                 self.log.reject(kind.at(where, str(error), images=1, objects=objects))
         self.log.classes += sorted(self._classes)
+        self.log.findings += self._encoding_findings[:1]
+
+    def parse(self, payload: bytes, where: Place) -> DetectionRecord:
+        return DetectionRecord(decode_example(payload), where, self._encoding_findings)
 
     def _records(self) -> Iterator[Record]:
         entry = self.unit.entry
         if not entry.size:
             self.log.findings.append(
-                codes.FILE_SKIPPED.at(f"{self.where}, offset 0", "the file is empty")
+                codes.FILE_SKIPPED.at(Place(self.where.file, "offset 0"), "the file is empty")
             )
             return
         try:
@@ -81,7 +88,7 @@ class RecordFile:
             self.is_packed = self.is_packed or is_compressed(head)
             yield from read_records(self.folder, entry, head)
         except TornFileError as error:
-            where = f"{self.where}, {error.record.place}"
+            where = Place(self.where.file, error.record.place)
             self.log.reject(codes.CORRUPT_RECORD.at(where, str(error), images=1))
             # Nobody knows how many records are lost, so no share of the whole can cover them.
             if self.context.settings.max_errors.is_percent:
@@ -91,7 +98,7 @@ class RecordFile:
         except (BadInputError, PermissionError) as error:
             self.log.findings.append(codes.SOURCE_INVALID.at(self.where, describe_error(error)))
 
-    def _sample(self, record: Record, parsed: DetectionRecord, where: str) -> Sample | None:
+    def _sample(self, record: Record, parsed: DetectionRecord, where: Place) -> Sample | None:
         image = self._embedded(record, parsed) if parsed.pixels else self._outside(parsed, where)
         if image is None:
             return None
@@ -102,15 +109,8 @@ class RecordFile:
         if self.context.settings.masks != "off":
             objects = self._with_masks(objects, parsed, size, where)
         is_id = parsed.source_id.isdecimal() and len(parsed.source_id) < 10
-        return Sample(
-            self.unit.source.key(image.path),
-            image,
-            tuple(objects),
-            self.unit.split,
-            source_id=int(parsed.source_id) if is_id else None,
-            source=self.unit.source.name,
-            origin=where,
-        )
+        id = int(parsed.source_id) if is_id else None
+        return self.unit.source.sample(image, objects, self.unit.split, where, source_id=id)
 
     def _embedded(self, record: Record, parsed: DetectionRecord) -> ImageRef:
         pixels, scratch = parsed.pixels, self.context.scratch
@@ -131,17 +131,17 @@ class RecordFile:
             path += ".png" if pixels.startswith(b"\x89PNG") else ".jpg"
         return ImageRef(self.unit.source.root, path, size=len(pixels), stamp=stamp, span=span)
 
-    def _outside(self, parsed: DetectionRecord, where: str) -> ImageRef | None:
+    def _outside(self, parsed: DetectionRecord, where: Place) -> ImageRef | None:
         name, match = parsed.name or parsed.source_id, Match([])
         if name:
             folder = paths.folder_of(self.unit.entry.path)
             (match,) = self._index.match([name], folder, self.unit.split)
-            if not match.entries and parsed.layout == "A":
+            if not match.entries and parsed.layout is RecordLayout.FRAME_PATH:
                 (match,) = self._index.match([name], folder, self.unit.split, stems=True)
         if len(match.entries) == 1:
             return image_ref(self.unit.source.images_root, match, parsed.width, parsed.height)
         if self.context.labels_only and parsed.width and parsed.height:
-            return ImageRef("", where, parsed.width, parsed.height)
+            return ImageRef("", str(where), parsed.width, parsed.height)
         if match.entries or self.unit.source.images_root != self.unit.source.root:
             self.log.reject(unmatched(where, name, match, self._index.sought, parsed.count))
         else:
@@ -151,7 +151,7 @@ class RecordFile:
             self.log.reject(codes.NO_IMAGE_DATA.at(where, message, images=1, objects=parsed.count))
         return None
 
-    def _measured(self, image: ImageRef, parsed: DetectionRecord, where: str) -> ImageRef:
+    def _measured(self, image: ImageRef, parsed: DetectionRecord, where: Place) -> ImageRef:
         """Normalised boxes need the size of the frame that they were drawn in."""
         header = inspect_image(parsed.pixels or self.context.scratch.storage.read_image(image))
         declared = (parsed.width, parsed.height)
@@ -163,7 +163,7 @@ class RecordFile:
             self.log.findings.append(codes.SIZE_WRONG.at(where, message))
         return structs.replace(image, width=width, height=height)
 
-    def _names(self, parsed: DetectionRecord, where: str) -> list[str]:
+    def _names(self, parsed: DetectionRecord, where: Place) -> list[str]:
         names, known = [], self.unit.names
         for n in range(parsed.count):
             text = parsed.texts[n] if parsed.texts else ""
@@ -186,7 +186,7 @@ class RecordFile:
         return names
 
     def _with_masks(
-        self, objects: list[Object], parsed: DetectionRecord, size: tuple[int, int], where: str
+        self, objects: list[Object], parsed: DetectionRecord, size: tuple[int, int], where: Place
     ) -> list[Object]:
         try:
             found = list(map(decode_mask, parsed.mask_values(size)))

@@ -12,7 +12,7 @@ from labelmill.formats.voc.xml import Annotation, new_parser, parse_annotation
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError, describe_error
 from labelmill.model.limits import MAX_IMAGE_BYTES
-from labelmill.model.schema import Object, Runs, Sample
+from labelmill.model.schema import Object, Place, Runs, Sample
 from labelmill.model.text import peek_text
 from labelmill.sources import paths
 from labelmill.sources.image_index import ImageIndex, Match, image_ref, unmatched
@@ -68,7 +68,7 @@ def read(unit: VocUnit, context: ReadContext) -> Iterator[Sample]:
         return ImageIndex(entries, source.images_root == source.root)
 
     for label, data in read_labels(source, unit.labels, context):
-        where = source.where(label.entry.path)
+        where = source.place(label.entry.path)
         try:
             annotation = parse_annotation(data, parser, context.settings.voc_origin)
         except BadInputError as error:
@@ -99,14 +99,13 @@ def read(unit: VocUnit, context: ReadContext) -> Iterator[Sample]:
         image = image_ref(source.images_root, match, annotation.width, annotation.height)
         if not (annotation.width and annotation.height):
             log.findings.append(codes.SIZE_WRONG.at(where, "the size is zero or absent"))
-        key = source.key(image.path)
-        yield Sample(key, image, objects, label.split, source=source.name, origin=where)
+        yield source.sample(image, objects, label.split, where)
 
 
 def _objects(
     annotation: Annotation, unit: VocUnit, label: LabelFile, context: ReadContext
 ) -> tuple[Object, ...]:
-    where, log = unit.source.where(label.entry.path), context.log
+    where, log = unit.source.place(label.entry.path), context.log
     masks: dict[int, Runs] = {}
     if (png := unit.instance_pngs.get(label.entry.path)) and context.settings.masks != "off":
         try:
@@ -114,15 +113,17 @@ def _objects(
             masks = read_instances(data, len(annotation.objects))
         except (BadInputError, PermissionError, FileNotFoundError) as error:
             log.findings.append(
-                codes.MASK_INVALID.at(unit.source.where(png.path), describe_error(error))
+                codes.MASK_INVALID.at(unit.source.place(png.path), describe_error(error))
             )
     for place in annotation.derived:
         message = "it has a polygon in place of a box"
-        log.findings.append(codes.BOX_DERIVED.at(f"{where}, {place}", message))
+        log.findings.append(codes.BOX_DERIVED.at(where.of_object(place), message))
     objects = []
     for number, item in enumerate(annotation.objects, 1):
         if isinstance(item, str):
-            log.reject(codes.ANNOTATION_INVALID.at(f"{where}, object {number}", item, objects=1))
+            log.reject(
+                codes.ANNOTATION_INVALID.at(where.of_object(f"object {number}"), item, objects=1)
+            )
         else:
             objects.append(structs.replace(item, mask=masks[number]) if number in masks else item)
     return tuple(objects)
@@ -134,7 +135,7 @@ def _agrees(filename: str, match: Match) -> bool:
     return len(match.entries) == 1 and paths.name_of(match.entries[0].path) == filename
 
 
-def _reconcile(label: LabelFile, by_filename: Match, where: str, context: ReadContext) -> Match:
+def _reconcile(label: LabelFile, by_filename: Match, where: Place, context: ReadContext) -> Match:
     """Choose between the image that the file is named after and the one that it names."""
     by_stem, stem = label.image, paths.folded(paths.stem_of(label.entry.path))
     is_namesake = all(paths.folded(paths.stem_of(e.path)) == stem for e in by_filename.entries)

@@ -1,5 +1,6 @@
 """One VOC annotation file."""
 
+import codecs
 import re
 
 from lxml import etree
@@ -8,13 +9,12 @@ from msgspec import Struct
 from labelmill.model.errors import BadInputError
 from labelmill.model.masks import bounds
 from labelmill.model.schema import Box, Object, Part, Polygons
-from labelmill.model.text import clean_name, marked_encoding, parse_flag, parse_number
+from labelmill.model.text import clean_name, parse_flag, parse_number
 
 Element = etree._Element
 Children = dict[str, Element]
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
-_DECLARATION = re.compile(r"<\?xml[^>]*\?>")
 _COORDINATE_TAG = re.compile(r"([xy])\d*")
 
 
@@ -57,18 +57,14 @@ def parse_annotation(data: bytes, parser: etree.XMLParser, origin: int) -> Annot
 
 
 def _parse_xml(data: bytes, parser: etree.XMLParser) -> Element:
-    if encoding := marked_encoding(data):
-        # An editor that saves in another encoding leaves the declaration as it was.
-        try:
-            data = _DECLARATION.sub("", data.decode(encoding), count=1).encode()
-        except UnicodeDecodeError:
-            raise BadInputError(f"not valid XML, line 1: the text is not {encoding}") from None
-    stripped = data.lstrip()
+    stripped = data.removeprefix(codecs.BOM_UTF8).lstrip()
     skipped_lines = data.count(b"\n", 0, len(data) - len(stripped))
     if not stripped:
         raise BadInputError("not valid XML, line 1: the file is empty")
+    # Some programs pad a file with zeros. In UTF-16 a zero is half of a letter.
+    padding = b"" if b"\0" in stripped[:4] else b"\x1a\0"
     try:
-        root = etree.fromstring(stripped.rstrip(b"\x1a\0"), parser)
+        root = etree.fromstring(stripped.rstrip(padding), parser)
     except etree.XMLSyntaxError as error:
         reason = re.sub(r",? line \d+, column \d+.*", "", str(error.msg), flags=re.S).strip()
         if "depth" in reason:

@@ -1,0 +1,17 @@
+from . import beam as beam
+from .api.check import check as check
+from .api.convert import convert as convert
+from .api.load_dataset import load_dataset as load_dataset
+from .api.read import read as read
+from .checks.result import CheckResult as CheckResult
+from .model.errors import LabelmillError as LabelmillError
+from .model.errors import TryAgainError as TryAgainError
+from .model.errors import UsageError as UsageError
+from .model.findings import Finding as Finding
+from .model.schema import Box as Box
+from .model.schema import Object as Object
+from .model.schema import Sample as Sample
+from .model.summary import DataError as DataError
+from .model.summary import Summary as Summary
+
+__version__: str
