@@ -27,17 +27,17 @@ def prepared(scratch: Path, count: int, *, small: bool, formats: Sequence[str] =
     folder = scratch / "-".join(["data", str(count), *(["small"] if small else []), *formats])
     # Written last, and named for the generator's code: a broken-off or older set is not reused.
     version = hashlib.sha256(Path(dataset.__file__).read_bytes()).hexdigest()[:16]
-    receipt = folder / f"finished-{version}.json"
-    if receipt.exists():
+    marker = folder / f"finished-{version}.json"
+    if marker.exists():
         read_into_cache(folder)
     else:
         print(f"  generating {count:,} images in {folder}", flush=True)
         shutil.rmtree(folder, ignore_errors=True)
         objects = dataset.generate(folder, count, small=small, formats=formats)
-        draft = receipt.with_suffix(".part")
+        draft = marker.with_suffix(".part")
         draft.write_text(json.dumps({"objects": objects}))
-        draft.replace(receipt)
-    return Data(folder, count, json.loads(receipt.read_bytes())["objects"])
+        draft.replace(marker)
+    return Data(folder, count, json.loads(marker.read_bytes())["objects"])
 
 
 def read_into_cache(folder: Path) -> None:

@@ -26,3 +26,11 @@ def corpus():
     if not CORPUS.is_dir():
         pytest.skip("the corpus of real datasets is not at ../shared/corpus")
     return CORPUS
+
+
+@pytest.fixture
+def without_runner(monkeypatch):
+    """For tests of what the steps do to data. Beam takes most of a small run's time."""
+    from tests.support.steps import bypass_runner
+
+    bypass_runner(monkeypatch)

@@ -2,7 +2,6 @@ import re
 import subprocess
 import sys
 
-from labelmill.checks import codes as check_codes
 from labelmill.model import codes
 from labelmill.model.findings import FindingType
 from tests.support.corpus import ROOT
@@ -11,7 +10,7 @@ from tests.support.outputs import read_records
 
 def test_every_code_is_listed():
     listed = set(re.findall(r"^\| `([a-z-]+)`", (ROOT / "docs/findings.md").read_text(), re.M))
-    kinds = [*vars(codes).values(), *vars(check_codes).values()]
+    kinds = vars(codes).values()
     assert {kind.code for kind in kinds if isinstance(kind, FindingType)} <= listed
 
 
@@ -33,7 +32,7 @@ def test_links_lead_somewhere():
 
 def test_the_architecture_page_names_what_is_there():
     page, package = (ROOT / "docs/architecture.md").read_text(), ROOT / "src/labelmill"
-    listed = re.findall(r"^\| `([a-z]+)` \|", page, re.M)
+    listed = re.findall(r"^\| `([a-z_]+)` \|", page, re.M)
     assert sorted(listed) == sorted(path.parent.name for path in package.glob("*/__init__.py"))
     files = re.findall(r"`(\S+\.py)`", page)
     assert files

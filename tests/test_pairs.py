@@ -17,6 +17,8 @@ import labelmill
 from tests.support.datasets import make_coco
 from tests.support.outputs import findings, read_records
 
+pytestmark = pytest.mark.usefixtures("without_runner")
+
 pytestmark = pytest.mark.filterwarnings("ignore:__array__:DeprecationWarning")
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")

@@ -1,4 +1,4 @@
-# Build from the project's root: docs/dataflow.md has the commands.
+# Build from the project's root: docs/runners.md has the commands.
 # Beam's version must be the one in constraints/labelmill.txt, and Python's that of the launcher.
 ARG PYTHON=3.11
 

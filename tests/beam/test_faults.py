@@ -76,16 +76,16 @@ def test_a_step_that_runs_twice_or_late_changes_nothing(source, tmp_path, monkey
 def test_a_repeat_that_reads_other_pixels_cannot_mix_with_the_first(source, tmp_path, monkeypatch):
     def replace_images(name):
         if name == "write_shard":
-            for receipt in (tmp_path / "out/.labelmill/staging").rglob("*.receipt"):
+            for result in (tmp_path / "out/.labelmill/staging").rglob("*.result"):
                 # As if the first attempt were still under way.
-                hidden.setdefault(receipt, receipt.read_bytes())
-                receipt.unlink()
+                hidden.setdefault(result, result.read_bytes())
+                result.unlink()
             for image in (source / "JPEGImages").iterdir():
                 put_image(image, (70, 50))
 
     def publish(*arguments):
-        for receipt, data in hidden.items():
-            put(receipt, data)
+        for result, data in hidden.items():
+            put(result, data)
         real(*arguments)
 
     hidden, real = {}, steps.publish
@@ -97,9 +97,9 @@ def test_a_repeat_that_reads_other_pixels_cannot_mix_with_the_first(source, tmp_
 
 def test_a_shard_that_the_store_cut_short_is_not_published(source, tmp_path, monkeypatch):
     def write_and_cut(*arguments):
-        attempt, receipt = real(*arguments)
-        os.truncate(tmp_path / "out" / attempt.records, receipt.size - 1)
-        return attempt, receipt
+        attempt, result = real(*arguments)
+        os.truncate(tmp_path / "out" / attempt.records, result.size - 1)
+        return attempt, result
 
     real = steps.write_shard
     with (
@@ -187,8 +187,8 @@ def test_a_stopped_run_leaves_no_process_and_the_next_reuses_its_shards(
         assert run.returncode == 128 + stop and said.endswith("run the command again to carry on\n")
     assert published(output) == {}
 
-    finished = output.glob(".labelmill/staging/*/*/*.receipt")
-    inodes = {receipt.with_suffix(".records").stat().st_ino for receipt in finished}
+    finished = output.glob(".labelmill/staging/*/*/*.result")
+    inodes = {result.with_suffix(".records").stat().st_ino for result in finished}
     # A link keeps each inode's number from being given to another file.
     for number, records in enumerate(output.glob(".labelmill/staging/*/*/*.records")):
         os.link(records, tmp_path / f"held{number}")

@@ -6,10 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import labelmill
-from labelmill.checks.health import class_findings
 from labelmill.checks.inspection import _twins
 from labelmill.model.schema import Box, Object
-from labelmill.model.summary import SplitCounts
+from labelmill.rules.health import near_namesakes
 from tests.support.checking import errors, found
 from tests.support.datasets import make_coco, make_voc, numbered, put
 
@@ -101,8 +100,8 @@ def test_an_unread_image_leaves_nothing_ruled_out(tmp_path):
     ],
 )
 def test_near_identical_names(names, is_similar):
-    counts = SplitCounts(classes=dict.fromkeys(names.split("|"), 1))
-    assert [f.code for f in class_findings({"train": counts})] == ["similar-names"] * is_similar
+    pair = tuple(sorted(names.split("|")))
+    assert near_namesakes(pair) == [pair] * is_similar
 
 
 @settings(max_examples=50)

@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from labelmill.checks.spec import parse_spec
 from labelmill.model.errors import BadInputError
 from labelmill.model.text import decode_text
+from labelmill.trainers.base import parse_spec
 
 
 def parse(text):

@@ -1,17 +1,20 @@
-"""Each rule for a spec, faulty and sound, on a survey made by hand."""
+"""Each rule for a spec, faulty and sound, on statistics made by hand."""
 
 import json
 
 import pytest
 
 from labelmill.checks.job import CheckJob
-from labelmill.checks.spec import parse_spec
-from labelmill.checks.statistics import SeenFile, SeenImage, SeenObject, Statistics
-from labelmill.checks.verdict import _for_the_trainer
+from labelmill.checks.verdict import apply_check_rules
+from labelmill.model.read_log import ReadLog
+from labelmill.model.schema import Box, ImageRef, Object, Runs, Sample
+from labelmill.model.trainer import RecordLayout
+from labelmill.rules.statistics import RecordFileStats, Statistics
 from labelmill.settings.options import make_settings
 from labelmill.sources.source import Source
 from labelmill.storage.roots import Storage
 from labelmill.storage.scratch import Scratch
+from labelmill.trainers.base import facts_under, parse_spec
 from tests.support.datasets import put
 from tests.support.records import label_map
 
@@ -91,23 +94,29 @@ SPECS = {
 }
 
 
-def survey_of(root, layout):
+def statistics_of(root, trainer):
     """KITTI's smallest image, with two objects and a crowd."""
-    objects = [
-        SeenObject(name, 100, 50, is_crowd, is_difficult, True)
+    objects = tuple(
+        Object(name, Box(0, 0, 100, 50), Runs(1, 1, b"01"), is_crowd, is_difficult)
         for name, is_crowd, is_difficult in [("cat", 0, 0), ("dog", 0, 1), ("dog", 1, 0)]
-    ]
-    stats = Statistics(images=[SeenImage("k", "0.jpg", "train", 1224, 370, b"", objects)])
+    )
+    stats, layout = Statistics(), trainer.layout
+    sample = Sample("k", ImageRef("", "0.jpg", 1224, 370), objects, "train")
+    stats.add_sample(sample, b"", trainer.object_limit)
     folds = {"a-fold-000-of-002": None, "a-fold-001-of-002": None}
-    splits = {"train-0": "train", "train-1": "train", "val-0": "val"} if layout == "C" else folds
+    splits = (
+        {"train-0": "train", "train-1": "train", "val-0": "val"}
+        if layout is RecordLayout.IMAGE
+        else folds
+    )
     for name, split in splits.items():
-        file = SeenFile(url=str(put(root / name, "")), where=name, split=split, records=4)
+        file = RecordFileStats(url=str(put(root / name, "")), where=name, split=split, records=4)
         file.layouts = {layout}
-        if layout == "A":
-            file.frames = [("0", 1224, 370)]
+        if layout is RecordLayout.FRAME_PATH:
+            file.frames = ["0"]
         else:
             file.class_ids = {1, 2}
-        if layout == "C":
+        if layout is RecordLayout.IMAGE:
             file.class_texts, file.named_ids = {"cat", "dog"}, {("cat", 1), ("dog", 2)}
             file.source_ids, file.with_masks = ["1", "2", "3", "4"], 4
         stats.files.append(file)
@@ -134,11 +143,15 @@ def judge(tmp_path, text, is_mounted=True, gpus=2, edit=None):
     settings = make_settings({"mount": [f"{tmp_path}:/box"] * is_mounted})
     scratch = Scratch(Storage(settings.storage_options), str(tmp_path / "scratch"))
     spec = parse_spec(text, "spec", None)
-    job = CheckJob(settings, [Source("set", str(root), str(root), "")], scratch, spec, gpus=gpus)
-    stats = survey_of(root, job.trainer.layout)
+    sources, trainer = [Source("set", str(root), str(root), "")], facts_under(spec)
+    job = CheckJob(
+        settings=settings, scratch=scratch, sources=sources, spec=spec, gpus=gpus, trainer=trainer
+    )
+    stats, log = statistics_of(root, trainer), ReadLog()
     if edit:
         edit(stats)
-    return {f"{finding.severity} {finding.code}" for finding in _for_the_trainer(job, stats)}
+    apply_check_rules(job, stats, log)
+    return {f"{finding.severity} {finding.code}" for finding in log.findings}
 
 
 @pytest.mark.parametrize("is_mounted", [True, False])

@@ -9,8 +9,11 @@ import pytest
 
 from labelmill.cli import main
 from labelmill.export import publish
-from labelmill.export.review import shrinkage
-from labelmill.model.summary import Tally
+from labelmill.model.read_log import ReadLog
+from labelmill.model.summary import SplitCounts, Tally
+from labelmill.rules.base import RuleContext
+from labelmill.rules.outcome import shrinkage
+from labelmill.rules.statistics import Statistics
 from tests.remotes.cvat_server import TOKEN, CvatServer, Task, frames
 from tests.remotes.syncing import images_by_split, run_sync, write_job
 from tests.support.command import COMMAND
@@ -70,8 +73,14 @@ def test_a_folder_that_shrinks_by_over_half_is_refused_unless_allowed(tmp_path, 
 
 
 def test_half_may_go_and_objects_count_too():
-    assert shrinkage(Tally(10, 30), Tally(5, 15)) == []
-    (finding,) = shrinkage(Tally(10, 30), Tally(10, 14))
+    def left_with(images, objects):
+        stats = Statistics({"train": SplitCounts(images, objects)})
+        return list(
+            shrinkage.find(RuleContext(None, stats, ReadLog(), must_not_shrink_from=Tally(10, 30)))
+        )
+
+    assert left_with(5, 15) == []
+    (finding,) = left_with(10, 14)
     assert finding.message == "it would go from 30 objects to 14"
 
 
@@ -99,7 +108,7 @@ def test_the_deadline_also_ends_a_conversion(tmp_path, capsys, monkeypatch):
     # Imported here, so that the deadline does not fall into the import.
     import_module("labelmill.beam.transforms")
     with monkeypatch.context() as patch:
-        patch.setattr(publish, "_assemble", lambda *arguments: time.sleep(60))
+        patch.setattr(publish, "_conclude", lambda *arguments: time.sleep(60))
         outcome = run_sync(capsys, job, "--deadline=0.5")
     assert outcome.status == 75 and "the deadline of 0.5 s has passed" in outcome.stderr
     assert published(tmp_path / "out") == {}

@@ -4,7 +4,7 @@ import fsspec
 import pytest
 
 import labelmill
-from labelmill.export import publish
+from labelmill.export.versions import Versions
 from labelmill.model.summary import Changes
 from tests.support.datasets import make_voc, numbered, put
 from tests.support.labelling import Project, places, stamps, stored
@@ -91,7 +91,7 @@ def test_a_run_cut_short_before_the_switch_costs_no_version_in_use(project, out,
 
     for _ in range(2):
         with monkeypatch.context() as patch, pytest.raises(labelmill.TryAgainError):
-            patch.setattr(publish, "switch_version", cut)
+            patch.setattr(Versions, "finish", cut)
             grow(project, out)
         assert grow(project, out).changes.added <= 2
     assert state(out) == ([2, 4], "v000004")

@@ -55,7 +55,10 @@ def test_filename_serves_when_the_stem_finds_nothing(tmp_path):
 
 def test_the_stem_wins_over_filename_with_a_warning(tmp_path):
     result = read(tree(tmp_path, "a.jpg b.jpg", {"a.xml": voc_xml("b.jpg", CAT)}))
-    assert (result.names, result.codes) == ({"a.jpg": ["cat"]}, ["filename-mismatch"])
+    assert (result.names, result.codes) == (
+        {"a.jpg": ["cat"]},
+        ["filename-mismatch", "image-unlabelled"],
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Runs in DALI's environment: PATTERN RESULT. Reads layout B on the CPU, as two GPUs would."""
+"""Runs in DALI's environment: PATTERN RESULT. Reads frame/* records on the CPU."""
 
 import glob
 import json

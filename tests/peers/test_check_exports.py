@@ -7,7 +7,9 @@ import pytest
 
 import labelmill
 from benchmarks.environments import PEER_VARIABLES, peer_python
-from labelmill.trainers.table import TRAINERS
+from labelmill.model.trainer import RecordLayout
+from labelmill.registry import TRAINERS
+from labelmill.trainers.base import find_trainer
 from tests.support.checking import errors
 from tests.support.corpus import CORPUS
 
@@ -31,7 +33,11 @@ def test_every_export_passes_with_its_spec(corpus, tmp_path, name, trainer):
     assert (errors(result), result.trainer) == ([], trainer)
     assert "path-unverified" not in {finding.code for finding in result.findings}
     written = {split: (c.images, c.objects) for split, c in summary.counts.splits.items()}
-    if TRAINERS[trainer].layout == "A" and "val" in written and "train" not in written:
+    if (
+        find_trainer(trainer).facts.layout is RecordLayout.FRAME_PATH
+        and "val" in written
+        and "train" not in written
+    ):
         # Fold 0 without a fold 1 is read as unsplit: TAO's val_split: 0 gives the same names.
         written["default"] = written.pop("val")
     assert {split: (c.images, c.objects) for split, c in result.splits.items()} == written

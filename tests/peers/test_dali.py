@@ -1,4 +1,4 @@
-"""DALI's reader, which TAO's SSD family uses, reads layout B through its index files."""
+"""DALI's reader, which TAO's SSD family uses, reads frame/* records through their index files."""
 
 import json
 import os

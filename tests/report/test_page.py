@@ -1,8 +1,8 @@
 import pytest
 
 import labelmill
+from labelmill.checks.examples import Example
 from labelmill.checks.result import CheckResult, Histogram
-from labelmill.checks.statistics import Example
 from labelmill.checks.verdict import Verdict
 from labelmill.cli import main
 from labelmill.model.findings import FINDING_TYPES, group_findings

@@ -3,13 +3,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from labelmill.model.errors import UsageError
-from labelmill.samples.classes import number_classes, source_classes
+from labelmill.samples.classes import number_classes, own_ids, source_classes
 from labelmill.settings.options import make_settings
 
 
 def ids(declared, seen=(), previous=None, findings=None, **options):
     findings = [] if findings is None else findings
-    found = source_classes(declared, seen, make_settings(options), previous or {}, findings)
+    found = source_classes(
+        own_ids(declared, seen), make_settings(options), previous or {}, findings
+    )
     return number_classes(found, previous or {}, findings)
 
 

@@ -4,8 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from labelmill.model import masks
+from labelmill.model.prepared import MaskPolicy
 from labelmill.model.schema import Box, ImageRef, Object, Polygons, Sample
-from labelmill.samples.objects import MaskPolicy, repair_objects
+from labelmill.samples.objects import repair_objects
 
 
 def repaired(box, mask=None):

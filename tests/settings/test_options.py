@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from labelmill.model.errors import UsageError
-from labelmill.settings.options import OPTIONS, TRAINER_NAMES, flag_of, make_settings
+from labelmill.registry import TRAINERS
+from labelmill.settings.options import OPTIONS, flag_of, make_settings
 from labelmill.settings.values import Mount
 from tests.support.corpus import ROOT
 
@@ -89,5 +90,5 @@ def test_no_value_raises_anything_but_a_usage_error(value):
 def test_every_option_is_documented():
     page = (ROOT / "docs" / "options.md").read_text()
     names = [flag_of(name) if option.help else name for name, option in OPTIONS.items()]
-    names += ["--output", "--config", "--json", *TRAINER_NAMES]
+    names += ["--output", "--config", "--json", *TRAINERS]
     assert [name for name in names if not re.search(rf"`{name}[` ]", page)] == []

@@ -55,7 +55,7 @@ class Stored(NamedTuple):
 
 
 def stored(folder):
-    """Each image of a layout C export by its base name, as TensorFlow reads it."""
+    """Each image of an export of image/* records by its base name, as TensorFlow reads it."""
     images = {}
     for path in Path(folder).glob("*.tfrecord"):
         for record in _records(path):

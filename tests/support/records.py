@@ -84,7 +84,7 @@ def label_map(ids=IDS):
 
 
 def make_records(root, images, layout="C", file="data.tfrecord", compression="", ids=IDS):
-    """`images` maps a file name to its objects. Layout A gets its image files, in image_2/."""
+    """`images` maps a file name to its objects. Images that are named go in image_2/."""
     folder = "image_2/" if layout == "A" else ""
     records = [features(layout, folder + n, objects, ids=ids) for n, objects in images.items()]
     write_records(root / file, records, compression, index=layout == "B")

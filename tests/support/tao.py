@@ -134,6 +134,6 @@ def boxes(record):
 
 
 def objects(record):
-    """Layout A's (name, box) pairs."""
+    """A frame/* record's (name, box) pairs."""
     names = (name.decode() for name in record["target/object_class"])
     return list(zip(names, boxes(record), strict=True))

@@ -6,13 +6,16 @@ import pytest
 import yaml
 
 import labelmill
-from labelmill.settings.options import TRAINER_NAMES
-from labelmill.trainers.table import TRAINERS
+from labelmill.model.trainer import RecordLayout
+from labelmill.registry import TRAINERS
+from labelmill.trainers.base import find_trainer
 from tests.support import tao
 from tests.support.command import labelmill_command
 from tests.support.corpus import ROOT
 from tests.support.datasets import make_coco, make_voc, numbered
 from tests.support.outputs import findings
+
+pytestmark = pytest.mark.usefixtures("without_runner")
 
 INPUT_READER = {
     "label_map_path": str,
@@ -22,7 +25,7 @@ INPUT_READER = {
 
 
 def test_every_trainer_can_be_chosen():
-    assert set(TRAINER_NAMES) == set(TRAINERS)
+    assert [find_trainer(name).facts.name for name in TRAINERS] == list(TRAINERS)
 
 
 @pytest.mark.parametrize(
@@ -80,7 +83,7 @@ def test_the_warning_starts_one_past_the_limit(tmp_path, trainer, limit, raised)
     assert raised.partition(":")[0] in finding["message"]
 
 
-@pytest.mark.parametrize("trainer", [t.name for t in TRAINERS.values() if t.layout != "VOC"])
+@pytest.mark.parametrize("trainer", [name for name in TRAINERS if find_trainer(name).facts.layout])
 def test_specs_parse_whatever_the_names(tmp_path, trainer):
     names = ['say "hi" \\n', "猫 #1 {{ x }}", "l'été"]
     folder = tmp_path / "a \"b\" 'c' é猫🐈 #{d}: \\t [1]\x7f\x85\u2028"
@@ -96,21 +99,21 @@ def test_specs_parse_whatever_the_names(tmp_path, trainer):
         [pattern] = reader.tf_record_input_reader.input_path
     elif trainer == "model-garden":
         pattern = yaml.safe_load(spec)["task"]["train_data"]["input_path"]
-    elif TRAINERS[trainer].layout == "C":
+    elif find_trainer(trainer).facts.layout is RecordLayout.IMAGE:
         pattern = tao.parse_spec(spec, trainer).training_file_pattern
     else:
         config = tao.parse_spec(spec, trainer)
         assert set(tao.class_mapping(config).values()) == set(names)
         pattern = config.data_sources[0].tfrecords_path
-        if TRAINERS[trainer].layout == "A":
+        if find_trainer(trainer).facts.layout is RecordLayout.FRAME_PATH:
             assert sum(map(len, tao.load_layout_a(config).values())) == 6
-    # Layout A's pattern takes in the validation fold.
-    images = 6 if TRAINERS[trainer].layout == "A" else 5
+    # For records that name their images, the pattern takes in the validation fold.
+    images = 6 if find_trainer(trainer).facts.layout is RecordLayout.FRAME_PATH else 5
     assert sum(len(tao.records_of(path)) for path in glob.glob(pattern)) == images
 
 
 def test_the_detectnet_page_runs(tmp_path):
-    page = (ROOT / "docs/detectnet.md").read_text()
+    page = (ROOT / "docs/trainers.md").read_text()
     [command] = re.findall(r"^labelmill (.*)", page, re.M)
     make_voc(tmp_path / "pets", numbered(10), size=(640, 480))
     result = labelmill_command(*shlex.split(command), cwd=tmp_path)
@@ -124,9 +127,13 @@ def test_the_detectnet_page_runs(tmp_path):
 
 def test_the_trainers_page_agrees_with_the_table():
     page = (ROOT / "docs/trainers.md").read_text()
-    for trainer in TRAINERS.values():
+    for trainer in (find_trainer(name).facts for name in TRAINERS):
         [row] = re.findall(rf"^\| `{trainer.name}` \|.*", page, re.M)
         _, layout, num_classes, limit = (cell.strip() for cell in row.split("|")[2:6])
-        assert layout == trainer.layout
+        assert layout.replace("`", "") == (
+            trainer.layout.value if trainer.layout else "a VOC folder"
+        )
         assert num_classes.endswith("+ 1") == trainer.counts_background
-        assert limit.partition(",")[0] == str(trainer.object_limit or "none")
+        assert limit.partition(",")[0] == str(
+            trainer.object_limit.most if trainer.object_limit else "none"
+        )

@@ -2,43 +2,44 @@
 
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
 from msgspec import structs
 
-from labelmill.api.convert import Location, as_locations, merge_options
+from labelmill.api.arguments import Locations, as_locations, merge_options
 from labelmill.beam.arguments import BeamFlags, is_detached
 from labelmill.beam.faults import explaining_faults
 from labelmill.beam.launch import launch
 from labelmill.checks.exports import export_tags
 from labelmill.checks.job import CheckJob
 from labelmill.checks.result import CheckResult
-from labelmill.checks.spec import TrainingSpec, parse_spec
-from labelmill.checks.spec_paths import SpecPaths, unescape
-from labelmill.checks.verdict import VERDICT, Verdict, spec_places
-from labelmill.export.job import Progress, new_run
+from labelmill.checks.verdict import VERDICT, Verdict
 from labelmill.export.manifest import Manifest, load_manifest
 from labelmill.model.errors import BadInputError, UsageError
 from labelmill.model.limits import MAX_CONFIG_BYTES
 from labelmill.model.text import decode_text
 from labelmill.report.page import claim_report, write_report
+from labelmill.rules.spec import TrainingSpec
+from labelmill.rules.spec_paths import SpecPaths, unescape
+from labelmill.samples.job import NO_PROGRESS, Progress, new_run, with_label_map
 from labelmill.settings import values
 from labelmill.settings.job_file import SYNC_KEYS, load_job_file
-from labelmill.settings.options import Settings, make_settings
+from labelmill.settings.options import Options, Settings, make_settings
 from labelmill.sources import paths
 from labelmill.sources.source import Source, locate_sources
 from labelmill.storage.folder import WORK_FOLDER
-from labelmill.storage.roots import ZIP_PREFIX, Storage, absolute, split_url
+from labelmill.storage.roots import ZIP_PREFIX, Location, Storage, absolute, split_url
 from labelmill.storage.scratch import Scratch
+from labelmill.trainers.base import facts_under, parse_spec, with_masks_flag
 
 _HOW_TO_RUN = ("workers", "shared_paths", "beam", "storage_options")
 
 
 def check(
-    paths: Location | Iterable[Location] | None = None,
+    paths: Locations | None = None,
     *,
     trainer: str | None = None,
     spec: Location | None = None,
@@ -54,33 +55,25 @@ def check(
     of `convert` that concern reading. Faults in the data are in the result, and never raised.
     Of the job file `config`, the stores and the runner apply, and its output is the default path.
     """
-    locations, options = with_job_file(config, as_locations(paths), options)
-    return run_check(locations, trainer, spec, gpus, quick, report, options)
-
-
-def with_job_file(
-    config: Location | None, locations: list[str], options: dict[str, Any]
-) -> tuple[list[str], dict[str, Any]]:
-    if not config:
-        return locations, options
-    stored = load_job_file(os.fspath(config), SYNC_KEYS)
-    # Its other options say how to convert the sources, and would misread the output.
-    merged = merge_options({name: stored[name] for name in _HOW_TO_RUN if name in stored}, options)
-    options = {**options, **{name: getattr(merged, name) for name in _HOW_TO_RUN}}
-    return locations or as_locations(stored.get("output")), options
+    return run_check(paths, config, spec, report, {**options, "trainer": trainer}, gpus, quick)
 
 
 def run_check(
-    locations: Sequence[str],
-    trainer: str | None,
+    paths: Locations | None,
+    config: Location | None,
     spec: Location | None,
+    report: Location | None,
+    options: Options,
     gpus: object,
     quick: bool,
-    report: Location | None,
-    options: dict[str, Any],
-    progress: str | None = None,
+    progress: Progress = NO_PROGRESS,
 ) -> CheckResult:
-    settings = make_settings({**options, "trainer": trainer})
+    locations, settings, trainer = as_locations(paths), make_settings(options), options["trainer"]
+    if config:
+        stored = load_job_file(os.fspath(config), SYNC_KEYS)
+        # Its other options say how to convert the sources, and would misread the output.
+        settings = merge_options({n: stored[n] for n in _HOW_TO_RUN if n in stored}, options)
+        locations = locations or as_locations(stored.get("output"))
     try:
         gpu_count = values.whole_number(1, 4096)(gpus)
     except BadInputError as error:
@@ -88,9 +81,7 @@ def run_check(
     if report:
         claim_report(absolute(report), Storage(settings.storage_options))
     with checking(locations, settings, settings.trainer if trainer else None, spec) as job:
-        job = replace(
-            job, gpus=gpu_count, quick=quick, examples=bool(report), progress=Progress(progress)
-        )
+        job = replace(job, gpus=gpu_count, quick=quick, examples=bool(report), progress=progress)
         verdict = run_check_job(job)
         if report:
             write_report(absolute(report), verdict, job.storage, settings.exif)
@@ -106,26 +97,27 @@ def checking(
     with explaining_faults(), _scratch(settings, storage) as scratch:
         spec = _load_spec(absolute(spec_path), trainer, storage) if spec_path else None
         if spec and spec_path and not locations:
-            settings = _mounted_at(split_url(absolute(spec_path))[0], settings)
+            settings = settings.mounted_at(split_url(absolute(spec_path))[0])
             locations = _folders_in(spec, absolute(spec_path), settings, storage)
             settings = replace(settings, format="tfrecord")
         sources = locate_sources(locations, settings.images, storage)
         exports = {s.root: _manifest(s, storage) for s in sources if _is_export(s, storage)}
         if len(sources) == 1 and (manifest := exports.get(sources[0].root)) and manifest.spec:
-            spec, settings = _own_spec(
-                sources[0].root, manifest, spec, spec_path, trainer, settings, storage
-            )
+            url = os.path.normpath(f"{sources[0].root}/{manifest.spec}")
+            is_own = not spec_path or os.path.normpath(absolute(spec_path)) == url
+            if is_own and trainer in (None, manifest.settings["trainer"]):
+                spec, settings = _own_spec(sources[0].root, manifest, settings, storage)
         if spec and spec.trainer is None:
             raise UsageError(f"{spec.name} does not show which trainer it is for; add --trainer")
-        job = CheckJob(
-            settings,
-            sources,
-            scratch,
-            spec or TrainingSpec(trainer=trainer),
-            bool(spec),
-            exports=list(exports),
-        )
-        yield _with_spec_images(_preferring_records(job))
+        stated = spec or TrainingSpec(trainer=trainer)
+        job = CheckJob(settings=settings, scratch=scratch, sources=sources, spec=stated)
+        job = replace(job, has_spec=bool(spec), exports=tuple(exports))
+        try:
+            facts = facts_under(job.spec)
+        except BadInputError as error:
+            raise UsageError(f"--spec: {job.spec.name}: {error}") from None
+        facts = with_masks_flag(facts, settings.masks == "require" or None)
+        yield _with_spec_images(_preferring_records(with_label_map(replace(job, trainer=facts))))
 
 
 @contextmanager
@@ -156,9 +148,6 @@ def run_check_job(job: CheckJob) -> Verdict:
 
 def _load_spec(url: str, trainer: str | None, storage: Storage) -> TrainingSpec:
     try:
-        if url.endswith(".java"):
-            # DL4J is set up in code, which says nothing that can be checked.
-            return TrainingSpec(name=paths.name_of(url), trainer=trainer or "dl4j-yolo")
         return parse_spec(
             decode_text(storage.read(url, MAX_CONFIG_BYTES), url, []), paths.name_of(url), trainer
         )
@@ -168,17 +157,12 @@ def _load_spec(url: str, trainer: str | None, storage: Storage) -> TrainingSpec:
         raise UsageError(f"--spec: {url}: {error}") from None
 
 
-def _mounted_at(folder: str, settings: Settings) -> Settings:
-    mounts = (values.Mount(mount.local or folder, mount.container) for mount in settings.mount)
-    return replace(settings, mount=tuple(mounts))
-
-
 def _folders_in(
     spec: TrainingSpec, spec_url: str, settings: Settings, storage: Storage
 ) -> list[str]:
     """Where the spec's records are: at its paths, or else beside it."""
     home = split_url(spec_url)[0]
-    places = SpecPaths(settings.mount, [home], storage)
+    places = SpecPaths(settings, [home], storage)
     beside = [f"{home}/{name}" for name in storage.folder(home).names("")]
     patterns = [source.pattern for source in (*spec.train, *spec.val)]
     matches = (
@@ -205,19 +189,10 @@ def _manifest(source: Source, storage: Storage) -> Manifest | None:
 
 
 def _own_spec(
-    root: str,
-    manifest: Manifest,
-    given: TrainingSpec | None,
-    given_path: Location | None,
-    trainer: str | None,
-    settings: Settings,
-    storage: Storage,
-) -> tuple[TrainingSpec | None, Settings]:
+    root: str, manifest: Manifest, settings: Settings, storage: Storage
+) -> tuple[TrainingSpec, Settings]:
     """An export is checked against the spec that came with it, wherever it has been moved."""
     made_for, url = manifest.settings["trainer"], f"{root}/{manifest.spec}"
-    is_own = os.path.normpath(absolute(given_path or url)) == os.path.normpath(url)
-    if not is_own or trainer not in (None, made_for):
-        return given, settings
     if storage.kind(url) != "file":
         return TrainingSpec(trainer=made_for), settings
     spec = _load_spec(url, made_for, storage)
@@ -227,14 +202,16 @@ def _own_spec(
     return spec, replace(settings, mount=(*settings.mount, *mounts))
 
 
+def _places(job: CheckJob) -> SpecPaths:
+    return SpecPaths(job.settings, [source.root for source in job.sources], job.storage)
+
+
 def _preferring_records(job: CheckJob) -> CheckJob:
     """A folder with labels and their records is checked for the records, if the spec names them."""
     if job.settings.format or job.exports or any(source.only for source in job.sources):
         return job
-    places = spec_places(job)
-    named = [
-        url for source in job.spec.train for url in places.matches(source.pattern, [])[0] or []
-    ]
+    places = _places(job)
+    named = [url for each in job.spec.train for url in places.matches(each.pattern, [])[0] or []]
     if all(any(url.startswith(f"{source.root}/") for url in named) for source in job.sources):
         return replace(job, settings=replace(job.settings, format="tfrecord"))
     return job
@@ -245,7 +222,7 @@ def _with_spec_images(job: CheckJob) -> CheckJob:
     folders = {source.images for source in (*job.spec.train, *job.spec.val) if source.images}
     if job.settings.images or len(folders) != 1:
         return job
-    root, _ = spec_places(job).find(folders.pop(), "folder")
+    root, _ = _places(job).find(folders.pop(), "folder")
     if root is None or root == "/":
         return job
     return replace(job, sources=[structs.replace(s, images_root=root) for s in job.sources])

@@ -1,31 +1,33 @@
 """labelmill.convert"""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
+from labelmill.api.arguments import Locations, as_locations, merge_options
 from labelmill.beam.arguments import BeamFlags, is_detached, refuse_unreachable
 from labelmill.beam.faults import explaining_faults
 from labelmill.beam.launch import launch
-from labelmill.export.job import SCRATCH, Job, Progress, new_job
-from labelmill.export.publish import FAILED_FINDINGS, load_summary
-from labelmill.export.versions import aim_at_next_version, remove_version
-from labelmill.model.errors import LabelmillError, TryAgainError, UsageError
+from labelmill.export.job import SCRATCH, Job, destination_at, new_job
+from labelmill.export.publish import load_summary
+from labelmill.model.errors import LabelmillError, TryAgainError
+from labelmill.model.findings import Finding, FindingGroup
 from labelmill.model.summary import DataError, Summary
+from labelmill.samples.job import Progress
 from labelmill.settings.job_file import load_job_file
-from labelmill.settings.options import Settings, make_settings, option_name
+from labelmill.settings.options import Options, Settings
 from labelmill.sources.source import Source, locate_sources
 from labelmill.storage import commit
 from labelmill.storage.lock import locked
-from labelmill.storage.roots import NoLookupStorage, Storage, absolute
+from labelmill.storage.roots import Location, NoLookupStorage, Storage, absolute
 
-Location = str | os.PathLike[str]
+PUBLISHED_WITH_ERRORS = "The export was published, but it will not train as it stands."
 
 
 def convert(
-    sources: Location | Iterable[Location] | None = None,
+    sources: Locations | None = None,
     output: Location | None = None,
     *,
     config: Location | None = None,
@@ -41,48 +43,28 @@ def convert(
     is read back for it, and an error found then raises DataError although the export is published.
     """
     job, located = prepare_conversion(sources, output, config, options)
-    if not report:
-        return run_conversion(job, located)
-    from labelmill.api.report import PUBLISHED_WITH_ERRORS, errors_read_back, report_conversion
-    from labelmill.report.page import claim_report
-
-    url = absolute(report)
-    claim_report(url, job.storage)
-    try:
-        summary = run_conversion(job, located)
-    except DataError as error:
-        report_conversion(url, job, located, error.summary)
-        raise
-    if is_detached(job.settings):
+    summary, errors = run_conversion(job, located, report)
+    if summary.status != "failed" and not errors:
         return summary
-    if errors := errors_read_back(summary, report_conversion(url, job, located, summary)):
-        summary.findings = [*errors, *summary.findings]
-        fault = DataError(summary)
+    summary.findings = [*errors, *summary.findings]
+    fault = DataError(summary)
+    if errors:
         fault.add_note(PUBLISHED_WITH_ERRORS)
-        raise fault
-    return summary
-
-
-def as_locations(sources: Location | Iterable[Location] | None) -> list[str]:
-    listed = [sources] if isinstance(sources, str | os.PathLike) else sources or []
-    return [os.fspath(source) for source in listed]
+    raise fault
 
 
 def prepare_conversion(
-    sources: Location | Iterable[Location] | None,
-    output: Location | None,
-    config: Location | None,
-    options: dict[str, Any],
+    sources: Locations | None, output: Location | None, config: Location | None, options: Options
 ) -> tuple[Job, list[Source]]:
     """Check all that can be checked before anything is written."""
-    stored = load_job_file(os.fspath(config)) if config else {}
+    findings: list[Finding] = []
+    stored = load_job_file(os.fspath(config), (), findings) if config else {}
     stored_sources, stored_output = stored.pop("sources", []), stored.pop("output", "")
     settings = merge_options(stored, options)
     locations = as_locations(sources) or stored_sources
     with explaining_faults():
         job = prepare_job(output or stored_output, settings, locations)
-        skip = [job.output, job.previous or job.output]
-        return job, locate_sources(locations, settings.images, job.storage, skip)
+        return replace(job, findings=(*job.findings, *findings)), locate_for(job, locations)
 
 
 def prepare_job(output: Location, settings: Settings, locations: Sequence[str]) -> Job:
@@ -90,82 +72,77 @@ def prepare_job(output: Location, settings: Settings, locations: Sequence[str]) 
     refuse_unreachable(settings, [absolute(path) for path in paths if path])
     # Only the workers of a detached job need the right to read its buckets.
     is_blind = is_detached(settings) and not settings.keep
-    return new_job(
-        output, settings, (NoLookupStorage if is_blind else Storage)(settings.storage_options)
-    )
+    storage = (NoLookupStorage if is_blind else Storage)(settings.storage_options)
+    return new_job(destination_at(output, settings, storage), settings)
 
 
-def merge_options(stored: dict[str, Any], options: dict[str, Any]) -> Settings:
-    """Flags win over a job file, and Beam's flags follow the file's."""
-    given = {option_name(name): value for name, value in options.items() if value is not None}
-    settings = make_settings({**stored, **given})
-    if "beam" in stored and "beam" in given:
-        return replace(settings, beam=make_settings({"beam": stored["beam"]}).beam + settings.beam)
-    return settings
+def locate_for(job: Job, locations: Sequence[str]) -> list[Source]:
+    skip = [job.destination.root, job.destination.previous or job.destination.root]
+    return locate_sources(locations, job.settings.images, job.storage, skip)
 
 
-def run_conversion(job: Job, sources: Sequence[Source], progress: str | None = None) -> Summary:
-    with explaining_faults(), lock_for(job):
-        return convert_under_lock(replace(job, progress=Progress(progress)), sources)
+def run_conversion(
+    job: Job,
+    sources: Sequence[Source],
+    report: Location | None = None,
+    progress: Callable[[str], AbstractContextManager[Progress]] = lambda _: nullcontext(Progress()),
+    show: Callable[[Summary], object] = lambda summary: None,
+) -> tuple[Summary, list[FindingGroup]]:
+    """The summary, failed or not, and the errors that the report found in what was published."""
+    if report:
+        # Imported late, since it takes the whole of check with it.
+        from labelmill.api.report import report_conversion
+        from labelmill.report.page import claim_report
+
+        claim_report(absolute(report), job.storage)
+    with explaining_faults(), lock_for(job), progress("Reading") as counts:
+        summary = convert_under_lock(replace(job, progress=counts), sources)
+    # Shown first, so that no fault of the page can hide what was published.
+    show(summary)
+    if not report or is_detached(job.settings):
+        return summary, []
+    with progress("Checking") as counts:
+        return summary, report_conversion(absolute(report), job, sources, summary, counts)
 
 
 def lock_for(job: Job) -> AbstractContextManager[None]:
     """A launcher that leaves could not hold it. The commit's sequence number guards those runs."""
-    return nullcontext() if is_detached(job.settings) else locked(job.storage.folder(job.output))
+    return nullcontext() if is_detached(job.settings) else locked(job.destination.home)
 
 
 def convert_under_lock(job: Job, sources: Sequence[Source]) -> Summary:
-    if not job.settings.keep or is_detached(job.settings):
-        return _run_graph(aim_at_next_version(job), sources)
-    root, job = job.folder, aim_at_next_version(job)
-    try:
-        summary = _run_graph(job, sources)
-    except DataError as error:
-        root.copy_from(job.folder, FAILED_FINDINGS, FAILED_FINDINGS)
-        remove_version(job, job.output)
-        error.summary.output = root.url
-        raise
-    except UsageError:
-        remove_version(job, job.output)
-        raise
-    root.remove(FAILED_FINDINGS)
-    if summary.output != job.output:
-        remove_version(job, job.output)
-    return summary
-
-
-def _run_graph(job: Job, sources: Sequence[Source]) -> Summary:
     def build(pipeline: Any) -> None:
         from labelmill.beam.transforms import read_sources, write_dataset
 
-        write_dataset(read_sources(pipeline, sources, job.settings, job.scratch, job.progress), job)
+        write_dataset(read_sources(pipeline, sources, job), job)
 
-    is_waited_for = not is_detached(job.settings)
+    job = job.opened()
+    url, is_waited_for = job.destination.url, not is_detached(job.settings)
     try:
-        launch(build, job.settings, sources, job.output, job.previous or job.output)
+        launch(build, job.settings, sources, url, job.destination.previous or url)
     except BaseException as error:
-        if is_waited_for:
-            with suppress(OSError):
-                _clear_up(job, error)
+        with suppress(OSError):
+            if is_waited_for and (failed := _clear_up(job, error)):
+                return failed
         raise
-    summary = load_summary(job) if is_waited_for else None
-    if summary:
+    if not is_waited_for:
+        only_builds = BeamFlags(job.settings.beam).only_builds
+        return Summary(status="built" if only_builds else "submitted", run=job.run, output=url)
+    if summary := load_summary(job):
         return summary
-    if is_waited_for:
-        raise TryAgainError(f"the job ended, but {job.output} holds no result of it; run it again")
-    only_builds = BeamFlags(job.settings.beam).only_builds
-    return Summary(status="built" if only_builds else "submitted", run=job.run, output=job.output)
+    raise TryAgainError(f"the job ended, but {url} holds no result of it; run it again")
 
 
-def _clear_up(job: Job, error: BaseException) -> None:
-    """Raises DataError if the commit failed the job, however the runner put it."""
-    job.folder.remove_tree(f"{SCRATCH}/{job.run}")
-    if not isinstance(error, LabelmillError) or commit.is_unfinished(job.folder):
-        return
+def _clear_up(job: Job, error: BaseException) -> Summary | None:
+    """Returns the summary if the commit failed the job, however the runner put it."""
+    folder = job.destination.folder
+    job.destination.home.remove_tree(f"{SCRATCH}/{job.run}")
+    if not isinstance(error, LabelmillError) or commit.is_unfinished(folder):
+        return None
     summary = load_summary(job)
-    has_failed = summary is not None and summary.status == "failed"
+    failed = summary if summary and summary.status == "failed" else None
     # Shards are kept for the next run only when this one was cut short.
-    if has_failed or not isinstance(error, TryAgainError):
-        job.folder.remove_tree(commit.staging_folder(commit.latest_sequence(job.folder) + 1))
-    if summary and has_failed:
-        raise DataError(summary) from None
+    if failed or not isinstance(error, TryAgainError):
+        folder.remove_tree(commit.staging_folder(commit.latest_sequence(folder) + 1))
+        job.destination.abandon()
+    return failed

@@ -1,14 +1,16 @@
 """labelmill.load_dataset"""
 
+from functools import partial
 from typing import Any
 
-from labelmill.api.convert import Location
 from labelmill.export.manifest import load_manifest
 from labelmill.model.errors import TryAgainError, UsageError
+from labelmill.model.trainer import RecordLayout
+from labelmill.registry import DEFAULT_TRAINER
 from labelmill.storage import commit
-from labelmill.storage.roots import Storage, absolute
+from labelmill.storage.roots import Location, Storage, absolute
 from labelmill.storage.versions import current_export
-from labelmill.trainers.table import TRAINERS
+from labelmill.trainers.base import find_trainer
 
 
 def load_dataset(output: Location, split: str = "train") -> Any:
@@ -25,11 +27,9 @@ def load_dataset(output: Location, split: str = "train") -> Any:
         raise UsageError(f"{folder.url} is not a labelmill export: it has no manifest.json of ours")
     if commit.is_unfinished(folder):
         raise TryAgainError(f"the export in {folder.url} is unfinished; run convert again")
-    if (
-        manifest.settings["to"] != "tfrecord"
-        or TRAINERS[manifest.settings["trainer"]].layout != "C"
-    ):
-        raise UsageError("load_dataset reads layout C records; convert with --trainer tf-od")
+    layout = find_trainer(manifest.settings["trainer"]).facts.layout
+    if manifest.settings["to"] != "tfrecord" or layout is not RecordLayout.IMAGE:
+        raise UsageError(f"load_dataset reads image/* records, as {DEFAULT_TRAINER} takes them")
     if split not in manifest.shards:
         raise UsageError(
             f"there is no split {split!r}; the export has {', '.join(manifest.shards)}"
@@ -58,16 +58,9 @@ def decode_record(record: Any, with_masks: bool) -> dict[str, Any]:
         "area": tf.float32,
         "mask": tf.string,
     }
-    features = {
-        **{
-            f"image/{k}": tf.io.FixedLenFeature((), tf.string)
-            for k in ("encoded", "source_id", "filename")
-        },
-        **{
-            f"image/object/{key}": tf.io.FixedLenSequenceFeature((), kind, allow_missing=True)
-            for key, kind in lists.items()
-        },
-    }
+    scalar, each = tf.io.FixedLenFeature((), tf.string), partial(tf.io.FixedLenSequenceFeature, ())
+    features = {f"image/{key}": scalar for key in ("encoded", "source_id", "filename")}
+    features |= {f"image/object/{key}": each(kind, True) for key, kind in lists.items()}
     parsed = tf.io.parse_single_example(record, features)
     of_objects = {key: parsed[f"image/object/{key}"] for key in lists}
     image = tf.io.decode_image(parsed["image/encoded"], channels=3, expand_animations=False)
@@ -83,13 +76,10 @@ def decode_record(record: Any, with_masks: bool) -> dict[str, Any]:
     }
     if with_masks:
         pngs, size = of_objects["mask"], tf.shape(image)[:2]
+        decode = partial(tf.map_fn, lambda png: tf.io.decode_png(png, channels=1)[..., 0])
         masks = tf.cond(
             tf.size(pngs) > 0,
-            lambda: tf.map_fn(
-                lambda png: tf.io.decode_png(png, channels=1)[..., 0],
-                pngs,
-                fn_output_signature=tf.uint8,
-            ),
+            lambda: decode(pngs, fn_output_signature=tf.uint8),
             lambda: tf.zeros(tf.concat([[0], size], 0), tf.uint8),
         )
         example["masks"] = tf.ensure_shape(masks, (None, None, None))

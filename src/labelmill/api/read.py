@@ -1,117 +1,87 @@
 """labelmill.read"""
 
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-from msgspec import structs
-
-from labelmill.api.convert import Location, as_locations
+from labelmill.api.arguments import Locations, as_locations
 from labelmill.beam.faults import explaining_faults
-from labelmill.export import review
 from labelmill.formats.base import ReadContext
 from labelmill.formats.reading import list_units, read_unit
 from labelmill.model import codes
-from labelmill.model.findings import Finding, group_findings
+from labelmill.model.findings import Finding, Report, group_findings
 from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import Sample
 from labelmill.model.summary import Counts, DataError, Summary, Tally
-from labelmill.samples.classes import map_classes
-from labelmill.samples.objects import MaskPolicy, repair_objects
-from labelmill.samples.prepare import fetch_image, repair
+from labelmill.model.trainer import ANY_TRAINER, TrainerFacts
+from labelmill.rules.apply import apply_rules
+from labelmill.rules.base import RuleContext
+from labelmill.rules.statistics import Statistics
+from labelmill.samples.job import ReadJob, with_label_map
+from labelmill.samples.prepare import prepare, with_images
+from labelmill.samples.select import choose_classes, mask_policy, select_samples
+from labelmill.samples.stage import StagedBatch, load_staged, stage_all
 from labelmill.settings.options import Settings, make_settings
 from labelmill.sources.source import Source, locate_sources
 from labelmill.storage.roots import Storage
 from labelmill.storage.scratch import Scratch
+from labelmill.trainers.base import find_trainer
 
 
 def read(
-    sources: Location | Iterable[Location],
-    *,
-    on_finding: Callable[[Finding], object] | None = None,
-    **options: Any,
+    sources: Locations, *, on_finding: Report | None = None, **options: Any
 ) -> Iterator[Sample]:
     """Iterate over a source's samples in this process, repaired and with true image sizes.
 
-    Options are those of `convert`. What is repaired or left out is passed to `on_finding`.
-    Past the error budget, DataError is raised after the last sound sample.
+    Options are those of `convert`. What is repaired or left out is passed to `on_finding`. All
+    labels are parsed before the first sample. Past the error budget, or with a fault that would
+    stop `convert`, DataError is raised after the last sound sample.
     """
     settings = make_settings(options)
-    return read_samples(sources, settings, on_finding or (lambda finding: None))
+    trainer = find_trainer(settings.trainer).facts if options.get("trainer") else ANY_TRAINER
+    return read_samples(sources, settings, on_finding or (lambda finding: None), trainer, False)
 
 
 def read_samples(
-    sources: Location | Iterable[Location],
-    settings: Settings,
-    report: Callable[[Finding], object],
-    labels_only: bool = False,
+    sources: Locations, settings: Settings, report: Report, trainer: TrainerFacts, labels_only: bool
 ) -> Iterator[Sample]:
     storage = Storage(settings.storage_options)
     with explaining_faults():
         located = locate_sources(as_locations(sources), settings.images, storage)
-    return _samples(located, settings, storage, report, labels_only)
+
+    def samples() -> Iterator[Sample]:
+        with explaining_faults(), tempfile.TemporaryDirectory(prefix="labelmill-") as folder:
+            scratch = Scratch(storage, folder)
+            job = ReadJob(command="read", settings=settings, scratch=scratch, trainer=trainer)
+            yield from _samples(located, with_label_map(job), report, labels_only)
+
+    return samples()
 
 
 def _samples(
-    sources: list[Source],
-    settings: Settings,
-    storage: Storage,
-    report: Callable[[Finding], object],
-    labels_only: bool,
+    sources: list[Source], job: ReadJob, report: Report, labels_only: bool
 ) -> Iterator[Sample]:
-    log, policy = ReadLog(), MaskPolicy(settings.masks != "off", None)
-    findings, reported = log.findings, 0
-    with explaining_faults(), tempfile.TemporaryDirectory(prefix="labelmill-") as folder:
-        context = ReadContext(settings, Scratch(storage, folder), log, labels_only)
-        units = (unit for source in sources for unit in list_units(source, context))
-        claims = (sample for unit in units for sample in read_unit(unit, context))
-        for parsed in _once_each(_surest_first(claims), findings):
-            sample = map_classes(parsed, settings, findings)
-            if sample and sample.image.root:
-                data = fetch_image(sample, storage)
-                repaired = repair(sample, data, settings, policy, findings, settings.resize)
-                sample = repaired.sample if repaired else None
-            elif sample:
-                # It has labels but no pixels, so its declared size has to be trusted.
-                objects = repair_objects(sample, policy, findings)[0]
-                sample = structs.replace(sample, objects=objects)
-            for finding in findings[reported:]:
-                report(finding)
-            reported = len(findings)
-            if sample:
-                yield sample
-    for finding in findings[reported:]:
+    context = ReadContext(job.settings, job.scratch, ReadLog(), labels_only)
+    units = (unit for source in sources for unit in list_units(source, context))
+    staged = [name for unit in units for name in stage_all(read_unit(unit, context), job)]
+    selection = select_samples(job, staged, [context.log])
+    choose_classes(job, selection)
+    policy, log = mask_policy(job, selection), selection.log
+    for finding in log.findings:
         report(finding)
-    counts = Counts(read=Tally(log.images, log.objects))
-    findings += review.over_budget(counts.read, findings, settings)
-    if any(finding.effect == "fatal" for finding in findings):
-        raise DataError(Summary(status="failed", counts=counts, findings=group_findings(findings)))
-
-
-def _surest_first(samples: Iterable[Sample]) -> Iterator[Sample]:
-    """Only doubtful matches wait, so that an ordinary source still streams."""
-    doubtful = []
-    for sample in samples:
-        if sample.image.match_distance:
-            doubtful.append(sample)
-        else:
-            yield sample
-    yield from sorted(doubtful, key=lambda sample: sample.image.match_distance)
-
-
-def _once_each(samples: Iterable[Sample], findings: list[Finding]) -> Iterator[Sample]:
-    owners: dict[object, tuple[int, str]] = {}
-    for sample in samples:
-        image = sample.image
-        if (file := image.span or (image.root, image.path)) not in owners:
-            owners[file] = (image.match_distance, sample.where())
-            yield sample
-            continue
-        match_distance, owner = owners[file]
-        if match_distance < image.match_distance:
-            kind = codes.IMAGE_MISSING
-            message = f"no image of its own: {sample.key} belongs to {owner}"
-        else:
-            kind = codes.IMAGE_REPEATED
-            message = f"{sample.key} was read with the labels of {owner}"
-        findings.append(kind.at(sample.where(), message, images=1, objects=len(sample.objects)))
+    lacks_masks = any(finding.code == codes.MASKS_MISSING.code for finding in log.findings)
+    kept = {summary.slot for summary in selection.summaries}
+    for name in () if lacks_masks else staged:
+        slots = [s.slot for s in job.scratch.get(name, StagedBatch).summaries if s.slot in kept]
+        for sample, data in with_images(load_staged(slots, job.scratch), job.storage):
+            found: list[Finding] = []
+            repaired = prepare(sample, data, job, policy, found)
+            log.findings += found
+            for finding in found:
+                report(finding)
+            if repaired and all(finding.effect != "fatal" for finding in found):
+                yield repaired.sample
+    apply_rules(rules := RuleContext(job, Statistics(), log))
+    if rules.has_failed:
+        counts, groups = Counts(read=Tally(log.images, log.objects)), group_findings(log.findings)
+        raise DataError(Summary(status="failed", counts=counts, findings=groups))

@@ -7,14 +7,14 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from typing import Any
 
 from msgspec import structs
 
 import labelmill
-from labelmill.api.convert import convert_under_lock, lock_for, merge_options, prepare_job
+from labelmill.api.arguments import merge_options
+from labelmill.api.convert import convert_under_lock, locate_for, lock_for, prepare_job
 from labelmill.beam.faults import explaining_faults
-from labelmill.export.job import Job, Progress
+from labelmill.export.job import Job
 from labelmill.export.manifest import recorded_settings
 from labelmill.export.unchanged import summary_if_intact
 from labelmill.model.errors import BadInputError, LabelmillError, TryAgainError, UsageError
@@ -24,8 +24,10 @@ from labelmill.remotes.base import Tool
 from labelmill.remotes.cache import cache_name, refresh
 from labelmill.remotes.cvat import Cvat
 from labelmill.remotes.label_studio import LabelStudio
+from labelmill.samples.job import NO_PROGRESS, Progress
 from labelmill.settings import values
 from labelmill.settings.job_file import SYNC_KEYS, load_job_file
+from labelmill.settings.options import Options
 from labelmill.settings.remotes import parse_duration, parse_remote
 from labelmill.sources.source import Source, locate_sources
 
@@ -40,12 +42,11 @@ class _Overdue(KeyboardInterrupt):
 def sync(
     config: str,
     output: str | None,
-    options: dict[str, Any],
-    *,
+    options: Options,
     deadline: str | None = None,
     allow_shrink: bool = False,
     force: bool = False,
-    progress: str | None = None,
+    progress: Progress = NO_PROGRESS,
 ) -> Summary:
     stored = load_job_file(config, SYNC_KEYS)
     own = {key: stored.pop(key, None) for key in (*SYNC_KEYS, "sources", "output")}
@@ -67,13 +68,8 @@ def sync(
             stack.callback(tool.server.close)
         settings = merge_options(stored, options)
         job = prepare_job(output or own["output"] or "", settings, own["sources"] or [])
-        job = replace(job, refuses_shrinking=not allow_shrink, progress=Progress(progress))
-        skip = [job.output, job.previous or job.output]
-        sources = (
-            locate_sources(own["sources"], job.settings.images, job.storage, skip)
-            if own["sources"]
-            else []
-        )
+        job = replace(job, refuses_shrinking=not allow_shrink, progress=progress)
+        sources = locate_for(job, own["sources"]) if own["sources"] else []
         stack.enter_context(lock_for(job))
         return _sync(job, tools, sources, force)
 
@@ -94,14 +90,13 @@ def _sync(job: Job, tools: Sequence[Tool], sources: list[Source], force: bool) -
     # A folder has no cheaper way to tell of a change than an incremental conversion.
     if not (sources or force or job.settings.fresh) and (summary := summary_if_intact(job, state)):
         return summary
-    fetched, findings = refresh(job.output, wanted, job.storage, force)
+    fetched, findings = refresh(job.destination.root, wanted, job.storage, force)
     is_several = len(fetched) + len(sources) > 1
-    for name, url in fetched.items():
-        (source,) = locate_sources([url], None, job.storage)
-        format = "coco" if name.startswith("cvat") else "label-studio"
-        sources.append(
-            structs.replace(source, name=name, prefix=f"{name}: " * is_several, format=format)
-        )
+    for tool, target in wanted:
+        name, format = cache_name(tool, target), tool.format
+        (source,) = locate_sources([fetched[name]], None, job.storage)
+        prefix = f"{name}: " * is_several
+        sources.append(structs.replace(source, name=name, prefix=prefix, format=format))
     is_whole = not findings and len(sources) == len(fetched)
     return convert_under_lock(
         replace(job, findings=(*job.findings, *findings), stamp=state if is_whole else ""), sources
@@ -137,9 +132,8 @@ def _within(seconds: float) -> Iterator[None]:
         # Beam replaces what is raised inside a step with an exception of its own.
         if not has_passed.is_set():
             raise
-        raise TryAgainError(
-            f"the deadline of {seconds:g} s has passed; the next run carries on"
-        ) from None
+        message = f"the deadline of {seconds:g} s has passed; the next run carries on"
+        raise TryAgainError(message) from None
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, earlier)

@@ -1,45 +1,49 @@
-"""The graph of a check: List -> Inspect -> Judge. Only names of scratch files are shuffled."""
+"""The graph of a check: List -> Parse -> Select -> Inspect -> Judge."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import apache_beam as beam
 import msgspec
 
 from labelmill.beam.faults import marking_faults
-from labelmill.checks.inspection import inspect_unit, list_check_units
+from labelmill.checks.inspection import inspect_batch
 from labelmill.checks.job import CheckJob
+from labelmill.checks.reading import list_check_units, parse_unit, select_for_check
 from labelmill.checks.verdict import VERDICT, judge
-from labelmill.formats.reading import UnitName
-from labelmill.sources.source import Source
 
-_SURVEYS = "surveys"
+_SIDE = "side"
 
 
 def check_sources(start: Any, job: CheckJob) -> Any:
-    listing = beam.FlatMap(_list, job).with_outputs(_SURVEYS, main="units")
-    listed = start | "Sources" >> beam.Create(job.sources) | "List" >> listing
-    inspected = (
-        listed.units | "SpreadUnits" >> beam.Reshuffle() | "Inspect" >> beam.Map(_inspect, job)
-    )
-    surveys = (listed.surveys, inspected) | "Surveys" >> beam.Flatten()
-    once = start | "Once" >> beam.Create([None])
-    return once | "Judge" >> beam.Map(_judge, job, beam.pvalue.AsList(surveys))
+    def fan_out(function: object, *more: object) -> Any:
+        return beam.FlatMap(_fan_out, function, job, *more).with_outputs(_SIDE, main="tasks")
+
+    as_list = beam.pvalue.AsList
+    listed = start | "Sources" >> beam.Create(job.sources) | "List" >> fan_out(list_check_units)
+    units = listed.tasks | "SpreadUnits" >> beam.Reshuffle()
+    parsed = units | "Parse" >> beam.Map(_run, parse_unit, job)
+    parts = (listed.side, parsed) | "Parts" >> beam.Flatten()
+    selected = start | "Once" >> beam.Create([None]) | "Select" >> fan_out(_select, as_list(parts))
+    batches = selected.tasks | "SpreadBatches" >> beam.Reshuffle()
+    inspected = batches | "Inspect" >> beam.Map(_run, inspect_batch, job)
+    return selected.side | "Judge" >> beam.Map(_run, _judge, job, as_list(inspected))
 
 
-def _list(source: Source, job: CheckJob) -> Iterator[Any]:
+def _run(element: object, function: Callable[..., Any], *more: object) -> Any:
     with marking_faults():
-        units, stats = list_check_units(source, job)
-    yield from units
-    yield beam.pvalue.TaggedOutput(_SURVEYS, stats)
+        return function(element, *more)
 
 
-def _inspect(unit: UnitName, job: CheckJob) -> str:
-    with marking_faults():
-        return inspect_unit(unit, job)
+def _fan_out(element: object, function: Callable[..., Any], *more: object) -> Iterator[Any]:
+    tasks, side = _run(element, function, *more)
+    yield from tasks
+    yield beam.pvalue.TaggedOutput(_SIDE, side)
 
 
-def _judge(_: None, job: CheckJob, surveys: list[str]) -> str:
-    with marking_faults():
-        job.scratch.folder.write(VERDICT, msgspec.msgpack.encode(judge(job, surveys)))
-    return VERDICT
+def _select(_: None, job: CheckJob, parts: list[str]) -> tuple[list[str], str]:
+    return select_for_check(job, parts)
+
+
+def _judge(selected: str, job: CheckJob, inspected: list[str]) -> None:
+    job.scratch.folder.write(VERDICT, msgspec.msgpack.encode(judge(job, selected, inspected)))

@@ -18,12 +18,8 @@ from labelmill.model.errors import UsageError
 _DATAFLOW_THREADS = 2
 _FLINK_RETRIES = 2
 _GCS_FOLDER = re.compile(r"gs://[a-z0-9][-_a-z0-9.]+[a-z0-9]/.+")
-_OWN_PACKAGING = (
-    "sdk_container_image",
-    "worker_harness_container_image",
-    "setup_file",
-    "environment_config",
-)
+_OWN_IMAGE = ("sdk_container_image", "worker_harness_container_image", "environment_config")
+_OWN_PACKAGING = (*_OWN_IMAGE, "setup_file")
 
 
 def with_defaults(

@@ -38,7 +38,8 @@ def launch(
             collects = gc.isenabled()
             gc.disable()
             try:
-                from labelmill.beam.runners import Pipeline, sort_arguments
+                from labelmill.beam.local.flags import sort_arguments
+                from labelmill.beam.runners import Pipeline
             finally:
                 if collects:
                     gc.enable()

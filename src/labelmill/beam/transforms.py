@@ -4,24 +4,26 @@ import atexit
 import os
 import shutil
 import tempfile
+import warnings
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import GoogleCloudOptions
-from apache_beam.typehints.decorators import IOTypeHints
 
 from labelmill.beam import steps
-from labelmill.export.job import Job, Progress, new_job, new_run
-from labelmill.export.versions import aim_at_next_version
+from labelmill.export.job import Job, destination_at, new_job
 from labelmill.formats.reading import list_units, read_unit
 from labelmill.model.schema import Sample
-from labelmill.settings.options import Settings, make_settings
+from labelmill.samples.job import ReadJob, new_run
+from labelmill.settings.options import Settings, checked_together, make_settings, option_name
 from labelmill.sources.source import Source, locate_sources
-from labelmill.storage.roots import Storage, absolute
+from labelmill.storage.roots import Location, Storage, absolute
 from labelmill.storage.scratch import Scratch
 
-Location = str | os.PathLike[str]
+# Only a reader can act on these.
+_READERS_ONLY = ("format", "images", "keep_dontcare")
 
 
 class Dataset(NamedTuple):
@@ -34,13 +36,14 @@ class Dataset(NamedTuple):
 class _DatasetTransform(beam.PTransform):
     def default_type_hints(self) -> Any:
         # Beam would read them off expand(), and warn that a Dataset is not a PCollection.
-        return IOTypeHints.empty()
+        return beam.PTransform().default_type_hints()
 
 
 class ReadDataset(_DatasetTransform):
     """Read folders, files or zips into a Dataset.
 
-    Options are those of `labelmill.convert`. `scratch` is a folder that every worker can
+    Options are those of `labelmill.convert`. `map`, `classes` and `drop_empty` apply at once, and
+    those for writing are handed on to WriteDataset. `scratch` is a folder that every worker can
     reach: by default the pipeline's temp_location, or else a temporary folder.
     """
 
@@ -61,7 +64,11 @@ class ReadDataset(_DatasetTransform):
             home = tempfile.mkdtemp(prefix="labelmill-")
             atexit.register(shutil.rmtree, home, ignore_errors=True)
         scratch = Scratch(storage, f"{absolute(home)}/{new_run()}")
-        return read_sources(start, sources, self._settings, scratch, Progress())
+        job = ReadJob(command="read", settings=self._settings, scratch=scratch)
+        dataset = read_sources(start, sources, job, (steps.list_mapped, steps.parse_mapped))
+        # They ride on the notes, which a user's own steps pass on as they are.
+        dataset.notes.read_with = self._settings
+        return dataset
 
 
 class ReadVoc(ReadDataset):
@@ -96,40 +103,45 @@ class WriteDataset(_DatasetTransform):
     def __init__(self, output: Location, **options: Any) -> None:
         super().__init__(f"WriteDataset({os.path.basename(absolute(output))})")
         self._output = output
+        self._options = {option_name(n): v for n, v in options.items() if v is not None}
         self._settings = make_settings(options)
 
     def expand(self, dataset: Any) -> Any:
         if not isinstance(dataset, Dataset):
             dataset = Dataset(dataset, dataset.pipeline | "NoNotes" >> beam.Create([]))
-        return write_dataset(dataset, aim_at_next_version(new_job(self._output, self._settings)))
+        settings = self._with_those_of(getattr(dataset.notes, "read_with", Settings()))
+        destination = destination_at(self._output, settings, Storage(settings.storage_options))
+        return write_dataset(dataset, new_job(destination, settings).opened())
+
+    def _with_those_of(self, reader: Settings) -> Settings:
+        handed_on = reader.changed("read", "prepare", "write", "run")
+        for name in self._options.keys() & _READERS_ONLY - handed_on.keys():
+            warnings.warn(f"{name} has no effect here; give it to the reader", stacklevel=1)
+        # The reader has applied these. A map must not apply twice.
+        own = {n: getattr(self._settings, n) for n in self._options}
+        own = {n: value for n, value in own.items() if (n, value) != ("map", reader.map)}
+        inherited = {n: v for n, v in handed_on.items() if n not in ("map", "classes")}
+        return checked_together(replace(self._settings, **{"map": {}, **inherited, **own}))
 
 
 def read_sources(
-    start: Any, sources: Sequence[Source], settings: Settings, scratch: Scratch, progress: Progress
+    start: Any, sources: Sequence[Source], job: ReadJob, functions: Any = (list_units, read_unit)
 ) -> Dataset:
-    def noting(function: object) -> Any:
-        step = beam.FlatMap(steps.with_notes, function, settings, scratch, progress)
-        return step.with_outputs(steps.NOTES, main="main")
-
-    listed = start | "Sources" >> beam.Create(sources) | "List" >> noting(list_units)
-    read = listed.main | "SpreadUnits" >> beam.Reshuffle() | "Parse" >> noting(read_unit)
-    return Dataset(read.main, (listed.notes, read.notes) | "Notes" >> beam.Flatten())
+    logging = (beam.FlatMap(steps.with_log, function, job) for function in functions)
+    listing, parsing = (step.with_outputs(steps.LOGS, main="main") for step in logging)
+    listed = start | "Sources" >> beam.Create(sources) | "List" >> listing
+    read = listed.main | "SpreadUnits" >> beam.Reshuffle() | "Parse" >> parsing
+    return Dataset(read.main, (listed.logs, read.logs) | "Logs" >> beam.Flatten())
 
 
 def write_dataset(dataset: Dataset, job: Job) -> Any:
     as_list = beam.pvalue.AsList
-    staged = dataset.samples | "Spool" >> beam.ParDo(steps.StageSamples(job))
+    staged = dataset.samples | "Stage" >> beam.ParDo(steps.StageSamples(job))
     plan = beam.FlatMap(steps.plan, job, as_list(staged), as_list(dataset.notes))
-    planned = (
-        staged.pipeline
-        | "Once" >> beam.Create([None])
-        | "Plan" >> plan.with_outputs(steps.TASKS, main="plan")
-    )
-    written = (
-        planned.tasks
-        | "SpreadShards" >> beam.Reshuffle()
-        | "WriteShards" >> beam.Map(steps.write, job)
-    )
+    once = staged.pipeline | "Once" >> beam.Create([None])
+    planned = once | "Plan" >> plan.with_outputs(steps.TASKS, main="plan")
+    tasks = planned.tasks | "SpreadShards" >> beam.Reshuffle()
+    written = tasks | "WriteShards" >> beam.Map(steps.write, job)
     return planned.plan | "Commit" >> beam.Map(steps.commit, job, as_list(written))
 
 

@@ -23,7 +23,7 @@ class WorkerPool:
         self.processes = [
             # In a session of its own, a worker leaves Ctrl-C to the launcher.
             subprocess.Popen(
-                [sys.executable, "-P", "-m", "labelmill.beam.worker_main"],
+                [sys.executable, "-P", "-m", "labelmill.beam.local.worker_main"],
                 stdin=subprocess.PIPE,
                 env=environment,
                 start_new_session=True,

@@ -1,1 +1,1 @@
-"""Rules and statistics that judge a dataset as it stands."""
+"""The steps of a check, and the rules for one record."""

@@ -1,144 +1,71 @@
 """What a check has ruled out, and what it could not look at."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from labelmill.checks.job import CheckJob
-from labelmill.checks.statistics import Statistics
 from labelmill.model.findings import Finding
-from labelmill.model.text import plural
+from labelmill.model.trainer import RecordLayout
+from labelmill.rules.base import Rule
+from labelmill.rules.statistics import Statistics, Step
 
 # With any of these, some of the data never reached the rules.
 _UNREAD = ("source-invalid", "file-invalid", "no-annotations", "annotation-invalid")
 
+# What each step of the workers rules out, unless it gave one of these codes.
+_STEPS: list[tuple[Step, str, str]] = [
+    ("manifest", "files changed since the export", "export-changed export-unfinished"),
+    ("records", "damaged or cut record files", "corrupt-record"),
+    ("records", "records with absent keys or uneven lists", "record-invalid record-keys"),
+    ("index", "absent or stale idx- files", "record-index records-compressed"),
+    ("tensorflow", "records that TensorFlow cannot decode", "tensorflow-rejects"),
+    ("annotations", "unreadable annotations", "dangling-reference"),
+    ("pixels", "missing or damaged images", "image-path image-transcoded tensorflow-rejects"),
+    ("headers", "wrong image sizes and EXIF rotation", "size-wrong exif-rotated exif-ignored"),
+    ("boxes", "objects without a class", "labels-missing"),
+    ("boxes", "empty, reversed or overshooting boxes", "box-empty box-swapped box-clipped"),
+    ("boxes", "duplicate boxes", "duplicate-box"),
+    ("masks", "objects without a mask", "masks-missing"),
+    (
+        "masks",
+        "broken masks, or masks away from their boxes",
+        "masks-missing mask-invalid ring-invalid mask-box-mismatch",
+    ),
+    ("mask values", "mask values other than 0 and 1", "masks-missing mask-values mask-invalid"),
+]
 
-def ruled_out(job: CheckJob, stats: Statistics, findings: Sequence[Finding]) -> list[str]:
-    """A fault is listed only if its rule could have fired, and did not."""
-    if not stats.images or _is_partly_unread(findings):
+
+def ruled_out(
+    job: CheckJob, stats: Statistics, ran: Iterable[Rule], findings: Sequence[Finding]
+) -> list[str]:
+    """A fault is listed only if the step or rule that looks for it ran, and found nothing."""
+    if not stats.splits or _is_partly_unread(findings):
         return []
-    spec, trainer = job.spec, job.trainer
-    layouts = {layout for file in stats.files for layout in file.layouts}
+    claims = [(fault, names.split()) for step, fault, names in _STEPS if stats.did(step)]
+    claims += [(r.rules_out.format(gpus=job.gpus), [k.code for k in r.codes]) for r in ran]
     found = {finding.code for finding in findings}
-    has_pixels = all(image.digest for image in stats.images)
-    has_masks = any(item.has_mask for image in stats.images for item in image.objects)
-    has_ids = any(file.class_ids for file in stats.files) or (
-        not stats.files and any(id is not None for _, id in stats.log.classes)
-    )
-    # Rules on a spec's files see nothing of those that it fails to name.
-    is_placed = found.isdisjoint(("path-unverified", "spec-pattern", "wrong-layout"))
-    has_all_masks = has_masks and not (layouts and (job.quick or "masks-missing" in found))
-    binarises = spec.binarises_masks or job.is_for("tf-od")
-    rules: list[tuple[object, str, str]] = [
-        (job.exports, "files changed since the export", "export-changed export-unfinished"),
-        (layouts, "damaged or cut record files", "corrupt-record"),
-        (layouts, "records with absent keys or uneven lists", "record-invalid record-keys"),
-        (layouts and trainer, "records of another trainer's layout", "wrong-layout"),
-        (stats.used_tensorflow, "records that TensorFlow cannot decode", "tensorflow-rejects"),
-        (
-            not layouts,
-            "unreadable annotations",
-            "file-invalid annotation-invalid dangling-reference source-invalid",
-        ),
-        (
-            has_pixels,
-            "missing images" if job.quick else "missing or damaged images",
-            "image-path image-transcoded no-image-data tensorflow-rejects",
-        ),
-        (has_pixels, "wrong image sizes and EXIF rotation", "size-wrong exif-rotated exif-ignored"),
-        (True, "objects without a class", "labels-missing"),
-        (has_ids, "class ids from 0", "label-id-zero"),
-        (True, "empty, reversed or overshooting boxes", "box-empty box-swapped box-clipped"),
-        (has_masks and not (layouts and job.quick), "objects without a mask", "masks-missing"),
-        (
-            has_all_masks,
-            "broken masks, or masks away from their boxes",
-            "mask-invalid ring-invalid mask-box-mismatch",
-        ),
-        (
-            has_all_masks and layouts and not binarises,
-            "mask values other than 0 and 1",
-            "mask-values mask-invalid",
-        ),
-        (
-            "C" in layouts and is_placed and not job.is_for("tf-od"),
-            "source ids that the trainer cannot parse",
-            "source-id",
-        ),
-        (
-            layouts and job.gpus > 1 and is_placed,
-            f"too few shards for {plural(job.gpus, 'GPU')}",
-            "too-few-shards",
-        ),
-        ("B" in layouts, "absent or stale idx- files", "record-index records-compressed"),
-        (
-            "A" in layouts and spec.extension and is_placed and has_pixels,
-            "image paths that do not open",
-            "image-path extension-dot",
-        ),
-        (
-            layouts and spec.train and is_placed,
-            "patterns that match the wrong files",
-            "spec-pattern",
-        ),
-        (
-            spec.num_classes is not None and trainer and trainer.layout == "C",
-            "too small a num_classes",
-            "num-classes",
-        ),
-        (
-            spec.mapping and trainer and trainer.sorts_classes,
-            "classes that the mapping loses",
-            "class-mapping",
-        ),
-        (
-            layouts and spec.val_json and is_placed,
-            "a validation JSON that disagrees",
-            "val-json spec-value",
-        ),
-        (
-            spec.size and job.is_for("tao-yolo", "tao-detectnet", "tao-mask-rcnn"),
-            "an unfit input size",
-            "input-size",
-        ),
-        (spec.size and spec.anchors, "unfit anchors", "anchor-fit anchor-groups"),
-        (trainer and trainer.object_limit, "too many objects in an image", "too-many-objects"),
-        (trainer and trainer.needs_one_size, "mixed image sizes", "mixed-image-sizes"),
-        (has_pixels, "identical images, in one split or two", "duplicate-image split-leak"),
-        (True, "duplicate boxes", "duplicate-box"),
-        (True, "near-identical class names", "similar-names class-unnamed"),
-    ]
-    return [fault for applies, fault, codes in rules if applies and found.isdisjoint(codes.split())]
+    return [fault for fault, names in claims if fault and found.isdisjoint(names)]
 
 
 def not_checked(job: CheckJob, stats: Statistics, findings: Sequence[Finding]) -> list[str]:
-    gaps = [
-        (
-            stats.images and _is_partly_unread(findings),
-            "whatever could not be read (correct the errors, and check again)",
+    remedy = "install labelmill's [tensorflow] extra" if job.tensorflow else "run labelmill check"
+    gaps = {
+        "whatever could not be read (correct the errors, and check again)": (
+            stats.splits and _is_partly_unread(findings)
         ),
-        (job.quick, "the pixels of images and masks (leave out --quick)"),
-        (
-            stats.files and not (job.quick or stats.used_tensorflow) and stats.images,
-            "decoding by TensorFlow (install labelmill's [tensorflow] extra)"
-            if job.tensorflow
-            else "decoding by TensorFlow (run labelmill check)",
+        "the pixels of images and masks (leave out --quick)": job.quick,
+        f"decoding by TensorFlow ({remedy})": (
+            stats.files and stats.splits and not (job.quick or stats.did("tensorflow"))
         ),
-        (
-            not all(image.digest for image in stats.images),
-            "images that the records only name (give --images or --spec)",
+        "images that the records only name (give --images or --spec)": "headers" in stats.skipped,
+        "a trainer's needs (give --trainer or --spec)": not job.trainer,
+        "the training spec (give --spec)": job.trainer and not job.has_spec,
+        "shards against GPUs (give --gpus)": (
+            job.gpus == 1 and RecordLayout.IMAGE in stats.layouts and job.trainer.too_few_files
         ),
-        (not job.trainer, "a trainer's needs (give --trainer or --spec)"),
-        (job.trainer and not job.has_spec, "the training spec (give --spec)"),
-        (
-            job.gpus == 1
-            and any("C" in file.layouts for file in stats.files)
-            and not job.is_for("model-garden"),
-            "shards against GPUs (give --gpus)",
-        ),
-    ]
-    return [gap for applies, gap in gaps if applies]
+    }
+    return [gap for gap, applies in gaps.items() if applies]
 
 
 def _is_partly_unread(findings: Sequence[Finding]) -> bool:
-    return any(
-        f.code in _UNREAD or (f.severity == "error" and (f.images or f.objects)) for f in findings
-    )
+    errors = (finding for finding in findings if finding.severity == "error")
+    return any(f.code in _UNREAD or f.images or f.objects for f in errors)

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from labelmill.checks import codes
 from labelmill.checks.job import CheckJob
 from labelmill.export.manifest import MANIFEST, load_manifest
+from labelmill.model import codes
 from labelmill.model.errors import UsageError
 from labelmill.model.findings import Finding
 from labelmill.model.limits import MB
@@ -15,7 +15,7 @@ from labelmill.model.prepared import FileInfo
 from labelmill.sources.source import Source
 from labelmill.storage import commit
 from labelmill.storage.folder import WritableFolder
-from labelmill.storage.tagged import TaggedFolder, home_of
+from labelmill.tao_convert.tagged import TaggedFolder, home_of
 
 _UNIT_BYTES, _UNIT_FILES = 100 * MB, 1000
 
@@ -84,11 +84,8 @@ def verify_files(name: str, job: CheckJob) -> list[Finding]:
         else:
             if digest.hexdigest() == file.sha256:
                 return None
-            fault = (
-                "its checksum differs"
-                if size == file.size
-                else f"it has {size:,} of {file.size:,} bytes"
-            )
+            is_cut = size != file.size
+            fault = f"it has {size:,} of {file.size:,} bytes" if is_cut else "its checksum differs"
         message = f"{fault}, so the trainer will not get what was converted"
         return codes.EXPORT_CHANGED.at(source.place(file.path), message)
 

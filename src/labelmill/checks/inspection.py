@@ -1,151 +1,91 @@
-"""The part of a check that workers share: one unit of a source at a time."""
+"""A check's work on each image: prepare it as convert would, decode it, and count it."""
 
 import hashlib
 from bisect import bisect_right
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
-from msgspec import structs
+from msgspec import Struct, structs
 
-from labelmill.checks import codes as check_codes
-from labelmill.checks.exports import list_export_units, verify_files
+from labelmill.checks.examples import Example, choose_examples
 from labelmill.checks.job import CheckJob
-from labelmill.checks.records import Decoded, inspect_record_file
 from labelmill.checks.severity import as_it_stands
-from labelmill.checks.statistics import Example, SeenImage, SeenObject, Statistics
-from labelmill.formats.base import ReadContext
-from labelmill.formats.reading import UnitName, list_units, read_unit
-from labelmill.formats.tfrecord.record_file import RecordUnit
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError
 from labelmill.model.findings import Finding
-from labelmill.model.schema import Object, Sample
-from labelmill.samples.classes import map_classes
-from labelmill.samples.objects import MaskPolicy, repair_objects
-from labelmill.samples.prepare import fetch_image, repair
-from labelmill.sources.source import Source
-from labelmill.storage.folder import ahead
+from labelmill.model.prepared import MaskPolicy
+from labelmill.model.schema import Object, Place, Sample
+from labelmill.model.trainer import RecordLayout
+from labelmill.rules.statistics import Statistics
+from labelmill.samples.prepare import Repaired, prepare, with_images
+from labelmill.samples.stage import ByteRange, load_staged
 from labelmill.storage.images import decode_image
 
-GALLERY_SIZE, EXAMPLES_PER_CODE = 24, 4
-_MANIFEST_UNIT = "manifest"
 _TINY_SIDE, _SAME_BOX = 3, 0.95
-_POLICY = MaskPolicy(True, None)
 
 
-def list_check_units(source: Source, job: CheckJob) -> tuple[list[UnitName], str]:
-    """The units, and the scratch name of what listing them showed."""
-    stats = Statistics()
-    units = list(list_units(source, ReadContext(job.settings, job.scratch, stats.log, True)))
-    findings = stats.log.findings
-    findings[:] = [as_it_stands(finding, job, None) for finding in findings]
-    if source.root in job.exports and not source.only:
-        units += [(_MANIFEST_UNIT, name) for name in list_export_units(source, job, findings)]
-    return units, job.scratch.put(stats)
+class InspectTask(Struct):
+    slots: list[ByteRange]
+    policy: MaskPolicy
+    layout: RecordLayout | None
+    used_tensorflow: bool
+    decoded: list[Place]
+    """The records whose images need no second decoding."""
+    earlier: list[Finding]
+    """What the rules for records found, which a report pictures too."""
 
 
-def inspect_unit(unit: UnitName, job: CheckJob) -> str:
-    stats, layout = Statistics(), None
-    if unit[0] == _MANIFEST_UNIT:
-        stats.log.findings += verify_files(unit[1], job)
-        return job.scratch.put(stats)
-    settings, own, decoded = job.settings, Statistics(), Decoded()
-    if unit[0] == "tfrecord":
-        inspect_record_file(job.scratch.get(unit[1], RecordUnit), job, own, decoded)
-        layout = min(own.files[0].layouts, default="C")
-        settings = replace(settings, masks="off")
-    samples = read_unit(unit, ReadContext(settings, job.scratch, stats.log, labels_only=True))
-    findings, shown = stats.log.findings, Counter[str]()
-    of_record = defaultdict(list)
-    for finding in own.log.findings:
-        of_record[finding.where].append(finding)
-    samples = (_with_masks(sample, decoded) for sample in samples)
-    for sample, data in _with_images(samples, job, findings):
+class Inspected(Struct):
+    stats: Statistics
+    findings: list[Finding]
+    examples: list[Example] = []
+
+
+def inspect_batch(name: str, job: CheckJob) -> str:
+    task, result = job.scratch.get(name, InspectTask), Inspected(Statistics(), [])
+    decoded, earlier = set(task.decoded), defaultdict(list)
+    for finding in task.earlier:
+        earlier[finding.place].append(finding)
+    for sample, data in with_images(load_staged(task.slots, job.scratch), job.storage):
         found: list[Finding] = []
-        decodes = not (job.quick or sample.origin in decoded.sound_images)
-        standing = _inspect_sample(sample, data, decodes, job, stats, found)
-        findings += found
-        if standing and job.examples and sample.image.root:
-            stats.examples = _keep_gallery([*stats.examples, Example(standing)])
-            for finding in found + of_record[sample.origin]:
-                shown[finding.code] += 1
-                if shown[finding.code] <= EXAMPLES_PER_CODE:
-                    own.examples.append(Example(standing, finding))
-    findings[:] = [as_it_stands(finding, job, layout, own.used_tensorflow) for finding in findings]
-    stats.extend(own)
-    job.progress.add("read", len(stats.images))
-    return job.scratch.put(stats)
+        repaired = prepare(sample, data, job, task.policy, found)
+        pixels = data if isinstance(data, bytes) else b""
+        needs_decoding = pixels and not (job.quick or sample.place in decoded)
+        if repaired and (not needs_decoding or _is_decodable(sample, pixels, found)):
+            found += _box_findings(repaired.sample)
+            _count(repaired, pixels, job, result.stats)
+            if job.examples and pixels:
+                standing = sample.at_size(*repaired.true_size)
+                pictured = (None, *found, *earlier[sample.place])
+                result.examples += [Example(standing, finding) for finding in pictured]
+        # TensorFlow takes BMP, and has had its own say on the other rare kinds.
+        decodes = task.used_tensorflow or pixels.startswith(b"BM")
+        result.findings += [as_it_stands(finding, job, task.layout, decodes) for finding in found]
+    result.examples = choose_examples(result.examples)
+    job.progress.add("read", len(task.slots))
+    return job.scratch.put(result)
 
 
-def gallery_order(example: Example) -> tuple[bool, bytes]:
-    return not example.sample.objects, hashlib.sha256(example.sample.key.encode()).digest()
+def _count(repaired: Repaired, pixels: bytes, job: CheckJob, stats: Statistics) -> None:
+    digest = hashlib.sha256(pixels).digest()[:16] if pixels else b""
+    stats.add_sample(repaired.sample, digest, job.trainer.object_limit)
+    stats.done.add("boxes")
+    (stats.done if pixels else stats.skipped).add("headers")
+    (stats.done if pixels and not job.quick else stats.skipped).add("pixels")
+    if any(repaired.runs):
+        stats.done.add("masks")
 
 
-def _keep_gallery(examples: list[Example]) -> list[Example]:
-    return sorted(examples, key=gallery_order)[:GALLERY_SIZE]
-
-
-def _with_masks(sample: Sample, decoded: Decoded) -> Sample:
-    if not (drawn := decoded.masks.pop(sample.origin, None)):
-        return sample
-    pairs = zip(sample.objects, drawn, strict=True)
-    return structs.replace(sample, objects=tuple(structs.replace(o, mask=m) for o, m in pairs))
-
-
-def _with_images(
-    samples: Iterator[Sample], job: CheckJob, findings: list[Finding]
-) -> Iterator[tuple[Sample, bytes | Finding | None]]:
-    def fetch(sample: Sample) -> tuple[Sample, bytes | Finding | None]:
-        return sample, fetch_image(sample, job.storage) if sample.image.root else None
-
-    mapped = filter(None, (map_classes(sample, job.settings, findings) for sample in samples))
-    is_remote = any(job.storage.root(source.images_root).remote for source in job.sources)
-    return ahead(fetch, mapped) if is_remote else map(fetch, mapped)
-
-
-def _inspect_sample(
-    sample: Sample,
-    data: bytes | Finding | None,
-    decodes: bool,
-    job: CheckJob,
-    stats: Statistics,
-    found: list[Finding],
-) -> Sample | None:
-    """Apply convert's rules, and return the sample unrepaired but for its size."""
-    if data is None:
-        kept, digest = repair_objects(sample, _POLICY, found)[0], b""
-    else:
-        repaired = repair(sample, data, job.settings, _POLICY, found)
-        if repaired is None or isinstance(data, Finding):
-            return None
-        if decodes and not _is_decodable(sample, data, found):
-            return None
-        sample = structs.replace(sample, image=repaired.sample.image)
-        kept, digest = repaired.sample.objects, hashlib.sha256(data).digest()[:16]
-    for item in kept:
+def _box_findings(sample: Sample) -> Iterator[Finding]:
+    for item in sample.objects:
         if min(item.box.width, item.box.height) < _TINY_SIDE:
-            message = (
-                f"{item.name} is {item.box.width:.3g}x{item.box.height:.3g} pixels, "
-                "which no anchor will match"
-            )
-            found.append(check_codes.TINY_BOX.at(sample.where(item), message))
-    for first, second in _twins(kept):
+            size = f"{item.box.width:.3g}x{item.box.height:.3g}"
+            message = f"{item.name} is {size} pixels, which no anchor will match"
+            yield codes.TINY_BOX.at(sample.place_of(item), message)
+    for first, second in _twins(sample.objects):
         message = f"{second.name} has the box of {first.place}, so it counts twice in the loss"
-        found.append(check_codes.DUPLICATE_BOX.at(sample.where(second), message))
-    objects = [
-        SeenObject(
-            o.name, o.box.width, o.box.height, o.crowd, o.difficult or o.occluded > 0, bool(o.mask)
-        )
-        for o in kept
-    ]
-    image = sample.image
-    where = str(sample.image_place()) if image.root else sample.where()
-    stats.images.append(
-        SeenImage(sample.key, where, sample.split, image.width, image.height, digest, objects)
-    )
-    return sample
+        yield codes.DUPLICATE_BOX.at(sample.place_of(second), message)
 
 
 def _twins(objects: Sequence[Object]) -> Iterator[tuple[Object, Object]]:

@@ -1,37 +1,28 @@
 """A record's masks as a trainer's loader meets them. Each is decoded once."""
 
-import struct
-import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from labelmill.checks import codes as check_codes
 from labelmill.checks.job import CheckJob
-from labelmill.checks.severity import graded
-from labelmill.checks.statistics import SeenFile
 from labelmill.formats.tfrecord.features import DetectionRecord, decode_mask
 from labelmill.model import codes, masks
 from labelmill.model.errors import BadInputError
 from labelmill.model.findings import Finding
 from labelmill.model.schema import Runs
 from labelmill.model.text import plural
+from labelmill.rules.statistics import RecordFileStats
+from labelmill.storage.image_structure import outline
 from labelmill.storage.images import decode_image, inspect_image
 
-_RECONVERT = (
-    "Convert again from labels that have masks: labelmill convert SOURCE -o OUTPUT --masks require."
-)
+_RECONVERT = "Use labels that have masks: labelmill convert SOURCE -o OUTPUT --masks require."
 _PNG, _EIGHT_BIT_GREY = b"\x89PNG\r\n\x1a\n", b"\x08\x00"
 
 
-def uses_masks(job: CheckJob) -> bool:
-    """Whether the trainer may read them, for all that we know of it."""
-    return job.needs_masks or (job.spec.wants_masks is None and not job.is_for("tao-efficientdet"))
-
-
 def inspect_masks(
-    record: DetectionRecord, where: str, seen: SeenFile, job: CheckJob, drawn: list[Runs | None]
+    record: DetectionRecord, seen: RecordFileStats, job: CheckJob, drawn: list[Runs | None]
 ) -> Iterator[Finding]:
     """`drawn` gets one entry an object, if the masks can be decoded and paired with the boxes."""
     if not record.count:
@@ -40,32 +31,32 @@ def inspect_masks(
         seen.without_masks += 1
         return
     seen.with_masks += 1
-    is_used = uses_masks(job)
+    where, trainer = record.place, job.trainer
+    is_used, binarises = trainer.masks != "unused", trainer.binarises_masks
     try:
         values = _mask_list(record)
-        if not isinstance(record.masks[0], bytes) and is_used and not job.is_for("tf-od"):
+        if not isinstance(record.masks[0], bytes) and is_used and not trainer.reads_float_masks:
             message = "its masks are floats, and TAO and Model Garden expect PNGs"
-            yield graded(check_codes.RECORD_KEYS.at(where, message), job.needs_masks)
+            yield codes.RECORD_KEYS.at(where, message).graded(trainer.masks == "needed")
         if (present := sum(len(value) > 0 for value in values)) != record.count:
             kind = codes.MASKS_MISSING if present < record.count else codes.MASK_INVALID
             message = (
                 f"it has {plural(record.count, 'box')} but {plural(present, 'mask')}; "
                 "Mask R-CNN's loader fails, or pairs them wrongly"
             )
-            yield graded(kind.at(where, message, _RECONVERT), is_used)
+            yield kind.at(where, message, _RECONVERT).graded(is_used)
             return
         decoded = [] if job.quick else list(map(_decode, values))
     except BadInputError as error:
         message = f"a mask cannot be decoded: {error}; a trainer that reads masks stops on it"
-        yield graded(codes.MASK_INVALID.at(where, message), is_used)
+        yield codes.MASK_INVALID.at(where, message).graded(is_used)
         return
     drawn += [runs for runs, _ in decoded]
     seen.drawn_masks += sum(runs is not None for runs in drawn)
     if blank := drawn.count(None):
         seen.blank_masks += blank
         message = f"mask {drawn.index(None) + 1} is blank, so the object is learned as background"
-        yield graded(codes.MASKS_MISSING.at(where, message, _RECONVERT, count=blank), False)
-    binarises = job.spec.binarises_masks or job.is_for("tf-od")
+        yield codes.MASKS_MISSING.at(where, message, _RECONVERT, count=blank).graded(False)
     for number, (runs, highest) in enumerate(decoded, 1):
         if highest > 1 and not binarises:
             fault = f"values up to {highest:g}; TAO and Model Garden feed them to the loss as such"
@@ -74,7 +65,7 @@ def inspect_masks(
         else:
             continue
         message = f"mask {number} decodes to {fault}"
-        yield graded(check_codes.MASK_VALUES.at(where, message), is_used)
+        yield codes.MASK_VALUES.at(where, message).graded(is_used)
         return
     if job.quick and not binarises and (odd := unusual_masks(record)):
         message = (
@@ -82,7 +73,7 @@ def inspect_masks(
             "which seldom decodes to 0 and 1"
         )
         hint = "Check again without --quick to see the values."
-        yield graded(check_codes.MASK_VALUES.at(where, message, hint), False)
+        yield codes.MASK_VALUES.at(where, message, hint).graded(False)
 
 
 def unusual_masks(record: DetectionRecord) -> list[bytes]:
@@ -92,17 +83,9 @@ def unusual_masks(record: DetectionRecord) -> list[bytes]:
 
 def _is_plain(png: bytes) -> bool:
     """Whether it is a whole 8-bit grey PNG. Pillow passes over checksums that libpng verifies."""
-    if not png.startswith(_PNG) or png[24:26] != _EIGHT_BIT_GREY:
-        return False
-    start = len(_PNG)
-    while start + 12 <= len(png):
-        size, kind = struct.unpack_from(">I4s", png, start)
-        end = start + 8 + size
-        if png[end : end + 4] != struct.pack(">I", zlib.crc32(png[start + 4 : end])):
-            return False
-        if kind == b"IEND":
-            return True
-        start = end + 4
+    with suppress(BadInputError):
+        found = outline(png) if png.startswith(_PNG) and png[24:26] == _EIGHT_BIT_GREY else None
+        return bool(found and found.regular)
     return False
 
 

@@ -9,12 +9,13 @@ from functools import cache
 from typing import Any
 
 from labelmill.formats.tfrecord.features import FRAME_CORNERS, IMAGE_CORNERS
+from labelmill.model.trainer import RecordLayout
 
 _OP_PREFIX = re.compile(r"\{\{.*?\}\}\s*|\s*\[Op:.*|\s*\[\[.*", re.S)
 
 
 @cache
-def tensorflow_parser() -> Callable[[bytes, str, list[bytes]], str | None] | None:
+def tensorflow_parser() -> Callable[[bytes, RecordLayout, list[bytes]], str | None] | None:
     """A function from a record, its layout and masks to TensorFlow's complaint, if it has one."""
     if importlib.util.find_spec("tensorflow") is None:
         return None
@@ -22,17 +23,23 @@ def tensorflow_parser() -> Callable[[bytes, str, list[bytes]], str | None] | Non
     if tf is None:
         return None
     kinds = {
-        "C": {
+        RecordLayout.IMAGE: {
             **dict.fromkeys((*IMAGE_CORNERS, "image/object/area"), tf.float32),
             **dict.fromkeys(("image/object/class/label", "image/object/is_crowd"), tf.int64),
             **dict.fromkeys(("image/height", "image/width"), tf.int64),
             **dict.fromkeys(("image/encoded", "image/source_id"), tf.string),
         },
-        "A": {**dict.fromkeys(FRAME_CORNERS, tf.float32), "frame/id": tf.string},
-        "B": {**dict.fromkeys(FRAME_CORNERS, tf.float32), "frame/encoded": tf.string},
+        RecordLayout.FRAME_PATH: {
+            **dict.fromkeys(FRAME_CORNERS, tf.float32),
+            "frame/id": tf.string,
+        },
+        RecordLayout.FRAME_IMAGE: {
+            **dict.fromkeys(FRAME_CORNERS, tf.float32),
+            "frame/encoded": tf.string,
+        },
     }
 
-    def parse(payload: bytes, layout: str, masks: list[bytes]) -> str | None:
+    def parse(payload: bytes, layout: RecordLayout, masks: list[bytes]) -> str | None:
         keys = {key: tf.io.FixedLenSequenceFeature((), k, True) for key, k in kinds[layout].items()}
         try:
             with tf.device("CPU"):

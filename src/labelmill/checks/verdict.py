@@ -1,35 +1,28 @@
 """The one step of a check that sees everything."""
 
-import re
-import shlex
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterable
 
 from msgspec import Struct, structs
 
-from labelmill.checks import health, labels, training
 from labelmill.checks.coverage import not_checked, ruled_out
-from labelmill.checks.image_paths import check_image_paths
-from labelmill.checks.inspection import EXAMPLES_PER_CODE, GALLERY_SIZE, gallery_order
+from labelmill.checks.examples import Example, choose_examples, finding_order
+from labelmill.checks.inspection import Inspected
 from labelmill.checks.job import CheckJob
-from labelmill.checks.records import check_record_files
-from labelmill.checks.result import CheckResult
-from labelmill.checks.severity import retitled
-from labelmill.checks.spec_files import assign_roles, check_val_json, locate
-from labelmill.checks.spec_paths import SpecPaths
-from labelmill.checks.statistics import Example, Statistics
-from labelmill.formats.tfrecord.label_map import parse_label_map
+from labelmill.checks.reading import Parsed
+from labelmill.checks.result import CheckResult, Histogram
 from labelmill.model import codes
-from labelmill.model.errors import BadInputError
-from labelmill.model.findings import SEVERITIES, Finding, group_findings
-from labelmill.model.limits import MAX_CONFIG_BYTES
-from labelmill.model.text import decode_text
-from labelmill.storage.roots import ZIP_PREFIX, without_credentials
+from labelmill.model.errors import BadInputError, UsageError
+from labelmill.model.findings import FINDING_TYPES, Finding, group_findings
+from labelmill.model.read_log import ReadLog
+from labelmill.model.schema import UNSPLIT
+from labelmill.model.summary import SplitCounts
+from labelmill.rules.apply import apply_rules
+from labelmill.rules.base import Rule, RuleContext, shown_path
+from labelmill.rules.statistics import BOX_SIZE_EDGES, Statistics
+from labelmill.trainers.base import find_trainer
 
 VERDICT = "verdict"
 _KEPT_PER_GROUP, _SIZES_KEPT = 100, 12
-_DIGITS = re.compile(r"\d+")
 
 
 class Verdict(Struct):
@@ -40,125 +33,58 @@ class Verdict(Struct):
     offenders: list[Example]
 
 
-def judge(job: CheckJob, surveys: Iterable[str]) -> Verdict:
-    stats = Statistics()
-    for part in job.scratch.folder.each(lambda name: job.scratch.get(name, Statistics), surveys):
-        stats.extend(part)
-    stats.images.sort(key=lambda image: image.where)
-    stats.files.sort(key=lambda file: file.where)
-    splits = health.count_splits(stats)
-    findings = [
-        *stats.log.findings,
-        *check_record_files(job, stats),
-        *health.class_findings(splits),
-        *health.duplicate_findings(stats.images),
-        *_for_the_trainer(job, stats),
-    ]
-    if not any(finding.severity == "error" for finding in findings):
-        findings += health.nothing_to_learn(splits, job.sources[0].name)
-    findings = _tidy(findings, job)
-    groups = group_findings(findings, _KEPT_PER_GROUP)
-    kept = [finding for group in groups for finding in group.examples]
+def judge(job: CheckJob, selected: str, inspected: Iterable[str]) -> Verdict:
+    parsed, examples = job.scratch.get(selected, Parsed), list[Example]()
+    stats, log = parsed.stats, parsed.log
+    log.findings += parsed.findings
+    for part in job.scratch.folder.each(lambda name: job.scratch.get(name, Inspected), inspected):
+        stats.merge(part.stats)
+        log.findings += part.findings
+        examples += part.examples
+    stats.put_in_order()
+    for file in stats.files:
+        stats.splits.get(file.split or UNSPLIT, SplitCounts()).shards += 1
+    ran = apply_check_rules(job, stats, log)
+    findings = _tidy(log.findings, job, {file.where for file in stats.files})
+    groups, examples = group_findings(findings), choose_examples(examples)
+    for group in groups:
+        group.title = FINDING_TYPES[group.code].check_title or group.title
     result = CheckResult(
         ok=all(group.severity != "error" for group in groups),
         trainer=job.spec.trainer,
-        sources=sorted(stats.log.detected, key=structs.astuple),
-        splits=splits,
-        findings=kept,
-        groups=retitled(group_findings(findings)),
-        ruled_out=ruled_out(job, stats, findings),
+        sources=sorted(log.detected, key=structs.astuple),
+        splits=stats.splits,
+        findings=[f for group in group_findings(findings, _KEPT_PER_GROUP) for f in group.examples],
+        groups=groups,
+        ruled_out=ruled_out(job, stats, ran, findings),
         not_checked=not_checked(job, stats, findings),
-        image_sizes=dict(health.image_sizes(stats.images).most_common(_SIZES_KEPT)),
-        box_sizes=health.box_sizes(stats.images),
+        image_sizes=dict(zip(stats.size_names[:_SIZES_KEPT], stats.sizes.values(), strict=False)),
+        box_sizes=Histogram(list(map(float, BOX_SIZE_EDGES)), stats.box_sizes),
     )
-    gallery = sorted((e for e in stats.examples if not e.finding), key=gallery_order)
-    return Verdict(result, gallery[:GALLERY_SIZE], list(_offenders(stats.examples)))
+    offenders = [example for example in examples if example.finding]
+    return Verdict(result, [example for example in examples if not example.finding], offenders)
 
 
-def spec_places(job: CheckJob) -> SpecPaths:
-    roots = [source.root for source in job.sources if not source.root.startswith(ZIP_PREFIX)]
-    return SpecPaths(job.settings.mount, roots, job.storage)
+def apply_check_rules(job: CheckJob, stats: Statistics, log: ReadLog) -> list[Rule]:
+    context = RuleContext(job, stats, log, job.spec, job.sources, job.gpus)
+    try:
+        return apply_rules(context, find_trainer(job.trainer.name).rules if job.trainer else ())
+    except BadInputError as error:
+        raise UsageError(f"--spec: {job.spec.name}: {error}") from None
 
 
-def _for_the_trainer(job: CheckJob, stats: Statistics) -> list[Finding]:
-    spec, places = job.spec, spec_places(job)
-    findings = [
-        *training.check_layout(job, stats),
-        *labels.check_class_ids(job, stats),
-        *labels.check_masks(job, stats),
-        *labels.check_mapping(job, stats),
-        *training.check_sizes(job, stats),
-        *training.check_anchors(job, stats),
-        *training.check_object_limit(job, stats),
-        *training.check_ignored_objects(job, stats),
-        *training.give_advice(job),
-    ]
-    # A spec's files say nothing about labels that have yet to be converted.
-    roles = assign_roles(job if stats.files else _without_files(job), stats, places)
-    findings += roles.findings
-    findings += check_image_paths(job, stats, roles, places)
-    findings += training.check_shards(job, roles)
-    findings += training.check_counts(job, roles)
-    findings += labels.check_source_ids(job, roles)
-    if not stats.files:
-        return findings
-    for folder in spec.val_folders:
-        locate("validation_data_sources", folder, "folder", job, places, findings)
-    if spec.val_json and (
-        url := locate("validation JSON", spec.val_json, "file", job, places, findings)
-    ):
-        findings += check_val_json(url, job, roles.val)
-    if spec.label_map and (
-        url := locate("label_map_path", spec.label_map, "file", job, places, findings)
-    ):
-        try:
-            text = decode_text(job.storage.read(url, MAX_CONFIG_BYTES), spec.label_map, findings)
-            findings += labels.check_label_map(parse_label_map(text), text, job, stats)
-        except BadInputError as error:
-            findings.append(codes.SOURCE_INVALID.at(spec.label_map, str(error)))
-    return findings
-
-
-def _without_files(job: CheckJob) -> CheckJob:
-    return replace(job, spec=structs.replace(job.spec, train=[], val=[]))
-
-
-def _tidy(findings: list[Finding], job: CheckJob) -> list[Finding]:
+def _tidy(findings: list[Finding], job: CheckJob, record_files: set[str]) -> list[Finding]:
     """One finding of a code a place, in order, with the user's own words in the commands."""
-    source = job.sources[0]
-    path = f"{source.root.removeprefix(ZIP_PREFIX)}/{source.only}".rstrip("/")
-    path = shlex.quote(without_credentials(path)) if len(job.sources) == 1 else "PATH"
-    torn = {
-        f.where.partition(", record")[0].partition(", offset")[0]
-        for f in findings
-        if f.code == codes.CORRUPT_RECORD.code
-    }
+    path, trainer = shown_path(job.sources), job.trainer.name or "NAME"
+    words = {"convert": job.convert, "path": path, "trainer": trainer}
+    torn = {f.place.file for f in findings if f.code == codes.CORRUPT_RECORD.code}
     unique: dict[tuple[str, ...], Finding] = {}
-    for finding in sorted(findings, key=_order):
-        is_echo = finding.code in (codes.FILE_SKIPPED.code, codes.SOURCE_INVALID.code)
-        if is_echo and finding.where.partition(", offset")[0] in torn:
+    for finding in sorted(findings, key=finding_order):
+        kind, place = FINDING_TYPES[finding.code], finding.place
+        if kind in (codes.FILE_SKIPPED, codes.SOURCE_INVALID) and place.file in torn:
             continue
-        hint = re.sub(
-            r"(?<=labelmill convert )PATH|(?<=labelmill anchors )PATH", lambda _: path, finding.hint
-        )
-        hint = hint.replace("--trainer NAME", f"--trainer {job.spec.trainer or 'NAME'}")
+        hint = kind.hint.format(**words) if finding.hint == kind.hint else finding.hint
         # The reader and the rules for records may both see one fault of a record.
-        detail = "" if " at offset " in finding.where else finding.message
-        unique.setdefault(
-            (finding.code, finding.where, detail), structs.replace(finding, hint=hint)
-        )
+        detail = "" if place.entry and place.file in record_files else finding.message
+        unique.setdefault((kind.code, finding.where, detail), structs.replace(finding, hint=hint))
     return list(unique.values())
-
-
-def _order(finding: Finding) -> tuple[int, str, str, Finding]:
-    place = _DIGITS.sub(lambda match: match[0].zfill(12), finding.where)
-    return SEVERITIES.index(finding.severity), finding.code, place, finding
-
-
-def _offenders(examples: list[Example]) -> Iterator[Example]:
-    shown: Counter[str] = Counter()
-    pairs = [(example.finding, example) for example in examples if example.finding]
-    for finding, example in sorted(pairs, key=lambda pair: _order(pair[0])):
-        shown[finding.code] += 1
-        if shown[finding.code] <= EXAMPLES_PER_CODE:
-            yield example

@@ -7,18 +7,11 @@ from labelmill.cli.terminal import finding_lines, print_json, print_lines
 from labelmill.model.errors import BadInputError, UsageError
 from labelmill.model.findings import Finding, group_findings
 from labelmill.settings import values
+from labelmill.settings.options import options_of
 
-_OPTIONS = (
-    "format",
-    "images",
-    "map",
-    "classes",
-    "letterbox",
-    "seed",
-    "exif",
-    "voc_origin",
-    "max_errors",
-)
+# Anchors are fitted to boxes alone, and --size stands for --resize.
+_NEEDLESS = ("masks", "missing_masks", "resize", "drop_empty")
+_OPTIONS = [*options_of("read", "prepare", without=_NEEDLESS), "seed", "max_errors"]
 _GRID_CELL = 32
 _TINY_COUNT = 6
 
@@ -57,16 +50,8 @@ def run(arguments: argparse.Namespace, extras: list[str]) -> int:
     groups = _tao_groups(anchors)
     cells = [[round(side / _GRID_CELL, 4) for side in anchor] for anchor in anchors]
     if arguments.json:
-        print_json(
-            {
-                "anchors": anchors,
-                "mean_iou": fit,
-                "size": size,
-                "boxes": boxes,
-                "tao": groups,
-                "dl4j": cells,
-            }
-        )
+        fitted = {"anchors": anchors, "mean_iou": fit, "size": size, "boxes": boxes}
+        print_json({**fitted, "tao": groups, "dl4j": cells})
         return 0
     lines = [f"{count} anchors for {boxes:,} boxes at {size[0]}x{size[1]}: mean IoU {fit:.3f}"]
     if any(side % _GRID_CELL for side in size):

@@ -7,20 +7,9 @@ from msgspec import structs
 from labelmill.cli.parsing import Commands, add_options, given_options
 from labelmill.cli.terminal import finding_lines, print_json, print_lines
 from labelmill.model.findings import FindingGroup
+from labelmill.settings.options import options_of
 
-_OPTIONS = (
-    "trainer",
-    "mount",
-    "format",
-    "images",
-    "map",
-    "classes",
-    "label_map",
-    "exif",
-    "voc_origin",
-    "workers",
-    "shared_paths",
-)
+_OPTIONS = ["trainer", "mount", *options_of("read", "prepare"), "workers", "shared_paths"]
 
 
 def register(commands: Commands) -> None:
@@ -42,31 +31,21 @@ def register(commands: Commands) -> None:
         trainer="judge by this trainer's needs (the spec's, or the export's)",
         mount="where the trainer's container sees LOCAL (the first PATH)",
     )
-    parser.add_argument(
-        "--config",
-        metavar="FILE",
-        help="a job file: its stores and runner, and with no PATH its output",
-    )
+    parser.add_argument("--config", metavar="FILE", help="a job file, for its stores and output")
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace, extras: list[str]) -> int:
-    from labelmill.api.check import run_check, with_job_file
+    from labelmill.api.check import run_check
     from labelmill.cli.progress import showing_progress
     from labelmill.cli.summary import counts_table, source_lines
     from labelmill.storage.roots import absolute
 
     options, more_paths = given_options(arguments, extras)
-    trainer, paths = options.pop("trainer"), [*arguments.paths, *more_paths]
-    paths, options = with_job_file(arguments.config, paths, options)
+    files = [*arguments.paths, *more_paths], arguments.config, arguments.spec, arguments.report
     with showing_progress(reading="Checking") as progress:
-        result = run_check(
-            paths,
-            *(trainer, arguments.spec, arguments.gpus, arguments.quick, arguments.report),
-            options,
-            progress,
-        )
+        result = run_check(*files, options, arguments.gpus, arguments.quick, progress)
     if arguments.json:
         print_json(result)
         return int(not result.ok)

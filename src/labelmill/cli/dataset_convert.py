@@ -7,8 +7,13 @@ from pathlib import Path
 
 from labelmill.cli.parsing import Commands, add_options, given_options
 from labelmill.model.errors import LabelmillError, UsageError
+from labelmill.settings.options import options_of
 
-_OPTIONS = ("trainer", "mount", "missing_masks", "exif", "max_errors", "workers")
+# TAO's own spec and flags settle these.
+_SETTLED = {"format", "images", "label_map", "voc_origin", "keep_dontcare"}
+_SETTLED |= {"map", "classes", "masks"}
+_OPTIONS = ["trainer", "mount", "max_errors", "workers"]
+_OPTIONS += options_of("read", "prepare", without=_SETTLED)
 
 
 def register(commands: Commands) -> None:
@@ -21,14 +26,8 @@ def register(commands: Commands) -> None:
         description="TAO's dataset_convert, with its spec files, flags and file names.",
     )
     add = parser.add_argument
-    add(
-        "-o",
-        "--output_filename",
-        "--output_dir",
-        required=True,
-        metavar="PATH",
-        help="the files' prefix with -d, and their folder with -a",
-    )
+    meaning = "the files' prefix with -d, and their folder with -a"
+    add("-o", "--output_filename", "--output_dir", required=True, metavar="PATH", help=meaning)
     add("-r", "--results_dir", metavar="DIR", help="where to log to status.json")
     add("-v", "--verbose", action="store_true", help="accepted; the summary is always printed")
     add_options(parser, _OPTIONS)
@@ -37,31 +36,13 @@ def register(commands: Commands) -> None:
         "DetectNet_v2, FasterRCNN and YOLO; with --trainer, SSD, DSSD and RetinaNet"
     ).add_argument
     add("-d", "--dataset_export_spec", metavar="SPEC", help="with a kitti_config or a coco_config")
-    add(
-        "-f",
-        "--validation_fold",
-        type=int,
-        metavar="N",
-        help="the fold that sample modifiers spare",
-    )
-    add(
-        "-c",
-        "--class_names_file",
-        metavar="FILE",
-        help="one name a line, if the spec has no mapping",
-    )
+    add("-f", "--validation_fold", type=int, metavar="N", help="the fold that modifiers spare")
+    add("-c", "--class_names_file", metavar="FILE", help="one name a line, if no spec maps them")
     add = parser.add_argument_group("Mask R-CNN and EfficientDet").add_argument
     add("-i", "--image_dir", metavar="DIR", help="the images")
     add("-a", "--annotations_file", metavar="JSON", help="their COCO annotations")
     add("-t", "--tag", help="what the files' names start with (the JSON's stem)")
-    add(
-        "-s",
-        "--num_shards",
-        type=int,
-        default=256,
-        metavar="N",
-        help="at most this many files (256)",
-    )
+    add("-s", "--num_shards", type=int, default=256, metavar="N", help="the most files (256)")
     add("--include_masks", action="store_true", help="write masks, as Mask R-CNN needs")
     parser.set_defaults(run=run)
 
@@ -78,9 +59,9 @@ def run(arguments: argparse.Namespace, extras: list[str]) -> int:
 
 
 def _convert(arguments: argparse.Namespace, extras: list[str]) -> int:
-    from labelmill.api.dataset_convert import job_from_flags, job_from_spec
     from labelmill.beam.faults import explaining_faults
-    from labelmill.cli.convert import convert_and_report
+    from labelmill.cli.convert import convert_and_print
+    from labelmill.tao_convert.job import job_from_flags, job_from_spec
 
     options, words = given_options(arguments, extras)
     spec, output = arguments.dataset_export_spec, arguments.output_filename
@@ -96,19 +77,14 @@ def _convert(arguments: argparse.Namespace, extras: list[str]) -> int:
             job, sources = job_from_flags(images, annotations, output, *layout, options)
         else:
             raise UsageError("give either -d SPEC, or both -i IMAGES and -a JSON")
-    return convert_and_report(job, sources, as_json=arguments.json)
+    return convert_and_print(job, sources, as_json=arguments.json)
 
 
 def _log_status(folder: str | None, status: str, message: str) -> None:
     if not folder:
         return
-    entry = {
-        "date": time.strftime("%m/%d/%Y"),
-        "time": time.strftime("%H:%M:%S"),
-        "status": status,
-        "verbosity": "INFO",
-        "message": message,
-    }
+    entry = {"date": time.strftime("%m/%d/%Y"), "time": time.strftime("%H:%M:%S")}
+    entry |= {"status": status, "verbosity": "INFO", "message": message}
     try:
         Path(folder).mkdir(parents=True, exist_ok=True)
         with open(Path(folder, "status.json"), "a") as file:

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from labelmill.settings.options import OPTIONS, flag_of
@@ -25,15 +26,11 @@ def add_options(parser: argparse.ArgumentParser, names: Iterable[str], **helps: 
         if option.help is None:
             continue
         help = helps.get(name, option.help).replace("%", "%%")
+        add = partial(parser.add_argument, flag_of(name), dest=name, help=help)
         if option.metavar is None:
-            parser.add_argument(
-                flag_of(name), dest=name, action="store_true", default=None, help=help
-            )
+            add(action="store_true", default=None)
         else:
-            action = "append" if option.repeats else "store"
-            parser.add_argument(
-                flag_of(name), dest=name, action=action, metavar=option.metavar, help=help
-            )
+            add(action="append" if option.repeats else "store", metavar=option.metavar)
 
 
 def given_options(
@@ -48,7 +45,7 @@ def given_options(
     from labelmill.beam.quiet import quiet
 
     with quiet():
-        from labelmill.beam.runners import sort_arguments
+        from labelmill.beam.local.flags import sort_arguments
 
         flags, words = sort_arguments(extras)
     return {**options, "beam": flags}, words

@@ -9,20 +9,21 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO
 
+from labelmill.samples.job import Progress
+
 _Show = Callable[[str, int, int | None], None]
 _REFRESH_SECONDS, _LINE_SECONDS = 0.1, 10
 
 
 @contextmanager
-def showing_progress(reading: str = "Reading") -> Iterator[str]:
-    """Yields the path of the file that workers append their counts to."""
+def showing_progress(reading: str = "Reading") -> Iterator[Progress]:
     display = _bar if sys.stderr.isatty() else _plain_lines
     with tempfile.NamedTemporaryFile("r", prefix="labelmill-progress-") as file, display() as show:
         ended = threading.Event()
         watcher = threading.Thread(target=_watch, args=(file, reading, show, ended), daemon=True)
         watcher.start()
         try:
-            yield file.name
+            yield Progress(file.name)
         finally:
             ended.set()
             watcher.join()
@@ -56,9 +57,7 @@ def _bar() -> Iterator[_Show]:
     )
     with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task("", total=None)
-        yield lambda verb, done, total: bar.update(
-            task, description=verb, completed=done, total=total
-        )
+        yield lambda verb, n, total: bar.update(task, description=verb, completed=n, total=total)
 
 
 @contextmanager

@@ -1,28 +1,22 @@
 """What a conversion prints at its end."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable
 
 from labelmill.cli.terminal import finding_lines, print_json, print_lines, table
 from labelmill.model.read_log import Detected
-from labelmill.model.summary import DataError, SplitCounts, Summary, Tally
+from labelmill.model.summary import SplitCounts, Summary, Tally
 from labelmill.model.text import plural
 
 _CLASSES_SHOWN = 20
 
 
-def report(convert: Callable[[], Summary], *, as_json: bool) -> int:
-    """Run a conversion, print how it went, and return the exit status."""
-    try:
-        summary = convert()
-    except DataError as error:
-        summary = error.summary
+def print_summary(summary: Summary, *, as_json: bool) -> None:
     failed = summary.status == "failed"
     if failed or not as_json:
         print_lines(summary_lines(summary), to_stderr=failed)
     if as_json:
         print_json(summary)
-    return int(failed)
 
 
 def summary_lines(summary: Summary) -> list[str]:
@@ -53,9 +47,7 @@ def source_lines(sources: Iterable[Detected]) -> list[str]:
     ]
 
 
-def counts_table(
-    by_split: Mapping[str, SplitCounts], ids: Mapping[str, int] | None = None
-) -> list[str]:
+def counts_table(by_split: dict[str, SplitCounts], ids: dict[str, int] | None = None) -> list[str]:
     splits = by_split.values()
     rows = [["", "id" if ids else "", *by_split]]
     for what in ("images", "objects", "masks", "shards"):
@@ -65,13 +57,8 @@ def counts_table(
     shown = {name for name, _ in totals.most_common(_CLASSES_SHOWN)}
     for name in ids or sorted(totals):
         if name in shown:
-            rows.append(
-                [
-                    f"  {name}",
-                    str(ids[name]) if ids else "",
-                    *(f"{s.classes.get(name, 0):,}" for s in splits),
-                ]
-            )
+            cells = (f"{split.classes.get(name, 0):,}" for split in splits)
+            rows.append([f"  {name}", str(ids[name]) if ids else "", *cells])
     lines = table(rows)
     if rarer := len(totals) - len(shown):
         lines.append(f"    and {plural(rarer, 'rarer class')}, which --json lists")

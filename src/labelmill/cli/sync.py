@@ -6,7 +6,6 @@ from contextlib import nullcontext
 
 from labelmill.cli.parsing import Commands, add_options, given_options
 from labelmill.model.errors import UsageError
-from labelmill.model.summary import Summary
 from labelmill.settings.options import OPTIONS
 
 
@@ -21,9 +20,7 @@ def register(commands: Commands) -> None:
     parser.add_argument("--config", required=True, metavar="FILE", help="the YAML job file")
     parser.add_argument("-o", "--output", help="the folder to write to")
     parser.add_argument("--deadline", metavar="TIME", help="give up after this, as 30m (6h)")
-    parser.add_argument(
-        "--allow-shrink", action="store_true", help="publish even if over half is gone"
-    )
+    parser.add_argument("--allow-shrink", action="store_true", help="publish though most is gone")
     parser.add_argument("--force", action="store_true", help="fetch everything, changed or not")
     parser.add_argument("--json", action="store_true", help="print the summary as JSON")
     add_options(parser, OPTIONS)
@@ -33,24 +30,17 @@ def register(commands: Commands) -> None:
 def run(arguments: argparse.Namespace, extras: list[str]) -> int:
     from labelmill.api.sync import sync
     from labelmill.cli.progress import showing_progress
-    from labelmill.cli.summary import report
+    from labelmill.cli.summary import print_summary
+    from labelmill.samples.job import NO_PROGRESS
 
     options, words = given_options(arguments, extras)
     if words:
         raise UsageError(f"sync does not take {words[0]}; list sources in the job file")
 
-    def work() -> Summary:
-        # cron mails whatever is printed, so a run that a program reads prints only its faults.
-        is_quiet = arguments.json and not sys.stderr.isatty()
-        with nullcontext() if is_quiet else showing_progress(reading="Fetching") as progress:
-            return sync(
-                arguments.config,
-                arguments.output,
-                options,
-                deadline=arguments.deadline,
-                allow_shrink=arguments.allow_shrink,
-                force=arguments.force,
-                progress=progress,
-            )
-
-    return report(work, as_json=arguments.json)
+    # cron mails whatever is printed, so a run that a program reads prints only its faults.
+    is_quiet = arguments.json and not sys.stderr.isatty()
+    with nullcontext(NO_PROGRESS) if is_quiet else showing_progress(reading="Fetching") as progress:
+        flags = arguments.deadline, arguments.allow_shrink, arguments.force
+        summary = sync(arguments.config, arguments.output, options, *flags, progress)
+    print_summary(summary, as_json=arguments.json)
+    return int(summary.status == "failed")

@@ -9,7 +9,7 @@ import msgspec
 from labelmill.model.findings import FindingGroup
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
-_EXAMPLES = {"error": 10, "warning": 2, "info": 1}
+_SHOWN = {"error": 10, "warning": 2, "info": 1}
 
 
 def printable(text: str, lines: bool = False) -> str:
@@ -18,15 +18,20 @@ def printable(text: str, lines: bool = False) -> str:
 
 
 def print_lines(lines: Iterable[str], *, to_stderr: bool = False) -> None:
-    print(
-        "\n".join(map(printable, lines)), file=sys.stderr if to_stderr else sys.stdout, flush=True
-    )
+    stream = sys.stderr if to_stderr else sys.stdout
+    print("\n".join(map(printable, lines)), file=stream, flush=True)
 
 
 def print_json(value: object) -> None:
     import json
 
-    print(json.dumps(msgspec.to_builtins(value), indent=2), flush=True)
+    def without_parts(fields: dict[str, object]) -> dict[str, object]:
+        # As in findings.jsonl, a finding gives its place only as text.
+        hidden = ("place", "fault") if "hint" in fields else ()
+        return {key: value for key, value in fields.items() if key not in hidden}
+
+    plain = json.loads(json.dumps(msgspec.to_builtins(value)), object_hook=without_parts)
+    print(json.dumps(plain, indent=2), flush=True)
 
 
 def table(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -44,9 +49,7 @@ def finding_lines(groups: Iterable[FindingGroup]) -> list[str]:
         times = f" ({group.count:,})" if group.count > 1 else ""
         lines.append(f"{group.severity}: {group.title}{times} [{group.code}]")
         # Each note on a spec is about something else, so none can stand for the rest.
-        shown = group.examples[
-            : None if group.code == "spec-adjusted" else _EXAMPLES[group.severity]
-        ]
+        shown = group.examples[: None if group.code == "spec-adjusted" else _SHOWN[group.severity]]
         lines += [f"  {finding.where}: {finding.message}" for finding in shown]
         if (more := group.count - sum(finding.count for finding in shown)) > 0:
             lines.append(f"  and {more:,} more")

@@ -1,1 +1,1 @@
-"""The steps of a conversion as plain functions: spool, plan, write shards, publish."""
+"""The steps of a conversion as plain functions: plan, write shards, publish."""

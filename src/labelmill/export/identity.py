@@ -1,47 +1,19 @@
-"""Who is who: each image once, matched with its earlier self, under its own name and id."""
+"""Matching images with the previous export's, and giving each a unique name and id."""
 
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from labelmill.export.index import Assignment
-from labelmill.export.stage import SampleSummary
-from labelmill.model import codes
-from labelmill.model.findings import Finding
 from labelmill.model.limits import MAX_SOURCE_ID
+from labelmill.samples.stage import SampleSummary
 from labelmill.sources import paths
-
-_PRECEDENCE = {"train": 0, "val": 1, None: 2, "test": 3}
-
-
-def once_each(summaries: Iterable[SampleSummary], findings: list[Finding]) -> list[SampleSummary]:
-    """One card an image file, in an order that does not depend on who read what."""
-    winners: dict[str, SampleSummary] = {}
-    ranked = sorted(
-        summaries,
-        key=lambda c: (c.match_distance, _PRECEDENCE[c.split], len(c.origin), c.origin, c.digest),
-    )
-    for summary in ranked:
-        first = winners.setdefault(summary.file, summary)
-        if first is summary:
-            continue
-        if first.match_distance < summary.match_distance:
-            kind = codes.IMAGE_MISSING
-            message = f"no image of its own: {summary.key} belongs to {first.origin}"
-        else:
-            kind = codes.IMAGE_REPEATED
-            split = f", in {first.split}" if first.split != summary.split and first.split else ""
-            message = f"{summary.key} is written with the labels of {first.origin}{split}"
-        findings.append(kind.at(summary.origin, message, images=1, objects=summary.objects))
-    return sorted(
-        winners.values(), key=lambda summary: (summary.key, summary.source, summary.origin)
-    )
 
 
 def match_earlier(
     summaries: Sequence[SampleSummary], images: Sequence[Assignment]
 ) -> list[Assignment | None]:
-    """Each card's line in the previous index. Sources get renamed and images get moved."""
+    """Each image's line in the previous index. Sources get renamed and images get moved."""
     matched: list[Assignment | None] = [None] * len(summaries)
     waiting, free = list(range(len(summaries))), list(images)
     tests: list[Callable[[SampleSummary | Assignment], Hashable]] = [
@@ -92,13 +64,8 @@ def source_ids(
     ids = []
     for summary, before in zip(summaries, earlier, strict=True):
         own = summary.source_id or 0
-        id = (
-            before.source_id
-            if before
-            else own
-            if 1 <= own <= MAX_SOURCE_ID and own not in taken
-            else 0
-        )
+        is_free = 1 <= own <= MAX_SOURCE_ID and own not in taken
+        id = before.source_id if before else own if is_free else 0
         taken.add(id)
         ids.append(id)
     free = (id for id in itertools.count(1) if id not in taken)

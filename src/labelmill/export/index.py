@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import msgspec
 from msgspec import Struct
 
-from labelmill.export.manifest import Manifest, load_manifest
+from labelmill.export.manifest import FINDINGS, Manifest, load_manifest
 from labelmill.model.errors import UsageError
 from labelmill.model.prepared import ImageResult
 from labelmill.storage.folder import WORK_FOLDER, Folder
@@ -14,6 +14,9 @@ from labelmill.storage.folder import WORK_FOLDER, Folder
 INDEX = f"{WORK_FOLDER}/index"
 IMAGES = f"{INDEX}/images.jsonl"
 SHARDS = f"{INDEX}/shards.jsonl"
+STAMP = f"{WORK_FOLDER}/stamp"
+SUMMARY = f"{WORK_FOLDER}/summary.json"
+FAILED_FINDINGS = f"{WORK_FOLDER}/{FINDINGS}"
 
 
 class Assignment(Struct, gc=False):
@@ -90,11 +93,11 @@ def load_previous(folder: Folder) -> Previous:
         shards = msgspec.json.Decoder(ShardEntry).decode_lines(folder.read_if_there(path) or b"")
     except msgspec.DecodeError as error:
         raise _damaged(folder, path, error) from None
-    receipts, lost = {entry.path for entry in folder.files(INDEX)}, lost_files(folder, manifest)
+    stored, lost = {entry.path for entry in folder.files(INDEX)}, lost_files(folder, manifest)
 
     def is_intact(shard: ShardEntry) -> bool:
         path = shard_result_path(shard.fingerprint)
-        if path not in receipts or shard.file in lost:
+        if path not in stored or shard.file in lost:
             return False
         rows = load_shard_result(folder, path).rows if lost else []
         return not any(file.path in lost for row in rows for file in row.files)
@@ -109,6 +112,5 @@ def lost_files(folder: Folder, manifest: Manifest) -> set[str]:
 
 
 def _damaged(folder: Folder, path: str, error: Exception) -> UsageError:
-    return UsageError(
-        f"{folder.url}/{path} is damaged ({error}); restore it, or start over with --fresh"
-    )
+    fix = "restore it, or start over with --fresh"
+    return UsageError(f"{folder.url}/{path} is damaged ({error}); {fix}")

@@ -1,78 +1,58 @@
-"""What every step of one run knows."""
+"""What every step of one conversion knows."""
 
 import os
-import time
-import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
-from labelmill.formats.tfrecord.label_map import read_label_map
+from labelmill.export.destination import Destination
+from labelmill.export.versions import Versions
+from labelmill.formats.writer import ExportPlan, Writer
 from labelmill.model.errors import UsageError
-from labelmill.model.findings import Finding
-from labelmill.model.limits import MAX_CLASS_ID
+from labelmill.model.trainer import ANY_TRAINER
+from labelmill.samples.classes import check_fixed_ids
+from labelmill.samples.job import Command, ReadJob, new_run, with_label_map
+from labelmill.samples.select import Selection
+from labelmill.samples.stage import SampleSummary
 from labelmill.settings.options import Settings
-from labelmill.settings.values import Mount
-from labelmill.storage.folder import WORK_FOLDER, WritableFolder
-from labelmill.storage.roots import Storage, absolute, split_url
+from labelmill.storage.folder import WORK_FOLDER
+from labelmill.storage.roots import Location, Storage, absolute
 from labelmill.storage.scratch import Scratch
-from labelmill.storage.tagged import TaggedFolder
-from labelmill.trainers.tao_convert_spec import Folds
+from labelmill.trainers.base import find_trainer, writer_class
 
 SCRATCH = f"{WORK_FOLDER}/scratch"
 
 
-@dataclass(frozen=True)
-class Progress:
-    """Counts that local workers append to a file, for the launcher to show."""
+class Partitioner:
+    """Divides the images into train, val and test. A subclass may have parts of its own."""
 
-    path: str | None = None
+    def arrange(self, selection: Selection, storage: Storage) -> list[SampleSummary]:
+        """The images to write, with any splits that are settled already."""
+        return selection.summaries
 
-    def add(self, what: str, count: int) -> None:
-        if self.path and os.path.exists(self.path):
-            with open(self.path, "a") as file:
-                file.write(f"{what} {count}\n")
+    def shards_asked(self, split: str, settings: Settings) -> int | None:
+        return settings.shards
+
+    def make_writer(self, settings: Settings, plan: ExportPlan) -> Writer:
+        return writer_class(settings)(settings, plan)
 
 
-@dataclass(frozen=True)
-class Job:
-    settings: Settings
-    storage: Storage
-    output: str
-    previous: str | None
-    """The export whose splits, ids and shards carry on."""
+@dataclass(frozen=True, kw_only=True)
+class Job(ReadJob):
+    command: Command = "convert"
+    destination: Destination
     run: str
-    """Unique, and sorts by the time at which the run started."""
-    fixed_ids: dict[str, int] | None
-    progress: Progress = Progress()
-    folds: Folds | None = None
-    """Set when standing in for TAO's converter. The records then lie one folder up."""
-    findings: tuple[Finding, ...] = ()
-    """What was found before the graph started."""
+    partitioner: Partitioner = field(default_factory=Partitioner)
     refuses_shrinking: bool = False
     stamp: str = ""
     """The state of the labelling tools that a sync fetched, kept with the export."""
 
-    @property
-    def shown_output(self) -> str:
-        return split_url(self.output)[0] if self.folds else self.output
-
-    @property
-    def folder(self) -> WritableFolder:
-        folder = self.storage.folder(self.shown_output)
-        return TaggedFolder(folder, self.folds.prefix) if self.folds else folder
-
-    @property
-    def previous_folder(self) -> WritableFolder:
-        return self.storage.folder(self.previous) if self.previous else self.folder
-
-    @property
-    def scratch(self) -> Scratch:
-        return Scratch(self.storage, f"{self.output}/{SCRATCH}/{self.run}")
+    def opened(self) -> "Job":
+        return replace(self, destination=self.destination.opened())
 
     def locate(self, url: str = "") -> str:
-        """Where the trainer will find a folder of this machine; by default the output."""
-        url, mounts = url or self.output, self.settings.mount
-        placed = [Mount(mount.local or self.output, mount.container) for mount in mounts]
-        for mount in sorted(placed, key=lambda mount: -len(mount.local or "")):
+        """Where the trainer will find a folder of this machine; by default the export's."""
+        url = url or self.destination.url
+        mounts = self.settings.mounted_at(self.destination.root).mount
+        for mount in sorted(mounts, key=lambda mount: -len(mount.local or "")):
             if mount.covers(url):
                 return mount.container + url[len((mount.local or "").rstrip("/")) :]
         if mounts:
@@ -80,32 +60,24 @@ class Job:
         return url
 
 
-def new_run() -> str:
-    return f"{time.time_ns():020d}-{uuid.uuid4().hex[:12]}"
-
-
-def new_job(
-    output: str | os.PathLike[str], settings: Settings, storage: Storage | None = None
-) -> Job:
+def destination_at(output: Location, settings: Settings, storage: Storage) -> Destination:
     if not os.fspath(output).strip():
         raise UsageError("the output is empty; name a folder with -o")
-    storage, url = storage or Storage(settings.storage_options), absolute(output)
-    if storage.kind(url) == "file":
+    if storage.kind(url := absolute(output)) == "file":
         raise UsageError(f"the output {url} is a file; name a folder")
     previous = None if settings.fresh else absolute(settings.previous or url)
-    findings: list[Finding] = []
-    fixed_ids = _read_ids(settings.label_map, storage, findings) if settings.label_map else None
-    job = Job(settings, storage, url, previous, new_run(), fixed_ids, findings=tuple(findings))
+    if settings.keep:
+        return Versions(storage, url, previous, settings.keep)
+    return Destination(storage, url, previous)
+
+
+def new_job(destination: Destination, settings: Settings) -> Job:
+    run, has_trainer = new_run(), writer_class(settings).feeds_trainer
+    scratch = Scratch(destination.storage, f"{destination.home.url}/{SCRATCH}/{run}")
+    trainer = find_trainer(settings.trainer).facts if has_trainer else ANY_TRAINER
+    job = Job(settings=settings, scratch=scratch, trainer=trainer, destination=destination, run=run)
+    job = with_label_map(job)
+    # Both raise now what would otherwise fail the job late.
+    check_fixed_ids(job.fixed_ids or {})
     job.locate()
     return job
-
-
-def _read_ids(path: str, storage: Storage, findings: list[Finding]) -> dict[str, int]:
-    ids = read_label_map(path, storage, findings)
-    for name, id in ids.items():
-        if not 1 <= id <= MAX_CLASS_ID:
-            raise UsageError(
-                f"--label-map: {path}: {name!r} has id {id}; ids run from 1 to "
-                f"{MAX_CLASS_ID:,}, since trainers take 0 for background"
-            )
-    return ids

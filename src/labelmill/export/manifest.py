@@ -1,7 +1,6 @@
 """manifest.json: what an export holds. It is written last."""
 
-from dataclasses import fields
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
@@ -9,8 +8,8 @@ from msgspec import Struct
 from labelmill.model.errors import UsageError
 from labelmill.model.prepared import FileInfo
 from labelmill.model.read_log import Detected
-from labelmill.model.summary import Changes, Counts
-from labelmill.settings.options import OPTIONS, Settings
+from labelmill.model.summary import Changes, Counts, Summary
+from labelmill.settings.options import OPTIONS, Settings, Stage
 from labelmill.settings.values import Budget
 from labelmill.storage.folder import Folder, is_inside
 
@@ -18,17 +17,13 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 FINDINGS = "findings.jsonl"
 _GENERATOR = "labelmill"
-# These say how a run is carried out, not what it gives, and some hold credentials.
-_UNRECORDED = (
-    "workers",
-    "detach",
-    "shared_paths",
-    "fresh",
-    "keep",
-    "mount",
-    "beam",
-    "storage_options",
-)
+# Format 1 began with these. A later option is recorded, and goes into fingerprints, only when it
+# is set, so that adding one changes no stored export.
+_FIRST_OPTIONS = {
+    *("format", "to", "trainer", "val_split", "test_split", "seed", "group_by", "shards"),
+    *("masks", "missing_masks", "map", "classes", "resize", "letterbox", "exif"),
+    *("voc_origin", "drop_empty", "keep_dontcare", "max_errors"),
+}
 
 
 class Manifest(Struct, kw_only=True):
@@ -54,6 +49,21 @@ class Manifest(Struct, kw_only=True):
             return manifest.spec, [file for file in manifest.files if file.path != FINDINGS]
 
         return other is not None and content(self) == content(other)
+
+    def summary(self, status: Literal["written", "unchanged", "failed"], run: str) -> Summary:
+        """All of a run's summary that the manifest tells."""
+        return Summary(
+            status=status,
+            run=run,
+            format=self.settings["to"],
+            trainer=self.settings["trainer"] if self.spec else None,
+            sources=self.sources,
+            labels=self.labels,
+            masks=self.masks,
+            counts=self.counts,
+            findings_file=FINDINGS,
+            spec_file=self.spec,
+        )
 
     def encode(self) -> bytes:
         return msgspec.json.format(msgspec.json.encode(self)) + b"\n"
@@ -85,12 +95,14 @@ def load_manifest(folder: Folder) -> Manifest | None:
     return manifest
 
 
+def later_options(settings: Settings, *stages: Stage) -> dict[str, Any]:
+    """Paths are left out, so that an export does not depend on where it was made."""
+    changed = sorted(settings.changed(*stages).items())
+    return {n: value for n, value in changed if n not in _FIRST_OPTIONS and not OPTIONS[n].is_path}
+
+
 def recorded_settings(settings: Settings) -> dict[str, Any]:
-    """Paths are left out too, so that an export does not depend on where it was made."""
-    recorded = {
-        item.name: getattr(settings, item.name)
-        for item in fields(settings)
-        if item.name not in _UNRECORDED and not OPTIONS[item.name].is_path
-    }
+    recorded = {name: getattr(settings, name) for name in OPTIONS if name in _FIRST_OPTIONS}
+    recorded |= later_options(settings, "read", "prepare", "write")
     plain = {name: str(v) if isinstance(v, Budget) else v for name, v in recorded.items()}
     return dict(msgspec.json.decode(msgspec.json.encode(plain)))

@@ -1,51 +1,42 @@
-"""The one step that sees every image: classes, splits, ids, and who goes in which shard."""
+"""The one step that sees every image: classes, splits, ids, and which image goes in which shard."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+import msgspec
 from msgspec import Struct, structs
 
 from labelmill.export import identity
-from labelmill.export import sharding as shards
-from labelmill.export.choices import class_ids, mask_policy
-from labelmill.export.folds import arrange_folds
-from labelmill.export.gather import gather
-from labelmill.export.images import image_home, target_size
+from labelmill.export.destination import Destination
 from labelmill.export.index import IMAGES, Assignment, Previous, json_lines, load_previous
 from labelmill.export.job import Job
-from labelmill.export.manifest import recorded_settings
+from labelmill.export.manifest import Manifest, later_options, recorded_settings
+from labelmill.export.sharding import assign_shards, shard_count
 from labelmill.export.splits import Member, assign_splits
-from labelmill.export.stage import ByteRange, SampleSummary
-from labelmill.export.writers import make_writer
-from labelmill.formats.writer import Choices, Writer
+from labelmill.formats.writer import ExportPlan, Writer
 from labelmill.model import codes
 from labelmill.model.errors import UsageError
-from labelmill.model.findings import Finding
 from labelmill.model.fingerprint import fingerprint
-from labelmill.model.limits import MAX_SOURCE_ID
+from labelmill.model.limits import MAX_JSON_BYTES, MAX_SOURCE_ID
+from labelmill.model.prepared import MaskPolicy
 from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import UNSPLIT
 from labelmill.model.summary import Changes, Tally
 from labelmill.model.text import list_briefly, plural
-from labelmill.samples.objects import MaskPolicy
+from labelmill.rules.statistics import split_order
+from labelmill.samples.classes import check_fixed_ids, number_classes, sorted_ids
+from labelmill.samples.probe import image_home, target_size
+from labelmill.samples.select import Selection, choose_classes, mask_policy, select_samples
+from labelmill.samples.stage import ByteRange, SampleSummary
 from labelmill.storage import commit
-from labelmill.trainers.tao_convert_spec import fold_number
+from labelmill.trainers.base import find_trainer, writer_class
 
 # Raise this when the same sample and settings would give another record.
 _RECORD_VERSION = 1
 _MASK_BYTES = 1000
-_SPLIT_ORDER = ("train", "val", "test", UNSPLIT)
 
 
-class Recipe(Struct):
-    """What the whole dataset decides for each record."""
-
-    sequence: int
-    choices: Choices
-    masks: MaskPolicy
-
-
-class Item(Struct, array_like=True, gc=False):
+class PlannedImage(Struct, array_like=True, gc=False):
     slot: ByteRange
     name: str
     source_id: int
@@ -55,10 +46,10 @@ class Item(Struct, array_like=True, gc=False):
 
 
 class ShardTask(Struct):
-    recipe: Recipe
+    plan: ExportPlan
     split: str
     fingerprint: str
-    items: list[Item]
+    items: list[PlannedImage]
     earlier_files: dict[str, str | None]
 
 
@@ -69,8 +60,8 @@ class PlannedShard(Struct):
     earlier_file: str | None
 
 
-class Plan(Struct):
-    recipe: Recipe
+class CommitTask(Struct):
+    plan: ExportPlan
     log: ReadLog
     shards: list[PlannedShard]
     changes: Changes
@@ -78,30 +69,32 @@ class Plan(Struct):
     """What the previous export holds, if there is one."""
 
 
-def make_plan(job: Job, staged: Iterable[str], noted: Iterable[str]) -> tuple[int, str, list[str]]:
-    """Returns the sequence number, and the scratch names of the plan and of the shards' tasks."""
-    sequence = commit.finish_pending(job.folder)
-    previous = _previous(job)
-    summaries, log, names = gather(job, staged, noted)
-    if job.folds:
-        summaries = arrange_folds(summaries, job.folds, job.storage, log)
-    findings = log.findings
-    ids = class_ids(job, summaries, log, names, previous)
-    masks = mask_policy(summaries, job.settings, findings)
+def make_plan(job: Job, staged: Iterable[str], logs: Iterable[str]) -> tuple[int, str, list[str]]:
+    """Returns the sequence number, and the scratch names of the commit's and the shards' tasks."""
+    sequence = commit.finish_pending(job.destination.folder)
+    previous = _previous(job.destination)
+    read = job.scratch.folder.each(lambda url: job.storage.read(url, MAX_JSON_BYTES), logs)
+    selection = select_samples(job, staged, (msgspec.msgpack.decode(d, type=ReadLog) for d in read))
+    log, findings = selection.log, selection.log.findings
+    selection.summaries = summaries = job.partitioner.arrange(selection, job.storage)
     probes = [summary.probe for summary in summaries if summary.probe]
-    size = target_size(probes, job.settings, findings)
-    home = image_home(probes, job.settings, findings)
-    recipe = Recipe(sequence, Choices(ids, masks.write, size, home), masks)
-    writer = make_writer(job, recipe.choices)
-    images, earlier = _assign(job, summaries, previous, writer, findings)
-
-    style, tokens = _style(recipe, writer), {name: writer.class_token(name) for name in ids}
+    holds_masks = "mask" in writer_class(job.settings).supports
+    plan = ExportPlan(
+        _class_ids(job, selection, previous.manifest),
+        mask_policy(job, selection) if holds_masks else MaskPolicy(),
+        target_size(probes, job, findings),
+        image_home(probes, job, findings),
+        sequence,
+    )
+    writer = job.partitioner.make_writer(job.settings, plan)
+    images, earlier = _assign(job, selection, previous, writer)
+    style, tokens = _style(writer), {name: writer.class_token(name) for name in plan.ids}
     for summary, image in zip(summaries, images, strict=True):
         own = [tokens[name] for name in summary.classes]
         image.record = fingerprint(
             style, summary.digest, summary.key, image.name, image.split, image.source_id, own
         )
-    planned, tasks = _plan_shards(job, recipe, summaries, images, earlier, previous)
+    planned, tasks = _plan_shards(job, plan, summaries, images, earlier, previous)
 
     gone = _gone(previous, earlier)
     changes = Changes(removed=sum(bool(image.shard) for image in gone))
@@ -113,20 +106,37 @@ def make_plan(job: Job, staged: Iterable[str], noted: Iterable[str]) -> tuple[in
     retired = (structs.replace(image, record="", shard="") for image in gone)
     with job.scratch.folder.create(IMAGES.rpartition("/")[2]) as file:
         file.writelines(json_lines([*images, *retired]))
-    log.classes, log.unlabelled = [], []
-    before_run = previous.manifest.counts.written if previous.manifest else None
-    plan = Plan(recipe, log, planned, changes, before_run)
-    return sequence, job.scratch.put(plan), tasks
+    log.classes = []
+    held = previous.manifest.counts.written if previous.manifest else None
+    return sequence, job.scratch.put(CommitTask(plan, log, planned, changes, held)), tasks
 
 
-def _previous(job: Job) -> Previous:
-    if job.previous is None:
+def _previous(destination: Destination) -> Previous:
+    if destination.previous is None:
         return Previous()
-    folder = job.storage.folder(job.previous)
+    url, folder = destination.previous, destination.previous_folder
     previous = load_previous(folder)
-    if job.previous != job.output and (previous.manifest is None or commit.is_unfinished(folder)):
-        raise UsageError(f"--previous: {job.previous} is not a finished labelmill export")
+    if url != destination.url and (previous.manifest is None or commit.is_unfinished(folder)):
+        raise UsageError(f"--previous: {url} is not a finished labelmill export")
     return previous
+
+
+def _class_ids(job: Job, selection: Selection, manifest: Manifest | None) -> dict[str, int]:
+    earlier = manifest.labels if manifest else {}
+    found = choose_classes(job, selection, earlier)
+    was_sorted = manifest and find_trainer(manifest.settings["trainer"]).facts.sorts_classes
+    if job.trainer.sorts_classes and job.fixed_ids:
+        fixed = {name.lower(): id for name, id in job.fixed_ids.items()}
+        return sorted_ids(fixed, fixed, "reorder --label-map or leave it out")
+    if job.trainer.sorts_classes:
+        used = selection.used_classes.union(earlier if was_sorted else ())
+        return sorted_ids(used, earlier, "start over with --fresh, and train anew")
+    if job.fixed_ids:
+        return check_fixed_ids(job.fixed_ids)
+    if was_sorted:
+        spellings = {name.lower(): name for name in found}
+        earlier = {spellings.get(name, name): id for name, id in earlier.items()}
+    return number_classes(found, earlier, selection.log.findings)
 
 
 def _gone(previous: Previous, earlier: Sequence[Assignment | None]) -> list[Assignment]:
@@ -135,12 +145,9 @@ def _gone(previous: Previous, earlier: Sequence[Assignment | None]) -> list[Assi
 
 
 def _assign(
-    job: Job,
-    summaries: Sequence[SampleSummary],
-    previous: Previous,
-    writer: Writer,
-    findings: list[Finding],
+    job: Job, selection: Selection, previous: Previous, writer: Writer
 ) -> tuple[list[Assignment], list[Assignment | None]]:
+    summaries, findings = selection.summaries, selection.log.findings
     settings = writer.settings
     was = previous.manifest.settings if previous.manifest else {}
     now = recorded_settings(settings)
@@ -152,14 +159,12 @@ def _assign(
     ]
     shares = ("val_split", "test_split")
     changed = any(now[share] not in (None, was.get(share)) for share in shares)
-    divide = writer.feeds_trainer and not job.folds
     deleted = [Member(e.key, (), e.group, None, e.split) for e in _gone(previous, earlier)]
     splits = assign_splits(
-        members, settings, divide=divide, shares_changed=changed, deleted=deleted
+        members, settings, divide=writer.divides, shares_changed=changed, deleted=deleted
     )
-    moved = [
-        m.key for m, s in zip(members, splits, strict=True) if m.earlier not in (None, UNSPLIT, s)
-    ]
+    outcomes = zip(members, splits, strict=True)
+    moved = [member.key for member, s in outcomes if member.earlier not in (None, UNSPLIT, s)]
     if moved:
         message = f"{plural(len(moved), 'image')} moved, as the source or the settings now ask"
         findings.append(codes.SPLIT_MOVED.at(list_briefly(moved), message, count=len(moved)))
@@ -168,39 +173,33 @@ def _assign(
     kept = [e.name if e and e.key == c.key and e.shard and same_kind else None for c, e in pairs]
     names = identity.unique_names(summaries, kept, writer.names_for)
     ids = identity.source_ids(summaries, earlier, (image.source_id for image in previous.images))
-    if max(ids, default=0) > MAX_SOURCE_ID and settings.trainer.startswith("tao-"):
+    rounds_ids = job.trainer and job.trainer.source_ids and job.trainer.source_ids.as_float32
+    if rounds_ids and max(ids, default=0) > MAX_SOURCE_ID:
         message = f"ids pass {MAX_SOURCE_ID:,}, which {settings.trainer} cannot tell apart"
         findings.append(codes.SOURCE_ID.at("records", message))
     images = [
-        Assignment(
-            summary.key,
-            summary.source,
-            name,
-            split,
-            id,
-            summary.size,
-            summary.digest,
-            summary.group,
-        )
-        for summary, name, split, id in zip(summaries, names, splits, ids, strict=True)
+        Assignment(s.key, s.source, name, split, id, s.size, s.digest, s.group)
+        for s, name, split, id in zip(summaries, names, splits, ids, strict=True)
     ]
     return images, earlier
 
 
-def _style(recipe: Recipe, writer: Writer) -> str:
+def _style(writer: Writer) -> str:
     """All that reaches a record other than through its sample."""
-    settings, home = writer.settings, recipe.choices.images
+    settings, plan, home = writer.settings, writer.plan, writer.plan.images
+    masks = {"write": plan.masks.write, "missing": plan.masks.missing}
     return fingerprint(
         _RECORD_VERSION,
-        type(writer).__name__,
+        writer.stored_name,
         (settings.exif, settings.drop_empty, settings.letterbox, settings.voc_origin),
-        (recipe.masks, recipe.choices.size, home and (bool(home.root), home.extension)),
+        (masks, plan.size, home and (bool(home.root), home.extension)),
+        *later_options(settings, "read", "prepare").items(),
     )
 
 
 def _plan_shards(
     job: Job,
-    recipe: Recipe,
+    plan: ExportPlan,
     summaries: Sequence[SampleSummary],
     images: Sequence[Assignment],
     earlier: Sequence[Assignment | None],
@@ -212,23 +211,20 @@ def _plan_shards(
     entries = {shard.fingerprint: shard for shard in previous.shards}
     was_asked = previous.manifest.settings.get("shards") if previous.manifest else None
     planned, tasks, to_write = [], [], 0
-    for split in sorted(by_split, key=None if job.folds else _SPLIT_ORDER.index):
+    for split in sorted(by_split, key=split_order):
         members = by_split[split]
-        slots = {
-            s.fingerprint: n for n, s in enumerate(s for s in previous.shards if s.split == split)
-        }
-        size = sum(
-            summaries[n].size + _MASK_BYTES * summaries[n].objects * recipe.masks.write
-            for n in members
-        )
-        asked = (job.folds.shards[fold_number(split)] or 1) if job.folds else job.settings.shards
-        count = shards.shard_count(split, len(members), size, asked, 0 if was_asked else len(slots))
-        if count != len(slots):
-            slots = {}
-        was_in = [slots.get(before.shard) if (before := earlier[n]) else None for n in members]
+        before_run = (shard for shard in previous.shards if shard.split == split)
+        numbers = {shard.fingerprint: n for n, shard in enumerate(before_run)}
+        mask_bytes = _MASK_BYTES * plan.masks.write
+        size = sum(summaries[n].size + mask_bytes * summaries[n].objects for n in members)
+        asked = job.partitioner.shards_asked(split, job.settings)
+        count = shard_count(split, len(members), size, asked, 0 if was_asked else len(numbers))
+        if count != len(numbers):
+            numbers = {}
+        was_in = [numbers.get(before.shard) if (before := earlier[n]) else None for n in members]
         dealt: list[list[int]] = [[] for _ in range(count)]
-        for n, slot in zip(members, shards.assign_shards(was_in, count), strict=True):
-            dealt[slot].append(n)
+        for n, number in zip(members, assign_shards(was_in, count), strict=True):
+            dealt[number].append(n)
         for group in dealt:
             name = fingerprint([images[n].record for n in group])
             items = []
@@ -237,14 +233,13 @@ def _plan_shards(
                 image.shard = name
                 same = before and before.record == image.record and before.shard in previous.intact
                 reuse = before.shard if before and same else ""
-                items.append(
-                    Item(summaries[n].slot, image.name, image.source_id, image.record, reuse)
-                )
+                slot = summaries[n].slot
+                items.append(PlannedImage(slot, image.name, image.source_id, image.record, reuse))
             kept = name in previous.intact and entries[name].settled
             planned.append(PlannedShard(split, name, kept, entries[name].file if kept else None))
             if not kept:
                 files = {item.reuse: entries[item.reuse].file for item in items if item.reuse}
-                tasks.append(job.scratch.put(ShardTask(recipe, split, name, items, files)))
+                tasks.append(job.scratch.put(ShardTask(plan, split, name, items, files)))
                 to_write += len(items)
     job.progress.add("planned", to_write)
     return planned, tasks

@@ -99,9 +99,8 @@ def _groups(members: Sequence[Member], pool: list[int], settings: Settings) -> l
         shared = _shared(member, settings)
         # Merged sources may use one key for different images.
         namesakes[member.key] += 1
-        name = (
-            f"image {namesakes[member.key]} {member.key}" if shared is None else f"group {shared}"
-        )
+        alone = f"image {namesakes[member.key]} {member.key}"
+        name = alone if shared is None else f"group {shared}"
         if name not in groups:
             rank = hashlib.blake2b(f"{settings.seed} {name}".encode(), digest_size=8).digest()
             groups[name] = _Group([], set(), rank)

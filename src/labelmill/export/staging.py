@@ -1,11 +1,11 @@
 """From the files that an export should have to the moves and removals that get it there."""
 
-import hashlib
 from collections.abc import Iterable
 
 from labelmill.export.index import INDEX
 from labelmill.export.job import Job
 from labelmill.export.manifest import load_manifest
+from labelmill.formats.container import HashingFile
 from labelmill.model.errors import TryAgainError, UsageError
 from labelmill.model.fingerprint import fingerprint
 from labelmill.model.prepared import FileInfo
@@ -16,7 +16,8 @@ from labelmill.storage.commit import Journal, Move, lost_race, staging_folder
 
 class Staging:
     def __init__(self, job: Job, sequence: int) -> None:
-        self._job, self._folder = job, job.folder
+        self._run, self._destination = job.run, job.destination
+        self._folder = job.destination.folder
         self._home = staging_folder(sequence)
         self.current = load_manifest(self._folder)
         self.present = {entry.path: entry.size for entry in self._folder.files()}
@@ -31,14 +32,10 @@ class Staging:
     def stage(self, path: str, chunks: Iterable[bytes]) -> tuple[FileInfo, str]:
         """Write a file under a name of this run's own. Returns its facts and that name."""
         staged = self._own_name(path)
-        size, digest = 0, hashlib.sha256()
-        with self._folder.create(staged) as file:
-            for chunk in chunks:
-                file.write(chunk)
-                digest.update(chunk)
-                size += len(chunk)
-        self._staged[staged] = size
-        return FileInfo(path, size, digest.hexdigest()), staged
+        with self._folder.create(staged) as opened:
+            (file := HashingFile(opened)).writelines(chunks)
+        self._staged[staged] = file.tell()
+        return FileInfo(path, file.tell(), file.sha256.hexdigest()), staged
 
     def add(self, path: str, chunks: Iterable[bytes]) -> FileInfo:
         file, staged = self.stage(path, chunks)
@@ -52,13 +49,11 @@ class Staging:
             return
         if self._staged.get(staged, file.size) != file.size:
             self._folder.remove(staged)
-            raise TryAgainError(
-                f"{file.path} did not arrive whole in {self._folder.url}; try again"
-            )
+            raise TryAgainError(f"{file.path} did not arrive whole in the output; try again")
         if staged not in self._staged:
             if earlier is None:
                 raise lost_race()
-            if self._job.previous not in (None, self._job.output):
+            if self._destination.previous not in (None, self._destination.url):
                 staged = self._own_name(file.path)
                 self._copies.append((earlier, staged))
             elif earlier == file.path:
@@ -68,7 +63,7 @@ class Staging:
         self._moves.append(Move(staged, file.path, file.size))
 
     def _own_name(self, path: str) -> str:
-        return f"{self._home}/{self._job.run}-{fingerprint(path)}"
+        return f"{self._home}/{self._run}-{fingerprint(path)}"
 
     def keep(self, path: str) -> None:
         self._wanted.add(path)
@@ -77,23 +72,19 @@ class Staging:
         closing = [Move(staged, file.path, file.size) for file, staged in last]
         wanted = self._wanted | {move.target for move in closing}
         owned = self.current.owned if self.current else set()
-        refuse_foreign(self._job.shown_output, wanted, self.present.keys() - owned)
-        previous = self._job.previous_folder
+        refuse_foreign(self._destination.root, wanted, self.present.keys() - owned)
+        previous = self._destination.previous_folder
         list(self._folder.each(lambda pair: self._folder.copy_from(previous, *pair), self._copies))
         return Journal(self._moves, sorted((owned | self._index) - wanted), closing)
 
 
-def refuse_foreign(output: str, wanted: Iterable[str], foreign: set[str]) -> None:
+def refuse_foreign(output: str, wanted: set[str], foreign: set[str]) -> None:
     """A file may be in the way of a file, of a folder, or be inside what must be a file."""
     if not foreign:
         return
     foreign_folders = {folder for path in foreign for folder in _parents(path)}
-    clashes = {
-        part
-        for path in wanted
-        for part in (path, *_parents(path))
-        if part in foreign or (part == path and path in foreign_folders)
-    }
+    clashes = {part for path in wanted for part in (path, *_parents(path)) if part in foreign}
+    clashes |= foreign_folders.intersection(wanted)
     if clashes:
         raise UsageError(
             f"{output} holds {list_briefly(sorted(clashes))}, which labelmill did not write and "

@@ -1,19 +1,17 @@
 """--keep: each export goes into a new version, and the oldest are removed."""
 
-from collections.abc import Callable
-from dataclasses import replace
+import itertools
+from dataclasses import dataclass, replace
 
-from labelmill.export.index import lost_files
-from labelmill.export.job import Job
+from labelmill.export.destination import Destination, SpecAt
+from labelmill.export.index import FAILED_FINDINGS, STAMP, lost_files
 from labelmill.export.manifest import MANIFEST, Manifest, load_manifest
-from labelmill.formats.writer import Locate, SpecFile
 from labelmill.model.errors import UsageError
-from labelmill.settings.values import Mount
+from labelmill.model.summary import Summary
+from labelmill.storage import commit
 from labelmill.storage.folder import WORK_FOLDER, WritableFolder
-from labelmill.storage.roots import split_url
 from labelmill.storage.versions import (
     LATEST,
-    current_export,
     latest_version,
     point_at,
     version_name,
@@ -21,102 +19,96 @@ from labelmill.storage.versions import (
 )
 
 
-def aim_at_next_version(job: Job) -> Job:
-    """Call it under the lock. Without --keep, it only makes sure that there are no versions."""
-    if not job.storage.may_list:
-        return job
-    _refuse_a_version(job)
-    root = job.storage.folder(job.output)
-    latest = latest_version(root)
-    previous = job.previous and current_export(job.previous, job.storage)
-    if not job.settings.keep:
-        if latest:
-            raise UsageError(f"{job.output} holds versions; add --keep, or name another folder")
-        return replace(job, previous=previous)
-    if not latest and root.size(LATEST) is not None:
-        raise UsageError(f"{job.output}/{LATEST} is not labelmill's; move it away")
-    finished = _finished_versions(root)
-    # A first run that was killed just before the switch leaves version 1 without a pointer.
-    if not latest and finished not in ([], [1]):
-        raise UsageError(
-            f"{job.output} holds {version_name(finished[0])} but no {LATEST}; put that name in a "
-            f"file called {LATEST} to carry on from it, or name another folder"
+@dataclass(frozen=True)
+class Versions(Destination):
+    keep: int
+    number: int = 0
+    """Of the new version, once the destination has been opened."""
+
+    @property
+    def url(self) -> str:
+        return self._url_of(self.number) if self.number else self.root
+
+    @property
+    def home(self) -> WritableFolder:
+        return self.storage.folder(self.root)
+
+    def _aimed(self) -> "Versions":
+        latest, finished, previous = latest_version(self.home), self._finished(), self.previous
+        if not latest and self.home.size(LATEST) is not None:
+            raise UsageError(f"{self.root}/{LATEST} is not labelmill's; move it away")
+        # A first run that was killed just before the switch leaves version 1 without a pointer.
+        if not latest and finished not in ([], [1]):
+            raise UsageError(
+                f"{self.root} holds {version_name(finished[0])} but no {LATEST}; put that name "
+                f"in a file called {LATEST} to carry on from it, or name another folder"
+            )
+        if previous == self.root and load_manifest(self.home) is None:
+            previous = self._url_of(1) if finished else None
+        # After a rollback there are versions beyond the latest, and they may be in use.
+        number = next(n for n in itertools.count(latest + 1) if n not in finished)
+        return replace(self, number=number, previous=previous)
+
+    def repeated(self, manifest: Manifest, spec_at: SpecAt) -> Manifest | None:
+        """A version is never amended, so whatever differs from the latest needs a new one."""
+        folder = self.previous_folder
+        if self.previous != self._url_of(latest_version(self.home)):
+            return None
+        latest, spec = load_manifest(folder), spec_at(self.previous)
+        is_same = (
+            latest
+            and manifest.holds_same_as(latest)
+            and (latest.settings, latest.counts) == (manifest.settings, manifest.counts)
+            and (spec is None or folder.read_if_there(spec.path) == spec.text.encode())
+            and not lost_files(folder, latest)
         )
-    if previous == job.output and load_manifest(root) is None:
-        previous = f"{job.output}/{version_name(1)}" if finished else None
-    # After a rollback there are versions beyond the latest, and they may be in use.
-    number = latest + 1
-    while number in finished:
-        number += 1
-    output = f"{job.output}/{version_name(number)}"
-    # A mount of the output means the folder that holds the versions.
-    mounts = tuple(Mount(m.local or job.output, m.container) for m in job.settings.mount)
-    return replace(
-        job, output=output, previous=previous, settings=replace(job.settings, mount=mounts)
-    )
+        return latest if is_same else None
 
+    def stay_at_latest(self, stamp: str) -> bool:
+        if self.previous_folder.read_if_there(STAMP) != stamp.encode():
+            self.previous_folder.write(STAMP, stamp.encode())
+        self._tidy()
+        return True
 
-def switch_version(job: Job) -> None:
-    """Point `latest` at the committed version. Safe to run twice, or late."""
-    url, name = split_url(job.output)
-    root, number = job.storage.folder(url), version_number(name)
-    if (replaced := latest_version(root)) < number:
-        point_at(root, number)
-    prune_versions(job, replaced)
+    def finish(self) -> None:
+        if (replaced := latest_version(self.home)) < self.number:
+            point_at(self.home, self.number)
+        self._tidy(replaced)
 
+    def abandon(self) -> None:
+        # A claim means that some run has committed this version, and may be switching to it.
+        if self.number and not commit.latest_sequence(self.folder):
+            self._remove(self.number)
 
-def prune_versions(job: Job, replaced: int = 0) -> None:
-    """The version that the latest has `replaced` is the likeliest to be in use, so it goes last."""
-    url = split_url(job.output)[0]
-    root = job.storage.folder(url)
-    latest = latest_version(root)
-    older = [number for number in _finished_versions(root) if number < latest]
-    kept = sorted(older, key=lambda number: number != replaced)[: (job.settings.keep or 1) - 1]
-    for name in root.names(""):
-        if 0 < version_number(name) < latest and version_number(name) not in kept:
-            remove_version(job, f"{url}/{name}")
+    def show(self, summary: Summary) -> None:
+        urls = {"failed": self.root, "unchanged": self.previous}
+        Destination(self.storage, urls.get(summary.status) or self.url, None).show(summary)
 
+    def _url_of(self, number: int) -> str:
+        return f"{self.root}/{version_name(number)}"
 
-def repeats_latest(
-    job: Job, manifest: Manifest, spec_at: Callable[[Locate], SpecFile | None]
-) -> bool:
-    """Whether the latest version can stand for a new one with the same records.
+    def _finished(self) -> list[int]:
+        """The newest first."""
+        names = filter(version_number, self.home.names(""))
+        finished = (name for name in names if self.home.size(f"{name}/{MANIFEST}"))
+        return sorted(map(version_number, finished), reverse=True)
 
-    A version is never amended, so whatever else differs needs a new one.
-    """
-    root = split_url(job.output)[0]
-    if job.previous != f"{root}/{version_name(latest_version(job.storage.folder(root)))}":
-        return False
-    folder = job.previous_folder
-    latest = load_manifest(folder)
-    if latest is None or (latest.settings, latest.counts) != (manifest.settings, manifest.counts):
-        return False
-    spec = spec_at(replace(job, output=job.previous).locate)
-    is_same_spec = spec is None or folder.read_if_there(spec.path) == spec.text.encode()
-    return is_same_spec and not lost_files(folder, latest)
+    def _tidy(self, replaced: int = 0) -> None:
+        """The version just `replaced` is the likeliest to be in use, and goes last."""
+        self.home.remove(FAILED_FINDINGS)
+        latest = latest_version(self.home)
+        older = [number for number in self._finished() if number < latest]
+        kept = sorted(older, key=lambda number: number != replaced)[: self.keep - 1]
+        for number in map(version_number, self.home.names("")):
+            if 0 < number < latest and number not in kept:
+                self._remove(number)
 
-
-def remove_version(job: Job, url: str) -> None:
-    """Only what labelmill wrote, and the manifest last, so that a cut removal is taken up again."""
-    folder = job.storage.folder(url)
-    manifest = load_manifest(folder)
-    list(folder.each(folder.remove, manifest.owned - {MANIFEST} if manifest else ()))
-    folder.remove_tree(WORK_FOLDER)
-    parent, name = split_url(url)
-    # From the parent, this removes the version's folder too if it is now empty.
-    if manifest or folder.size(MANIFEST) is None:
-        job.storage.folder(parent).remove(f"{name}/{MANIFEST}")
-
-
-def _finished_versions(root: WritableFolder) -> list[int]:
-    """The newest first."""
-    names = filter(version_number, root.names(""))
-    return sorted((version_number(n) for n in names if root.size(f"{n}/{MANIFEST}")), reverse=True)
-
-
-def _refuse_a_version(job: Job) -> None:
-    parent, name = split_url(job.output)
-    if (name == LATEST or version_number(name)) and latest_version(job.storage.folder(parent)):
-        raise UsageError(
-            f"{job.output} is a version, and versions never change; give -o {parent} with --keep"
-        )
+    def _remove(self, number: int) -> None:
+        """Only what labelmill wrote. The manifest goes last, so that a cut removal is resumed."""
+        folder = self.storage.folder(self._url_of(number))
+        manifest = load_manifest(folder)
+        list(folder.each(folder.remove, manifest.owned - {MANIFEST} if manifest else ()))
+        folder.remove_tree(WORK_FOLDER)
+        # From the parent, this removes the version's folder too if it is now empty.
+        if manifest or folder.size(MANIFEST) is None:
+            self.home.remove(f"{version_name(number)}/{MANIFEST}")

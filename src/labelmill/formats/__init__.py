@@ -1,1 +1,1 @@
-"""Annotation formats. A new one is a module here and an entry in `reading.READERS`."""
+"""Annotation formats. A new one is a module here and a line in registry.FORMATS."""

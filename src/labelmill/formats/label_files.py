@@ -58,15 +58,9 @@ def pair_labels(listing: Listing, files: list[Entry], format: str, log: ReadLog)
                 label.split = split
 
     image_folders = homes(label.image for label in labels)
-    log.detected.append(
-        Detected(
-            listing.source.name,
-            format,
-            paths.describe_folders(folders),
-            paths.describe_folders(image_folders),
-            list_briefly(told_by, 4) or "none",
-        )
-    )
+    places = paths.describe_folders(folders), paths.describe_folders(image_folders)
+    split_by = list_briefly(told_by, 4) or "none"
+    log.detected.append(Detected(listing.source.name, format, *places, split_by))
     if [entry.path for entry in files] != [listing.source.only]:
         _note_unlabelled(listing, labels, image_folders, log)
     return labels
@@ -78,12 +72,8 @@ def _release_namesakes(labels: list[LabelFile]) -> None:
     def last_folder(entry: Entry) -> str:
         return paths.name_of(paths.folder_of(entry.path))
 
-    owned = {
-        image.path
-        for label in labels
-        for image in label.image.entries
-        if last_folder(image) == last_folder(label.entry)
-    }
+    pairs = ((label.entry, image) for label in labels for image in label.image.entries)
+    owned = {image.path for entry, image in pairs if last_folder(image) == last_folder(entry)}
     for label in labels:
         own = last_folder(label.entry)
         if owned and own and not paths.is_label_folder(own):

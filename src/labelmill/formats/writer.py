@@ -8,9 +8,11 @@ from typing import ClassVar, Protocol
 
 from msgspec import Struct
 
+from labelmill.formats.container import Container
 from labelmill.model.attributes import Attribute
 from labelmill.model.findings import Finding
-from labelmill.model.prepared import Encoded, ImageResult, Prepared
+from labelmill.model.prepared import Encoded, ImageResult, MaskPolicy, Prepared
+from labelmill.model.schema import Size
 from labelmill.model.summary import SplitCounts
 from labelmill.settings.options import Settings
 
@@ -31,7 +33,7 @@ class ExportContents:
 
     counts: Mapping[str, SplitCounts]
     shards: Mapping[str, list[Shard]]
-    largest_size: tuple[int, int]
+    largest_size: Size
 
     def rows(self, split: str) -> Iterator[ImageResult]:
         return (row for shard in self.shards[split] for row in shard.rows())
@@ -57,13 +59,15 @@ class ImageHome(Struct, frozen=True):
     extension: str
 
 
-class Choices(Struct, frozen=True):
+class ExportPlan(Struct, frozen=True):
     """What the whole dataset decides for each image."""
 
-    ids: dict[str, int] = {}
-    masks: bool = False
-    size: tuple[int, int] | None = None
-    images: ImageHome | None = None
+    ids: dict[str, int]
+    masks: MaskPolicy
+    size: Size | None
+    images: ImageHome | None
+    sequence: int
+    """The number of the commit that will publish it."""
 
 
 class Locate(Protocol):
@@ -72,17 +76,19 @@ class Locate(Protocol):
 
 
 class Writer(ABC):
-    feeds_trainer: ClassVar[bool] = False
-    """A trainer needs a validation split, and a mask for every object or for none."""
+    stored_name: ClassVar[str]
+    """Goes into each record's fingerprint, so to change it rewrites every user's shards."""
     supports: ClassVar[frozenset[Attribute]]
-    least_side: ClassVar[float] = 0.0
-    """Thinner boxes are left out."""
+    container: ClassVar[type[Container]] = Container
+    divides: ClassVar[bool] = False
+    """Whether an unsplit source gets a validation split without being asked."""
+    feeds_trainer: ClassVar[bool] = False
 
-    def __init__(self, settings: Settings, choices: Choices) -> None:
+    def __init__(self, settings: Settings, plan: ExportPlan) -> None:
         self.settings = settings
-        self.choices = choices
-        self.ids = choices.ids
-        self.masks = choices.masks
+        self.plan = plan
+        self.ids = plan.ids
+        self.masks = plan.masks.write
 
     def names_for(self, key: str, source: str) -> Iterator[str]:
         """Names for an image, the best first and without end. It gets the first free one."""

@@ -6,20 +6,13 @@ from typing import Literal
 
 from labelmill.model.schema import Kitti3d, Object, Sample
 
-Attribute = Literal[
-    "mask",
-    "crowd flag",
-    "difficult flag",
-    "truncation",
-    "degree of truncation",
-    "occlusion",
-    "degree of occlusion",
-    "score",
-    "pose",
-    "VOC part",
-    "KITTI 3D box",
-    "KITTI DontCare region",
-]
+Attribute = (
+    Literal["mask", "crowd flag", "difficult flag", "score", "pose", "VOC part"]
+    | Literal["truncation", "degree of truncation", "occlusion", "degree of occlusion"]
+    | Literal["KITTI 3D box", "KITTI DontCare region"]
+)
+DEGREES: tuple[Attribute, ...] = ("truncation", "degree of truncation")
+DEGREES += ("occlusion", "degree of occlusion")
 
 # What tools write in KITTI's 3D columns when they have nothing to say.
 _PLACEHOLDERS = {0, -1, -10, -1000}
@@ -28,9 +21,7 @@ _PLACEHOLDERS = {0, -1, -10, -1000}
 def count_lost(sample: Sample, held: Collection[Attribute]) -> dict[str, int]:
     found = Counter(attribute for item in sample.objects for attribute in _attributes(item))
     found["KITTI DontCare region"] = len(sample.dont_care)
-    return {
-        attribute: count for attribute, count in found.items() if count and attribute not in held
-    }
+    return {name: count for name, count in found.items() if count and name not in held}
 
 
 def is_measured(box: Kitti3d | None) -> bool:

@@ -1,6 +1,6 @@
 """Faults in the data, held as data."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Literal
 
@@ -38,6 +38,9 @@ class Finding(Struct, frozen=True, order=True, omit_defaults=True, gc=False):
 
     def graded(self, is_error: object) -> "Finding":
         return structs.replace(self, severity="error" if is_error else "warning")
+
+
+Report = Callable[[Finding], object]
 
 
 class FindingType(Struct, frozen=True):
@@ -99,9 +102,7 @@ def group_findings(findings: Iterable[Finding], examples: int = 10) -> list[Find
     for finding in findings:
         key = (SEVERITIES.index(finding.severity), finding.code)
         if key not in groups:
-            title = (
-                FINDING_TYPES[finding.code].title if finding.code in FINDING_TYPES else finding.code
-            )
+            title = kind.title if (kind := FINDING_TYPES.get(finding.code)) else finding.code
             groups[key] = FindingGroup(finding.code, finding.severity, finding.effect, title, 0, [])
         group = groups[key]
         group.count += finding.count

@@ -160,9 +160,7 @@ def check_outline(mask: Polygons, extent: Box) -> None:
         points = list(zip(ring[::2], ring[1::2], strict=True))
         outline += sum(map(math.dist, points, [*points[1:], points[0]]))
     if outline > MAX_OUTLINE_PIXELS:
-        raise BadInputError(
-            f"the outline is longer than the limit of {MAX_OUTLINE_PIXELS:,} pixels"
-        )
+        raise BadInputError(f"the outline is over the limit of {MAX_OUTLINE_PIXELS:,} pixels")
 
 
 def _as_coco(runs: Runs) -> dict[str, object]:

@@ -1,11 +1,17 @@
 """What a writer is given for one image, and what it gives back."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
 from labelmill.model.findings import Finding
 from labelmill.model.schema import Runs, Sample
+
+
+class MaskPolicy(Struct, frozen=True):
+    write: bool = False
+    missing: str | None = None
+    """box, drop or fail; None leaves an object without a mask as it is."""
 
 
 class Prepared(Struct):
@@ -23,15 +29,15 @@ class Prepared(Struct):
 
 
 class Encoded(Struct):
-    record: bytes | None = None
-    """Goes into the shard file."""
+    record: Any = None
+    """Goes into the shard file, in the form that the writer's container takes."""
     files: dict[str, bytes] = {}
     """Files of their own, by path in the output."""
     fragment: str = ""
     """This image's share of the files that are put together in the commit."""
     findings: list[Finding] = []
     lost: dict[str, int] = {}
-    """Losses that depend on more than the writer's traits."""
+    """Losses that depend on more than the attributes that the writer supports."""
 
 
 class FileInfo(Struct, frozen=True, gc=False):
@@ -56,7 +62,7 @@ class ImageResult(Struct, omit_defaults=True, gc=False):
     masks: int = 0
     crowds: int = 0
     lost: dict[str, int] = {}
-    """What the output has no place for, by trait."""
+    """What the output has no place for, by attribute."""
     files: list[FileInfo] = []
     fragment: str = ""
     findings: list[Finding] = []

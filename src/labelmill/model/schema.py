@@ -12,6 +12,8 @@ from msgspec import Struct, structs
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
+Size = tuple[int, int]
+"""Width and height."""
 UNSPLIT = "default"
 """What an export calls the images that are in no split."""
 
@@ -44,10 +46,8 @@ class Box(Struct, frozen=True, array_like=True, gc=False):
     def turned(self, degrees: float) -> "Box":
         """The upright box around this one, once it is turned about its centre."""
         cos, sin = abs(math.cos(math.radians(degrees))), abs(math.sin(math.radians(degrees)))
-        across, down = (
-            (self.width * cos + self.height * sin) / 2,
-            (self.width * sin + self.height * cos) / 2,
-        )
+        across = (self.width * cos + self.height * sin) / 2
+        down = (self.width * sin + self.height * cos) / 2
         x, y = (self.xmin + self.xmax) / 2, (self.ymin + self.ymax) / 2
         return Box(*(round(edge, 6) for edge in (x - across, y - down, x + across, y + down)))
 
@@ -195,9 +195,12 @@ class Sample(Struct, frozen=True, array_like=True, gc=False):
         place = self.place if self.place.file else Place(self.origin or self.key)
         if item is None:
             return place
-        return Place(
-            place.file, place.entry, item.place or item.name, "", structs.astuple(item.box)
-        )
+        corners = structs.astuple(item.box)
+        return Place(place.file, place.entry, item.place or item.name, box=corners)
+
+    def at_size(self, width: int, height: int) -> "Sample":
+        """With this as its image's size. The objects stay where they are."""
+        return structs.replace(self, image=structs.replace(self.image, width=width, height=height))
 
     def image_place(self) -> Place:
         return (self.place_of() if self.origin else NOWHERE).of_image(self.image.path)

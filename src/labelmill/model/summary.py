@@ -70,12 +70,8 @@ class DataError(LabelmillError):
     """Faults in the data kept the run from publishing, or its report found some in the export."""
 
     def __init__(self, summary: Summary) -> None:
-        lines = [
-            f"{finding.where}: {finding.message}. {finding.hint}"
-            for group in summary.findings
-            if group.severity == "error"
-            for finding in group.examples
-        ]
+        errors = (f for g in summary.findings if g.severity == "error" for f in g.examples)
+        lines = [f"{finding.where}: {finding.message}. {finding.hint}" for finding in errors]
         super().__init__("\n".join(["there are faults in the data:", *lines]))
         self.summary = summary
 

@@ -29,6 +29,8 @@ class Fetched:
 
 class Tool(ABC):
     title: str
+    format: str
+    """Of the file that it fetches."""
 
     def __init__(self, remote: Remote, deadline: float) -> None:
         self.remote = remote

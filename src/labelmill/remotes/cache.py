@@ -38,12 +38,8 @@ def refresh(
         if state and not state.fetched.startswith(origin):
             # Another server's files may have the same names.
             root.remove_tree(f"{CACHE}/{name}")
-        if (
-            force
-            or not state
-            or state.fetched != origin + target.state
-            or not cache.size(state.source)
-        ):
+        is_current = state and state.fetched == origin + target.state and cache.size(state.source)
+        if force or not state or not is_current:
             cache.write(_STATE, msgspec.json.encode(_State(origin, "")))
             fetched = tool.fetch(target, cache, force)
             findings += fetched.findings

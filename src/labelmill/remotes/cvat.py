@@ -59,6 +59,7 @@ class _Request(Struct):
 
 class Cvat(Tool):
     title = "CVAT"
+    format = "coco"
 
     def __init__(self, remote: Remote, deadline: float) -> None:
         try:
@@ -144,9 +145,8 @@ class Cvat(Tool):
     def _result_url(self, request: _Request, what: str) -> str:
         if request.status != "finished" or not request.result_url:
             reason = request.message or f"it is {request.status}, with no file"
-            raise TryAgainError(
-                f"CVAT could not make {what}: {self.server.scrub(reason).strip()[-300:]}"
-            )
+            reason = self.server.scrub(reason).strip()[-300:]
+            raise TryAgainError(f"CVAT could not make {what}: {reason}")
         try:
             url = urlsplit(urljoin(f"{self.remote.url}/", request.result_url))
         except ValueError:
@@ -189,9 +189,7 @@ class Cvat(Tool):
     def _api(self, kind: str) -> Any:
         return getattr(self._client, f"{kind}s_api")
 
-    def _get(
-        self, what: str, kind: type[T], call: Callable[..., Any], *args: Any, **query: Any
-    ) -> T:
+    def _get(self, what: str, kind: type[T], call: Any, *args: Any, **query: Any) -> T:
         def get() -> T:
             response = self._send(call, *args, **query)
             self.server.check_status(what, response.status, response.headers, response.data)

@@ -57,9 +57,8 @@ class Server:
 
     def pause(self, seconds: float, reason: str) -> None:
         if time.monotonic() + seconds >= self.deadline:
-            raise TryAgainError(
-                self.scrub(f"the deadline would pass while waiting for {self.name}: {reason}")
-            )
+            message = f"the deadline would pass while waiting for {self.name}: {reason}"
+            raise TryAgainError(self.scrub(message))
         time.sleep(seconds)
 
     def retrying(self, action: Callable[[], T]) -> T:

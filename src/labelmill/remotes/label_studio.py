@@ -57,6 +57,7 @@ class _Access(Struct):
 
 class LabelStudio(Tool):
     title = "Label Studio"
+    format = "label-studio"
 
     def __init__(self, remote: Remote, deadline: float) -> None:
         super().__init__(remote, deadline)

@@ -33,12 +33,8 @@ def class_totals(result: CheckResult) -> list[tuple[str, int]]:
 
 def charts(result: CheckResult) -> list[Chart]:
     splits = {name: {name: counts.images} for name, counts in result.splits.items()}
-    found = [
-        _classes(result),
-        Chart("Images by split", splits),
-        _box_sizes(result),
-        _image_sizes(result),
-    ]
+    by_split = Chart("Images by split", splits)
+    found = [_classes(result), by_split, _box_sizes(result), _image_sizes(result)]
     return [chart for chart in found if chart.longest]
 
 

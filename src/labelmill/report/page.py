@@ -9,7 +9,7 @@ from importlib import resources
 
 import jinja2
 
-from labelmill.checks.statistics import Example
+from labelmill.checks.examples import Example
 from labelmill.checks.verdict import Verdict
 from labelmill.model.errors import UsageError
 from labelmill.model.summary import Summary
@@ -56,11 +56,7 @@ def claim_report(url: str, storage: Storage) -> None:
 
 
 def write_report(
-    url: str,
-    verdict: Verdict,
-    storage: Storage,
-    exif: str = "auto",
-    conversion: Conversion | None = None,
+    url: str, verdict: Verdict, storage: Storage, exif: str = "auto", made: Conversion | None = None
 ) -> None:
     result, totals = verdict.result, class_totals(verdict.result)
     ranks = {name: rank for rank, (name, _) in enumerate(totals)}
@@ -72,7 +68,7 @@ def write_report(
     sets = {
         "gallery": (verdict.gallery, exif),
         "offenders": (verdict.offenders, exif),
-        "source_offenders": (conversion.offenders, conversion.exif) if conversion else ([], exif),
+        "source_offenders": (made.offenders, made.exif) if made else ([], exif),
     }
     pictures = {
         name: list(filter(None, (draw(e, storage, frame, colour_of) for e in examples[:_PICTURES])))
@@ -82,7 +78,7 @@ def write_report(
     while True:
         page = template.render(
             result=result,
-            summary=conversion.summary if conversion else None,
+            summary=made.summary if made else None,
             charts=charts(result),
             classes=len(totals),
             examples=examples,
@@ -115,10 +111,6 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {
-        "clip": _clip,
-        "plural": plural,
-        "number": "{:,}".format,
-        "public": without_credentials,
-    }
+    environment.filters |= {"clip": _clip, "plural": plural, "number": "{:,}".format}
+    environment.filters["public"] = without_credentials
     return environment.get_template("page.html")

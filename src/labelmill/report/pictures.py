@@ -11,10 +11,10 @@ from msgspec import structs
 from numpy.typing import NDArray
 from PIL import Image, ImageColor, ImageDraw
 
-from labelmill.checks.statistics import Example
+from labelmill.checks.examples import Example
 from labelmill.model import masks
 from labelmill.model.errors import BadInputError
-from labelmill.model.schema import Box, Mask, Object, Runs, Sample
+from labelmill.model.schema import Box, Mask, Object, Runs, Sample, Size
 from labelmill.storage.images import decode_image, inspect_image, turn_upright
 from labelmill.storage.roots import Storage
 
@@ -104,13 +104,11 @@ def _in_label_frame(data: bytes, sample: Sample, exif: str) -> Image.Image:
 
 
 def _offending_object(example: Example) -> Object | None:
-    sample, finding = example.sample, example.finding
-    if finding is None:
-        return None
-    named = [item for item in sample.objects if sample.where(item) == finding.where]
+    sample, place = example.sample, example.finding and example.finding.place
+    named = [o for o in sample.objects if place and sample.place_of(o).object == place.object]
     # Objects without a place of their own go by their class, which several may share.
-    quoted = (item for item in named if str(item.box) in finding.message)
-    return next(quoted, named[0] if len(named) == 1 else None)
+    exact = (item for item in named if sample.place_of(item) == place)
+    return next(exact, named[0] if len(named) == 1 else None)
 
 
 def _ordered(box: Box) -> Box:
@@ -150,9 +148,7 @@ def _start(low: float, high: float, length: float, side: float) -> float:
     return min(max(wanted, centred - slack), centred + slack)
 
 
-def _is_crowded(
-    place: Sequence[float], name: str, marks: list[Mark], size: tuple[int, int]
-) -> bool:
+def _is_crowded(place: Sequence[float], name: str, marks: list[Mark], size: Size) -> bool:
     """Whether its label would cover one that says the same."""
     return any(
         mark.label == name
@@ -163,7 +159,7 @@ def _is_crowded(
     )
 
 
-def _crop(image: Image.Image, view: Box, size: tuple[int, int]) -> Image.Image:
+def _crop(image: Image.Image, view: Box, size: Size) -> Image.Image:
     canvas = Image.new("RGB", size, _BACKDROP)
     left, top = max(view.xmin, 0), max(view.ymin, 0)
     right, bottom = min(view.xmax, image.width), min(view.ymax, image.height)
@@ -194,7 +190,7 @@ def _place(box: Box, view: Box, is_fault: bool) -> tuple[float, float, float, fl
     return round(left, 2), round(top, 2), round(width, 2), round(height, 2)
 
 
-def _mask_in_view(mask: Mask, view: Box, size: tuple[int, int]) -> NDArray[np.bool_]:
+def _mask_in_view(mask: Mask, view: Box, size: Size) -> NDArray[np.bool_]:
     """Drawn at the picture's size, since a mask may be as large as any image."""
     if not isinstance(mask, Runs):
         return _rings_in_view(mask.rings, view, size)
@@ -211,9 +207,7 @@ def _mask_in_view(mask: Mask, view: Box, size: tuple[int, int]) -> NDArray[np.bo
     return inside
 
 
-def _rings_in_view(
-    rings: Sequence[Sequence[float]], view: Box, size: tuple[int, int]
-) -> NDArray[np.bool_]:
+def _rings_in_view(rings: Sequence[Sequence[float]], view: Box, size: Size) -> NDArray[np.bool_]:
     canvas = Image.new("1", size)
     pen = ImageDraw.Draw(canvas)
     step = math.ceil(sum(map(len, rings)) / 2 / _MOST_POINTS) or 1

@@ -1,7 +1,7 @@
 """Renaming, choosing and numbering classes."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 
 from msgspec import structs
@@ -10,28 +10,21 @@ from labelmill.model import codes
 from labelmill.model.errors import UsageError
 from labelmill.model.findings import Finding
 from labelmill.model.limits import MAX_CLASS_ID
+from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import Sample
-from labelmill.model.text import list_briefly, plural
+from labelmill.model.text import list_briefly
+from labelmill.samples.filters import apply_filters
 from labelmill.settings.options import Settings, suggestion
+
+Classes = dict[str, set[int | None]]
+"""Each class, with the ids that the sources give it."""
 
 
 def map_classes(sample: Sample, settings: Settings, findings: list[Finding]) -> Sample | None:
-    """Apply --map, --classes and --drop-empty."""
-    objects = sample.objects
+    """Apply --map, and the filters that need no pixels."""
     if settings.map:
-        objects = tuple(structs.replace(o, name=settings.map.get(o.name, o.name)) for o in objects)
-    if settings.classes is not None:
-        excluded = Counter(o.name for o in objects if o.name not in settings.classes)
-        for name, count in excluded.items():
-            message = f"{plural(count, 'object')} of class {name}"
-            findings.append(
-                codes.CLASS_EXCLUDED.at(sample.place_of(), message, objects=count, count=count)
-            )
-        objects = tuple(o for o in objects if o.name not in excluded)
-    if settings.drop_empty and not objects:
-        findings.append(codes.IMAGE_EMPTY.at(sample.place_of(), "it has no object", images=1))
-        return None
-    return sample if objects is sample.objects else structs.replace(sample, objects=objects)
+        sample = rename_classes(sample, lambda name: settings.map.get(name, name))
+    return apply_filters("before planning", sample, settings, findings)
 
 
 def rename_classes(sample: Sample, rename: Callable[[str], str]) -> Sample:
@@ -40,37 +33,44 @@ def rename_classes(sample: Sample, rename: Callable[[str], str]) -> Sample:
 
 
 def source_classes(
-    declared: Iterable[tuple[str, int | None]],
-    seen: Collection[str],
-    settings: Settings,
-    known: Collection[str],
-    findings: list[Finding],
-) -> dict[str, set[int | None]]:
-    """The classes after --map and --classes, each with the ids that the sources give it."""
-    own: dict[str, set[int | None]] = defaultdict(set)
-    for name, id in declared:
-        own[name].add(id)
-    for name in seen:
-        own.setdefault(name, {None})
+    own: Classes, settings: Settings, known: Collection[str], findings: list[Finding]
+) -> Classes:
+    """The classes after --map and --classes."""
     for old in settings.map:
         if old not in own:
             message = f"no class is named {old!r}{suggestion(old, own)}"
             findings.append(codes.MAP_UNUSED.at("--map", message))
-    merged: dict[str, set[int | None]] = {}
-    # A merged class takes the id of its namesake, or else the lowest among its members.
-    for name in sorted(
-        own, key=lambda n: (settings.map.get(n, n) != n, min(i or math.inf for i in own[n]), n)
-    ):
-        merged.setdefault(settings.map.get(name, name), own[name])
-    if settings.classes is None:
-        return merged
-    for name in settings.classes:
+    merged = merge_classes(own, settings.map)
+    for name in settings.classes or ():
         if name not in merged and name not in known and merged:
             raise UsageError(
                 f"--classes: no class is named {name!r}{suggestion(name, merged)} "
                 f"(the classes are {list_briefly(sorted(merged), 20)})"
             )
-    return {name: ids for name, ids in merged.items() if name in settings.classes}
+    return {name: ids for name, ids in merged.items() if name in (settings.classes or merged)}
+
+
+def map_declared(log: ReadLog, settings: Settings) -> None:
+    """Apply --map and --classes to the classes that a source declares."""
+    merged = merge_classes(own_ids(log.classes), settings.map)
+    kept = (name for name in merged if name in (settings.classes or merged))
+    log.classes = [(name, id) for name in kept for id in merged[name]]
+
+
+def own_ids(declared: Iterable[tuple[str, int | None]], seen: Collection[str] = ()) -> Classes:
+    own: Classes = defaultdict(set)
+    for name, id in declared:
+        own[name].add(id)
+    return {name: own.get(name, {None}) for name in (*own, *seen)}
+
+
+def merge_classes(own: Classes, renames: Mapping[str, str]) -> Classes:
+    """A merged class takes the id of its namesake, or else the lowest among its members."""
+    merged: Classes = {}
+    lowest = {name: min(id or math.inf for id in ids) for name, ids in own.items()}
+    for name in sorted(own, key=lambda n: (renames.get(n, n) != n, lowest[n], n)):
+        merged.setdefault(renames.get(name, name), own[name])
+    return merged
 
 
 def number_classes(
@@ -103,7 +103,13 @@ def sorted_ids(used: Collection[str], promised: Mapping[str, int], fix: str) -> 
     return ids
 
 
-def check_fixed_ids(ids: Mapping[str, int], used: Collection[str]) -> dict[str, int]:
+def check_fixed_ids(ids: Mapping[str, int], used: Collection[str] = ()) -> dict[str, int]:
+    for name, id in ids.items():
+        if not 1 <= id <= MAX_CLASS_ID:
+            raise UsageError(
+                f"--label-map: {name!r} has id {id}; ids run from 1 to "
+                f"{MAX_CLASS_ID:,}, since trainers take 0 for background"
+            )
     if strangers := sorted(set(used) - ids.keys()):
         raise UsageError(
             f"--label-map lacks {list_briefly(map(repr, strangers), 20)}"

@@ -1,10 +1,11 @@
 """Fitting boxes and masks to their image."""
 
-from msgspec import Struct, structs
+from msgspec import structs
 
 from labelmill.model import codes, masks
 from labelmill.model.errors import BadInputError
 from labelmill.model.findings import Finding
+from labelmill.model.prepared import MaskPolicy
 from labelmill.model.schema import Box, Object, Runs, Sample
 
 # Thinner boxes have no width left once they are normalised and stored as float32.
@@ -12,12 +13,6 @@ _LEAST_SIDE = 0.01
 # x + width can overshoot an edge by a rounding error, which nobody needs to hear of.
 _QUIET_OVERSHOOT = 1e-3
 _LEAST_AGREEMENT = 0.5
-
-
-class MaskPolicy(Struct, frozen=True):
-    write: bool
-    missing: str | None
-    """box, drop or fail; None leaves an object without a mask as it is."""
 
 
 def repair_objects(
@@ -85,9 +80,8 @@ def _draw_mask(sample: Sample, item: Object, box: Box, findings: list[Finding]) 
         if not isinstance(mask, Runs):
             masks.check_outline(mask, extent)
         elif (mask.width, mask.height) != (width, height):
-            raise BadInputError(
-                f"the mask is {mask.width}x{mask.height}, but the image is {width}x{height}"
-            )
+            found = f"{mask.width}x{mask.height}"
+            raise BadInputError(f"the mask is {found}, but the image is {width}x{height}")
     except BadInputError as error:
         findings.append(codes.MASK_INVALID.at(sample.place_of(item), str(error)))
         return None

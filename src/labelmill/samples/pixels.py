@@ -32,10 +32,10 @@ def repair_pixels(sample: Sample, data: bytes, exif: str, findings: list[Finding
     format: Literal["jpeg", "png"] = "jpeg" if header.format == "jpeg" else "png"
     if turn or not header.regular:
         image = turn_upright(decode_image(data), header.orientation if turn else 1)
-        encoded_image = encode_image(image, format)
+        result = encode_image(image, format)
     else:
         data = data if header.orientation == 1 else without_exif(data)
-        encoded_image = EncodedImage(data, format, header.width, header.height)
+        result = EncodedImage(data, format, header.width, header.height)
     if header.orientation != 1:
         kind, frame = (codes.EXIF_ROTATED, "upright") if turn else (codes.EXIF_IGNORED, "stored")
         message = f"EXIF orientation is {header.orientation}; the labels are taken as {frame}"
@@ -50,14 +50,14 @@ def repair_pixels(sample: Sample, data: bytes, exif: str, findings: list[Finding
     if (
         declared.width
         and declared.height
-        and ((declared.width, declared.height) != (encoded_image.width, encoded_image.height))
+        and ((declared.width, declared.height) != (result.width, result.height))
     ):
         message = (
             f"declared as {declared.width}x{declared.height}, "
-            f"but the image is {encoded_image.width}x{encoded_image.height}"
+            f"but the image is {result.width}x{result.height}"
         )
         findings.append(codes.SIZE_WRONG.at(where, message))
-    return encoded_image
+    return result
 
 
 def encode_image(image: Image.Image, format: Literal["jpeg", "png"]) -> EncodedImage:

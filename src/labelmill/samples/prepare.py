@@ -1,29 +1,44 @@
-"""The rules that need an image's bytes, applied to one sample."""
+"""From a selected sample to a sound one: fetch, repair, resize and filter."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
 
 from msgspec import Struct, structs
 
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError
 from labelmill.model.findings import Finding
-from labelmill.model.schema import Runs, Sample
-from labelmill.samples.objects import MaskPolicy, repair_objects
+from labelmill.model.prepared import MaskPolicy
+from labelmill.model.schema import Runs, Sample, Size
+from labelmill.samples.filters import apply_filters
+from labelmill.samples.job import ReadJob
+from labelmill.samples.objects import repair_objects
 from labelmill.samples.pixels import EncodedImage, repair_pixels
-from labelmill.samples.resize import Size, place, resize_image, resize_labels
-from labelmill.settings.options import Settings
+from labelmill.samples.resize import place, resize_image, resize_labels
+from labelmill.storage.folder import ahead
 from labelmill.storage.roots import Storage
 
 # A box may shrink until it has no area in float32, or for a reader of the output.
 _LEAST_RESIZED_SIDE = 0.011
 
 
+Fetched = bytes | Finding | None
+"""An image's bytes, or why it cannot be read. None for labels that come without pixels."""
+
+
 class Repaired(Struct):
     sample: Sample
-    picture: EncodedImage
+    image: EncodedImage
     runs: list[Runs | None]
+    """Each object's mask, drawn."""
+    true_size: Size
+    """Before any resizing."""
 
 
-def fetch_image(sample: Sample, storage: Storage) -> bytes | Finding:
+def fetch_image(sample: Sample, storage: Storage) -> Fetched:
     """Faults of the one file become a finding. Faults of the disk or network are raised."""
+    if not sample.image.root:
+        return None
     try:
         return storage.read_image(sample.image)
     except BadInputError as error:
@@ -34,51 +49,51 @@ def fetch_image(sample: Sample, storage: Storage) -> bytes | Finding:
     return kind.at(sample.image_place(), message, images=1, objects=len(sample.objects))
 
 
-def repair(
-    sample: Sample,
-    data: bytes | Finding,
-    settings: Settings,
-    policy: MaskPolicy,
-    findings: list[Finding],
-    size: Size | None = None,
-    least_side: float = 0.0,
+def with_images(samples: Iterable[Sample], storage: Storage) -> Iterator[tuple[Sample, Fetched]]:
+    listed = list(samples)
+    roots = {s.image.span.root if s.image.span else s.image.root for s in listed} - {""}
+    each = ahead if any(storage.root(root).remote for root in roots) else map
+    return zip(listed, each(partial(fetch_image, storage=storage), listed), strict=True)
+
+
+def prepare(
+    sample: Sample, data: Fetched, job: ReadJob, policy: MaskPolicy, findings: list[Finding]
 ) -> Repaired | None:
     """None if the image is left out. All that was done or found is added to `findings`."""
     if isinstance(data, Finding):
         findings.append(data)
         return None
+    settings, least_side = job.settings, job.trainer.least_side
+    # Without pixels, the declared size has to be trusted.
+    image = EncodedImage(b"", "jpeg", sample.image.width, sample.image.height)
     try:
-        picture = repair_pixels(sample, data, settings.exif, findings)
-        own = (picture.width, picture.height)
+        image = image if data is None else repair_pixels(sample, data, settings.exif, findings)
+        own, size = (image.width, image.height), settings.resize
         to = place(own, size, settings.letterbox) if size and size != own else None
-        resized = resize_image(picture, to) if to else picture
+        image = resize_image(image, to) if to and data else image
     except BadInputError as error:
         where, objects = sample.image_place(), len(sample.objects)
         findings.append(codes.IMAGE_INVALID.at(where, str(error), images=1, objects=objects))
         return None
-    image = structs.replace(sample.image, width=picture.width, height=picture.height)
-    sample = structs.replace(sample, image=image)
+    sample = sample.at_size(*own)
     kept, runs = repair_objects(sample, policy, findings)
-    repaired = Repaired(structs.replace(sample, objects=kept), picture, runs)
+    sample = structs.replace(sample, objects=kept)
     if to:
-        moved, runs = resize_labels(repaired.sample, runs, to)
-        repaired = Repaired(moved, resized, runs)
+        sample, runs = resize_labels(sample, runs, to)
         least_side = max(least_side, _LEAST_RESIZED_SIDE)
-    if least_side:
-        _drop_thin(repaired, least_side, findings)
-    if settings.drop_empty and not repaired.sample.objects:
-        findings.append(codes.IMAGE_EMPTY.at(sample.place_of(), "no object is left", images=1))
+    drawn = dict(zip(map(id, sample.objects), runs, strict=True))
+    thick = _without_thin(sample, least_side, findings) if least_side else sample
+    if (left := apply_filters("after repair", thick, settings, findings)) is None:
         return None
-    return repaired
+    return Repaired(left, image, [drawn[id(item)] for item in left.objects], own)
 
 
-def _drop_thin(repaired: Repaired, least: float, findings: list[Finding]) -> None:
-    sample, objects, runs = repaired.sample, [], []
-    for item, mask in zip(sample.objects, repaired.runs, strict=True):
+def _without_thin(sample: Sample, least: float, findings: list[Finding]) -> Sample:
+    objects = []
+    for item in sample.objects:
         if min(item.box.width, item.box.height) >= least:
             objects.append(item)
-            runs.append(mask)
         else:
             message = f"{item.name} at {item.box} is under a pixel wide or high, too thin to train"
             findings.append(codes.BOX_EMPTY.at(sample.place_of(item), message, objects=1))
-    repaired.sample, repaired.runs = structs.replace(sample, objects=tuple(objects)), runs
+    return structs.replace(sample, objects=tuple(objects))

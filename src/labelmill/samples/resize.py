@@ -8,11 +8,9 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from labelmill.model import masks
-from labelmill.model.schema import Box, Mask, Object, Part, Polygons, Runs, Sample
+from labelmill.model.schema import Box, Mask, Object, Part, Polygons, Runs, Sample, Size
 from labelmill.samples.pixels import EncodedImage, encode_image
 from labelmill.storage.images import decode_image
-
-Size = tuple[int, int]
 
 
 class Placement(NamedTuple):
@@ -42,15 +40,15 @@ def place(old: Size, new: Size, letterbox: bool) -> Placement:
     return Placement(old, new, inner, (new[0] - inner[0]) // 2, (new[1] - inner[1]) // 2)
 
 
-def resize_image(picture: EncodedImage, to: Placement) -> EncodedImage:
-    image = decode_image(picture.data)
+def resize_image(encoded: EncodedImage, to: Placement) -> EncodedImage:
+    image = decode_image(encoded.data)
     # Pillow warns of a palette's transparency, which trainers ignore.
     image.info.pop("transparency", None)
     is_deep = image.mode.startswith("I")
     image = image.convert("I" if is_deep else "L" if image.mode in ("L", "1") else "RGB")
     canvas = Image.new(image.mode, to.new)
     canvas.paste(image.resize(to.inner, Image.Resampling.BICUBIC), (to.left, to.top))
-    return encode_image(canvas, picture.format)
+    return encode_image(canvas, encoded.format)
 
 
 def resize_labels(
@@ -62,19 +60,16 @@ def resize_labels(
         mask, after = _move_mask(item, before, to) if before else (None, None)
         objects.append(structs.replace(item, mask=mask))
         drawn.append(after)
-    image = structs.replace(sample.image, width=to.new[0], height=to.new[1])
     regions = tuple(_move(region, to) for region in sample.dont_care)
-    return structs.replace(sample, image=image, objects=tuple(objects), dont_care=regions), drawn
+    sample = sample.at_size(*to.new)
+    return structs.replace(sample, objects=tuple(objects), dont_care=regions), drawn
 
 
 def _move(item: Object, to: Placement) -> Object:
     scale = to.inner[0] * to.inner[1] / (to.old[0] * to.old[1])
-    return structs.replace(
-        item,
-        box=to.box(item.box),
-        area=item.area and item.area * scale,
-        parts=tuple(Part(part.name, to.box(part.box)) for part in item.parts),
-    )
+    parts = tuple(Part(part.name, to.box(part.box)) for part in item.parts)
+    area = item.area and item.area * scale
+    return structs.replace(item, box=to.box(item.box), area=area, parts=parts)
 
 
 def _move_mask(item: Object, before: Runs, to: Placement) -> tuple[Mask, Runs]:

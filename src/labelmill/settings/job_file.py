@@ -75,9 +75,8 @@ def _cause(error: yaml.MarkedYAMLError, text: str) -> str | None:
 
 
 def _options(text: str, folder: str, sections: Collection[str]) -> dict[str, Any]:
-    documents = [
-        node for node in yaml.compose_all(text, yaml.SafeLoader) if node is not None and node.value
-    ]
+    nodes = yaml.compose_all(text, yaml.SafeLoader)
+    documents = [node for node in nodes if node is not None and node.value]
     if len(documents) != 1 or not isinstance(documents[0], yaml.MappingNode):
         raise BadInputError("expected one block of `option: value` lines")
     known = [*OPTIONS, "sources", "output", *sections]
@@ -92,9 +91,8 @@ def _options(text: str, folder: str, sections: Collection[str]) -> dict[str, Any
                 f"{place}: {spelling} makes this a sync job; run it with labelmill sync --config"
             )
         if name not in known:
-            raise BadInputError(
-                f"{place}: there is no option {spelling!r}{suggestion(name, known)}"
-            )
+            close = suggestion(name, known)
+            raise BadInputError(f"{place}: there is no option {spelling!r}{close}")
         if name in seen:
             raise BadInputError(f"{place}: {spelling} is given twice; keep one")
         seen.add(name)

@@ -2,28 +2,23 @@
 
 import difflib
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, fields
-from typing import Any
+from copy import copy
+from dataclasses import dataclass, field, fields, replace
+from functools import partial
+from typing import Any, Literal
 
 from labelmill.model.errors import BadInputError, UsageError
+from labelmill.model.schema import Size
+from labelmill.model.trainer import TrainerFacts
+from labelmill.registry import DEFAULT_TRAINER, READERS, TRAINERS, WRITERS, load
 from labelmill.settings import values
 from labelmill.settings.values import Budget, Mount
 
-SOURCE_FORMATS = ("voc", "kitti", "coco", "tfrecord", "label-studio")
-OUTPUT_FORMATS = ("tfrecord", "coco", "voc", "kitti")
-TRAINER_NAMES = (
-    "tf-od",
-    "model-garden",
-    "tao-mask-rcnn",
-    "tao-efficientdet",
-    "tao-detectnet",
-    "tao-yolo",
-    "tao-faster-rcnn",
-    "tao-ssd",
-    "tao-dssd",
-    "tao-retinanet",
-    "dl4j-yolo",
-)
+Options = dict[str, Any]
+"""As the user gave them, not yet checked."""
+Stage = Literal["read", "prepare", "write", "run"]
+"""read: how the sources are understood. prepare: what is done to each sample. write: how the
+export is laid out. run: how the work is carried out, which changes nothing in the export."""
 
 # "from" is a keyword in Python.
 _ALIASES = {"from": "format", "from_": "format"}
@@ -31,6 +26,7 @@ _ALIASES = {"from": "format", "from_": "format"}
 
 @dataclass(frozen=True)
 class Option:
+    stage: Stage
     parse: Callable[[object], object]
     metavar: str | None
     """None for a switch."""
@@ -41,133 +37,118 @@ class Option:
 
 
 def option(
-    parse: Callable[[object], object], metavar: str | None, help: str | None, **traits: bool
-) -> dict[str, Option]:
-    return {"option": Option(parse, metavar, help, **traits)}
+    stage: Stage,
+    default: object,
+    parse: Callable[[object], object],
+    metavar: str | None = None,
+    help: str | None = None,
+    **traits: bool,
+) -> Any:
+    # Those without a flag may hold credentials, so they stay out of repr.
+    metadata = {"option": Option(stage, parse, metavar, help, **traits)}
+    return field(default_factory=partial(copy, default), repr=bool(help), metadata=metadata)
 
 
-def choice(choices: tuple[str, ...], metavar: str, help: str) -> dict[str, Option]:
-    return option(values.one_of(*choices), metavar, f"{help}: {', '.join(choices)}")
+def choice(stage: Stage, default: object, choices: Iterable[str], metavar: str, help: str) -> Any:
+    return option(stage, default, values.one_of(*choices), metavar, f"{help}: {', '.join(choices)}")
+
+
+def switch(stage: Stage, help: str) -> Any:
+    return option(stage, False, values.flag, None, help)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    format: str | None = field(
-        default=None, metadata=choice(SOURCE_FORMATS, "FORMAT", "the sources' format (detected)")
+    format: str | None = choice("read", None, READERS, "FORMAT", "the sources' format (detected)")
+    images: str | None = option(
+        "read", None, values.text, "DIR", "where the images are (detected)", is_path=True
     )
-    images: str | None = field(
-        default=None,
-        metadata=option(values.text, "DIR", "where the images are (detected)", is_path=True),
+    to: str = choice("write", "tfrecord", WRITERS, "FORMAT", "what to write (tfrecord)")
+    trainer: str = choice(
+        "write", DEFAULT_TRAINER, TRAINERS, "NAME", f"who will read it ({DEFAULT_TRAINER})"
     )
-    to: str = field(
-        default="tfrecord", metadata=choice(OUTPUT_FORMATS, "FORMAT", "what to write (tfrecord)")
+    val_split: float | None = option(
+        "write", None, values.share, "SHARE", "divide train and val anew: 0.2, 20% or 20"
     )
-    trainer: str = field(
-        default="tf-od", metadata=choice(TRAINER_NAMES, "NAME", "who will read it (tf-od)")
+    test_split: float | None = option("write", None, values.share, "SHARE", "draw a new test split")
+    seed: int = option("write", 0, values.whole_number(0, 2**53), "N", "seed of new splits (0)")
+    group_by: str | None = option(
+        "write", None, values.pattern, "REGEX", "paths with the same match stay in one split"
     )
-    val_split: float | None = field(
-        default=None,
-        metadata=option(values.share, "SHARE", "divide train and val anew: 0.2, 20% or 20"),
+    shards: int | None = option(
+        "write", None, values.whole_number(1, 99_999), "N", "files per split (automatic)"
     )
-    test_split: float | None = field(
-        default=None, metadata=option(values.share, "SHARE", "draw a new test split")
+    masks: str = choice("prepare", "auto", ("auto", "require", "off"), "MODE", "write masks (auto)")
+    missing_masks: str | None = choice(
+        "prepare", None, ("box", "drop", "fail"), "ACTION", "for an object without a mask (box)"
     )
-    seed: int = field(
-        default=0, metadata=option(values.whole_number(0, 2**53), "N", "seed of new splits (0)")
+    map: Mapping[str, str] = option(
+        "prepare", {}, values.renames, "OLD=NEW", "rename or merge a class", repeats=True
     )
-    group_by: str | None = field(
-        default=None,
-        metadata=option(values.pattern, "REGEX", "paths with the same match stay in one split"),
+    classes: tuple[str, ...] | None = option(
+        "prepare", None, values.names, "A,B", "keep only these classes, after --map"
     )
-    shards: int | None = field(
-        default=None,
-        metadata=option(values.whole_number(1, 99_999), "N", "files per split (automatic)"),
+    label_map: str | None = option(
+        "read", None, values.text, "FILE", "fix the class ids", is_path=True
     )
-    masks: str = field(
-        default="auto", metadata=choice(("auto", "require", "off"), "MODE", "write masks (auto)")
+    resize: Size | None = option(
+        "prepare", None, values.size, "WxH", "resize pixels, boxes and masks"
     )
-    missing_masks: str | None = field(
-        default=None,
-        metadata=choice(("box", "drop", "fail"), "ACTION", "for an object without a mask (box)"),
+    letterbox: bool = switch("prepare", "keep shapes when resizing, with black bars")
+    mount: tuple[Mount, ...] = option(
+        "run",
+        (),
+        values.mounts,
+        "[LOCAL:]PATH",
+        "where the trainer sees LOCAL (the output)",
+        repeats=True,
     )
-    map: Mapping[str, str] = field(
-        default_factory=dict,
-        metadata=option(values.renames, "OLD=NEW", "rename or merge a class", repeats=True),
+    exif: str = choice(
+        "read", "auto", ("auto", "upright", "stored"), "FRAME", "the labels' frame (auto)"
     )
-    classes: tuple[str, ...] | None = field(
-        default=None, metadata=option(values.names, "A,B", "keep only these classes, after --map")
+    voc_origin: int = option(
+        "read", 0, values.whole_number(0, 1), "0|1", "1 for VOC's 1-based corners (0)"
     )
-    label_map: str | None = field(
-        default=None, metadata=option(values.text, "FILE", "fix the class ids", is_path=True)
+    drop_empty: bool = switch("prepare", "leave out images without objects")
+    keep_dontcare: bool = switch("read", "make KITTI's DontCare a class")
+    max_errors: Budget = option(
+        "write",
+        Budget(1, True),
+        values.budget,
+        "N|N%",
+        "images, and annotations, that may be rejected (1%)",
     )
-    resize: tuple[int, int] | None = field(
-        default=None, metadata=option(values.size, "WxH", "resize pixels, boxes and masks")
+    previous: str | None = option(
+        "write", None, values.text, "PATH", "continue this export (the output)", is_path=True
     )
-    letterbox: bool = field(
-        default=False,
-        metadata=option(values.flag, None, "keep shapes when resizing, with black bars"),
+    fresh: bool = switch("run", "forget earlier splits, ids and shards")
+    keep: int | None = option(
+        "run", None, values.whole_number(1, 100_000), "N", "write versions, and keep the last N"
     )
-    mount: tuple[Mount, ...] = field(
-        default=(),
-        metadata=option(
-            values.mounts,
-            "[LOCAL:]PATH",
-            "where the trainer's container sees LOCAL (the output)",
-            repeats=True,
-        ),
+    workers: int | None = option(
+        "run", None, values.whole_number(1, 1024), "N", "local processes (automatic)"
     )
-    exif: str = field(
-        default="auto",
-        metadata=choice(("auto", "upright", "stored"), "FRAME", "the labels' frame (auto)"),
-    )
-    voc_origin: int = field(
-        default=0,
-        metadata=option(values.whole_number(0, 1), "0|1", "1 for VOC's 1-based corners (0)"),
-    )
-    drop_empty: bool = field(
-        default=False, metadata=option(values.flag, None, "leave out images without objects")
-    )
-    keep_dontcare: bool = field(
-        default=False, metadata=option(values.flag, None, "make KITTI's DontCare a class")
-    )
-    max_errors: Budget = field(
-        default_factory=lambda: Budget(1, is_percent=True),
-        metadata=option(
-            values.budget, "N|N%", "images, and annotations, that may be rejected (1%)"
-        ),
-    )
-    previous: str | None = field(
-        default=None,
-        metadata=option(values.text, "PATH", "continue this export (the output)", is_path=True),
-    )
-    fresh: bool = field(
-        default=False, metadata=option(values.flag, None, "forget earlier splits, ids and shards")
-    )
-    keep: int | None = field(
-        default=None,
-        metadata=option(
-            values.whole_number(1, 100_000), "N", "write versions, and keep the last N"
-        ),
-    )
-    workers: int | None = field(
-        default=None,
-        metadata=option(values.whole_number(1, 1024), "N", "local processes (automatic)"),
-    )
-    detach: bool = field(
-        default=False, metadata=option(values.flag, None, "submit to the cluster, and do not wait")
-    )
-    shared_paths: bool = field(
-        default=False, metadata=option(values.flag, None, "the cluster's workers mount local paths")
-    )
-    beam: tuple[str, ...] = field(
-        default=(), repr=False, metadata=option(values.beam_arguments, None, None)
-    )
-    storage_options: Mapping[str, Mapping[str, Any]] = field(
-        default_factory=dict, repr=False, metadata=option(values.storage_options, None, None)
-    )
+    detach: bool = switch("run", "submit to the cluster, and do not wait")
+    shared_paths: bool = switch("run", "the cluster's workers mount local paths")
+    beam: tuple[str, ...] = option("run", (), values.beam_arguments)
+    storage_options: Mapping[str, Mapping[str, Any]] = option("run", {}, values.storage_options)
+
+    def changed(self, *stages: Stage) -> dict[str, Any]:
+        """The options of these stages that are not at their defaults."""
+        given = {name: getattr(self, name) for name in options_of(*stages)}
+        return {name: value for name, value in given.items() if value != getattr(_DEFAULTS, name)}
+
+    def mounted_at(self, folder: str) -> "Settings":
+        """With `folder` as the local side of each mount that names none."""
+        return replace(self, mount=tuple(Mount(m.local or folder, m.container) for m in self.mount))
 
 
 OPTIONS: dict[str, Option] = {item.name: item.metadata["option"] for item in fields(Settings)}
+_DEFAULTS = Settings()
+
+
+def options_of(*stages: Stage, without: Iterable[str] = ()) -> list[str]:
+    return [name for name in OPTIONS if OPTIONS[name].stage in stages and name not in without]
 
 
 def option_name(spelling: str) -> str:
@@ -198,22 +179,20 @@ def make_settings(given: Mapping[str, object]) -> Settings:
             except BadInputError as error:
                 label = flag_of(name) if OPTIONS[name].help else name
                 raise UsageError(f"{label}: {error}") from None
-    if parsed.get("trainer") == "dl4j-yolo":
-        parsed.setdefault("to", "voc")
-    settings = Settings(**parsed)
-    _check_together(settings)
-    return settings
+    parsed.setdefault("to", load(TRAINERS[parsed.get("trainer", DEFAULT_TRAINER)]).facts.format)
+    return checked_together(Settings(**parsed))
 
 
-def _check_together(settings: Settings) -> None:
+def checked_together(settings: Settings) -> Settings:
+    trainer: TrainerFacts = load(TRAINERS[settings.trainer]).facts
     if (settings.val_split or 0) + (settings.test_split or 0) >= 1:
         raise UsageError("--val-split and --test-split leave no image for training; lower one")
-    if settings.trainer == "tao-mask-rcnn" and settings.masks == "off":
-        raise UsageError("tao-mask-rcnn cannot train without masks; leave out --masks off")
-    wanted = "voc" if settings.trainer == "dl4j-yolo" else "tfrecord"
-    if settings.trainer != "tf-od" and settings.to != wanted:
-        raise UsageError(f"{settings.trainer} reads {wanted}; leave out --to or --trainer")
+    if trainer.masks == "needed" and settings.masks == "off":
+        raise UsageError(f"{trainer.name} cannot train without masks; leave out --masks off")
+    if trainer.name != DEFAULT_TRAINER and settings.to != trainer.format:
+        raise UsageError(f"{trainer.name} reads {trainer.format}; leave out --to or --trainer")
     if settings.letterbox and not settings.resize:
         raise UsageError("--letterbox needs a size; add --resize WxH")
     if settings.fresh and settings.previous:
         raise UsageError("--fresh starts over and --previous continues; give only one")
+    return settings

@@ -62,9 +62,8 @@ def parse_remote(tool: str, block: object, folder: str) -> Remote:
     given = _given_keys(tool, block)
     targets = [(kind, id) for kind in _KINDS if kind in given for id in _ids(kind, given[kind])]
     if not targets:
-        raise BadInputError(
-            f"give the id of a {'project, task or job' if tool == 'cvat' else 'project'}"
-        )
+        kinds = "project, task or job" if tool == "cvat" else "project"
+        raise BadInputError(f"give the id of a {kinds}")
     if "token_env" in given and "token_file" in given:
         raise BadInputError("give token_env or token_file, not both")
     variable = values.text(given.get("token_env", _USUAL_VARIABLES[tool])).strip()

@@ -70,12 +70,8 @@ class ImageIndex:
 
     @cached_property
     def photographs(self) -> list[Entry]:
-        return [
-            entry
-            for entry in self.entries
-            if paths.suffix_of(entry.path) in IMAGE_SUFFIXES
-            and paths.folder_of(entry.path) not in self._mask_folders
-        ]
+        images = (entry for entry in self.entries if paths.suffix_of(entry.path) in IMAGE_SUFFIXES)
+        return [entry for entry in images if paths.folder_of(entry.path) not in self._mask_folders]
 
     @cached_property
     def _mask_folders(self) -> set[str]:
@@ -137,10 +133,8 @@ class ImageIndex:
         def splits(home: str) -> tuple[Split | None, Split | None]:
             """What the labels' folder and the images' folder say after they part ways."""
             own, theirs = ("/".join(p[in_common(home) :]) for p in (label_parts, home.split("/")))
-            return (
-                paths.settled(paths.split_of_folder(own)),
-                paths.settled(paths.split_of_folder(theirs)),
-            )
+            named = paths.split_of_folder(own), paths.split_of_folder(theirs)
+            return paths.settled(named[0]), paths.settled(named[1])
 
         def is_titled(home: str) -> bool:
             return bool(home) and title.removeprefix("instances_") == paths.name_of(home)
@@ -273,15 +267,8 @@ def splits_by_folder(matches: Sequence[Match]) -> list[Split | None] | None:
 
 def image_ref(root: str, match: Match, width: int = 0, height: int = 0) -> ImageRef:
     entry = match.entries[0]
-    return ImageRef(
-        root,
-        entry.path,
-        width,
-        height,
-        entry.size,
-        entry.stamp,
-        match_distance=match.match_distance,
-    )
+    facts = entry.path, width, height, entry.size, entry.stamp
+    return ImageRef(root, *facts, match_distance=match.match_distance)
 
 
 def unmatched(

@@ -48,11 +48,11 @@ class Source(Struct, frozen=True):
         image: ImageRef,
         objects: Iterable[Object],
         split: Split | None,
-        place: Place,
-        **fields: Any,
+        at: Place,
+        **more: Any,
     ) -> Sample:
-        fields |= {"source": self.name, "origin": str(place), "place": place}
-        return Sample(self.key(image.path), image, tuple(objects), split, **fields)
+        more |= {"source": self.name, "origin": str(at), "place": at}
+        return Sample(self.key(image.path), image, tuple(objects), split, **more)
 
     def key(self, image_path: str) -> str:
         return paths.normal(image_path.removeprefix(self.wrapper))
@@ -77,9 +77,8 @@ def locate_sources(
         if name in named:
             name = f"{name}-{number}"
         own = paths.split_named(paths.name_of(source.root).removesuffix(".zip"))
-        named[name] = structs.replace(
-            source, name=name, prefix=f"{name}: ", split=paths.settled(own)
-        )
+        split = paths.settled(own)
+        named[name] = structs.replace(source, name=name, prefix=f"{name}: ", split=split)
     return list(named.values())
 
 
@@ -167,9 +166,8 @@ class Listing:
 
     def _list(self, root: str, under: str = "") -> list[Entry]:
         inside = root.rstrip("/") + "/"
-        skipped = tuple(
-            url[len(inside) :] + "/" for url in self.source.skip if url.startswith(inside)
-        )
+        within = (url for url in self.source.skip if url.startswith(inside))
+        skipped = tuple(url[len(inside) :] + "/" for url in within)
         entries = []
         for entry in self._storage.root(root).files(under):
             if entry.path.startswith(skipped):

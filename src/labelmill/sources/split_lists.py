@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from typing import Literal
 
 from labelmill.model import codes
@@ -79,14 +80,10 @@ class SplitLists:
             if unknown:
                 message = f"no labels for {plural(len(unknown), 'name')}: {list_briefly(unknown)}"
                 where = self._listing.source.place(path)
-                self._log.findings.append(
-                    codes.SPLIT_UNKNOWN_IMAGE.at(where, message, count=len(unknown))
-                )
+                finding = codes.SPLIT_UNKNOWN_IMAGE.at(where, message, count=len(unknown))
+                self._log.findings.append(finding)
         has_train = any("train" in splits or "val" in splits for splits in listed)
-        return [
-            self._choose(entry, splits, has_train)
-            for entry, splits in zip(labels, listed, strict=True)
-        ]
+        return list(map(partial(self._choose, has_train=has_train), labels, listed))
 
     def _choose(self, entry: Entry, splits: set[_Listed], has_train: bool) -> Split | None:
         where = self._listing.source.place(entry.path)

@@ -45,9 +45,8 @@ class ZipFolder(Folder):
 
     def read(self, path: str, start: int = 0, end: int | None = None) -> bytes:
         member = self._member(path)
-        stop = self._starts[
-            min(bisect_right(self._starts, member.header_offset), len(self._starts) - 1)
-        ]
+        following = bisect_right(self._starts, member.header_offset)
+        stop = self._starts[min(following, len(self._starts) - 1)]
         end = member.file_size if end is None else min(end, member.file_size)
         if end < member.file_size:
             # Packed data can be a little longer than plain data, and bzip2 packs in large blocks.

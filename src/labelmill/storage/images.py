@@ -11,6 +11,7 @@ from PIL.ExifTags import Base
 
 from labelmill.model.errors import BadInputError
 from labelmill.model.limits import MAX_PIXELS, MAX_SIDE
+from labelmill.model.schema import Size
 from labelmill.storage import image_structure
 
 IMAGE_SUFFIXES = frozenset(
@@ -42,15 +43,16 @@ class Header(Struct, frozen=True):
     regular: bool = False
     """Whether it is a JPEG or PNG that every decoder takes as it stands."""
 
-    def is_labelled_upright(self, declared: tuple[int, int], exif: str) -> bool:
+    def is_labelled_upright(self, declared: Size, exif: str) -> bool:
         """Whether labels that declare this size were drawn after the EXIF rotation."""
         if self.orientation == 1 or exif != "auto":
             return self.orientation != 1 and exif == "upright"
         size_tells = self.orientation >= 5 and self.width != self.height
         return not (size_tells and declared == (self.width, self.height))
 
-    def frame_size(self, upright: bool) -> tuple[int, int]:
-        is_turned = upright and self.orientation >= 5
+    def labelled_size(self, declared: Size, exif: str) -> Size:
+        """The size of the frame that such labels were drawn in."""
+        is_turned = self.orientation >= 5 and self.is_labelled_upright(declared, exif)
         return (self.height, self.width) if is_turned else (self.width, self.height)
 
 

@@ -31,11 +31,8 @@ class RemoteFolder(WritableFolder):
 
     def files(self, under: str = "") -> list[Entry]:
         skip = len(under) + 1 if under else 0
-        return [
-            entry
-            for entry in self._find(under)
-            if not any(map(is_hidden, entry.path[skip:].split("/")))
-        ]
+        found = self._find(under)
+        return [entry for entry in found if not any(map(is_hidden, entry.path[skip:].split("/")))]
 
     def _find(self, under: str) -> list[Entry]:
         try:
@@ -178,9 +175,8 @@ class _Upload:
         folder = self._folder
         folder.make_parent(self._path)
         # With autocommit, closing after an exception would publish the truncated object.
-        file = folder.fs.open(
-            folder.path(self._path), "wb", block_size=_BLOCK_SIZE, autocommit=False
-        )
+        path = folder.path(self._path)
+        file = folder.fs.open(path, "wb", block_size=_BLOCK_SIZE, autocommit=False)
         self._file = ErrorMappingProxy(file, f"{folder.url}/{self._path}")
         self._file.write(self._held)
         self._held = bytearray()

@@ -14,6 +14,8 @@ from labelmill.storage.folder import Folder, WritableFolder, check_size
 from labelmill.storage.local import LocalFolder
 from labelmill.storage.remote import RemoteFolder
 
+Location = str | os.PathLike[str]
+
 ZIP_PREFIX = "zip://::"
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+_-]+)://")
 _CREDENTIALS = re.compile(r"(?<=://)[^/@\s]+@")
@@ -26,7 +28,7 @@ def scheme_of(url: str) -> str | None:
     return match[1] if match else None
 
 
-def absolute(location: str | os.PathLike[str]) -> str:
+def absolute(location: Location) -> str:
     """A form that means the same in every process."""
     text = os.fspath(location)
     text = re.sub(r"^zip://[/*]*::", "", text).removeprefix("file://")
@@ -101,9 +103,8 @@ class Storage:
         options = {"use_listings_cache": False, **self._options.get(scheme, {})}
         if _EXTRAS.get(scheme) == "s3":
             # botocore's pool of 10 would hold the concurrent reads back.
-            options["config_kwargs"] = {"max_pool_connections": 64} | options.get(
-                "config_kwargs", {}
-            )
+            given = options.get("config_kwargs", {})
+            options["config_kwargs"] = {"max_pool_connections": 64} | given
         try:
             fs, base = fsspec.core.url_to_fs(url, **options)
         except ImportError as error:

@@ -1,1 +1,1 @@
-"""Record layouts, and what each trainer needs."""
+"""One module a trainer, and the record layouts that they share."""

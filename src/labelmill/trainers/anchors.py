@@ -50,9 +50,8 @@ def _refine(sizes: Sizes, anchors: Sizes) -> Sizes:
             best, best_fit = anchors, fit
         nearest = ious.argmax(axis=1)
         members = (sizes[nearest == n] for n in range(len(anchors)))
-        moved = np.array(
-            [np.median(m, axis=0) if len(m) else a for m, a in zip(members, anchors, strict=True)]
-        )
+        pairs = zip(members, anchors, strict=True)
+        moved = np.array([np.median(own, axis=0) if len(own) else old for own, old in pairs])
         if np.array_equal(moved, anchors):
             break
         anchors = moved

@@ -1,102 +1,91 @@
-"""What the writers for trainers share: the spec, and the limit on objects."""
+"""What a trainer's module supplies, and how a spec is matched with its trainer."""
 
-import glob
-import json
-import math
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
-import yaml
-
-from labelmill.formats.tfrecord.label_map import proto_string
-from labelmill.formats.writer import ExportContents, Locate, SpecFile, Writer
-from labelmill.model import codes
-from labelmill.model.findings import Finding
-from labelmill.trainers.table import TRAINERS, Trainer
-
-# A starting point for the network's input: larger images are scaled down to about this.
-_LONGEST_INPUT_SIDE = 1344
+from labelmill.formats.writer import Writer
+from labelmill.model.errors import BadInputError
+from labelmill.model.trainer import ANY_TRAINER, TrainerFacts
+from labelmill.registry import TRAINERS, WRITERS, load
+from labelmill.rules.base import Rule
+from labelmill.rules.spec import TrainingSpec, read_spec
+from labelmill.rules.spec_text import Tree, parse_tree
+from labelmill.settings.options import Settings
+from labelmill.sources import paths
 
 
-class TrainerWriter(Writer):
-    feeds_trainer = True
-
-    @property
-    def trainer(self) -> Trainer:
-        return TRAINERS[self.settings.trainer]
-
-    @property
-    def num_classes(self) -> int:
-        return max(self.ids.values(), default=0) + self.trainer.counts_background
-
-    def spec(self, contents: ExportContents, locate: Locate) -> SpecFile:
-        text = _render(self.trainer.template, self.spec_values(contents, locate))
-        suffix = self.trainer.template.rpartition(".")[2]
-        return SpecFile(f"spec/{self.trainer.name}.{suffix}", text, self.num_classes)
-
-    def spec_values(self, contents: ExportContents, locate: Locate) -> dict[str, Any]:
-        most, usual = _most_objects(contents), self.trainer.object_limit or 0
-        width, height = contents.largest_size
-        scale = 1 if self.choices.size else min(_LONGEST_INPUT_SIDE / max(width, height, 1), 1)
-        location = locate()
-
-        def matching(pattern: str | None) -> str:
-            return f"{glob.escape(location)}/{pattern}"
-
-        return {
-            "trainer": self.trainer.name,
-            "root": location,
-            "path": lambda name: f"{location}/{name}",
-            "glob": matching,
-            "pattern": lambda split: matching(self.pattern(split)),
-            "size": contents.largest_size,
-            "train": "train" if "train" in contents.counts else None,
-            "evaluation": next((s for s in ("val", "test") if s in contents.counts), None),
-            "counts": contents.counts,
-            "classes": list(self.ids),
-            "num_classes": self.num_classes,
-            "masks": self.masks,
-            "object_limit": max(most, usual),
-            "raises_limit": most > usual,
-            "width": round(width * scale),
-            "height": round(height * scale),
-        }
-
-    def review(self, contents: ExportContents) -> Iterable[Finding]:
-        yield from super().review(contents)
-        trainer, most = self.trainer, _most_objects(contents)
-        if trainer.object_limit is None or most <= trainer.object_limit:
-            return
-        for split in contents.counts:
-            for row in contents.rows(split):
-                if (count := sum(row.classes.values())) > trainer.object_limit:
-                    yield codes.TOO_MANY_OBJECTS.at(
-                        row.name,
-                        f"it has {count} objects; past {trainer.object_limit}, {trainer.name} "
-                        f"{trainer.over_limit} unless {trainer.limit_field} is raised",
-                    )
+@dataclass(frozen=True, kw_only=True)
+class Trainer:
+    facts: TrainerFacts
+    """As they are under the spec that labelmill writes."""
+    writer: type[Writer]
+    template: str
+    """The data block of its spec, in templates/."""
+    blocks: tuple[str, ...] = ()
+    """A spec with one of these blocks is this trainer's."""
+    fields: tuple[str, ...] = ()
+    """So is one with one of these fields, if no trainer's block is in it."""
+    resembles: Callable[[Tree], object] = lambda tree: False
+    """The last resort, for a small part of a spec."""
+    spec_is_code: bool = False
+    """Whether it is set up in a program, which says nothing that can be checked."""
+    complete_spec: Callable[[TrainingSpec], TrainingSpec] = lambda spec: spec
+    """Fills in the defaults that it has for absent fields."""
+    configure: Callable[[TrainerFacts, TrainingSpec], TrainerFacts] = lambda facts, spec: facts
+    """Changes the facts as fields of its own ask."""
+    rules: tuple[Rule, ...] = ()
 
 
-def _most_objects(contents: ExportContents) -> int:
-    return max((counts.most_objects for counts in contents.counts.values()), default=0)
+def find_trainer(name: str) -> Trainer:
+    trainer: Trainer = load(TRAINERS[name])
+    return trainer
 
 
-def _yaml_string(text: str) -> str:
-    return yaml.safe_dump(text, default_style='"', allow_unicode=True, width=math.inf).rstrip()
+def writer_class(settings: Settings) -> type[Writer]:
+    trainer = find_trainer(settings.trainer)
+    return trainer.writer if trainer.facts.format == settings.to else load(WRITERS[settings.to])
 
 
-def _render(template: str, values: dict[str, Any]) -> str:
-    # Only the commit renders, so other workers are spared the import.
-    import jinja2
+def parse_spec(text: str, name: str, trainer: str | None) -> TrainingSpec:
+    every = list(map(find_trainer, TRAINERS))
+    for each in every:
+        if each.spec_is_code and paths.suffix_of(name) == paths.suffix_of(each.template):
+            return TrainingSpec(name=name, trainer=trainer or each.facts.name)
+    tree = parse_tree(text)
+    if tree.has("kitti_config", "coco_config"):
+        raise BadInputError("this is a spec for dataset_convert; give the training spec")
+    likely = [find_trainer(trainer)] if trainer else []
+    likely += [each for each in every if tree.blocks(*each.blocks)]
+    likely += [each for each in every if tree.has(*each.fields)]
+    likely += [each for each in every if each.resembles(tree)]
+    if not likely:
+        return read_spec(tree, name, ANY_TRAINER)
+    return likely[0].complete_spec(read_spec(tree, name, likely[0].facts))
 
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("labelmill.trainers"),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        keep_trailing_newline=True,
-    )
-    environment.filters["proto"] = proto_string
-    environment.filters["yaml"] = _yaml_string
-    environment.filters["java"] = json.dumps
-    environment.filters["multiple_of"] = lambda size, step: -(-size // step) * step
-    return environment.get_template(template).render(values)
+
+def facts_under(spec: TrainingSpec) -> TrainerFacts:
+    """The facts of the spec's trainer, as far as the spec changes them."""
+    if not spec.trainer:
+        return ANY_TRAINER
+    trainer, tree = find_trainer(spec.trainer), spec.tree
+    facts, limit = trainer.facts, trainer.facts.object_limit
+    # Where the field has a default, 0 stands for it.
+    if limit and spec.object_limit is not None and (spec.object_limit or not limit.is_certain):
+        stated = replace(limit, most=spec.object_limit - limit.is_exclusive, is_certain=True)
+        facts = replace(facts, object_limit=stated)
+    facts = with_masks_flag(facts, tree.flag("include_mask"), tree.has("mask_head") or None)
+    return trainer.configure(facts, spec)
+
+
+def with_masks_flag(facts: TrainerFacts, *flags: bool | None) -> TrainerFacts:
+    """The first flag that the spec states says whether masks are trained on."""
+    for flag in flags:
+        if flag is not None:
+            return replace(facts, masks="needed" if flag else "unused")
+    return facts
+
+
+def with_crowd_flag(facts: TrainerFacts, spec: TrainingSpec) -> TrainerFacts:
+    """TAO's flag is off by default, but a part of a spec without its files may just omit it."""
+    skips = spec.tree.flag("skip_crowd_during_training") or not spec.train
+    return replace(facts, skips_crowds=bool(skips))

@@ -1,4 +1,4 @@
-"""TAO's frame/* records: layout A names an image file, and layout B holds the image."""
+"""TAO's frame/* records, which either name an image file or hold the image."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -8,34 +8,29 @@ from msgspec import structs
 
 from labelmill.formats.file_names import safe_stems
 from labelmill.formats.kitti.writer import kitti_files, kitti_names
-from labelmill.formats.tfrecord.example import (
-    Feature,
-    blobs,
-    encode_example,
-    floats,
-    integers,
-    texts,
-)
+from labelmill.formats.tfrecord.example import blobs, encode_example, floats, integers, texts
 from labelmill.formats.tfrecord.features import FRAME_3D, FRAME_CORNERS
+from labelmill.formats.tfrecord.framing import TFRecordContainer
 from labelmill.formats.tfrecord.label_map import format_label_map
 from labelmill.formats.writer import ExportContents, Locate, SideFile
+from labelmill.model.attributes import DEGREES
 from labelmill.model.prepared import Encoded, Prepared
+from labelmill.model.trainer import RecordLayout, TrainerFacts
 from labelmill.sources import paths
-from labelmill.trainers.base import TrainerWriter
+from labelmill.trainers.writer import TrainerWriter
 
 IMAGES = "images"
 _NO_3D = (0.0,) * len(FRAME_3D)
 
 
-class _TaoRecords(TrainerWriter):
-    supports = frozenset(
-        (
-            *("difficult flag", "truncation", "degree of truncation"),
-            *("occlusion", "degree of occlusion", "KITTI 3D box"),
-        )
-    )
-    # TAO's loaders drop a thinner box without a word.
-    least_side = 1.0
+def frame_facts(name: str, layout: RecordLayout, **more: Any) -> TrainerFacts:
+    # TAO's loaders drop a box under a pixel wide without a word.
+    return TrainerFacts(name=name, layout=layout, sorts_classes=True, least_side=1.0, **more)
+
+
+class _FrameRecords(TrainerWriter):
+    container = TFRecordContainer
+    supports = frozenset({"difficult flag", "KITTI 3D box", *DEGREES})
 
     def names_for(self, key: str, source: str) -> Iterator[str]:
         return safe_stems(key)
@@ -43,7 +38,7 @@ class _TaoRecords(TrainerWriter):
     def side_files(self, contents: ExportContents) -> Iterator[SideFile]:
         yield "label_map.pbtxt", [format_label_map(self.ids).encode()]
 
-    def features(self, item: Prepared, frame_id: str, scale: tuple[int, int]) -> dict[str, Feature]:
+    def features(self, item: Prepared, frame_id: str, scale: tuple[int, int]) -> dict[str, Any]:
         objects, image = item.sample.objects, item.sample.image
         corners = [structs.astuple(o.box) for o in objects]
         solids = [structs.astuple(o.kitti) if o.kitti else _NO_3D for o in objects]
@@ -62,9 +57,11 @@ class _TaoRecords(TrainerWriter):
         }
 
 
-class LayoutA(_TaoRecords):
+class FramePathRecords(_FrameRecords):
+    stored_name = "LayoutA"
+
     def encode(self, item: Prepared) -> Encoded:
-        home = self.choices.images
+        home = self.plan.images
         assert home is not None
         if home.root:
             frame_id, files = paths.without_suffix(item.sample.image.path), {}
@@ -82,7 +79,7 @@ class LayoutA(_TaoRecords):
         return f"{self._fold(split)}-shard-*"
 
     def spec_values(self, contents: ExportContents, locate: Locate) -> dict[str, Any]:
-        values, home = super().spec_values(contents, locate), self.choices.images
+        values, home = super().spec_values(contents, locate), self.plan.images
         assert home is not None
         # TAO looks for the fold's name in the whole path, so a folder's name can mislead it.
         by_fold = {"train", "val"} <= contents.counts.keys() and "fold-000-of-" not in locate()
@@ -101,8 +98,10 @@ class LayoutA(_TaoRecords):
         return folds.get(split, f"{split}-fold-000-of-001")
 
 
-class LayoutB(_TaoRecords):
+class FrameImageRecords(_FrameRecords):
     """Only training reads records. Validation reads KITTI folders."""
+
+    stored_name = "LayoutB"
 
     @cached_property
     def _names(self) -> dict[str, str]:

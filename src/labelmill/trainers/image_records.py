@@ -1,36 +1,28 @@
-"""Layout C: image/* keys, with pixels and masks in the record and boxes from 0 to 1."""
+"""image/* records, with pixels and masks in the record and boxes from 0 to 1."""
 
 import hashlib
 from collections.abc import Iterator
 
 from labelmill.formats.coco import writer as coco
 from labelmill.formats.tfrecord.example import blobs, encode_example, floats, integers, texts
+from labelmill.formats.tfrecord.framing import TFRecordContainer
 from labelmill.formats.tfrecord.label_map import format_label_map
 from labelmill.formats.writer import ExportContents, SideFile
+from labelmill.model.attributes import DEGREES
 from labelmill.model.mask_png import encode_masks
 from labelmill.model.prepared import Encoded, Prepared
-from labelmill.trainers.base import TrainerWriter
+from labelmill.trainers.writer import TrainerWriter
 
 
-class LayoutC(TrainerWriter):
-    supports = frozenset(
-        (
-            "mask",
-            "crowd flag",
-            "difficult flag",
-            "truncation",
-            "occlusion",
-            "degree of occlusion",
-            "pose",
-        )
-    )
+class ImageRecords(TrainerWriter):
+    stored_name = "LayoutC"
+    container = TFRecordContainer
+    supports = frozenset({"mask", "crowd flag", "difficult flag", "pose", *DEGREES})
+    supports -= {"degree of truncation"}
 
     def encode(self, item: Prepared) -> Encoded:
-        objects, width, height = (
-            item.sample.objects,
-            item.sample.image.width,
-            item.sample.image.height,
-        )
+        objects, image = item.sample.objects, item.sample.image
+        width, height = image.width, image.height
         boxes = [o.box for o in objects]
         features = {
             "image/encoded": blobs([item.data]),

@@ -38,7 +38,7 @@ _decode_plain = msgspec.json.Decoder(_Plain).decode
 def parse_object(
     text: bytes | msgspec.Raw, categories: dict[Id, str | None], origin: Place, log: ReadLog
 ) -> Object | None:
-    """The object, or None once `notes` says why not."""
+    """The object, or None once `log` says why not."""
     return _plain_object(text, categories) or _any_object(text, categories, origin, log)
 
 
@@ -102,16 +102,9 @@ def _object(fields: dict[str, Any], name: str, origin: Place, place: str, log: R
         box = masks.bounds(mask)
         log.findings.append(codes.BOX_DERIVED.at(origin.of_object(place), "it has no bbox"))
     area = _optional_number(fields.get("area"))
-    item = Object(
-        name,
-        box,
-        mask,
-        crowd,
-        score=_optional_number(fields.get("score")),
-        area=area if area and 0 < area < _MOST_AREA else None,
-        place=place,
-        id=_own_id(as_id(fields.get("id"))),
-    )
+    area = area if area and 0 < area < _MOST_AREA else None
+    score, id = _optional_number(fields.get("score")), _own_id(as_id(fields.get("id")))
+    item = Object(name, box, mask, crowd, score=score, area=area, place=place, id=id)
     attributes = fields.get("attributes")
     return _with_attributes(item, attributes) if isinstance(attributes, dict) else item
 
@@ -164,9 +157,8 @@ def _mask(segmentation: object, origin: Place, place: str, log: ReadLog) -> Mask
         elif numbers:
             fault = "an odd number of coordinates" if len(numbers) % 2 else "under three points"
             message, action = f"a ring has {fault}", " and is dropped"
-            log.findings.append(
-                codes.RING_INVALID.at(origin.of_object(place), message, action=action)
-            )
+            where = origin.of_object(place)
+            log.findings.append(codes.RING_INVALID.at(where, message, action=action))
     return Polygons(tuple(rings)) if rings else None
 
 

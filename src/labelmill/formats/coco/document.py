@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import takewhile
 from typing import IO, Any
 
@@ -9,10 +10,15 @@ import msgspec
 from msgspec import Raw, Struct
 
 from labelmill.formats.coco.by_image import AnnotationsByImage
-from labelmill.formats.json_stream import Batch, as_list
+from labelmill.formats.json_stream import Batch, NotPlainError, as_list, stream_lists
 from labelmill.formats.json_text import TOO_DEEP, decode_json, lower_keys
 from labelmill.model.errors import BadInputError
-from labelmill.model.text import clean_name, parse_number, quoted
+from labelmill.model.limits import MAX_JSON_BYTES
+from labelmill.model.read_log import ReadLog
+from labelmill.model.text import clean_name, decode_text, parse_number, quoted
+from labelmill.sources.source import Listing
+from labelmill.storage.archive import ZIP_FAULTS
+from labelmill.storage.folder import Entry, check_size
 
 Id = int | str
 _LISTS = ("images", "categories", "annotations")
@@ -46,12 +52,21 @@ class _ImageId(Struct, gc=False):
     image_id: int | str
 
 
-def whole_lists(text: str) -> Iterator[Batch]:
+def _whole_lists(text: str) -> Iterator[Batch]:
     try:
         top = lower_keys(decode_json(text, dict[str, Raw]))
     except msgspec.ValidationError:
         raise NotInstancesError("not a COCO instances file: it is not a JSON object") from None
     return ((key, as_list(value)) for key, value in top.items())
+
+
+def load_document(listing: Listing, entry: Entry, spill: IO[bytes], log: ReadLog) -> Document:
+    check_size(entry.size, MAX_JSON_BYTES)
+    with suppress(NotPlainError, *ZIP_FAULTS), listing.folder.open(entry.path) as file:
+        return parse_document(stream_lists(file), spill)
+    place = listing.source.place(entry.path)
+    text = decode_text(listing.folder.read(entry.path), place, log.findings)
+    return parse_document(_whole_lists(text), spill)
 
 
 def parse_document(batches: Iterable[Batch], spill: IO[bytes]) -> Document:

@@ -4,8 +4,6 @@ import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from typing import IO
 
 import msgspec
 from msgspec import Raw, Struct
@@ -18,21 +16,17 @@ from labelmill.formats.coco.document import (
     Image,
     NotInstancesError,
     describe,
-    parse_document,
-    whole_lists,
+    load_document,
 )
-from labelmill.formats.json_stream import NotPlainError, stream_lists
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError, describe_error
-from labelmill.model.limits import MAX_JSON_BYTES
 from labelmill.model.read_log import Detected, ReadLog
 from labelmill.model.schema import ImageRef, Place, Sample, Split
-from labelmill.model.text import decode_text, list_briefly, peek_text, quoted
+from labelmill.model.text import list_briefly, peek_text, quoted
 from labelmill.sources import paths
 from labelmill.sources.image_index import homes, image_ref, splits_by_folder, unmatched
 from labelmill.sources.source import Listing, Source
-from labelmill.storage.archive import ZIP_FAULTS
-from labelmill.storage.folder import Entry, check_size
+from labelmill.storage.folder import Entry
 
 _TOP_KEY = re.compile(r'"\s*(images|annotations|categories)\s*"\s*:\s*\[')
 _USUAL_NAME = re.compile(r"instances|coco|annotation|^result$", re.I)
@@ -97,7 +91,7 @@ def divide(listing: Listing, files: list[Entry], context: ReadContext) -> Iterat
             try:
                 if has_instances and _OTHER_TASK.match(paths.name_of(entry.path)):
                     raise NotInstancesError("not a COCO instances file, by its name")
-                document = _load(listing, entry, spill, log)
+                document = load_document(listing, entry, spill, log)
             except NotInstancesError as error:
                 others.append((where, str(error)))
                 continue
@@ -140,15 +134,6 @@ def read(unit: CocoUnit, context: ReadContext) -> Iterator[Sample]:
             continue
         id = listed.id if isinstance(listed.id, int) else None
         yield unit.source.sample(listed.image, objects, listed.split, place, source_id=id)
-
-
-def _load(listing: Listing, entry: Entry, spill: IO[bytes], log: ReadLog) -> Document:
-    check_size(entry.size, MAX_JSON_BYTES)
-    with suppress(NotPlainError, *ZIP_FAULTS), listing.folder.open(entry.path) as file:
-        return parse_document(stream_lists(file), spill)
-    place = listing.source.place(entry.path)
-    text = decode_text(listing.folder.read(entry.path), place, log.findings)
-    return parse_document(whole_lists(text), spill)
 
 
 def _units(
@@ -214,10 +199,8 @@ def _usable_images(document: Document, where: Place, log: ReadLog) -> list[Image
 
 
 def _has_usual_name(entry: Entry) -> bool:
-    return bool(
-        _USUAL_NAME.search(paths.stem_of(entry.path))
-        or paths.split_named(paths.stem_of(entry.path))
-    )
+    stem = paths.stem_of(entry.path)
+    return bool(_USUAL_NAME.search(stem) or paths.split_named(stem))
 
 
 READER = Reader(detect, divide, CocoUnit, read)

@@ -12,6 +12,7 @@ import numpy as np
 from labelmill.formats.file_names import image_name, safe_stems
 from labelmill.formats.writer import ExportContents, SideFile, Writer
 from labelmill.model import masks
+from labelmill.model.attributes import DEGREES
 from labelmill.model.prepared import Encoded, Prepared
 from labelmill.model.schema import Mask, Object, Polygons
 
@@ -19,12 +20,8 @@ _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 
 
 class CocoWriter(Writer):
-    supports = frozenset(
-        (
-            *("mask", "crowd flag", "difficult flag", "score", "pose"),
-            *("truncation", "degree of truncation", "occlusion", "degree of occlusion"),
-        )
-    )
+    stored_name = "CocoWriter"
+    supports = frozenset({"mask", "crowd flag", "difficult flag", "score", "pose", *DEGREES})
 
     def names_for(self, key: str, source: str) -> Iterator[str]:
         return safe_stems(key)
@@ -45,12 +42,8 @@ def instances_file(contents: ExportContents, split: str, ids: Mapping[str, int])
 def fragment(item: Prepared, file_name: str, ids: Mapping[str, int]) -> str:
     """Lines of JSON: the image, then its annotations, each with the source's id or 0."""
     image = item.sample.image
-    entry = {
-        "id": item.source_id,
-        "file_name": file_name,
-        "width": image.width,
-        "height": image.height,
-    }
+    size = {"width": image.width, "height": image.height}
+    entry = {"id": item.source_id, "file_name": file_name, **size}
     entries = [entry, *(_annotation(o, item.source_id, ids) for o in item.sample.objects)]
     return b"\n".join(map(msgspec.json.encode, entries)).decode()
 

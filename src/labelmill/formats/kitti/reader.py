@@ -50,12 +50,8 @@ def detect(listing: Listing) -> Evidence:
     # Rows in other folders, beside a label folder, are usually a detector's results.
     chosen = named if sure else set(filter(holds_rows, folders))
     sure = sure or bool(chosen)
-    files = [
-        entry
-        for folder in sorted(chosen or named)
-        for entry in folders[folder]
-        if not _is_clutter(entry) or labels_an_image(entry)
-    ]
+    entries = (entry for folder in sorted(chosen or named) for entry in folders[folder])
+    files = [entry for entry in entries if not _is_clutter(entry) or labels_an_image(entry)]
     return Evidence(files, sure)
 
 
@@ -80,9 +76,8 @@ def read(unit: KittiUnit, context: ReadContext) -> Iterator[Sample]:
             log.reject(codes.FILE_INVALID.at(where, message, hint, images=1, objects=len(faults)))
             continue
         for place, message, hint in faults:
-            log.reject(
-                codes.ANNOTATION_INVALID.at(where.of_object(place), message, hint, objects=1)
-            )
+            row = where.of_object(place)
+            log.reject(codes.ANNOTATION_INVALID.at(row, message, hint, objects=1))
         keep_all = context.settings.keep_dontcare
         objects = tuple(row for row in rows if keep_all or not _is_dont_care(row))
         if len(label.image.entries) != 1:

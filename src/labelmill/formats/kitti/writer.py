@@ -13,6 +13,7 @@ from labelmill.formats.file_names import image_name, safe_stems
 from labelmill.formats.kitti.reader import DONT_CARE
 from labelmill.formats.writer import ExportContents, SideFile, Writer
 from labelmill.model import codes
+from labelmill.model.attributes import DEGREES
 from labelmill.model.findings import Finding
 from labelmill.model.prepared import Encoded, Prepared
 from labelmill.model.schema import Object
@@ -21,12 +22,8 @@ _NO_3D = (0.0,) * 8
 
 
 class KittiWriter(Writer):
-    supports = frozenset(
-        (
-            *("truncation", "degree of truncation", "occlusion", "degree of occlusion"),
-            *("KITTI 3D box", "KITTI DontCare region"),
-        )
-    )
+    stored_name = "KittiWriter"
+    supports = frozenset({"KITTI 3D box", "KITTI DontCare region", *DEGREES})
 
     @cached_property
     def _names(self) -> dict[str, str]:

@@ -6,12 +6,12 @@ from PIL import Image
 from labelmill.model import masks
 from labelmill.model.errors import BadInputError
 from labelmill.model.limits import MAX_PIXELS
-from labelmill.model.schema import Runs
+from labelmill.model.schema import Runs, Size
 
 _CHANNELS = 4
 
 
-def decode_brush(packed: bytes, drawn: tuple[int, int], size: tuple[int, int]) -> Runs | None:
+def decode_brush(packed: bytes, drawn: tuple[int, int], size: Size) -> Runs | None:
     """The mask at `size`, though it was painted on an image of the size `drawn`."""
     width, height = drawn
     if width * height > MAX_PIXELS:
@@ -29,9 +29,7 @@ def decode_brush(packed: bytes, drawn: tuple[int, int], size: tuple[int, int]) -
     total, word = take(32), take(5) + 1
     length_sizes = [take(4) + 1 for _ in range(4)]
     if total != width * height * _CHANNELS:
-        raise BadInputError(
-            f"the brush mask has {total // _CHANNELS:,} pixels, not {width}x{height}"
-        )
+        raise BadInputError(f"the mask has {total // _CHANNELS:,} pixels, not {width}x{height}")
     alpha, start = np.zeros(width * height, np.uint8), 0
     while start < total:
         is_run = take(1)
@@ -39,9 +37,8 @@ def decode_brush(packed: bytes, drawn: tuple[int, int], size: tuple[int, int]) -
         if is_run:
             alpha[start // _CHANNELS : end // _CHANNELS] = min(take(word), 255)
         else:
-            alphas = [min(take(word), 255) for _ in range(end - start)][
-                3 - start % _CHANNELS :: _CHANNELS
-            ]
+            values = [min(take(word), 255) for _ in range(end - start)]
+            alphas = values[3 - start % _CHANNELS :: _CHANNELS]
             window = alpha[start // _CHANNELS : end // _CHANNELS]
             window[:] = alphas[: len(window)]
         start = end

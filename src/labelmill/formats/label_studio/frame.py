@@ -10,11 +10,9 @@ from PIL import Image
 from labelmill.formats.base import ReadContext
 from labelmill.model.errors import BadInputError
 from labelmill.model.limits import MAX_SIDE
-from labelmill.model.schema import ImageRef
+from labelmill.model.schema import ImageRef, Size
 from labelmill.model.text import parse_number
 from labelmill.storage.images import inspect_image
-
-Size = tuple[int, int]
 
 _HEAD_BYTES = 1 << 16
 
@@ -37,7 +35,7 @@ def true_size(image: ImageRef, declared: Size | None, context: ReadContext) -> S
         if _stored_size(head) == declared:
             return declared
     header = inspect_image(storage.read_image(image))
-    return header.frame_size(header.is_labelled_upright(declared or (0, 0), exif))
+    return header.labelled_size(declared or (0, 0), exif)
 
 
 def _stored_size(head: bytes) -> Size | None:

@@ -25,9 +25,7 @@ from labelmill.storage.folder import Entry
 
 _LIST_OF_OBJECTS = re.compile(r"\s*\[\s*\{")
 _TELLING_KEY = re.compile(r'"(annotations|result|data|annotation_id|original_width)"\s*:')
-_NONE_FOUND = (
-    "A JSON export holds no images: name their folder with --images, or use labelmill sync."
-)
+_NONE_FOUND = "A JSON export holds no images: give their folder to --images, or use labelmill sync."
 
 
 class TaskUnit(Struct):
@@ -65,12 +63,8 @@ def detect(listing: Listing) -> Evidence:
         return "annotations" in keys(entry) and len(keys(entry)) > 1
 
     folders = listing.with_suffix(".json").values()
-    likely = [
-        entry
-        for entries in folders
-        if len(entries) < 50 or any(map(keys, spread(entries, 8)))
-        for entry in entries
-    ]
+    sniffed = (held for held in folders if len(held) < 50 or any(map(keys, spread(held, 8))))
+    likely = [entry for entries in sniffed for entry in entries]
     # Reading JSON-MIN says what is wrong with it.
     minimal = [entry for entry in likely if keys(entry) >= {"annotation_id", "original_width"}]
     files = list(filter(is_export, likely)) or minimal
@@ -83,9 +77,8 @@ def divide(listing: Listing, files: list[Entry], context: ReadContext) -> Iterat
     for entry in files:
         where = source.place(entry.path)
         try:
-            text = decode_text(
-                listing.folder.read_entry(entry, MAX_JSON_BYTES), where, log.findings
-            )
+            data = listing.folder.read_entry(entry, MAX_JSON_BYTES)
+            text = decode_text(data, where, log.findings)
             labelled = list(_labelled(text, where, log))
         except (BadInputError, PermissionError) as error:
             log.findings.append(codes.SOURCE_INVALID.at(where, describe_error(error)))
@@ -104,9 +97,8 @@ def divide(listing: Listing, files: list[Entry], context: ReadContext) -> Iterat
                 log.reject(unmatched(place, name, match, listing.images.sought, objects, hint))
         yield from (TaskUnit(source, tasks) for tasks in batches(found))
     names = list_briefly(entry.path for entry in files)
-    log.detected.append(
-        Detected(source.name, "label-studio", names, paths.describe_folders(folders), "none")
-    )
+    images = paths.describe_folders(folders)
+    log.detected.append(Detected(source.name, "label-studio", names, images, "none"))
 
 
 def read(unit: TaskUnit, context: ReadContext) -> Iterator[Sample]:
@@ -122,11 +114,8 @@ def read(unit: TaskUnit, context: ReadContext) -> Iterator[Sample]:
                 image = _with_size(image, drawn, where, context)
             except (BadInputError, PermissionError, FileNotFoundError) as error:
                 place = where.of_image(image.path)
-                log.reject(
-                    codes.IMAGE_INVALID.at(
-                        place, describe_error(error), images=1, objects=len(drawn)
-                    )
-                )
+                reason = describe_error(error)
+                log.reject(codes.IMAGE_INVALID.at(place, reason, images=1, objects=len(drawn)))
                 continue
             objects = list(_objects(drawn, image, where, log))
             if not objects:
@@ -159,9 +148,8 @@ def _note_unused(task: Task, chosen: Annotation, where: Place, log: ReadLog) -> 
         message = f"of its {count} annotations, {chosen.id} is used, as {reason}"
         log.findings.append(codes.SEVERAL_ANNOTATIONS.at(where, message))
     if others := [region.shape for region in chosen.regions() if not region.is_object]:
-        message = (
-            f"results that are no box or mask are not read: {list_briefly(sorted(set(others)))}"
-        )
+        shapes = list_briefly(sorted(set(others)))
+        message = f"results that are no box or mask are not read: {shapes}"
         log.findings.append(codes.NOT_CARRIED.at(where, message, count=len(others)))
 
 

@@ -9,11 +9,11 @@ import msgspec
 from msgspec import Struct
 
 from labelmill.formats.label_studio.brush import decode_brush
-from labelmill.formats.label_studio.frame import Size, declared_size
+from labelmill.formats.label_studio.frame import declared_size
 from labelmill.formats.label_studio.references import image_path
 from labelmill.model import masks
 from labelmill.model.errors import BadInputError
-from labelmill.model.schema import Box, Mask, Object, Polygons
+from labelmill.model.schema import Box, Mask, Object, Polygons, Size
 from labelmill.model.text import clean_name, list_briefly, parse_flag, parse_number, quoted
 from labelmill.sources import paths
 from labelmill.storage.images import IMAGE_SUFFIXES
@@ -73,9 +73,8 @@ class Task(Struct):
     """Only JSON-MIN has this."""
 
     def submitted(self) -> list[Annotation]:
-        return [
-            a for a in self.annotations or () if not parse_flag(a.was_cancelled, "was_cancelled")
-        ]
+        given = self.annotations or ()
+        return [each for each in given if not parse_flag(each.was_cancelled, "was_cancelled")]
 
     def chosen(self) -> Annotation | None:
         """The ground truth if one is marked, or else the last one edited. Skips do not count."""

@@ -9,7 +9,7 @@ import numpy as np
 from labelmill.model import masks
 from labelmill.model.errors import BadInputError
 from labelmill.model.findings import Finding
-from labelmill.model.schema import Box, Kitti3d, Object, Place, Runs
+from labelmill.model.schema import Box, Kitti3d, Object, Place, Runs, Size
 from labelmill.model.text import clean_name, decode_text
 from labelmill.model.trainer import RecordLayout
 from labelmill.storage.images import decode_image
@@ -47,22 +47,18 @@ class DetectionRecord:
             self.layout = RecordLayout.FRAME_IMAGE
         self.pixels = self._first(bytes, "image/encoded", "frame/encoded") or b""
         self.name = text(self._first(bytes, "image/filename", "frame/id") or b"")
-        source_id = self._first(bytes, "image/source_id") or self._first(
-            int, "image/source_id", "image/id"
-        )
+        source_id = self._first(bytes, "image/source_id")
+        source_id = source_id or self._first(int, "image/source_id", "image/id")
         self.source_id = text(source_id) if isinstance(source_id, bytes) else str(source_id or "")
         self.width = max(self._first(int, "image/width", "frame/width") or 0, 0)
         self.height = max(self._first(int, "image/height", "frame/height") or 0, 0)
-        self.corners = {
-            key: self._list(key) for key in (FRAME_CORNERS if is_tao else IMAGE_CORNERS)
-        }
+        self.corners = {k: self._list(k) for k in (FRAME_CORNERS if is_tao else IMAGE_CORNERS)}
         self.count = max(map(len, self.corners.values()))
+        self.highest = max(max(values, default=0) for values in self.corners.values())
         stored = self._list("image/object/class/text", "target/object_class", kind=bytes)
         names = {value: text(value) for value in set(stored)}
         self.texts = [names[value] for value in stored]
-        self.ids = [
-            int(v) for v in self._list("image/object/class/label", "target/object_class_id")
-        ]
+        self.ids = list(map(int, self._list("image/object/class/label", "target/object_class_id")))
         if any(not -(2**63) <= id < 2**63 for id in self.ids):
             raise BadInputError("a class id is too large to be a whole number of 64 bits")
         self.poses = [text(v) if v else "" for v in self._each("image/object/view", kind=bytes)]
@@ -76,22 +72,19 @@ class DetectionRecord:
             raise BadInputError(f"its lists differ in length: {listed}")
         if self.count and not (self.ids or all(self.texts or [""])):
             raise LabelsMissingError(f"it has {self.count} boxes but no class labels")
-        highest = max((max(values, default=0) for values in self.corners.values()), default=0)
-        if self.layout is not RecordLayout.FRAME_PATH and highest > _MOST_NORMALISED:
-            raise BadInputError(
-                f"boxes are not normalised: a coordinate is {highest:g}, not 0 to 1"
-            )
+        if self.layout is not RecordLayout.FRAME_PATH and self.highest > _MOST_NORMALISED:
+            found = f"a coordinate is {self.highest:g}, not 0 to 1"
+            raise BadInputError(f"boxes are not normalised: {found}")
 
-    def objects(self, names: Sequence[str], size: tuple[int, int]) -> list[Object]:
+    def objects(self, names: Sequence[str], size: Size) -> list[Object]:
         scale = (1, 1) if self.layout is RecordLayout.FRAME_PATH else size
         # float32 is good to a thousandth of a pixel, and rounding there gives 81 back for 81.
         edges = [
             [round(value * scale[axis % 2], 3) for value in values]
             for axis, values in enumerate(self.corners.values())
         ]
-        crowd, difficult, area = (
-            self._each(f"image/object/{k}") for k in ("is_crowd", "difficult", "area")
-        )
+        crowd, difficult = self._each("image/object/is_crowd"), self._each("image/object/difficult")
+        area = self._each("image/object/area")
         truncated = self._each("image/object/truncated", "target/truncation")
         occluded = self._each("image/object/occluded", "target/occlusion")
         solid = list(zip(*(self._each(key) for key in FRAME_3D), strict=True))
@@ -102,7 +95,7 @@ class DetectionRecord:
                 crowd=bool(crowd[n]),
                 difficult=bool(difficult[n]),
                 truncated=round(float(truncated[n]), 6),
-                occluded=int(occluded[n]),
+                occluded=int(max(min(occluded[n], 1000), -1000)),
                 # Some converters store the area in normalised units.
                 area=float(area[n]) if area[n] > 1 else None,
                 pose=None if self.poses[n].lower() in ("", "unspecified") else self.poses[n],
@@ -112,7 +105,7 @@ class DetectionRecord:
             for n in range(self.count)
         ]
 
-    def mask_values(self, size: tuple[int, int]) -> Sequence[Any]:
+    def mask_values(self, size: Size) -> Sequence[Any]:
         """One entry an object: a PNG, or the Object Detection API's flat floats. Or none."""
         values = self.masks
         if len(values) and not isinstance(values[0], bytes):

@@ -4,21 +4,31 @@ import struct
 
 import google_crc32c
 
+from labelmill.formats.container import Container
+from labelmill.storage.folder import Folder
+
 HEADER_SIZE, FOOTER_SIZE = 12, 4
 _CRC_MASK_DELTA = 0xA282EAD8
 
 
-def frame(payload: bytes) -> tuple[bytes, bytes, bytes]:
-    """The pieces of one record, apart, to spare a copy of the payload."""
+class TFRecordContainer(Container):
+    def append(self, record: bytes) -> None:
+        # In three writes, to spare a copy of the payload.
+        self.file.write(_header(record))
+        self.file.write(record)
+        self.file.write(checksum(record))
+
+    @staticmethod
+    def reuse(folder: Folder, path: str, start: int, end: int) -> bytes | None:
+        framed = folder.read(path, start, end)
+        payload = framed[HEADER_SIZE:-FOOTER_SIZE]
+        is_sound = framed.startswith(_header(payload)) and framed.endswith(checksum(payload))
+        return payload if is_sound else None
+
+
+def _header(payload: bytes) -> bytes:
     length = struct.pack("<Q", len(payload))
-    return length + checksum(length), payload, checksum(payload)
-
-
-def unframe(record: bytes) -> bytes | None:
-    """The payload of one whole record, or None if it is damaged."""
-    payload = record[HEADER_SIZE:-FOOTER_SIZE]
-    header, _, footer = frame(payload)
-    return payload if record.startswith(header) and record.endswith(footer) else None
+    return length + checksum(length)
 
 
 def checksum(data: bytes) -> bytes:

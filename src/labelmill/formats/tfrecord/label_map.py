@@ -12,12 +12,8 @@ from labelmill.model.limits import MAX_CONFIG_BYTES
 from labelmill.model.text import clean_name, decode_text, unix_lines
 from labelmill.storage.roots import Storage, absolute
 
-_LabelMap = message_classes(
-    {
-        "Item": {"name": "string", "id": "int64", "display_name": "string"},
-        "LabelMap": {"item": "[Item]"},
-    }
-)["LabelMap"]
+_ITEM_FIELDS = {"name": "string", "id": "int64", "display_name": "string"}
+_LabelMap = message_classes({"Item": _ITEM_FIELDS, "LabelMap": {"item": "[Item]"}})["LabelMap"]
 _ITEM = re.compile(r"^\s*item\s*:?\s*[{<\[]", re.M)
 # COCO's and Open Images' maps keep a machine's id in name, and the word in display_name.
 _MACHINE_NAME = re.compile(r"/[mg]/\w+")

@@ -5,13 +5,7 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 _Field = descriptor_pb2.FieldDescriptorProto
-_SCALARS = {
-    "bool": _Field.TYPE_BOOL,
-    "bytes": _Field.TYPE_BYTES,
-    "float": _Field.TYPE_FLOAT,
-    "int64": _Field.TYPE_INT64,
-    "string": _Field.TYPE_STRING,
-}
+_SCALARS = {n: getattr(_Field, f"TYPE_{n.upper()}") for n in ("bytes", "float", "int64", "string")}
 
 
 def message_classes(messages: dict[str, dict[str, str]]) -> dict[str, Any]:
@@ -30,6 +24,4 @@ def message_classes(messages: dict[str, dict[str, str]]) -> dict[str, Any]:
                 field.options.packed = True
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
-    return {
-        name: message_factory.GetMessageClass(pool.FindMessageTypeByName(name)) for name in messages
-    }
+    return {n: message_factory.GetMessageClass(pool.FindMessageTypeByName(n)) for n in messages}

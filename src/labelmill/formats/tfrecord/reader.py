@@ -6,9 +6,7 @@ from collections.abc import Iterator
 from labelmill.formats.base import Evidence, ReadContext, Reader, spread
 from labelmill.formats.tfrecord.label_map import parse_label_map, read_label_map
 from labelmill.formats.tfrecord.record_file import RecordFile, RecordUnit
-from labelmill.formats.tfrecord.records import (
-    starts_with_record,
-)
+from labelmill.formats.tfrecord.records import starts_with_record
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError, describe_error
 from labelmill.model.limits import MAX_CONFIG_BYTES
@@ -47,9 +45,8 @@ def detect(listing: Listing) -> Evidence:
         if any(map(is_records, spread(kin, 8))):
             series = {_NUMBER.sub("0", entry.path) for entry in kin if is_records(entry)}
             unnamed += [entry for entry in kin if _NUMBER.sub("0", entry.path) in series]
-    return Evidence(
-        sorted(named + unnamed), bool(unnamed) or any(map(is_records, spread(named, 8)))
-    )
+    is_sure = bool(unnamed) or any(map(is_records, spread(named, 8)))
+    return Evidence(sorted(named + unnamed), is_sure)
 
 
 def divide(listing: Listing, files: list[Entry], context: ReadContext) -> Iterator[RecordUnit]:
@@ -63,15 +60,10 @@ def divide(listing: Listing, files: list[Entry], context: ReadContext) -> Iterat
         context.log.classes += ids.items()
         yield RecordUnit(source, entry, split, {id: name for name, id in ids.items()}, photographs)
     elsewhere = paths.describe_folders(paths.folder_of(e.path) for e in listing.images.photographs)
-    context.log.detected.append(
-        Detected(
-            source.name,
-            "tfrecord",
-            list_briefly(entry.path for entry in files),
-            "in the records" + ("" if elsewhere == "none" else f" or {elsewhere}"),
-            "file and folder names" if any(splits) else "none",
-        )
-    )
+    names = list_briefly(entry.path for entry in files)
+    images = "in the records" + ("" if elsewhere == "none" else f" or {elsewhere}")
+    told_by = "file and folder names" if any(splits) else "none"
+    context.log.detected.append(Detected(source.name, "tfrecord", names, images, told_by))
 
 
 def read(unit: RecordUnit, context: ReadContext) -> Iterator[Sample]:

@@ -10,16 +10,11 @@ from labelmill.formats.base import ReadContext
 from labelmill.formats.tfrecord.example import decode_example
 from labelmill.formats.tfrecord.features import DetectionRecord, LabelsMissingError, decode_mask
 from labelmill.formats.tfrecord.framing import HEADER_SIZE
-from labelmill.formats.tfrecord.records import (
-    Record,
-    TornFileError,
-    is_compressed,
-    read_records,
-)
+from labelmill.formats.tfrecord.records import Record, TornFileError, is_compressed, read_records
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError, describe_error
 from labelmill.model.findings import Finding
-from labelmill.model.schema import ImageRef, Object, Place, Sample, Span, Split
+from labelmill.model.schema import ImageRef, Object, Place, Sample, Size, Span, Split
 from labelmill.model.trainer import RecordLayout
 from labelmill.sources import paths
 from labelmill.sources.image_index import ImageIndex, Match, image_ref, unmatched
@@ -44,19 +39,18 @@ class RecordFile:
         self.unit, self.context, self.log = unit, context, context.log
         self.folder = context.scratch.storage.root(unit.source.root)
         self.where = unit.source.place(unit.entry.path)
-        self.is_packed = unit.source.root.startswith(ZIP_PREFIX)
+        self.is_compressed = self.is_read_to_end = False
         self._classes: set[tuple[str, int]] = set()
         self._told: set[object] = set()
         self._encoding_findings: list[Finding] = []
 
     def samples(self) -> Iterator[Sample]:
-        for record in self._records():
+        for record in self.records():
             where, objects = Place(self.where.file, record.place), 0
             try:
                 if record.payload is None:
-                    self.log.reject(
-                        codes.CORRUPT_RECORD.at(where, "its checksum is wrong", images=1)
-                    )
+                    message = "its checksum is wrong"
+                    self.log.reject(codes.CORRUPT_RECORD.at(where, message, images=1))
                     continue
                 parsed = self.parse(record.payload, where)
                 objects = parsed.count
@@ -64,11 +58,8 @@ class RecordFile:
                 if sample := self._sample(record, parsed, where):
                     yield sample
             except BadInputError as error:
-                kind = (
-                    codes.LABELS_MISSING
-                    if isinstance(error, LabelsMissingError)
-                    else codes.RECORD_INVALID
-                )
+                is_unlabelled = isinstance(error, LabelsMissingError)
+                kind = codes.LABELS_MISSING if is_unlabelled else codes.RECORD_INVALID
                 self.log.reject(kind.at(where, str(error), images=1, objects=objects))
         self.log.classes += sorted(self._classes)
         self.log.findings += self._encoding_findings[:1]
@@ -76,7 +67,7 @@ class RecordFile:
     def parse(self, payload: bytes, where: Place) -> DetectionRecord:
         return DetectionRecord(decode_example(payload), where, self._encoding_findings)
 
-    def _records(self) -> Iterator[Record]:
+    def records(self) -> Iterator[Record]:
         entry = self.unit.entry
         if not entry.size:
             self.log.findings.append(
@@ -85,8 +76,9 @@ class RecordFile:
             return
         try:
             head = self.folder.read(entry.path, 0, min(64, entry.size))
-            self.is_packed = self.is_packed or is_compressed(head)
+            self.is_compressed = is_compressed(head)
             yield from read_records(self.folder, entry, head)
+            self.is_read_to_end = True
         except TornFileError as error:
             where = Place(self.where.file, error.record.place)
             self.log.reject(codes.CORRUPT_RECORD.at(where, str(error), images=1))
@@ -107,7 +99,7 @@ class RecordFile:
         size = (image.width, image.height)
         objects = parsed.objects(self._names(parsed, where), size)
         if self.context.settings.masks != "off":
-            objects = self._with_masks(objects, parsed, size, where)
+            objects = self.with_masks(objects, parsed, size, where)
         is_id = parsed.source_id.isdecimal() and len(parsed.source_id) < 10
         id = int(parsed.source_id) if is_id else None
         return self.unit.source.sample(image, objects, self.unit.split, where, source_id=id)
@@ -115,7 +107,7 @@ class RecordFile:
     def _embedded(self, record: Record, parsed: DetectionRecord) -> ImageRef:
         pixels, scratch = parsed.pixels, self.context.scratch
         stamp = f"{google_crc32c.value(pixels):08x}"
-        if self.is_packed:
+        if self.is_compressed or self.unit.source.root.startswith(ZIP_PREFIX):
             # The writer cannot seek into a compressed file, and pixels must not be shuffled.
             span = Span(scratch.url, scratch.put_bytes(pixels), 0, len(pixels))
         else:
@@ -145,9 +137,7 @@ class RecordFile:
         if match.entries or self.unit.source.images_root != self.unit.source.root:
             self.log.reject(unmatched(where, name, match, self._index.sought, parsed.count))
         else:
-            message = (
-                f"the records hold no image data, and {name or 'its image'} is not beside them"
-            )
+            message = f"the records hold no image data, and {name or 'it'} is not beside them"
             self.log.reject(codes.NO_IMAGE_DATA.at(where, message, images=1, objects=parsed.count))
         return None
 
@@ -155,9 +145,7 @@ class RecordFile:
         """Normalised boxes need the size of the frame that they were drawn in."""
         header = inspect_image(parsed.pixels or self.context.scratch.storage.read_image(image))
         declared = (parsed.width, parsed.height)
-        width, height = header.frame_size(
-            header.is_labelled_upright(declared, self.context.settings.exif)
-        )
+        width, height = header.labelled_size(declared, self.context.settings.exif)
         if all(declared) and declared != (width, height):
             message = f"declared as {declared[0]}x{declared[1]}, but the image is {width}x{height}"
             self.log.findings.append(codes.SIZE_WRONG.at(where, message))
@@ -179,14 +167,12 @@ class RecordFile:
                 message = f"class {id} has no text and is in no label map, so it is named {id}"
                 self.log.findings.append(codes.CLASS_UNNAMED.at(where, message))
             elif id in known:
-                message = (
-                    f"id {id} is {known[id]!r} in the label map, but the text {text!r} is used"
-                )
+                message = f"id {id} is {known[id]!r} in the label map, but its text is {text!r}"
                 self.log.findings.append(codes.LABEL_CONFLICT.at(where, message))
         return names
 
-    def _with_masks(
-        self, objects: list[Object], parsed: DetectionRecord, size: tuple[int, int], where: Place
+    def with_masks(
+        self, objects: list[Object], parsed: DetectionRecord, size: Size, where: Place
     ) -> list[Object]:
         try:
             found = list(map(decode_mask, parsed.mask_values(size)))

@@ -60,18 +60,16 @@ def read_records(folder: Folder, entry: Entry, head: bytes) -> Iterator[Record]:
                     )
                 payload, footer = file.read(size), file.read(FOOTER_SIZE)
                 if len(payload) + len(footer) < size + FOOTER_SIZE:
-                    raise BadInputError(
-                        f"the file is cut short: {len(payload):,} of {size:,} bytes are there"
-                    )
+                    there = f"{len(payload):,} of {size:,} bytes are there"
+                    raise BadInputError(f"the file is cut short: {there}")
                 yield record._replace(payload=payload if footer == checksum(payload) else None)
                 end = record.offset + HEADER_SIZE + size + FOOTER_SIZE
                 record = Record(record.number + 1, end, None)
     except BadInputError as error:
         raise TornFileError(record, str(error)) from None
     except (*ZIP_FAULTS, gzip.BadGzipFile, io.UnsupportedOperation) as error:
-        raise TornFileError(
-            record, f"the compressed data is cut short or damaged ({error})"
-        ) from None
+        fault = f"the compressed data is cut short or damaged ({error})"
+        raise TornFileError(record, fault) from None
 
 
 def _is_header(data: bytes) -> bool:

@@ -112,18 +112,16 @@ def _objects(
             data = context.scratch.storage.root(unit.source.root).read_entry(png, MAX_IMAGE_BYTES)
             masks = read_instances(data, len(annotation.objects))
         except (BadInputError, PermissionError, FileNotFoundError) as error:
-            log.findings.append(
-                codes.MASK_INVALID.at(unit.source.place(png.path), describe_error(error))
-            )
+            at = unit.source.place(png.path)
+            log.findings.append(codes.MASK_INVALID.at(at, describe_error(error)))
     for place in annotation.derived:
         message = "it has a polygon in place of a box"
         log.findings.append(codes.BOX_DERIVED.at(where.of_object(place), message))
     objects = []
     for number, item in enumerate(annotation.objects, 1):
         if isinstance(item, str):
-            log.reject(
-                codes.ANNOTATION_INVALID.at(where.of_object(f"object {number}"), item, objects=1)
-            )
+            at = where.of_object(f"object {number}")
+            log.reject(codes.ANNOTATION_INVALID.at(at, item, objects=1))
         else:
             objects.append(structs.replace(item, mask=masks[number]) if number in masks else item)
     return tuple(objects)
@@ -141,9 +139,8 @@ def _reconcile(label: LabelFile, by_filename: Match, where: Place, context: Read
     is_namesake = all(paths.folded(paths.stem_of(e.path)) == stem for e in by_filename.entries)
     if not by_stem.entries:
         # A namesake has been turned down already, as the image of some other label file.
-        return (
-            by_stem if is_namesake else Match(by_filename.entries, by_filename.match_distance + 1)
-        )
+        further = Match(by_filename.entries, by_filename.match_distance + 1)
+        return by_stem if is_namesake else further
     if len(by_filename.entries) == 1:
         if by_filename.entries[0] in by_stem.entries:
             return Match(by_filename.entries, by_stem.match_distance)

@@ -21,6 +21,7 @@ _BACKGROUND = "background"
 
 
 class VocWriter(Writer):
+    stored_name = "VocWriter"
     supports = frozenset(("mask", "difficult flag", "truncation", "occlusion", "pose", "VOC part"))
 
     @cached_property
@@ -74,12 +75,8 @@ class VocWriter(Writer):
     def corners(self, box: Box) -> tuple[float, ...]:
         origin = self.settings.voc_origin
         # Counted from 1, nothing is thinner than a pixel: the corners would change places.
-        return (
-            min(box.xmin + origin, max(box.xmin, box.xmax)),
-            min(box.ymin + origin, max(box.ymin, box.ymax)),
-            box.xmax,
-            box.ymax,
-        )
+        xmin = min(box.xmin + origin, max(box.xmin, box.xmax))
+        return xmin, min(box.ymin + origin, max(box.ymin, box.ymax)), box.xmax, box.ymax
 
     def _parts(self, item: Object) -> tuple[Part, ...]:
         return item.parts if "VOC part" in self.supports else ()
@@ -95,14 +92,9 @@ class VocWriter(Writer):
         return etree.tostring(root, encoding="utf-8", pretty_print=True)
 
     def _add_object(self, element: etree._Element, item: Object) -> None:
-        _add(
-            element,
-            name=self._names[item.name],
-            pose=self.spell(item.pose or "Unspecified"),
-            truncated=int(item.truncated > 0),
-            occluded=int(item.occluded > 0),
-            difficult=int(item.difficult),
-        )
+        _add(element, name=self._names[item.name], pose=self.spell(item.pose or "Unspecified"))
+        _add(element, truncated=int(item.truncated > 0), occluded=int(item.occluded > 0))
+        _add(element, difficult=int(item.difficult))
         self._add_box(element, item.box)
         for part in self._parts(item):
             part_element = etree.SubElement(element, "part")

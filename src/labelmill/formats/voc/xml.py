@@ -42,9 +42,8 @@ def parse_annotation(data: bytes, parser: etree.XMLParser, origin: int) -> Annot
         return None
     top = _children(root)
     size = _children(top["size"]) if "size" in top else {}
-    annotation = Annotation(
-        _text(top, "filename"), _side(size, "width"), _side(size, "height"), [], []
-    )
+    width, height = _side(size, "width"), _side(size, "height")
+    annotation = Annotation(_text(top, "filename"), width, height, [], [])
     # Some scripts gather the objects in an <objects> element.
     for element in (*root, *top.get("objects", ())):
         if _tag(element) == "object":

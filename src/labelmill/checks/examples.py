@@ -1,0 +1,40 @@
+"""The samples that a report draws. The choice does not depend on how the work was shared."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from labelmill.model.findings import SEVERITIES, Finding
+from labelmill.model.schema import Sample
+
+_GALLERY_SIZE, _EXAMPLES_PER_CODE = 24, 4
+_DIGITS = re.compile(r"\d+")
+
+
+class Example(Struct):
+    sample: Sample
+    finding: Finding | None = None
+    """None for one of the gallery."""
+
+
+def choose_examples(examples: Sequence[Example]) -> list[Example]:
+    gallery = sorted(
+        (example for example in examples if not example.finding),
+        key=lambda e: (not e.sample.objects, hashlib.sha256(e.sample.key.encode()).digest()),
+    )
+    chosen, shown = gallery[:_GALLERY_SIZE], Counter[str]()
+    pairs = [(example.finding, example) for example in examples if example.finding]
+    for finding, example in sorted(pairs, key=lambda pair: finding_order(pair[0])):
+        shown[finding.code] += 1
+        if shown[finding.code] <= _EXAMPLES_PER_CODE:
+            chosen.append(example)
+    return chosen
+
+
+def finding_order(finding: Finding) -> tuple[int, str, str, Finding]:
+    """With line 9 before line 10."""
+    place = _DIGITS.sub(lambda match: match[0].zfill(12), finding.where)
+    return SEVERITIES.index(finding.severity), finding.code, place, finding

@@ -1,0 +1,41 @@
+"""The formats and the trainers, by name. Each is imported when it is first used."""
+
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
+
+
+class Format(NamedTuple):
+    reader: str | None = None
+    writer: str | None = None
+
+
+FORMATS = {
+    "voc": Format("formats.voc.reader:READER", "formats.voc.writer:VocWriter"),
+    "kitti": Format("formats.kitti.reader:READER", "formats.kitti.writer:KittiWriter"),
+    "coco": Format("formats.coco.reader:READER", "formats.coco.writer:CocoWriter"),
+    "tfrecord": Format("formats.tfrecord.reader:READER", "trainers.image_records:ImageRecords"),
+    "label-studio": Format("formats.label_studio.reader:READER"),
+}
+
+# A spec that shows the signs of two trainers is taken for the earlier one's.
+TRAINERS = {
+    "tf-od": "trainers.tf_od:TRAINER",
+    "model-garden": "trainers.model_garden:TRAINER",
+    "tao-efficientdet": "trainers.tao_efficientdet:TRAINER",
+    "tao-mask-rcnn": "trainers.tao_mask_rcnn:TRAINER",
+    "tao-yolo": "trainers.tao_yolo:TRAINER",
+    "tao-retinanet": "trainers.tao_retinanet:TRAINER",
+    "tao-dssd": "trainers.tao_dssd:TRAINER",
+    "tao-ssd": "trainers.tao_ssd:TRAINER",
+    "tao-faster-rcnn": "trainers.tao_faster_rcnn:TRAINER",
+    "tao-detectnet": "trainers.tao_detectnet:TRAINER",
+    "dl4j-yolo": "trainers.dl4j_yolo:TRAINER",
+}
+DEFAULT_TRAINER = "tf-od"
+
+READERS = {name: format.reader for name, format in FORMATS.items() if format.reader}
+WRITERS = {name: format.writer for name, format in FORMATS.items() if format.writer}
+
+
+def load(entry: str) -> Any:
+    return resolve_name(f"labelmill.{entry}")

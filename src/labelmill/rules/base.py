@@ -1,0 +1,105 @@
+"""What a rule is, and what it may look at."""
+
+import shlex
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from labelmill.model import codes
+from labelmill.model.findings import Finding, FindingType
+from labelmill.model.read_log import ReadLog
+from labelmill.model.summary import Tally
+from labelmill.model.trainer import TrainerFacts
+from labelmill.rules.spec import DataSource, TrainingSpec
+from labelmill.rules.spec_paths import SpecPaths
+from labelmill.rules.statistics import RecordFileStats, Statistics
+from labelmill.samples.job import Command, ReadJob
+from labelmill.sources.source import Source
+from labelmill.storage.roots import ZIP_PREFIX, without_credentials
+
+Find = Callable[["RuleContext"], Iterable[Finding]]
+Condition = Callable[["RuleContext"], object]
+
+ALWAYS: tuple[Command, ...] = ("convert", "check")
+# Rules on a spec's files see nothing of the files that it fails to name.
+UNPLACED = (codes.PATH_UNVERIFIED, codes.SPEC_PATTERN, codes.WRONG_LAYOUT)
+
+
+@dataclass
+class Roles:
+    """Which record files a spec trains and validates on."""
+
+    train: list[RecordFileStats] = field(default_factory=list)
+    val: list[RecordFileStats] = field(default_factory=list)
+    source_of: dict[str, DataSource] = field(default_factory=dict)
+    """By URL."""
+    is_complete: bool = True
+    """Whether every file that the spec matches was read."""
+
+
+@dataclass
+class RuleContext:
+    job: ReadJob
+    stats: Statistics
+    log: ReadLog
+    """Its findings grow as the rules run."""
+    spec: TrainingSpec = field(default_factory=TrainingSpec)
+    sources: Sequence[Source] = ()
+    gpus: int = 1
+    must_not_shrink_from: Tally | None = None
+    roles: Roles = field(default_factory=Roles)
+    """Filled in by the rule for a spec's file patterns, for the rules after it."""
+
+    @property
+    def trainer(self) -> TrainerFacts:
+        return self.job.trainer
+
+    @property
+    def has_failed(self) -> bool:
+        """A check has no error budget, so any error fails it."""
+        is_check = self.job.command == "check"
+        return any(
+            f.severity == "error" if is_check else f.effect == "fatal" for f in self.log.findings
+        )
+
+    @property
+    def convert(self) -> str:
+        return convert_command(self.sources)
+
+    @cached_property
+    def places(self) -> SpecPaths:
+        return SpecPaths(self.job.settings, [s.root for s in self.sources], self.job.storage)
+
+
+class Rule(NamedTuple):
+    find: Find
+    when: Condition
+    commands: tuple[Command, ...]
+    rules_out: str
+    """The fault that a check calls ruled out, if the rule ran and none of `codes` was found."""
+    codes: tuple[FindingType, ...]
+    is_conclusive: Condition
+    """False where it runs, but sees too little to rule anything out."""
+
+
+def rule(
+    when: Condition = bool,
+    rules_out: str = "",
+    *codes: FindingType,
+    commands: tuple[Command, ...] = ("check",),
+    is_conclusive: Condition = bool,
+) -> Callable[[Find], Rule]:
+    return lambda find: Rule(find, when, commands, rules_out, codes, is_conclusive)
+
+
+def shown_path(sources: Sequence[Source]) -> str:
+    """The source as a hint's command names it."""
+    if len(sources) != 1:
+        return "PATH"
+    path = f"{sources[0].root.removeprefix(ZIP_PREFIX)}/{sources[0].only}".rstrip("/")
+    return shlex.quote(without_credentials(path))
+
+
+def convert_command(sources: Sequence[Source]) -> str:
+    return f"labelmill convert {shown_path(sources)} -o OUTPUT"

@@ -1,0 +1,103 @@
+"""What makes a dataset worse to learn from, whatever the trainer."""
+
+import re
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+
+from labelmill.model import codes
+from labelmill.model.findings import Finding
+from labelmill.model.text import list_briefly, plural
+from labelmill.rules.base import RuleContext, rule
+from labelmill.rules.statistics import ImageDigest, split_order
+
+_IMBALANCE = 20
+# Between digits they carry meaning: 1.5 is not 15.
+_SEPARATORS = re.compile(r"(?<!\d)[\s_.-]|[\s_.-](?!\d)")
+
+
+def divide_anew(context: RuleContext) -> str:
+    return f"Label more, or divide anew: {context.convert} --val-split 20%."
+
+
+@rule(lambda c: "train" in c.stats.splits and c.stats.splits.keys() & {"val", "test"})
+def absent_classes(context: RuleContext) -> Iterator[Finding]:
+    splits, hint = context.stats.splits, divide_anew(context)
+    held_out = "val" if "val" in splits else "test"
+    seen, judged = splits["train"].classes, splits[held_out].classes
+    for name in seen.keys() - judged.keys():
+        message = f"it has no {name}, so evaluation says nothing of that class"
+        yield codes.CLASS_ABSENT.at(held_out, message, hint)
+    for name in judged.keys() - seen.keys():
+        message = f"it has no {name}, which is in {held_out}, so that class is never learned"
+        yield codes.CLASS_ABSENT.at("train", message, hint)
+
+
+@rule()
+def imbalance(context: RuleContext) -> Iterator[Finding]:
+    for split, counts in context.stats.splits.items():
+        ranked = Counter(counts.classes).most_common()
+        if rare := [f"{name} ({n:,})" for name, n in ranked if n * _IMBALANCE <= ranked[0][1]]:
+            message = (
+                f"{ranked[0][0]} has {plural(ranked[0][1], 'object')}, at least {_IMBALANCE} "
+                f"times as many as {list_briefly(reversed(rare))}; rare classes are learned last"
+            )
+            yield codes.CLASS_IMBALANCE.at(split, message)
+
+
+@rule(
+    lambda c: c.stats.did("headers"),
+    "identical images, in one split or two",
+    codes.DUPLICATE_IMAGE,
+    codes.SPLIT_LEAK,
+)
+def duplicate_images(context: RuleContext) -> Iterator[Finding]:
+    copies = defaultdict(list)
+    for image in context.stats.digests:
+        copies[image.digest].append(image)
+    for group in (group for group in copies.values() if len(group) > 1):
+        first_in: dict[str, ImageDigest] = {}
+        for image in sorted(group, key=lambda i: (split_order(i.split), i.where)):
+            if twin := first_in.get(image.split):
+                message = f"it is the same image as {twin.key}, so it weighs double"
+                yield codes.DUPLICATE_IMAGE.at(image.where, message)
+            elif twin := next(iter(first_in.values()), None):
+                message = (
+                    f"it is in {image.split} and, as {twin.key}, in "
+                    f"{twin.split}; evaluation then flatters the model"
+                )
+                yield codes.SPLIT_LEAK.at(image.where, message)
+            first_in.setdefault(image.split, image)
+
+
+@rule(
+    lambda c: c.stats.splits, "near-identical class names", codes.SIMILAR_NAMES, codes.CLASS_UNNAMED
+)
+def similar_names(context: RuleContext) -> Iterator[Finding]:
+    totals = context.stats.total().classes
+    for pair in near_namesakes(sorted(totals)):
+        # The rarer spelling is the likelier slip.
+        first, second = sorted(pair, key=totals.__getitem__)
+        message = f"{first!r} and {second!r} are two classes, and the trainer must tell them apart"
+        hint = f"Merge them: {context.convert} --map {shlex.quote(f'{first}={second}')}"
+        yield codes.SIMILAR_NAMES.at("classes", message, hint)
+
+
+def near_namesakes(names: Sequence[str]) -> list[tuple[str, str]]:
+    """Names that differ in case, punctuation, a plural s, or one letter dropped or swapped."""
+    by_letters = defaultdict(list)
+    for name in names:
+        by_letters[_SEPARATORS.sub("", name.casefold()) or name].append(name)
+    pairs = {pair for group in by_letters.values() for pair in combinations(group[:5], 2)}
+    for word, group in by_letters.items():
+        slips = {word.removesuffix("s"), word.removesuffix("es")} if len(word) > 3 else set()
+        # In short words, and at either end, one letter makes another word: mouse and moose.
+        for n in range(1, len(word) - 1) if len(word) >= 6 else ():
+            if word[n : n + 2].isalpha():
+                slips.add(word[:n] + word[n + 1 :])
+                slips.add(word[:n] + word[n + 1] + word[n] + word[n + 2 :])
+        for slip in (slips - {word}) & by_letters.keys():
+            first, second = sorted((group[0], by_letters[slip][0]))
+            pairs.add((first, second))
+    return sorted(pairs)

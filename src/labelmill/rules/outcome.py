@@ -1,0 +1,92 @@
+"""Whether enough is left to train on. These decide whether convert publishes."""
+
+from collections.abc import Iterator
+
+from labelmill.model import codes
+from labelmill.model.findings import Finding
+from labelmill.model.schema import SPLITS, UNSPLIT
+from labelmill.model.summary import Tally
+from labelmill.model.text import plural
+from labelmill.model.trainer import RecordLayout
+from labelmill.rules.base import ALWAYS, RuleContext, rule
+from labelmill.rules.health import divide_anew
+
+
+@rule(commands=("convert", "read"))
+def error_budget(context: RuleContext) -> Iterator[Finding]:
+    log, budget = context.log, context.job.settings.max_errors
+    rejected = [finding for finding in log.findings if finding.effect == "rejected"]
+    for noun, count, total in (
+        ("image", sum(finding.images for finding in rejected), log.images),
+        ("annotation", sum(not finding.images for finding in rejected), log.objects),
+    ):
+        if count > (allowed := budget.allows(total)):
+            message = (
+                f"{count:,} of {plural(total, noun)} rejected, "
+                f"and --max-errors {budget} allows {allowed:,}"
+            )
+            yield codes.TOO_MANY_ERRORS.at("--max-errors", message)
+
+
+@rule(lambda c: not c.has_failed, commands=ALWAYS)
+def nothing_to_learn(context: RuleContext) -> Iterator[Finding]:
+    total, training = context.stats.total(), context.stats.total("train", UNSPLIT)
+    is_check = context.job.command == "check"
+    kind = codes.LABELS_MISSING if is_check else codes.NOTHING_TO_WRITE
+    if not total.objects and is_check:
+        message = "no image has an object, so the trainer has nothing to learn"
+        yield kind.at(context.sources[0].name, message)
+    elif not total.objects:
+        yield kind.at("output", f"no {'object' if total.images else 'image'} is left to write")
+    elif training.images and not training.objects and (is_check or context.trainer):
+        message = "no training image has an object, so the trainer has nothing to learn"
+        yield kind.at("train", message, divide_anew(context))
+
+
+@rule(lambda c: not c.trainer or c.trainer.layout is RecordLayout.IMAGE, commands=ALWAYS)
+def only_crowds(context: RuleContext) -> Iterator[Finding]:
+    training, trainer = context.stats.total("train", UNSPLIT), context.trainer
+    total = context.stats.total()
+    counts = training if training.images else total
+    if not counts.objects or counts.crowds < counts.objects:
+        return
+    objects = "object" if total.objects == total.crowds else "training object"
+    message = f"every {objects} is a crowd, which {trainer.name or 'a trainer'} skips"
+    message += ", so it would learn nothing"
+    if context.job.command == "check":
+        finding = codes.OBJECTS_IGNORED.at("train", message, codes.CLEAR_CROWDS)
+        yield finding.graded(trainer.skips_crowds)
+    elif trainer.skips_crowds:
+        yield codes.NOTHING_TO_WRITE.at("output", message, codes.CLEAR_CROWDS)
+
+
+@rule(lambda c: c.must_not_shrink_from, commands=("convert",))
+def shrinkage(context: RuleContext) -> Iterator[Finding]:
+    """An unattended run must not replace a good export with what is left after an accident."""
+    before, now = context.must_not_shrink_from or Tally(), context.stats.total()
+    counts = ("image", before.images, now.images), ("object", before.objects, now.objects)
+    for noun, was, left in counts:
+        if 2 * left < was:
+            message = f"it would go from {plural(was, noun)} to {left:,}"
+            yield codes.EXPORT_SHRUNK.at("output", message)
+            return
+
+
+@rule(lambda c: c.stats.splits and c.stats.splits.keys() <= set(SPLITS), commands=ALWAYS)
+def missing_splits(context: RuleContext) -> Iterator[Finding]:
+    splits, total = context.stats.splits, context.stats.total()
+    is_final = context.job.command == "convert"
+    if is_final and (context.has_failed or not context.trainer):
+        return
+    if "train" not in splits:
+        hint = None if is_final else divide_anew(context)
+        yield codes.SPLIT_MISSING.at("train", "there are no training images", hint)
+    if is_final and "val" not in splits:
+        fallback = ", so the spec evaluates on test" if "test" in splits else ""
+        yield codes.SPLIT_MISSING.at("val", f"there are no validation images{fallback}")
+    for split, counts in splits.items() if is_final else ():
+        if counts.objects == counts.crowds:
+            message = f"its images have no objects{' but crowds' if counts.crowds else ''}"
+            # If all are crowds, dividing anew would not help.
+            hint = codes.CLEAR_CROWDS if total.objects == total.crowds else None
+            yield codes.SPLIT_MISSING.at(split, message, hint)

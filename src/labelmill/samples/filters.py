@@ -1,0 +1,62 @@
+"""Filters. Each is one function, which runs when the option of its name is set.
+
+A filter returns the sample with the objects that it keeps, or None, and counts what it leaves out.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Literal
+
+from msgspec import structs
+
+from labelmill.model import codes
+from labelmill.model.findings import Finding
+from labelmill.model.schema import Sample
+from labelmill.model.text import plural
+from labelmill.settings.options import Settings
+
+Filter = Callable[[Sample, Settings, list[Finding]], Sample | None]
+When = Literal["before planning", "after repair"]
+"""Before planning, boxes are as the source gives them. After repair they are as written."""
+
+_FILTERS: list[tuple[When, str, Filter]] = []
+
+
+def sample_filter(option: str, when: When) -> Callable[[Filter], Filter]:
+    def register(function: Filter) -> Filter:
+        _FILTERS.append((when, option, function))
+        return function
+
+    return register
+
+
+def apply_filters(
+    when: When, sample: Sample, settings: Settings, findings: list[Finding]
+) -> Sample | None:
+    """In the order of this file."""
+    for time, option, function in _FILTERS:
+        if time == when and getattr(settings, option):
+            if (kept := function(sample, settings, findings)) is None:
+                return None
+            sample = kept
+    return sample
+
+
+@sample_filter("classes", "before planning")
+def only_classes(sample: Sample, settings: Settings, findings: list[Finding]) -> Sample:
+    excluded = Counter(o.name for o in sample.objects if o.name not in (settings.classes or ()))
+    for name, count in excluded.items():
+        message = f"{plural(count, 'object')} of class {name}"
+        where = sample.place_of()
+        findings.append(codes.CLASS_EXCLUDED.at(where, message, objects=count, count=count))
+    kept = tuple(item for item in sample.objects if item.name not in excluded)
+    return structs.replace(sample, objects=kept)
+
+
+@sample_filter("drop_empty", "before planning")
+@sample_filter("drop_empty", "after repair")
+def drop_empty(sample: Sample, settings: Settings, findings: list[Finding]) -> Sample | None:
+    if sample.objects:
+        return sample
+    findings.append(codes.IMAGE_EMPTY.at(sample.place_of(), "it has no object", images=1))
+    return None

@@ -1,0 +1,65 @@
+"""What every step of a run knows, whichever command it serves."""
+
+import os
+import time
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal, TypeVar
+
+from labelmill.formats.tfrecord.label_map import read_label_map
+from labelmill.model.findings import Finding
+from labelmill.model.trainer import ANY_TRAINER, TrainerFacts
+from labelmill.settings.options import Settings
+from labelmill.storage.roots import Storage
+from labelmill.storage.scratch import Scratch
+
+Command = Literal["convert", "check", "read"]
+_Job = TypeVar("_Job", bound="ReadJob")
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Counts that local workers append to a file, for the launcher to show."""
+
+    path: str | None = None
+
+    def add(self, what: str, count: int) -> None:
+        if self.path and os.path.exists(self.path):
+            with open(self.path, "a") as file:
+                file.write(f"{what} {count}\n")
+
+
+NO_PROGRESS = Progress()
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadJob:
+    command: Command
+    settings: Settings
+    scratch: Scratch
+    trainer: TrainerFacts = ANY_TRAINER
+    fixed_ids: dict[str, int] | None = None
+    """From --label-map."""
+    respell: Callable[[str], str] | None = None
+    """Applied to each class name before --map."""
+    findings: tuple[Finding, ...] = ()
+    """What was found before the first step."""
+    progress: Progress = NO_PROGRESS
+
+    @property
+    def storage(self) -> Storage:
+        return self.scratch.storage
+
+
+def new_run() -> str:
+    """A name that is unique, and sorts by the time at which the run started."""
+    return f"{time.time_ns():020d}-{uuid.uuid4().hex[:12]}"
+
+
+def with_label_map(job: _Job) -> _Job:
+    if not job.settings.label_map:
+        return job
+    findings = list(job.findings)
+    ids = read_label_map(job.settings.label_map, job.storage, findings)
+    return replace(job, fixed_ids=ids, findings=tuple(findings))

@@ -1,0 +1,136 @@
+"""The decisions that need every sample: which are kept, their classes, and their masks."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+from labelmill.model import codes
+from labelmill.model.errors import UsageError
+from labelmill.model.findings import Finding
+from labelmill.model.prepared import MaskPolicy
+from labelmill.model.read_log import ReadLog
+from labelmill.model.text import list_briefly, plural
+from labelmill.samples.classes import Classes, check_fixed_ids, own_ids, source_classes
+from labelmill.samples.job import ReadJob
+from labelmill.samples.stage import SampleSummary, StagedBatch, file_identity
+
+_PRECEDENCE = {"train": 0, "val": 1, None: 2, "test": 3}
+
+
+@dataclass
+class Selection:
+    summaries: list[SampleSummary]
+    """One for each image file, in an order that does not depend on who read what."""
+    log: ReadLog
+    names: set[str]
+    """The class names that were read, before --map."""
+
+    @property
+    def used_classes(self) -> set[str]:
+        return {name for summary in self.summaries for name in summary.classes}
+
+
+def select_samples(job: ReadJob, staged: Iterable[str], logs: Iterable[ReadLog]) -> Selection:
+    log, arrived = ReadLog(list(job.findings)), ReadLog()
+    for part in logs:
+        log.extend(part)
+    summaries: list[SampleSummary] = []
+    names: set[str] = set()
+    for batch in job.scratch.folder.each(lambda name: job.scratch.get(name, StagedBatch), staged):
+        summaries += batch.summaries
+        names.update(batch.names)
+        arrived.extend(batch.log)
+    _account_for_steps(log, arrived)
+    log.findings += arrived.findings
+    summaries = _once_each(summaries, job, log.findings)
+    claimed = {summary.file for summary in summaries} if log.unlabelled else set()
+    for image in dict.fromkeys(log.unlabelled):
+        if file_identity(image.root, image.path) not in claimed:
+            log.reject(codes.IMAGE_UNLABELLED.at(image.place, "it has no label file", images=1))
+    log.unlabelled = []
+    return Selection(summaries, log, names)
+
+
+def choose_classes(job: ReadJob, selection: Selection, earlier: Collection[str] = ()) -> Classes:
+    """What convert refuses as wrong usage is an error finding for the other commands."""
+    log, trainer, used = selection.log, job.trainer, selection.used_classes
+    spell = str.lower if trainer.sorts_classes else str
+    try:
+        known = job.fixed_ids or earlier
+        found = source_classes(
+            own_ids(log.classes, selection.names), job.settings, known, log.findings
+        )
+        for name in set(map(spell, used)).intersection(trainer.reserved_classes):
+            raise UsageError(f"{trainer.name} refuses a class named {name}; rename it with --map")
+        if job.fixed_ids:
+            fixed = {spell(name): id for name, id in job.fixed_ids.items()}
+            check_fixed_ids(fixed, set(map(spell, used)))
+    except UsageError as error:
+        if job.command == "convert":
+            raise
+        hint = "Correct the option or the class: convert refuses this."
+        log.findings.append(codes.CLASS_MAPPING.at("classes", str(error), hint))
+        return {}
+    return found
+
+
+def mask_policy(job: ReadJob, selection: Selection) -> MaskPolicy:
+    """A trainer needs a mask for every object or for none. A check takes masks as they are."""
+    settings, summaries = job.settings, selection.summaries
+    objects, masked = sum(s.objects for s in summaries), sum(s.masks for s in summaries)
+    required = settings.masks == "require" or job.trainer.masks == "needed"
+    if settings.masks == "off":
+        return MaskPolicy()
+    if job.command == "check" or not (job.trainer or required):
+        return MaskPolicy(masked > 0, settings.missing_masks if masked else None)
+    if 2 * masked >= objects or (required and settings.missing_masks):
+        return MaskPolicy(True, settings.missing_masks or "box")
+    if masked or required:
+        kind = codes.MASKS_MISSING if required else codes.MASKS_FEW
+        where = list_briefly(sorted({summary.source for summary in summaries})) or "samples"
+        share = f"only {masked:,}" if masked else "none"
+        message = f"{share} of {plural(objects, 'object')} have a mask"
+        selection.log.findings.append(kind.at(where, message))
+    return MaskPolicy()
+
+
+def _once_each(
+    summaries: list[SampleSummary], job: ReadJob, findings: list[Finding]
+) -> list[SampleSummary]:
+    """Of the claims on one image file, the closest match wins, and then the one in train."""
+
+    def rank(summary: SampleSummary) -> tuple[int, int, int, str, str]:
+        place = str(summary.place)
+        return summary.match_distance, _PRECEDENCE[summary.split], len(place), place, summary.digest
+
+    uses = Counter(summary.file for summary in summaries)
+    winners = {summary.file: summary for summary in summaries if uses[summary.file] == 1}
+    for summary in sorted((s for s in summaries if uses[s.file] > 1), key=rank):
+        first = winners.setdefault(summary.file, summary)
+        if first is summary:
+            continue
+        if first.match_distance < summary.match_distance:
+            kind = codes.IMAGE_MISSING
+            message = f"no image of its own: {summary.key} belongs to {first.place}"
+        else:
+            kind = codes.IMAGE_REPEATED
+            split = f", in {first.split}" if first.split != summary.split and first.split else ""
+            message = f"{summary.key} is written with the labels of {first.place}{split}"
+            if split and summary.split and job.command == "check":
+                leak = f"{summary.key} is in {summary.split} here, and in {first.split} too"
+                findings.append(codes.SPLIT_LEAK.at(summary.place, leak))
+        findings.append(kind.at(summary.place, message, images=1, objects=summary.objects))
+    return sorted(winners.values(), key=lambda s: (s.key, s.source, str(s.place)))
+
+
+def _account_for_steps(log: ReadLog, arrived: ReadLog) -> None:
+    """A user's own step may have dropped or added samples and objects since they were read."""
+    images = log.images - sum(f.images for f in log.findings) - arrived.images
+    objects = log.objects - sum(f.objects for f in log.findings) - arrived.objects
+    log.images -= min(images, 0)
+    log.objects -= min(objects, 0)
+    images, objects = max(images, 0), max(objects, 0)
+    if images or objects:
+        message = f"{plural(images, 'image')} and {plural(objects, 'object')} were dropped"
+        dropped = codes.STEP_DROPPED.at("pipeline", message, images=images, objects=objects)
+        log.findings.append(dropped)

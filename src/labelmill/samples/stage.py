@@ -1,0 +1,146 @@
+"""Samples wait in scratch files between reading and writing. Planning sees only summaries."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, islice
+
+import msgspec
+from msgspec import Struct
+
+from labelmill.model.fingerprint import fingerprint, sample_digest
+from labelmill.model.read_log import ReadLog
+from labelmill.model.schema import Place, Sample
+from labelmill.samples.classes import map_classes, rename_classes
+from labelmill.samples.job import ReadJob
+from labelmill.samples.probe import Probe, probe_image
+from labelmill.storage.scratch import Scratch
+
+SAMPLES_PER_BATCH = 1000
+# Reading past this much unwanted data is cheaper than a second request.
+_REMOTE_GAP, _LOCAL_GAP = 256_000, 4096
+_encode = msgspec.msgpack.encode
+decode_sample = msgspec.msgpack.Decoder(Sample).decode
+
+
+class ByteRange(Struct, frozen=True, array_like=True, order=True, gc=False):
+    file: str
+    start: int
+    end: int
+
+
+class SampleSummary(Struct, array_like=True, gc=False):
+    """All that planning needs to know of one sample."""
+
+    key: str
+    source: str
+    order: bytes
+    """Its place in the stored order: stable, and mixed enough to train on."""
+    digest: str
+    """Changes when its pixels or labels do."""
+    file: str
+    """Tells whether two samples have one image file."""
+    match_distance: int
+    size: int
+    split: str | None
+    group: str | None
+    source_id: int | None
+    classes: dict[str, int]
+    learnable: list[str]
+    """The classes that it has other than as crowds, which trainers and evaluation skip."""
+    objects: int
+    masks: int
+    place: Place
+    slot: ByteRange
+    probe: Probe | None
+
+
+class StagedBatch(Struct):
+    summaries: list[SampleSummary]
+    log: ReadLog
+    """Its counts are of the samples that arrived here."""
+    names: list[str]
+    """The class names that arrived, before --map."""
+
+
+def stage_all(samples: Iterable[Sample], job: ReadJob) -> list[str]:
+    waiting = iter(samples)
+    batches = iter(lambda: list(islice(waiting, SAMPLES_PER_BATCH)), [])
+    return [stage_samples(batch, job) for batch in batches]
+
+
+def stage_samples(samples: Sequence[Sample], job: ReadJob) -> str:
+    """Returns the scratch name of a StagedBatch, whose summaries are in the samples' order."""
+    if job.respell:
+        samples = [rename_classes(sample, job.respell) for sample in samples]
+    log = ReadLog(images=len(samples), objects=sum(len(sample.objects) for sample in samples))
+    kept = list(filter(None, (map_classes(s, job.settings, log.findings) for s in samples)))
+    is_written = job.command == "convert"
+    if is_written and job.trainer.sorts_classes:
+        kept = [rename_classes(sample, str.lower) for sample in kept]
+    orders, encoded = [_order(sample.key) for sample in kept], list(map(_encode, kept))
+    # A shard is a stretch of this order, so its samples lie together in the file.
+    stored = sorted(range(len(kept)), key=orders.__getitem__)
+    file = job.scratch.put_bytes(b"".join(encoded[n] for n in stored))
+    ends = dict(zip(stored, accumulate(len(encoded[n]) for n in stored), strict=True))
+    slots = [ByteRange(file, ends[n] - len(data), ends[n]) for n, data in enumerate(encoded)]
+    probes = [probe_image(sample, job) if is_written else None for sample in kept]
+    summaries = list(map(_summary, kept, orders, slots, probes))
+    names = sorted({item.name for sample in samples for item in sample.objects})
+    return job.scratch.put(StagedBatch(summaries, log, names))
+
+
+def load_staged(slots: Sequence[ByteRange], scratch: Scratch) -> Iterator[Sample]:
+    staged = fetch_staged(slots, scratch)
+    return (decode_sample(staged[slot]) for slot in slots)
+
+
+def fetch_staged(slots: Iterable[ByteRange], scratch: Scratch) -> dict[ByteRange, bytes]:
+    """The encoded samples, with neighbours fetched together."""
+    folder = scratch.folder
+    gap = _REMOTE_GAP if folder.remote else _LOCAL_GAP
+    stretches: dict[str, list[list[ByteRange]]] = defaultdict(list)
+    for slot in sorted(slots):
+        in_file = stretches[slot.file]
+        if not in_file or slot.start - in_file[-1][-1].end > gap:
+            in_file.append([])
+        in_file[-1].append(slot)
+
+    def fetch(stretch: list[ByteRange]) -> list[tuple[ByteRange, bytes]]:
+        start = stretch[0].start
+        data = folder.read(stretch[0].file, start, stretch[-1].end)
+        return [(slot, data[slot.start - start : slot.end - start]) for slot in stretch]
+
+    fetched = folder.each(fetch, [stretch for found in stretches.values() for stretch in found])
+    return {slot: data for pairs in fetched for slot, data in pairs}
+
+
+def _order(key: str) -> bytes:
+    return hashlib.blake2b(key.encode(), digest_size=8).digest()
+
+
+def _summary(sample: Sample, order: bytes, slot: ByteRange, probe: Probe | None) -> SampleSummary:
+    image = sample.image
+    return SampleSummary(
+        sample.key,
+        sample.source,
+        order,
+        sample_digest(sample),
+        file_identity(image.root, image.path) if image.span is None else fingerprint(image.span),
+        image.match_distance,
+        image.size,
+        sample.split,
+        sample.group,
+        sample.source_id,
+        dict(Counter(sorted(item.name for item in sample.objects))),
+        sorted({item.name for item in sample.objects if not item.crowd}),
+        len(sample.objects),
+        sum(item.mask is not None for item in sample.objects),
+        sample.place_of(),
+        slot,
+        probe,
+    )
+
+
+def file_identity(root: str, path: str) -> str:
+    return fingerprint(f"{root}/{path}")

@@ -1,0 +1,81 @@
+"""One of several exports that share a folder, as TAO's converters have it."""
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import IO
+
+from labelmill.export.destination import Destination
+from labelmill.model.summary import Summary
+from labelmill.storage.folder import WORK_FOLDER, Entry, WritableFolder
+
+
+def home_of(tag: str) -> str:
+    return f"{WORK_FOLDER}-{tag}"
+
+
+class TaggedFolder(WritableFolder):
+    """Records lie in the shared folder. All else is hidden away, where no glob can catch it."""
+
+    def __init__(self, shared: WritableFolder, tag: str) -> None:
+        self._shared, self._home = shared, home_of(tag)
+        self._starts = (f"{tag}-", f"idx-{tag}-")
+        self.url, self.remote = f"{shared.url}/{self._home}", shared.remote
+
+    def files(self, under: str = "") -> list[Entry]:
+        hidden = self._shared.files(f"{self._home}/{under}".rstrip("/"))
+        entries = [Entry(e.path[len(self._home) + 1 :], e.size, e.stamp) for e in hidden]
+        if not under:
+            entries += [entry for entry in self._shared.files() if self._is_shared(entry.path)]
+        return sorted(entries)
+
+    def names(self, under: str) -> list[str]:
+        return self._shared.names(self._path(under))
+
+    def size(self, path: str) -> int | None:
+        return self._shared.size(self._path(path))
+
+    def read(self, path: str, start: int = 0, end: int | None = None) -> bytes:
+        return self._shared.read(self._path(path), start, end)
+
+    def open(self, path: str) -> IO[bytes]:
+        return self._shared.open(self._path(path))
+
+    def create(self, path: str) -> AbstractContextManager[IO[bytes]]:
+        return self._shared.create(self._path(path))
+
+    def claim(self, path: str, data: bytes) -> bool:
+        return self._shared.claim(self._path(path), data)
+
+    def move(self, path: str, target: str) -> None:
+        self._shared.move(self._path(path), self._path(target))
+
+    def remove(self, path: str) -> None:
+        self._shared.remove(self._path(path))
+
+    def remove_tree(self, path: str) -> None:
+        self._shared.remove_tree(self._path(path))
+
+    def _is_shared(self, path: str) -> bool:
+        return "/" not in path and path.startswith(self._starts)
+
+    def _path(self, path: str) -> str:
+        return path if self._is_shared(path) else f"{self._home}/{path}"
+
+
+@dataclass(frozen=True)
+class TaggedDestination(Destination):
+    tag: str
+
+    @property
+    def url(self) -> str:
+        return f"{self.root}/{home_of(self.tag)}"
+
+    @property
+    def folder(self) -> WritableFolder:
+        return TaggedFolder(self.storage.folder(self.root), self.tag)
+
+    def show(self, summary: Summary) -> None:
+        super().show(summary)
+        summary.output, home = self.root, home_of(self.tag)
+        summary.findings_file = f"{home}/{summary.findings_file}"
+        summary.spec_file = summary.spec_file and f"{home}/{summary.spec_file}"

@@ -1,0 +1,55 @@
+"""TAO's DetectNet_v2."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from labelmill.model import codes
+from labelmill.model.findings import Finding
+from labelmill.model.text import list_briefly
+from labelmill.model.trainer import RecordLayout, TrainerFacts
+from labelmill.rules.base import RuleContext, rule
+from labelmill.rules.spec import TrainingSpec
+from labelmill.rules.training import input_size_rule, large_input
+from labelmill.trainers.base import Trainer
+from labelmill.trainers.frame_records import FramePathRecords, frame_facts
+
+# NVIDIA's own spec pads KITTI's images by up to 24 pixels.
+_HARMLESS_PADDING, _SLIGHT_CROP = 32, 16
+
+
+def _configure(facts: TrainerFacts, spec: TrainingSpec) -> TrainerFacts:
+    if spec.tree.flag("enable_auto_resize"):
+        return replace(facts, sizes="resized")
+    return replace(facts, sizes="cropped") if spec.size else facts
+
+
+@rule(lambda c: c.trainer.sizes == "cropped" and c.stats.sizes)
+def crop(context: RuleContext) -> Iterator[Finding]:
+    width, height = context.spec.size or (0, 0)
+    margins = [margin for w, h in context.stats.sizes for margin in (width - w, height - h)]
+    cropped, is_padded = -min(margins), max(margins) > _HARMLESS_PADDING
+    if cropped > 0 or is_padded:
+        message = (
+            f"it is {width}x{height}, but the images are {list_briefly(context.stats.size_names)}; "
+            "DetectNet_v2 crops or pads them, and does not resize"
+        )
+        hint = (
+            f"Set enable_auto_resize: true, or: {context.convert} "
+            f"--trainer tao-detectnet --resize {width}x{height}."
+        )
+        finding = codes.INPUT_SIZE.at(context.spec.where("input size"), message, hint)
+        yield finding.graded(cropped >= _SLIGHT_CROP or is_padded)
+
+
+TRAINER = Trainer(
+    facts=frame_facts(
+        "tao-detectnet", RecordLayout.FRAME_PATH, counts_background=False, sizes="unknown"
+    ),
+    writer=FramePathRecords,
+    template="tao-detectnet.txt",
+    blocks=("bbox_rasterizer_config", "cost_function_config"),
+    fields=("output_image_width",),
+    resembles=lambda tree: tree.has("data_sources") and tree.has("image_extension"),
+    configure=_configure,
+    rules=(input_size_rule(lambda spec: 16), crop, rule()(large_input)),
+)
