@@ -1,4 +1,7 @@
+import importlib
 import os
+import re
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -34,3 +37,42 @@ def without_runner(monkeypatch):
     from tests.support.steps import bypass_runner
 
     bypass_runner(monkeypatch)
+
+
+def _files(sources, destination):
+    """Every local file of the sources but those of the export, as the disk describes it."""
+    from labelmill.storage.exports import owned_files
+
+    roots = {url.removeprefix("zip://::") for s in sources for url in (s.root, s.images_root)}
+    found = [path for root in map(Path, roots) for path in (root, *root.rglob("*"))]
+    is_local = "://" not in destination.root
+    owned = owned_files(destination.folder) if is_local else ()
+    written = {Path(destination.root, name).resolve() for name in owned}
+    return {
+        path: (status.st_ino, status.st_size, status.st_mtime_ns)
+        for path in found
+        if os.path.isfile(path) and (status := path.stat())
+        if not {".labelmill", "latest"} & {part.partition("-")[0] for part in path.parts}
+        if path.resolve() not in written and not re.search(r"/v\d{6}/", str(path))
+    }
+
+
+@pytest.fixture(autouse=True)
+def sources_are_left_alone(request, monkeypatch):
+    """However a conversion in this process ends, it has changed and removed no source file."""
+    api = importlib.import_module("labelmill.api.convert")
+    convert = api.convert_under_lock
+
+    def watched(job, sources):
+        before = _files(sources, job.destination)
+        try:
+            return convert(job, sources)
+        finally:
+            now = _files(sources, job.destination)
+            assert [path for path in before if now.get(path) != before[path]] == []
+
+    if not request.node.get_closest_marker("edits_source"):
+        monkeypatch.setattr(api, "convert_under_lock", watched)
+        monkeypatch.setattr(
+            importlib.import_module("labelmill.api.sync"), "convert_under_lock", watched
+        )

@@ -207,6 +207,9 @@ def test_a_real_set_keeps_what_the_target_holds(corpus, tmp_path, name, target):
         masks = [(old.get("mask"), new["mask"]) for pair in pairs for old, new in pair]
         covered = sum(old is not None and not np.array_equal(old, new) for old, new in masks)
         assert lost.pop(OVERLAP, 0) == covered
+    if name == "voc-icevision":
+        # Elements of the action task, which no format of ours holds.
+        assert (lost.pop("actions"), lost.pop("point")) == (1, 1)
     assert lost == expected_losses(everything, target)
 
 

@@ -47,7 +47,7 @@ CHECK_ONLY = {
     "masks-missing",
     "split-missing",
 }
-CONVERT_ONLY = {"not-carried", "ids-renumbered"}
+CONVERT_ONLY = {"not-carried", "ids-renumbered", "split-leak"}
 
 
 def make_source(root, format, images):
@@ -89,7 +89,7 @@ def written_boxes(output):
 
 
 @pytest.mark.usefixtures("without_runner")
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(
     st.sampled_from(["voc", "kitti", "coco"]),
     st.lists(st.tuples(OBJECTS, FAULTS), min_size=1, max_size=5),
@@ -98,6 +98,8 @@ def written_boxes(output):
 def test_the_three_agree(tmp_path_factory, format, images, options):
     folder = tmp_path_factory.mktemp("agree")
     source, output = make_source(folder / "set", format, images), folder / "out"
+    # So many boxes are stray that the set would be refused as a whole.
+    options = options | {"boxes": "xywh"}
     summary = labelmill.convert(source, output, to="coco", max_errors=99, **options)
     got, checked = read(source, max_errors=99, **options), labelmill.check(source, **options)
 

@@ -73,6 +73,7 @@ def test_a_step_that_runs_twice_or_late_changes_nothing(source, tmp_path, monkey
     assert len(calls) > len(STEPS) and published(export) == newer != published(tmp_path / "clean")
 
 
+@pytest.mark.edits_source
 def test_a_repeat_that_reads_other_pixels_cannot_mix_with_the_first(source, tmp_path, monkeypatch):
     def replace_images(name):
         if name == "write_shard":

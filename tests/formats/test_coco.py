@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pycocotools import mask as coco_mask
 
-from labelmill.formats.coco.annotation import parse_object
+from labelmill.formats.coco.annotation import Reading, parse_object
 from labelmill.model.masks import to_pixels
 from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import Place
@@ -235,7 +235,7 @@ def test_the_quick_way_for_plain_annotations_gives_what_the_careful_way_does(fie
     def parsed(annotation):
         log = ReadLog()
         item = parse_object(
-            json.dumps(annotation).encode(), {1: "cat", 2: None}, Place("a.json"), log
+            json.dumps(annotation).encode(), {1: "cat", 2: None}, Place("a.json"), log, Reading()
         )
         # Encoded, since 1 == 1.0, and an image's fingerprint would tell them apart.
         return msgspec.msgpack.encode((item, log))
@@ -256,7 +256,8 @@ def test_a_caption_among_objects_costs_only_itself(load):
     content = document(caption="A cat.")
     content["annotations"].insert(0, {"image_id": 1, "category_id": 1, "caption": "A room."})
     result = load(content, max_errors=1)
-    assert (result.boxes, result.codes) == (CAT, ["annotation-invalid"])
+    assert (result.boxes, result.codes) == (CAT, ["annotation-invalid", "not-carried"])
+    assert "caption" in result.message("not-carried")
 
 
 def test_objects_with_marked_keypoints_are_counted(load):

@@ -52,7 +52,7 @@ def test_a_torn_file_gives_its_name_and_offset(tmp_path, damage, words):
 @pytest.mark.parametrize("budget", ["1%", "5%"])
 def test_a_share_does_not_cover_a_torn_file(tmp_path, budget):
     path = tmp_path / "x.record"
-    offsets = write_records(path, RECORDS * 40)
+    offsets = write_records(path, [features("C", f"{n}.jpg", CAT) for n in range(160)])
     put(path, path.read_bytes()[: offsets[120] + 30])
     result = read(path, max_errors=budget)
     assert (result.failed, len(result.samples)) == (True, 120)

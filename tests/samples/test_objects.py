@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from labelmill.model import masks
-from labelmill.model.prepared import MaskPolicy
+from labelmill.model.prepared import LabelPolicy
 from labelmill.model.schema import Box, ImageRef, Object, Polygons, Sample
 from labelmill.samples.objects import repair_objects
 
@@ -12,7 +12,7 @@ from labelmill.samples.objects import repair_objects
 def repaired(box, mask=None):
     sample = Sample("a", ImageRef("", "a.jpg", 64, 48), (Object("cat", Box(*box), mask),))
     findings = []
-    objects, runs = repair_objects(sample, MaskPolicy(mask is not None, "box"), findings)
+    objects, runs = repair_objects(sample, LabelPolicy(mask is not None, "box"), findings)
     return objects, runs, [finding.code for finding in findings]
 
 

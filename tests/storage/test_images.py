@@ -10,6 +10,7 @@ from PIL import Image, ImageFile
 from labelmill.model.errors import BadInputError
 from labelmill.model.schema import ImageRef, Sample
 from labelmill.samples.pixels import repair_pixels
+from labelmill.settings.options import Settings
 from labelmill.storage.images import inspect_image
 from tests.support.datasets import image_bytes
 
@@ -44,7 +45,7 @@ def exif(orientation):
 
 def repaired(data):
     findings = []
-    picture = repair_pixels(Sample("a", ImageRef("", "a.jpg")), data, "auto", findings)
+    picture = repair_pixels(Sample("a", ImageRef("", "a.jpg")), data, Settings(), findings)
     return picture, [finding.code for finding in findings]
 
 
@@ -78,7 +79,9 @@ TRAILERS = {"none": b"", "line end": b"\r\n", "zeros": bytes(99), "second image"
 
 @pytest.mark.parametrize("name", SOUND)
 def test_a_sound_image_is_copied_without_being_decoded(name, monkeypatch):
-    monkeypatch.setattr(ImageFile.ImageFile, "load", lambda self: pytest.fail("decoded"))
+    # Only its pixels show whether a 16-bit image is flat.
+    if name != "16-bit":
+        monkeypatch.setattr(ImageFile.ImageFile, "load", lambda self: pytest.fail("decoded"))
     for trailer in TRAILERS.values():
         picture, codes = repaired(SOUND[name] + trailer)
         assert (picture.data, codes) == (SOUND[name] + trailer, [])

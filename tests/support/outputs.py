@@ -38,3 +38,15 @@ def findings(folder, code=None):
 
 def manifest(folder):
     return json.loads((Path(folder) / "manifest.json").read_bytes())
+
+
+def pixel_objects(records):
+    """Each object as its image's name, its class and its corners, to a hundredth of a pixel."""
+    objects = []
+    for record in records:
+        sides = (record["image/width"] + record["image/height"]) * 2
+        corners = [record[f"image/object/bbox/{c}"] for c in ("xmin", "ymin", "xmax", "ymax")]
+        for name, *box in zip(record["image/object/class/text"], *corners, strict=True):
+            pixels = tuple(round(value * side, 2) for value, side in zip(box, sides, strict=True))
+            objects.append((record["image/filename"][0].decode(), name.decode(), pixels))
+    return sorted(objects)

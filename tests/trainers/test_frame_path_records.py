@@ -99,8 +99,8 @@ def test_mixed_extensions_and_equal_stems(tmp_path, output):
 @pytest.mark.parametrize(("name", "format"), [("a.JPG", "JPEG"), ("a.bmp", "BMP")])
 def test_an_extension_that_faster_rcnn_refuses(tmp_path, output, name, format):
     names = [f"{n}{name}" for n in range(5)]
-    for each in names:
-        put(tmp_path / "in/images" / each, image_bytes(format=format))
+    for seed, each in enumerate(names):
+        put(tmp_path / "in/images" / each, image_bytes(format=format, seed=seed))
     source = make_coco(tmp_path / "in", {each: [("cat", BOX)] for each in names})
     Export(source, output, "tao-faster-rcnn").assert_copied(f"end in {Path(name).suffix}", 5)
 

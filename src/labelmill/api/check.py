@@ -107,6 +107,9 @@ def checking(
             is_own = not spec_path or os.path.normpath(absolute(spec_path)) == url
             if is_own and trainer in (None, manifest.settings["trainer"]):
                 spec, settings = _own_spec(sources[0].root, manifest, settings, storage)
+        if settings.boxes == "auto" and any(m and "boxes" in m.settings for m in exports.values()):
+            # The doubt was settled when they were written.
+            settings = replace(settings, boxes="xywh")
         if spec and spec.trainer is None:
             raise UsageError(f"{spec.name} does not show which trainer it is for; add --trainer")
         stated = spec or TrainingSpec(trainer=trainer)

@@ -11,6 +11,7 @@ from labelmill.beam.arguments import BeamFlags, is_detached, refuse_unreachable
 from labelmill.beam.faults import explaining_faults
 from labelmill.beam.launch import launch
 from labelmill.export.job import SCRATCH, Job, destination_at, new_job
+from labelmill.export.overlap import refuse_overlap
 from labelmill.export.publish import load_summary
 from labelmill.model.errors import LabelmillError, TryAgainError
 from labelmill.model.findings import Finding, FindingGroup
@@ -77,8 +78,9 @@ def prepare_job(output: Location, settings: Settings, locations: Sequence[str]) 
 
 
 def locate_for(job: Job, locations: Sequence[str]) -> list[Source]:
-    skip = [job.destination.root, job.destination.previous or job.destination.root]
-    return locate_sources(locations, job.settings.images, job.storage, skip)
+    sources = locate_sources(locations, job.settings.images, job.storage, job.destination.root)
+    refuse_overlap(job.destination, sources)
+    return sources
 
 
 def run_conversion(
@@ -117,6 +119,11 @@ def convert_under_lock(job: Job, sources: Sequence[Source]) -> Summary:
         write_dataset(read_sources(pipeline, sources, job), job)
 
     job = job.opened()
+    if job.storage.may_list and any(
+        source.holds(job.destination.url, job.storage) for source in sources
+    ):
+        # Until a cut commit has its manifest, its files would be taken for the source's.
+        commit.finish_pending(job.destination.folder)
     url, is_waited_for = job.destination.url, not is_detached(job.settings)
     try:
         launch(build, job.settings, sources, url, job.destination.previous or url)

@@ -19,7 +19,7 @@ from labelmill.rules.base import RuleContext
 from labelmill.rules.statistics import Statistics
 from labelmill.samples.job import ReadJob, with_label_map
 from labelmill.samples.prepare import prepare, with_images
-from labelmill.samples.select import choose_classes, mask_policy, select_samples
+from labelmill.samples.select import choose_classes, label_policy, select_samples
 from labelmill.samples.stage import StagedBatch, load_staged, stage_all
 from labelmill.settings.options import Settings, make_settings
 from labelmill.sources.source import Source, locate_sources
@@ -66,22 +66,24 @@ def _samples(
     staged = [name for unit in units for name in stage_all(read_unit(unit, context), job)]
     selection = select_samples(job, staged, [context.log])
     choose_classes(job, selection)
-    policy, log = mask_policy(job, selection), selection.log
+    policy, log = label_policy(job, selection), selection.log
     for finding in log.findings:
         report(finding)
     lacks_masks = any(finding.code == codes.MASKS_MISSING.code for finding in log.findings)
-    kept = {summary.slot for summary in selection.summaries}
+    stats, waiting = Statistics(), {summary.file: summary for summary in selection.summaries}
     for name in () if lacks_masks else staged:
-        slots = [s.slot for s in job.scratch.get(name, StagedBatch).summaries if s.slot in kept]
+        files = (summary.file for summary in job.scratch.get(name, StagedBatch).summaries)
+        slots = [waiting.pop(file).slot for file in files if file in waiting]
         for sample, data in with_images(load_staged(slots, job.scratch), job.storage):
             found: list[Finding] = []
-            repaired = prepare(sample, data, job, policy, found)
+            repaired, signs = prepare(sample, data, job, policy, found)
+            stats.add_signs(signs)
             log.findings += found
             for finding in found:
                 report(finding)
             if repaired and all(finding.effect != "fatal" for finding in found):
                 yield repaired.sample
-    apply_rules(rules := RuleContext(job, Statistics(), log))
+    apply_rules(rules := RuleContext(job, stats, log))
     if rules.has_failed:
         counts, groups = Counts(read=Tally(log.images, log.objects)), group_findings(log.findings)
         raise DataError(Summary(status="failed", counts=counts, findings=groups))

@@ -14,6 +14,7 @@ from apache_beam.options.pipeline_options import GoogleCloudOptions
 
 from labelmill.beam import steps
 from labelmill.export.job import Job, destination_at, new_job
+from labelmill.export.overlap import refuse_overlap
 from labelmill.formats.reading import list_units, read_unit
 from labelmill.model.schema import Sample
 from labelmill.samples.job import ReadJob, new_run
@@ -67,7 +68,7 @@ class ReadDataset(_DatasetTransform):
         job = ReadJob(command="read", settings=self._settings, scratch=scratch)
         dataset = read_sources(start, sources, job, (steps.list_mapped, steps.parse_mapped))
         # They ride on the notes, which a user's own steps pass on as they are.
-        dataset.notes.read_with = self._settings
+        dataset.notes.read_with, dataset.notes.read_from = self._settings, sources
         return dataset
 
 
@@ -111,6 +112,7 @@ class WriteDataset(_DatasetTransform):
             dataset = Dataset(dataset, dataset.pipeline | "NoNotes" >> beam.Create([]))
         settings = self._with_those_of(getattr(dataset.notes, "read_with", Settings()))
         destination = destination_at(self._output, settings, Storage(settings.storage_options))
+        refuse_overlap(destination, getattr(dataset.notes, "read_from", ()))
         return write_dataset(dataset, new_job(destination, settings).opened())
 
     def _with_those_of(self, reader: Settings) -> Settings:

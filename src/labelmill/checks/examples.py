@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 from msgspec import Struct
 
@@ -20,7 +20,8 @@ class Example(Struct):
     """None for one of the gallery."""
 
 
-def choose_examples(examples: Sequence[Example]) -> list[Example]:
+def choose_examples(given: Iterable[Example]) -> list[Example]:
+    examples = list(given)
     gallery = sorted(
         (example for example in examples if not example.finding),
         key=lambda e: (not e.sample.objects, hashlib.sha256(e.sample.key.encode()).digest()),

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from labelmill.checks.job import CheckJob
-from labelmill.export.manifest import MANIFEST, load_manifest
+from labelmill.export.manifest import load_manifest
 from labelmill.model import codes
 from labelmill.model.errors import UsageError
 from labelmill.model.findings import Finding
@@ -14,6 +14,7 @@ from labelmill.model.limits import MB
 from labelmill.model.prepared import FileInfo
 from labelmill.sources.source import Source
 from labelmill.storage import commit
+from labelmill.storage.exports import MANIFEST
 from labelmill.storage.folder import WritableFolder
 from labelmill.tao_convert.tagged import TaggedFolder, home_of
 

@@ -4,6 +4,7 @@ import hashlib
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 from msgspec import Struct, structs
@@ -12,26 +13,22 @@ from labelmill.checks.examples import Example, choose_examples
 from labelmill.checks.job import CheckJob
 from labelmill.checks.severity import as_it_stands
 from labelmill.model import codes
-from labelmill.model.errors import BadInputError
 from labelmill.model.findings import Finding
-from labelmill.model.prepared import MaskPolicy
-from labelmill.model.schema import Object, Place, Sample
+from labelmill.model.prepared import LabelPolicy
+from labelmill.model.schema import Object, Sample
 from labelmill.model.trainer import RecordLayout
 from labelmill.rules.statistics import Statistics
 from labelmill.samples.prepare import Repaired, prepare, with_images
 from labelmill.samples.stage import ByteRange, load_staged
-from labelmill.storage.images import decode_image
 
 _TINY_SIDE, _SAME_BOX = 3, 0.95
 
 
 class InspectTask(Struct):
     slots: list[ByteRange]
-    policy: MaskPolicy
+    policy: LabelPolicy
     layout: RecordLayout | None
     used_tensorflow: bool
-    decoded: list[Place]
-    """The records whose images need no second decoding."""
     earlier: list[Finding]
     """What the rules for records found, which a report pictures too."""
 
@@ -44,20 +41,21 @@ class Inspected(Struct):
 
 def inspect_batch(name: str, job: CheckJob) -> str:
     task, result = job.scratch.get(name, InspectTask), Inspected(Statistics(), [])
-    decoded, earlier = set(task.decoded), defaultdict(list)
+    job = replace(job, settings=replace(job.settings, verify=not job.quick))
+    earlier = defaultdict(list)
     for finding in task.earlier:
         earlier[finding.place].append(finding)
     for sample, data in with_images(load_staged(task.slots, job.scratch), job.storage):
         found: list[Finding] = []
-        repaired = prepare(sample, data, job, task.policy, found)
+        repaired, signs = prepare(sample, data, job, task.policy, found)
+        result.stats.add_signs(signs)
         pixels = data if isinstance(data, bytes) else b""
-        needs_decoding = pixels and not (job.quick or sample.place in decoded)
-        if repaired and (not needs_decoding or _is_decodable(sample, pixels, found)):
+        if repaired:
             found += _box_findings(repaired.sample)
             _count(repaired, pixels, job, result.stats)
             if job.examples and pixels:
-                standing = sample.at_size(*repaired.true_size)
-                pictured = (None, *found, *earlier[sample.place])
+                standing = repaired.unrepaired
+                pictured = (None, *found, *earlier[sample.place], *set(signs.examples.values()))
                 result.examples += [Example(standing, finding) for finding in pictured]
         # TensorFlow takes BMP, and has had its own say on the other rare kinds.
         decodes = task.used_tensorflow or pixels.startswith(b"BM")
@@ -102,12 +100,3 @@ def _twins(objects: Sequence[Object]) -> Iterator[tuple[Object, Object]]:
             near = (in_order[n + 1 + k] for k in np.flatnonzero(is_near))
             if twin := next((o for o in near if first.box.iou(o.box) >= _SAME_BOX), None):
                 yield first, twin
-
-
-def _is_decodable(sample: Sample, data: bytes, found: list[Finding]) -> bool:
-    try:
-        decode_image(data)
-    except BadInputError as error:
-        found.append(codes.IMAGE_INVALID.at(sample.image_place(), str(error), images=1))
-        return False
-    return True

@@ -18,7 +18,7 @@ from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import Place, Sample
 from labelmill.model.trainer import RecordLayout
 from labelmill.rules.statistics import Statistics
-from labelmill.samples.select import choose_classes, mask_policy, select_samples
+from labelmill.samples.select import choose_classes, label_policy, select_samples
 from labelmill.samples.stage import stage_all
 from labelmill.sources.source import Source
 
@@ -33,7 +33,6 @@ class Parsed(Struct):
     findings: list[Finding] = []
     """Those that only a check gives."""
     staged: list[str] = []
-    decoded: list[Place] = []
 
 
 def list_check_units(source: Source, job: CheckJob) -> tuple[list[UnitName], str]:
@@ -54,7 +53,7 @@ def parse_unit(unit: UnitName, job: CheckJob) -> str:
     elif unit[0] == "tfrecord":
         file = CheckedRecordFile(job.scratch.get(unit[1], RecordUnit), context, job, parsed.stats)
         samples = counted(file.samples(), parsed.log)
-        parsed.findings, parsed.decoded = file.findings, file.decoded
+        parsed.findings = file.findings
     else:
         samples = read_unit(unit, context)
         parsed.stats.done.add("annotations")
@@ -68,7 +67,7 @@ def select_for_check(job: CheckJob, names: Iterable[str]) -> tuple[list[str], st
     staged = [name for part in parts for name in part.staged]
     selection = select_samples(job, staged, (part.log for part in parts))
     choose_classes(job, selection)
-    policy, merged = mask_policy(job, selection), Parsed(selection.log, Statistics())
+    policy, merged = label_policy(job, selection), Parsed(selection.log, Statistics())
     by_file: dict[str, Parsed] = {}
     for part in parts:
         merged.stats.merge(part.stats)
@@ -87,9 +86,8 @@ def select_for_check(job: CheckJob, names: Iterable[str]) -> tuple[list[str], st
     for members in batches.values():
         place, places = members[0].place, {summary.place for summary in members}
         own = by_file.get(place.file) or Parsed(ReadLog(), Statistics())
-        decoded = [record for record in own.decoded if record in places]
         earlier = [finding for finding in own.findings if job.examples and finding.place in places]
         slots, used_tensorflow = [summary.slot for summary in members], own.stats.did("tensorflow")
-        task = InspectTask(slots, policy, layout_at(place), used_tensorflow, decoded, earlier)
+        task = InspectTask(slots, policy, layout_at(place), used_tensorflow, earlier)
         tasks.append(job.scratch.put(task))
     return tasks, job.scratch.put(merged)

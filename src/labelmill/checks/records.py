@@ -37,8 +37,6 @@ class CheckedRecordFile(RecordFile):
         self.seen = RecordFileStats(url, str(self.where), unit.split, is_empty=is_empty)
         stats.files.append(self.seen)
         self.findings: list[Finding] = []
-        self.decoded: list[Place] = []
-        """The records whose images TensorFlow has decoded."""
         self._drawn: list[Runs | None] = []
 
     def records(self) -> Iterator[Record]:
@@ -97,8 +95,6 @@ class CheckedRecordFile(RecordFile):
             pngs = [] if self.job.trainer.masks == "unused" else unusual_masks(record)
             if complaint := parse(payload, record.layout, pngs):
                 yield codes.TENSORFLOW_REJECTS.at(record.place, f"training stops with: {complaint}")
-            elif record.pixels:
-                self.decoded.append(record.place)
 
     def _frame_path_faults(self, record: DetectionRecord, payload: bytes) -> Iterator[Finding]:
         if isinstance(frame_id := next(iter(record.features.get("frame/id", ())), b""), bytes):

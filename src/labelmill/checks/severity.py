@@ -27,8 +27,9 @@ def as_it_stands(
     if kind.effect in ("repaired", "left-out") and severity != "info":
         action = "mends this" if kind.effect == "repaired" else "leaves it out"
         hint = f"{hint} Or run {job.convert}, which {action}."
-    # Convert does not decode an image that looks whole, so it may copy one that fails here.
-    elif kind.effect == "rejected" and kind is not codes.IMAGE_INVALID:
-        hint = f"{hint} labelmill convert leaves such cases out, up to --max-errors."
+    elif kind.effect == "rejected":
+        # Without it, convert does not decode an image that looks whole.
+        flag = " --verify" if kind is codes.IMAGE_INVALID else ""
+        hint = f"{hint} labelmill convert{flag} leaves such cases out, up to --max-errors."
     message = "; ".join(filter(None, (finding.fault or finding.message, kind.consequence)))
     return structs.replace(finding, severity=severity, message=message, hint=hint, fault="")

@@ -1,6 +1,6 @@
 """The one step of a check that sees everything."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct, structs
 
@@ -46,7 +46,8 @@ def judge(job: CheckJob, selected: str, inspected: Iterable[str]) -> Verdict:
         stats.splits.get(file.split or UNSPLIT, SplitCounts()).shards += 1
     ran = apply_check_rules(job, stats, log)
     findings = _tidy(log.findings, job, {file.where for file in stats.files})
-    groups, examples = group_findings(findings), choose_examples(examples)
+    groups = group_findings(findings)
+    examples = choose_examples(_with_evidence(examples, {group.code for group in groups}))
     for group in groups:
         group.title = FINDING_TYPES[group.code].check_title or group.title
     result = CheckResult(
@@ -63,6 +64,18 @@ def judge(job: CheckJob, selected: str, inspected: Iterable[str]) -> Verdict:
     )
     offenders = [example for example in examples if example.finding]
     return Verdict(result, [example for example in examples if not example.finding], offenders)
+
+
+def _with_evidence(examples: list[Example], found: set[str]) -> Iterator[Example]:
+    """Signs of a fault are pictured only if it was found. A box outside is a sign of several."""
+    boxes = (codes.BOXES_ARE_CORNERS, codes.AXES_SWAPPED)
+    shown_as = next((kind.code for kind in boxes if kind.code in found), None)
+    for example in examples:
+        finding = example.finding
+        if finding and shown_as and finding.code == codes.BOXES_OUTSIDE.code:
+            yield Example(example.sample, structs.replace(finding, code=shown_as))
+        elif not finding or finding.code in found:
+            yield example
 
 
 def apply_check_rules(job: CheckJob, stats: Statistics, log: ReadLog) -> list[Rule]:

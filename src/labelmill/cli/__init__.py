@@ -1,18 +1,21 @@
 """The labelmill command. Each subcommand's file imports the library only when it runs."""
 
+import argparse
 import atexit
+import errno
 import gc
 import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 from labelmill import __version__
 from labelmill.beam.workers import GC_THRESHOLD
 from labelmill.cli import anchors, check, convert, dataset_convert, sync
 from labelmill.cli.parsing import Parser
-from labelmill.cli.terminal import printable
-from labelmill.model.errors import LabelmillError
+from labelmill.cli.terminal import UnwritableOutputError, print_json, printable
+from labelmill.model.errors import LabelmillError, TryAgainError
 
 _COMMANDS = (convert, check, anchors, dataset_convert, sync)
 
@@ -35,20 +38,27 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
         _prepare_process()
     try:
+        return _run(arguments, extras)
+    except (UnwritableOutputError, BrokenPipeError) as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if error.errno == errno.EPIPE:
+            return 128 + signal.SIGPIPE
+        with suppress(OSError):
+            print(f"labelmill: cannot print the result: {error.strerror}", file=sys.stderr)
+        return TryAgainError.exit_status
+
+
+def _run(arguments: argparse.Namespace, extras: list[str]) -> int:
+    try:
         return int(arguments.run(arguments, extras))
     except LabelmillError as error:
         print(f"labelmill: {printable(str(error), lines=True)}", file=sys.stderr)
         if getattr(arguments, "json", False):
-            from labelmill.cli.terminal import print_json
-
             print_json({"status": "failed", "error": str(error), "exit_status": error.exit_status})
         return error.exit_status
     except KeyboardInterrupt as stop:
         print("labelmill: stopped; run the command again to carry on", file=sys.stderr)
         return 128 + (signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
 
 
 def _prepare_process() -> None:

@@ -12,7 +12,7 @@ from labelmill.settings.options import options_of
 # TAO's own spec and flags settle these.
 _SETTLED = {"format", "images", "label_map", "voc_origin", "keep_dontcare"}
 _SETTLED |= {"map", "classes", "masks"}
-_OPTIONS = ["trainer", "mount", "max_errors", "workers"]
+_OPTIONS = ["trainer", "mount", "max_errors", "verify", "workers"]
 _OPTIONS += options_of("read", "prepare", without=_SETTLED)
 
 

@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from typing import IO
 
 import msgspec
 
@@ -12,6 +13,17 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _SHOWN = {"error": 10, "warning": 2, "info": 1}
 
 
+class UnwritableOutputError(OSError):
+    """Standard output is a full disk or a closed pipe."""
+
+
+def _print(text: str, stream: IO[str]) -> None:
+    try:
+        print(text, file=stream, flush=True)
+    except OSError as error:
+        raise UnwritableOutputError(error.errno, error.strerror) from None
+
+
 def printable(text: str, lines: bool = False) -> str:
     """Names from a dataset must not be able to steer the terminal."""
     return _CONTROL.sub(lambda m: m[0] if lines and m[0] == "\n" else repr(m[0])[1:-1], text)
@@ -19,7 +31,7 @@ def printable(text: str, lines: bool = False) -> str:
 
 def print_lines(lines: Iterable[str], *, to_stderr: bool = False) -> None:
     stream = sys.stderr if to_stderr else sys.stdout
-    print("\n".join(map(printable, lines)), file=stream, flush=True)
+    _print("\n".join(map(printable, lines)), stream)
 
 
 def print_json(value: object) -> None:
@@ -31,7 +43,7 @@ def print_json(value: object) -> None:
         return {key: value for key, value in fields.items() if key not in hidden}
 
     plain = json.loads(json.dumps(msgspec.to_builtins(value)), object_hook=without_parts)
-    print(json.dumps(plain, indent=2), flush=True)
+    _print(json.dumps(plain, indent=2), sys.stdout)
 
 
 def table(rows: Sequence[Sequence[str]]) -> list[str]:

@@ -12,7 +12,8 @@ from labelmill.export.staging import Staging
 from labelmill.export.write_shard import Attempt, is_settled, staged_file
 from labelmill.formats.writer import ExportContents, Shard, Writer
 from labelmill.model import codes
-from labelmill.model.prepared import FileInfo, ImageResult
+from labelmill.model.prepared import FileInfo, ImageResult, Signs
+from labelmill.model.read_log import ReadLog
 from labelmill.rules.statistics import Statistics
 from labelmill.storage.folder import WritableFolder
 
@@ -30,6 +31,8 @@ class FinishedShard:
     sha256: str
     has_images: bool
     settled: bool
+    judged: bool
+    verified: bool
     files: list[FileInfo]
     name: str | None = None
 
@@ -49,13 +52,16 @@ def collect(
             home, path, records = destination.folder, attempt.result, attempt.records
         result = load_shard_result(home, path)
         findings += [finding for row in result.rows for finding in row.findings]
+        for row in result.rows:
+            stats.add_signs(row.signs or _taken_as_sound(row, task.log))
         rows = [row for row in result.rows if row.written]
         for row in rows:
             stats.add_image(row, planned.split, job.trainer.object_limit)
             lost.update(row.lost)
         files = [file for row in rows for file in row.files]
         facts = result.size, result.sha256, bool(rows), all(map(is_settled, result.rows))
-        shards.append(FinishedShard(planned, home, path, records, *facts, files))
+        checks = all(row.signs for row in result.rows), all(row.verified for row in rows)
+        shards.append(FinishedShard(planned, home, path, records, *facts, *checks, files))
     if listed := ", ".join(f"{name} ({count:,})" for name, count in sorted(lost.items())):
         findings.append(codes.NOT_CARRIED.at("output", f"it has no place for: {listed}"))
     stats.put_in_order()
@@ -68,6 +74,12 @@ def collect(
         by_split[split] = [Shard(s.name, partial(_written_rows, s)) for s in members]
     width, height = (max((size[axis] for size in stats.sizes), default=0) for axis in (0, 1))
     return shards, stats, ExportContents(stats.splits, by_split, (width, height))
+
+
+def _taken_as_sound(row: ImageResult, log: ReadLog) -> Signs:
+    """For a result of release 0.1.0. Had its export shown signs, it would not have been kept."""
+    counts = {"images": 1, "sized": 1, "boxes": sum(row.classes.values()), "outlined": row.masks}
+    return Signs(counts, source=log.detected[0].name if len(log.detected) == 1 else "")
 
 
 def _name_shards(shards: Sequence[FinishedShard], names: Sequence[str | None]) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from labelmill.export.manifest import Manifest, load_manifest
+from labelmill.export.manifest import Manifest, sound_manifest
 from labelmill.formats.writer import SpecFile
 from labelmill.model.errors import UsageError
 from labelmill.model.summary import Summary
@@ -62,7 +62,7 @@ class Destination:
 
     def repeated(self, manifest: Manifest, spec_at: SpecAt) -> Manifest | None:
         """The manifest of the export that is there, if a new one with this would be the same."""
-        current = load_manifest(self.folder)
+        current = sound_manifest(self.folder)
         return current if manifest.holds_same_as(current) else None
 
     def stay_at_latest(self, stamp: str) -> bool:

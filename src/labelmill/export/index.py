@@ -1,5 +1,6 @@
 """The index under .labelmill/: what a later run needs in order to carry on from this one."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -8,6 +9,7 @@ from msgspec import Struct
 
 from labelmill.export.manifest import FINDINGS, Manifest, load_manifest
 from labelmill.model.errors import UsageError
+from labelmill.model.findings import Finding
 from labelmill.model.prepared import ImageResult
 from labelmill.storage.folder import WORK_FOLDER, Folder
 
@@ -33,6 +35,8 @@ class Assignment(Struct, gc=False):
     record: str = ""
     shard: str = ""
     """The shard's fingerprint; empty once the image has been removed."""
+    content: str = ""
+    """What was read of the image in the search for identical files."""
 
 
 class ShardEntry(Struct):
@@ -43,6 +47,9 @@ class ShardEntry(Struct):
     file: str | None
     settled: bool
     """False if an image could not be opened, and may do better next time."""
+    judged: bool = False
+    """Whether each of its images has its signs recorded. Release 0.1.0 recorded none."""
+    verified: bool = False
 
 
 class ShardResult(Struct):
@@ -102,7 +109,22 @@ def load_previous(folder: Folder) -> Previous:
         rows = load_shard_result(folder, path).rows if lost else []
         return not any(file.path in lost for row in rows for file in row.files)
 
-    return Previous(manifest, images, shards, {s.fingerprint for s in shards if is_intact(s)})
+    is_suspect = not all(shard.judged for shard in shards) and _has_many_faults(folder, manifest)
+    trusted = (shard for shard in shards if shard.judged or not is_suspect)
+    return Previous(manifest, images, shards, {s.fingerprint for s in trusted if is_intact(s)})
+
+
+def _has_many_faults(folder: Folder, manifest: Manifest) -> bool:
+    """Whether an export that was never judged as a whole has findings enough to fail that."""
+    try:
+        findings = msgspec.json.Decoder(Finding).decode_lines(folder.read_if_there(FINDINGS) or b"")
+    except msgspec.DecodeError:
+        return True
+    count, read = Counter(finding.code for finding in findings), manifest.counts.read
+    boxes = sum(
+        map(count.__getitem__, ("box-clipped", "box-empty", "box-swapped", "mask-box-mismatch"))
+    )
+    return boxes >= max(read.objects / 4, 3) or count["size-wrong"] >= max(read.images / 10, 2)
 
 
 def lost_files(folder: Folder, manifest: Manifest) -> set[str]:

@@ -11,12 +11,11 @@ from labelmill.model.read_log import Detected
 from labelmill.model.summary import Changes, Counts, Summary
 from labelmill.settings.options import OPTIONS, Settings, Stage
 from labelmill.settings.values import Budget
+from labelmill.storage.exports import GENERATOR, MANIFEST, is_damaged
 from labelmill.storage.folder import Folder, is_inside
 
 FORMAT_VERSION = 1
-MANIFEST = "manifest.json"
 FINDINGS = "findings.jsonl"
-_GENERATOR = "labelmill"
 # Format 1 began with these. A later option is recorded, and goes into fingerprints, only when it
 # is set, so that adding one changes no stored export.
 _FIRST_OPTIONS = {
@@ -27,7 +26,7 @@ _FIRST_OPTIONS = {
 
 
 class Manifest(Struct, kw_only=True):
-    generator: str = _GENERATOR
+    generator: str = GENERATOR
     format_version: int = FORMAT_VERSION
     settings: dict[str, Any]
     sources: list[Detected]
@@ -80,8 +79,13 @@ def load_manifest(folder: Folder) -> Manifest | None:
     try:
         version = msgspec.json.decode(data or b"", type=_Version)
     except (ValueError, RecursionError):
+        if data is not None and is_damaged(folder):
+            raise UsageError(
+                f"{folder.url}/{MANIFEST} is cut short or damaged; restore it, "
+                "or start over with --fresh"
+            ) from None
         return None
-    if version.generator != _GENERATOR:
+    if version.generator != GENERATOR:
         return None
     where = f"{folder.url}/{MANIFEST}"
     if version.format_version > FORMAT_VERSION:
@@ -93,6 +97,11 @@ def load_manifest(folder: Folder) -> Manifest | None:
     if not all(map(is_inside, manifest.owned)):
         raise UsageError(f"{where} names files outside its folder; convert into an empty folder")
     return manifest
+
+
+def sound_manifest(folder: Folder) -> Manifest | None:
+    """For a run that starts over, and so can do without a damaged one."""
+    return None if is_damaged(folder) else load_manifest(folder)
 
 
 def later_options(settings: Settings, *stages: Stage) -> dict[str, Any]:

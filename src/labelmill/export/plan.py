@@ -1,33 +1,33 @@
 """The one step that sees every image: classes, splits, ids, and which image goes in which shard."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import msgspec
 from msgspec import Struct, structs
 
-from labelmill.export import identity
+from labelmill.export.assign import assign_images, gone_images
 from labelmill.export.destination import Destination
 from labelmill.export.index import IMAGES, Assignment, Previous, json_lines, load_previous
 from labelmill.export.job import Job
-from labelmill.export.manifest import Manifest, later_options, recorded_settings
+from labelmill.export.manifest import Manifest, later_options
 from labelmill.export.sharding import assign_shards, shard_count
-from labelmill.export.splits import Member, assign_splits
 from labelmill.formats.writer import ExportPlan, Writer
 from labelmill.model import codes
 from labelmill.model.errors import UsageError
+from labelmill.model.findings import Finding
 from labelmill.model.fingerprint import fingerprint
-from labelmill.model.limits import MAX_JSON_BYTES, MAX_SOURCE_ID
-from labelmill.model.prepared import MaskPolicy
+from labelmill.model.limits import MAX_JSON_BYTES
 from labelmill.model.read_log import ReadLog
-from labelmill.model.schema import UNSPLIT
 from labelmill.model.summary import Changes, Tally
-from labelmill.model.text import list_briefly, plural
+from labelmill.model.text import clean_name, plural
 from labelmill.rules.statistics import split_order
 from labelmill.samples.classes import check_fixed_ids, number_classes, sorted_ids
 from labelmill.samples.probe import image_home, target_size
-from labelmill.samples.select import Selection, choose_classes, mask_policy, select_samples
+from labelmill.samples.select import Selection, choose_classes, label_policy, select_samples
 from labelmill.samples.stage import ByteRange, SampleSummary
+from labelmill.settings.options import Settings
+from labelmill.sources import paths
 from labelmill.storage import commit
 from labelmill.trainers.base import find_trainer, writer_class
 
@@ -81,22 +81,25 @@ def make_plan(job: Job, staged: Iterable[str], logs: Iterable[str]) -> tuple[int
     holds_masks = "mask" in writer_class(job.settings).supports
     plan = ExportPlan(
         _class_ids(job, selection, previous.manifest),
-        mask_policy(job, selection) if holds_masks else MaskPolicy(),
+        label_policy(job, selection, holds_masks),
         target_size(probes, job, findings),
         image_home(probes, job, findings),
         sequence,
+        _supercategories(log, job.settings.map),
     )
     writer = job.partitioner.make_writer(job.settings, plan)
-    images, earlier = _assign(job, selection, previous, writer)
+    images, earlier = assign_images(job, selection, previous, writer)
     style, tokens = _style(writer), {name: writer.class_token(name) for name in plan.ids}
     for summary, image in zip(summaries, images, strict=True):
         own = [tokens[name] for name in summary.classes]
-        image.record = fingerprint(
-            style, summary.digest, summary.key, image.name, image.split, image.source_id, own
-        )
+        facts = summary.digest, summary.key, image.name, image.split, image.source_id, own
+        # The key is the same in either Unicode form, but a record that names the file is not.
+        path = summary.image.path
+        named = [path] if plan.images and plan.images.root and paths.normal(path) != path else []
+        image.record = fingerprint(style, *facts, *named)
     planned, tasks = _plan_shards(job, plan, summaries, images, earlier, previous)
 
-    gone = _gone(previous, earlier)
+    gone = gone_images(previous, earlier)
     changes = Changes(removed=sum(bool(image.shard) for image in gone))
     for image, before in zip(images, earlier, strict=True):
         if before is None or not before.shard:
@@ -106,7 +109,8 @@ def make_plan(job: Job, staged: Iterable[str], logs: Iterable[str]) -> tuple[int
     retired = (structs.replace(image, record="", shard="") for image in gone)
     with job.scratch.folder.create(IMAGES.rpartition("/")[2]) as file:
         file.writelines(json_lines([*images, *retired]))
-    log.classes = []
+    findings += _lost_unseen(log, changes, job.settings)
+    log.classes, log.supercategories = [], []
     held = previous.manifest.counts.written if previous.manifest else None
     return sequence, job.scratch.put(CommitTask(plan, log, planned, changes, held)), tasks
 
@@ -123,6 +127,8 @@ def _previous(destination: Destination) -> Previous:
 
 def _class_ids(job: Job, selection: Selection, manifest: Manifest | None) -> dict[str, int]:
     earlier = manifest.labels if manifest else {}
+    # Release 0.1.0 kept no-break spaces. Such a class keeps its id under the plain name.
+    earlier = {n if clean_name(n) in earlier else clean_name(n): id for n, id in earlier.items()}
     found = choose_classes(job, selection, earlier)
     was_sorted = manifest and find_trainer(manifest.settings["trainer"]).facts.sorts_classes
     if job.trainer.sorts_classes and job.fixed_ids:
@@ -139,60 +145,30 @@ def _class_ids(job: Job, selection: Selection, manifest: Manifest | None) -> dic
     return number_classes(found, earlier, selection.log.findings)
 
 
-def _gone(previous: Previous, earlier: Sequence[Assignment | None]) -> list[Assignment]:
-    carried = {id(before) for before in earlier}
-    return [image for image in previous.images if id(image) not in carried]
+def _supercategories(log: ReadLog, renames: Mapping[str, str]) -> dict[str, str]:
+    """A merged class takes that of its namesake, or else the first in name order."""
+    pairs = sorted(log.supercategories, key=lambda pair: (pair[0] in renames, pair), reverse=True)
+    return {renames.get(name, name): parent for name, parent in pairs}
 
 
-def _assign(
-    job: Job, selection: Selection, previous: Previous, writer: Writer
-) -> tuple[list[Assignment], list[Assignment | None]]:
-    summaries, findings = selection.summaries, selection.log.findings
-    settings = writer.settings
-    was = previous.manifest.settings if previous.manifest else {}
-    now = recorded_settings(settings)
-    earlier = identity.match_earlier(summaries, previous.images)
-    pairs = list(zip(summaries, earlier, strict=True))
-
-    members = [
-        Member(c.key, c.learnable, c.group, c.split, e.split if e else None) for c, e in pairs
-    ]
-    shares = ("val_split", "test_split")
-    changed = any(now[share] not in (None, was.get(share)) for share in shares)
-    deleted = [Member(e.key, (), e.group, None, e.split) for e in _gone(previous, earlier)]
-    splits = assign_splits(
-        members, settings, divide=writer.divides, shares_changed=changed, deleted=deleted
-    )
-    outcomes = zip(members, splits, strict=True)
-    moved = [member.key for member, s in outcomes if member.earlier not in (None, UNSPLIT, s)]
-    if moved:
-        message = f"{plural(len(moved), 'image')} moved, as the source or the settings now ask"
-        findings.append(codes.SPLIT_MOVED.at(list_briefly(moved), message, count=len(moved)))
-
-    same_kind = all(was.get(name) == now[name] for name in ("to", "trainer"))
-    kept = [e.name if e and e.key == c.key and e.shard and same_kind else None for c, e in pairs]
-    names = identity.unique_names(summaries, kept, writer.names_for)
-    ids = identity.source_ids(summaries, earlier, (image.source_id for image in previous.images))
-    rounds_ids = job.trainer and job.trainer.source_ids and job.trainer.source_ids.as_float32
-    if rounds_ids and max(ids, default=0) > MAX_SOURCE_ID:
-        message = f"ids pass {MAX_SOURCE_ID:,}, which {settings.trainer} cannot tell apart"
-        findings.append(codes.SOURCE_ID.at("records", message))
-    images = [
-        Assignment(s.key, s.source, name, split, id, s.size, s.digest, s.group)
-        for s, name, split, id in zip(summaries, names, splits, ids, strict=True)
-    ]
-    return images, earlier
+def _lost_unseen(log: ReadLog, changes: Changes, settings: Settings) -> Iterator[Finding]:
+    """Images may be gone only because the way to them is."""
+    unreached = [finding for finding in log.findings if finding.code == codes.LINK_BROKEN.code]
+    if unreached and changes.removed and settings.max_errors.is_percent:
+        message = f"it leads nowhere, and {plural(changes.removed, 'image')} would leave the export"
+        yield codes.SOURCE_INCOMPLETE.at(min(unreached).place, message)
 
 
 def _style(writer: Writer) -> str:
     """All that reaches a record other than through its sample."""
     settings, plan, home = writer.settings, writer.plan, writer.plan.images
-    masks = {"write": plan.masks.write, "missing": plan.masks.missing}
+    masks = {"write": plan.labels.write, "missing": plan.labels.missing}
     return fingerprint(
         _RECORD_VERSION,
         writer.stored_name,
         (settings.exif, settings.drop_empty, settings.letterbox, settings.voc_origin),
         (masks, plan.size, home and (bool(home.root), home.extension)),
+        *["fractions"] * plan.labels.fractions,
         *later_options(settings, "read", "prepare").items(),
     )
 
@@ -215,7 +191,7 @@ def _plan_shards(
         members = by_split[split]
         before_run = (shard for shard in previous.shards if shard.split == split)
         numbers = {shard.fingerprint: n for n, shard in enumerate(before_run)}
-        mask_bytes = _MASK_BYTES * plan.masks.write
+        mask_bytes = _MASK_BYTES * plan.labels.write
         size = sum(summaries[n].size + mask_bytes * summaries[n].objects for n in members)
         asked = job.partitioner.shards_asked(split, job.settings)
         count = shard_count(split, len(members), size, asked, 0 if was_asked else len(numbers))
@@ -235,7 +211,8 @@ def _plan_shards(
                 reuse = before.shard if before and same else ""
                 slot = summaries[n].slot
                 items.append(PlannedImage(slot, image.name, image.source_id, image.record, reuse))
-            kept = name in previous.intact and entries[name].settled
+            entry = entries[name] if name in previous.intact else None
+            kept = bool(entry and entry.settled and entry.verified >= job.settings.verify)
             planned.append(PlannedShard(split, name, kept, entries[name].file if kept else None))
             if not kept:
                 files = {item.reuse: entries[item.reuse].file for item in items if item.reuse}

@@ -8,7 +8,7 @@ import msgspec
 from labelmill.export import index
 from labelmill.export.collect import FinishedShard, collect, include_shards
 from labelmill.export.job import SCRATCH, Job
-from labelmill.export.manifest import FINDINGS, MANIFEST, Manifest, recorded_settings
+from labelmill.export.manifest import FINDINGS, Manifest, recorded_settings
 from labelmill.export.plan import CommitTask
 from labelmill.export.staging import Staging
 from labelmill.export.write_shard import Attempt
@@ -23,6 +23,7 @@ from labelmill.rules.base import RuleContext
 from labelmill.rules.statistics import Statistics
 from labelmill.sources.paths import name_of
 from labelmill.storage import commit
+from labelmill.storage.exports import MANIFEST
 from labelmill.trainers.base import find_trainer
 
 
@@ -86,7 +87,8 @@ def _conclude(job: Job, task: CommitTask, written: Iterable[Attempt]) -> None:
     staging = Staging(job, task.plan.sequence)
     patterns = {split: pattern for split in counts.splits if (pattern := writer.pattern(split))}
     foreign = _foreign_matches(staging, list(patterns.values()))
-    findings = _sorted([*log.findings, *writer.review(contents), *foreign])
+    findings = [*log.findings, *writer.review(contents), *writer.location_faults(job.locate)]
+    findings = _sorted(findings + foreign)
     files = include_shards(staging, task.plan.sequence, shards)
     files += [staging.add(path, chunks) for path, chunks in writer.side_files(contents)]
     files.append(staging.add(FINDINGS, finding_lines(findings)))
@@ -137,7 +139,10 @@ def _journal(
     closing: dict[str, bytes],
 ) -> commit.Journal:
     entries = (
-        index.ShardEntry(s.planned.split, s.planned.fingerprint, s.name, s.settled) for s in shards
+        index.ShardEntry(
+            s.planned.split, s.planned.fingerprint, s.name, s.settled, s.judged, s.verified
+        )
+        for s in shards
     )
     last = [
         staging.stage(index.IMAGES, [job.scratch.folder.read(name_of(index.IMAGES))]),
@@ -156,10 +161,9 @@ def _journal(
 
 
 def _foreign_matches(staging: Staging, patterns: Sequence[str]) -> list[Finding]:
-    owned = staging.current.owned if staging.current else set()
     return [
         codes.FOREIGN_FILES.at(path, f"labelmill did not write it, but {pattern} matches it")
-        for path in staging.present.keys() - owned
+        for path in staging.present.keys() - staging.owned
         for pattern in patterns
         if fnmatchcase(path, pattern) and path.count("/") == pattern.count("/")
     ]

@@ -21,6 +21,8 @@ class Member(Struct, gc=False):
     """What the source says."""
     earlier: str | None
     """What the previous export says."""
+    twins: str | None = None
+    """The same for all copies of one picture."""
 
 
 class _Group(Struct, gc=False):
@@ -70,6 +72,8 @@ def assign_splits(
         # An image that the source has taken out of a split that is not drawn must not stay there.
         earlier = [split for m, split in was if split in (drawn if m.own else SPLITS)]
         group.split = max(SPLITS, key=earlier.count) if earlier else None
+    fixed = [(m.twins, m.own) for m in members if m.own not in redrawn]
+    groups = _with_twins(groups, members, [*fixed, *((m.twins, m.earlier) for m in deleted)], drawn)
     if shares_changed:
         _release(groups, wanted)
     settled = {(m.own, name) for m in members if m.own not in redrawn for name in m.classes}
@@ -107,6 +111,44 @@ def _groups(members: Sequence[Member], pool: list[int], settings: Settings) -> l
         groups[name].members.append(n)
         groups[name].classes.update(member.classes)
     return sorted(groups.values(), key=lambda group: group.rank)
+
+
+def _with_twins(
+    groups: list[_Group],
+    members: Sequence[Member],
+    others: list[tuple[str | None, str | None]],
+    drawn: Sequence[str],
+) -> list[_Group]:
+    """Join the groups that hold copies of one picture. Those with a split never change it.
+
+    `others` are the twins and splits of images that are not drawn, which a new copy follows.
+    """
+    holders = defaultdict(list)
+    for group in groups:
+        for twins in {members[n].twins for n in group.members} - {None}:
+            holders[twins].append(group)
+    elsewhere = {
+        t: s for t, s in sorted(others, key=lambda pair: pair[1] == "train") if s in SPLITS
+    }
+    joined: set[int] = set()
+    for first in (group for group in groups if id(group) not in joined):
+        linked, seen = [first], {id(first)}
+        for group in linked:
+            for other in (g for n in group.members for g in holders.pop(members[n].twins, ())):
+                linked += [other] if id(other) not in seen else []
+                seen.add(id(other))
+        held = [members[n] for group in linked for n in group.members if members[n].twins]
+        taken = [group.split for group in linked if group.split]
+        # An image of train or val must not follow its copy into a test split that is not drawn.
+        taken += [s for m in held if (s := elsewhere.get(m.twins)) and (s in drawn or not m.own)]
+        by_split: dict[str | None, _Group] = {}
+        for group in sorted(linked, key=lambda group: group.rank):
+            group.split = group.split or min(taken, key=SPLITS.index, default=None)
+            if (head := by_split.setdefault(group.split, group)) is not group:
+                head.members += group.members
+                head.classes |= group.classes
+                joined.add(id(group))
+    return [group for group in groups if id(group) not in joined]
 
 
 def _counts(groups: list[_Group]) -> Counter[str | None]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from labelmill.export.index import INDEX
 from labelmill.export.job import Job
-from labelmill.export.manifest import load_manifest
+from labelmill.export.manifest import sound_manifest
 from labelmill.formats.container import HashingFile
 from labelmill.model.errors import TryAgainError, UsageError
 from labelmill.model.fingerprint import fingerprint
@@ -12,6 +12,7 @@ from labelmill.model.prepared import FileInfo
 from labelmill.model.text import list_briefly
 from labelmill.sources import paths
 from labelmill.storage.commit import Journal, Move, lost_race, staging_folder
+from labelmill.storage.exports import owned_files
 
 
 class Staging:
@@ -19,7 +20,9 @@ class Staging:
         self._run, self._destination = job.run, job.destination
         self._folder = job.destination.folder
         self._home = staging_folder(sequence)
-        self.current = load_manifest(self._folder)
+        self.current = sound_manifest(self._folder)
+        self.owned = self.current.owned if self.current else owned_files(self._folder)
+        self._is_incomplete = bool(self.owned and not self.current)
         self.present = {entry.path: entry.size for entry in self._folder.files()}
         self._index = {entry.path for entry in self._folder.files(INDEX)}
         self._staged = {entry.path: entry.size for entry in self._folder.files(self._home)}
@@ -71,7 +74,8 @@ class Staging:
     def journal(self, last: Iterable[tuple[FileInfo, str]]) -> Journal:
         closing = [Move(staged, file.path, file.size) for file, staged in last]
         wanted = self._wanted | {move.target for move in closing}
-        owned = self.current.owned if self.current else set()
+        # A cut manifest no longer names all of its files, and those at our names must be ours.
+        owned = self.owned | wanted if self._is_incomplete else self.owned
         refuse_foreign(self._destination.root, wanted, self.present.keys() - owned)
         previous = self._destination.previous_folder
         list(self._folder.each(lambda pair: self._folder.copy_from(previous, *pair), self._copies))

@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 
 from labelmill.export.destination import Destination, SpecAt
 from labelmill.export.index import FAILED_FINDINGS, STAMP, lost_files
-from labelmill.export.manifest import MANIFEST, Manifest, load_manifest
+from labelmill.export.manifest import Manifest, load_manifest
 from labelmill.model.errors import UsageError
 from labelmill.model.summary import Summary
 from labelmill.storage import commit
+from labelmill.storage.exports import MANIFEST, owned_files
 from labelmill.storage.folder import WORK_FOLDER, WritableFolder
 from labelmill.storage.versions import (
     LATEST,
@@ -106,9 +107,9 @@ class Versions(Destination):
     def _remove(self, number: int) -> None:
         """Only what labelmill wrote. The manifest goes last, so that a cut removal is resumed."""
         folder = self.storage.folder(self._url_of(number))
-        manifest = load_manifest(folder)
-        list(folder.each(folder.remove, manifest.owned - {MANIFEST} if manifest else ()))
+        owned = owned_files(folder)
+        list(folder.each(folder.remove, owned - {MANIFEST}))
         folder.remove_tree(WORK_FOLDER)
         # From the parent, this removes the version's folder too if it is now empty.
-        if manifest or folder.size(MANIFEST) is None:
+        if owned or folder.size(MANIFEST) is None:
             self.home.remove(f"{version_name(number)}/{MANIFEST}")

@@ -51,8 +51,10 @@ def staged_file(sequence: int, file: FileInfo) -> str:
     return f"{staging_folder(sequence)}/files/{fingerprint(file)}"
 
 
-def is_settled(row: ImageResult) -> bool:
-    return all(finding.code != codes.IMAGE_UNREADABLE.code for finding in row.findings)
+def is_settled(row: ImageResult, verify: bool = False) -> bool:
+    """Whether the result can stand in a later run, which may `verify`."""
+    is_unread = any(finding.code == codes.IMAGE_UNREADABLE.code for finding in row.findings)
+    return not (row.retry or is_unread or (verify and row.written and not row.verified))
 
 
 def write_shard(job: Job, task_name: str) -> tuple[Attempt, ShardResult]:
@@ -63,7 +65,8 @@ def write_shard(job: Job, task_name: str) -> tuple[Attempt, ShardResult]:
         attempt = Attempt(task.fingerprint, f"{home}/{name.partition('.')[0]}")
         if attempt.result == f"{home}/{name}":
             result = load_shard_result(folder, attempt.result)
-            if folder.size(attempt.records) == result.size and all(map(is_settled, result.rows)):
+            is_usable = all(is_settled(row, job.settings.verify) for row in result.rows)
+            if is_usable and folder.size(attempt.records) == result.size:
                 job.progress.add("written", len(task.items))
                 return attempt, result
     attempt, rows = Attempt(task.fingerprint, f"{home}/{uuid.uuid4().hex}"), []
@@ -91,7 +94,8 @@ def _outcomes(job: Job, task: ShardTask, writer: Writer) -> Iterator[tuple[Image
     staged = fetch_staged((item.slot for item in task.items), job.scratch)
     folder, previous = job.destination.folder, job.destination.previous_folder
     results = (load_shard_result(previous, shard_result_path(s)) for s in task.earlier_files)
-    earlier = {row.record: row for result in results for row in result.rows if is_settled(row)}
+    rows = (row for result in results for row in result.rows)
+    earlier = {row.record: row for row in rows if is_settled(row, job.settings.verify)}
 
     def fetch(item: PlannedImage) -> _Fetched:
         if item.reuse and (row := earlier.get(item.record)):
@@ -124,9 +128,10 @@ def _encode(
     item: PlannedImage, sample: Sample, data: Fetched, job: Job, task: ShardTask, writer: Writer
 ) -> tuple[ImageResult, Encoded]:
     findings: list[Finding] = []
-    repaired = prepare(sample, data, job, task.plan.masks, findings)
+    repaired, signs = prepare(sample, data, job, task.plan.labels, findings)
     if repaired is None:
-        return ImageResult(item.record, findings=findings), Encoded()
+        retry = isinstance(data, Finding)
+        return ImageResult(item.record, findings=findings, signs=signs, retry=retry), Encoded()
     image, runs = repaired.image, repaired.runs
     encoded = writer.encode(
         Prepared(
@@ -137,6 +142,7 @@ def _encode(
     row.lost = count_lost(sample, writer.supports) | encoded.lost
     for path, content in encoded.files.items():
         row.files.append(FileInfo(path, len(content), hashlib.sha256(content).hexdigest()))
+    row.signs, row.verified = signs, job.settings.verify
     row.fragment, row.findings = encoded.fragment, findings + encoded.findings
     return row, encoded
 

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import Sample
 from labelmill.settings.options import Settings
-from labelmill.sources.source import Listing
+from labelmill.sources.listing import Listing
 from labelmill.storage.folder import Entry
 from labelmill.storage.scratch import Scratch
 

@@ -14,7 +14,8 @@ from labelmill.model.schema import Split
 from labelmill.model.text import list_briefly
 from labelmill.sources import paths
 from labelmill.sources.image_index import Match, homes, splits_by_folder
-from labelmill.sources.source import Listing, Source
+from labelmill.sources.listing import Listing
+from labelmill.sources.source import Source
 from labelmill.sources.split_lists import SplitLists
 from labelmill.storage.folder import Entry
 

@@ -3,12 +3,15 @@
 from collections.abc import Iterable, Iterator
 
 from labelmill.formats.base import AnyReader, ReadContext
+from labelmill.formats.unknown import describe_strangers
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError, UsageError
 from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import Sample
 from labelmill.registry import READERS, load
-from labelmill.sources.source import Listing, Source
+from labelmill.sources.listing import Listing
+from labelmill.sources.source import Source
+from labelmill.storage.exports import MANIFEST, is_ours
 from labelmill.storage.folder import Entry
 
 # The format, and the scratch file that holds the unit.
@@ -21,16 +24,27 @@ def reader_of(format: str) -> AnyReader:
 
 
 def list_units(source: Source, context: ReadContext) -> Iterator[UnitName]:
+    def attempt(hides_exports: bool) -> tuple[Listing, dict[str, list[Entry]]]:
+        needs_all, storage = context.settings.max_errors.is_percent, context.scratch.storage
+        listing = Listing(source, storage, context.log, needs_all, hides_exports)
+        return listing, _detect(listing, context)
+
+    log = context.log
+    before = len(log.findings), log.images
     try:
-        listing = Listing(source, context.scratch.storage, context.log)
-        found = _detect(listing, context)
+        listing, found = attempt(hides_exports=True)
+        if listing.has_hidden_exports and not any(found.values()):
+            # It holds nothing but exports, so those are meant.
+            log.findings, log.images = log.findings[: before[0]], before[1]
+            listing, found = attempt(hides_exports=False)
     except BadInputError as error:
-        context.log.findings.append(codes.SOURCE_INVALID.at(source.name, str(error)))
+        log.findings.append(codes.SOURCE_INVALID.at(source.name, str(error)))
         return
     if not any(found.values()):
         sought = context.settings.format or ", ".join(READERS)
         message = f"no annotations ({sought}) among its {len(listing.candidates):,} files"
-        context.log.findings.append(codes.NO_ANNOTATIONS.at(source.name, message))
+        message = "; ".join([message, *describe_strangers(listing)])
+        log.findings.append(codes.NO_ANNOTATIONS.at(source.name, message))
         return
     for format, files in found.items():
         for unit in reader_of(format).divide(listing, files, context):
@@ -78,8 +92,8 @@ def _detect(listing: Listing, context: ReadContext) -> dict[str, list[Entry]]:
 
 
 def _is_export(listing: Listing) -> bool:
-    manifests = (entry for entry in listing.candidates if entry.path == "manifest.json")
-    return any(b'"generator": "labelmill"' in listing.head(entry) for entry in manifests)
+    manifests = (entry for entry in listing.candidates if entry.path == MANIFEST)
+    return any(is_ours(listing.head(entry)) for entry in manifests)
 
 
 def _validates_on_folders(listing: Listing) -> bool:

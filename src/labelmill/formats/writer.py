@@ -11,7 +11,7 @@ from msgspec import Struct
 from labelmill.formats.container import Container
 from labelmill.model.attributes import Attribute
 from labelmill.model.findings import Finding
-from labelmill.model.prepared import Encoded, ImageResult, MaskPolicy, Prepared
+from labelmill.model.prepared import Encoded, ImageResult, LabelPolicy, Prepared
 from labelmill.model.schema import Size
 from labelmill.model.summary import SplitCounts
 from labelmill.settings.options import Settings
@@ -63,11 +63,12 @@ class ExportPlan(Struct, frozen=True):
     """What the whole dataset decides for each image."""
 
     ids: dict[str, int]
-    masks: MaskPolicy
+    labels: LabelPolicy
     size: Size | None
     images: ImageHome | None
     sequence: int
     """The number of the commit that will publish it."""
+    supercategories: dict[str, str] = {}
 
 
 class Locate(Protocol):
@@ -88,7 +89,7 @@ class Writer(ABC):
         self.settings = settings
         self.plan = plan
         self.ids = plan.ids
-        self.masks = plan.masks.write
+        self.masks = plan.labels.write
 
     def names_for(self, key: str, source: str) -> Iterator[str]:
         """Names for an image, the best first and without end. It gets the first free one."""
@@ -115,6 +116,9 @@ class Writer(ABC):
 
     def spec(self, contents: ExportContents, locate: Locate) -> SpecFile | None:
         return None
+
+    def location_faults(self, locate: Locate) -> Iterable[Finding]:
+        return ()
 
     def review(self, contents: ExportContents) -> Iterable[Finding]:
         return ()

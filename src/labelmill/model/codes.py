@@ -19,7 +19,7 @@ NO_ANNOTATIONS = _fatal(
 SOURCE_INVALID = _fatal(
     "source-invalid", "annotation file cannot be read", "Correct the file or export it again."
 )
-CLEAR_CROWDS = "Set iscrowd to 0 on single objects."
+CLEAR_CROWDS = "Set iscrowd to 0 on single objects, or give --crowds objects."
 NOTHING_TO_WRITE = _fatal(
     "nothing-to-write",
     "nothing to write",
@@ -38,7 +38,58 @@ MASKS_MISSING = _fatal(
     check_title="objects without a mask",
 )
 
+# The labels are wrong throughout, and the cure would be a guess.
+BOXES_ARE_CORNERS = _fatal(
+    "boxes-are-corners",
+    "boxes hold two corners where a size is expected",
+    "For COCO's bbox, give --boxes xyxy to read corners, or --boxes xywh if they are sizes after "
+    "all. In another format, correct the labels.",
+)
+BOXES_ARE_SIZES = _fatal(
+    "boxes-are-sizes",
+    "boxes hold a size where a second corner is expected",
+    "Correct the labels, or give --boxes from-masks. If the corners are only in reverse, give "
+    "--boxes xyxy.",
+)
+AXES_SWAPPED = _fatal(
+    "axes-swapped",
+    "x and y seem to be swapped",
+    "Correct the labels, or turn the images back. If the boxes are right, give --boxes xywh.",
+)
+BOXES_OFF_MASKS = _fatal(
+    "boxes-off-masks",
+    "most boxes disagree with their masks",
+    "Give --boxes from-masks to trust the masks, or --boxes xywh to keep the boxes.",
+)
+BOXES_OUTSIDE = _fatal(
+    "boxes-outside",
+    "most boxes lie largely outside their images",
+    "Check whether the images were resized or cropped after labelling. If the objects do reach "
+    "that far, give --boxes xywh to clip them.",
+)
+IMAGES_RESIZED = _fatal(
+    "images-resized",
+    "images are not the size that their labels declare",
+    "Give --declared-size scale if they were resized after labelling, or --declared-size ignore if "
+    "the labels fit them as they are.",
+)
+IMAGES_FLAT = _fatal(
+    "images-flat",
+    "16-bit images would decode as flat pictures",
+    "Give --stretch to spread each image's own range over 8 bits.",
+)
+SOURCE_INCOMPLETE = _fatal(
+    "source-incomplete",
+    "part of the source cannot be reached",
+    "Restore or remove the link or folder, or give --max-errors a count to go on without it.",
+)
+
 # Counted against the error budget.
+LABELS_CONFLICT = _rejected(
+    "labels-conflict",
+    "one image file has two sets of labels",
+    "Give each image a name of its own, and export again; or keep only the labels that fit.",
+)
 FILE_INVALID = _rejected(
     "file-invalid",
     "annotation file rejected",
@@ -125,7 +176,34 @@ STEP_DROPPED = _filtered(
     "step-dropped", "dropped by a step of the pipeline", "Change the step to keep them."
 )
 
+OBJECT_IGNORED = _filtered(
+    "object-ignored",
+    "object marked as ignored or deleted left out",
+    "Clear the mark to train on it.",
+)
+CROWD_DROPPED = _filtered("crowd-dropped", "crowd left out", "Leave out --crowds drop to keep it.")
+
 # Repaired.
+BOX_NORMALISED = _repaired(
+    "box-normalised",
+    "fractions of the image scaled to pixels",
+    "Store coordinates in pixels.",
+    check_title="coordinates are fractions of the image",
+    consequence="a converter that expects pixels makes them under a pixel wide",
+)
+MASK_REASSIGNED = _repaired(
+    "mask-reassigned",
+    "mask given to the object whose box it lies in",
+    "Number the masks in the order of the objects.",
+    check_title="masks are not in the order of the objects",
+)
+RECORDS_JOINED = _repaired(
+    "records-joined",
+    "records of one image joined",
+    "Write all of an image's objects in one record.",
+    check_title="one image is spread over several records",
+    consequence="each record teaches the others' objects as background",
+)
 BOX_SWAPPED = _repaired(
     "box-swapped",
     "box corners swapped",
@@ -204,6 +282,28 @@ SPLIT_UNLISTED = _repaired(
 )
 
 # Noted.
+IMAGE_FLAT = warning("image-flat", "16-bit image decodes as a flat picture", IMAGES_FLAT.hint)
+MANY_CROWDS = warning(
+    "many-crowds",
+    "most objects are crowds",
+    "If they are single objects, give --crowds objects; if not, --crowds keep.",
+)
+SEED_UNUSED = warning(
+    "seed-unused",
+    "--seed has no effect",
+    "Give --val-split to draw a split, and --fresh to redraw.",
+)
+OUTPUT_PATH = warning(
+    "output-path",
+    "the output's path does not suit a file pattern",
+    "Choose a path without a comma or backslash, or give the trainer another with --mount.",
+)
+LINK_BROKEN = warning(
+    "link-broken", "link leads nowhere", "Restore what it points to, or remove it."
+)
+EXPORT_NESTED = info(
+    "export-nested", "an export inside the source is not read", "Name it as a source to read it."
+)
 MASK_BOX_MISMATCH = warning(
     "mask-box-mismatch",
     "mask and box disagree",
@@ -307,7 +407,9 @@ CLASS_MAPPING = error(
     "Give each class name in the records a key, spelled and cased as there.",
 )
 SPLIT_LEAK = warning(
-    "split-leak", "identical images in two splits", "Remove the copies from all splits but one."
+    "split-leak",
+    "copies of one image in two splits",
+    "Remove the copies from all splits but one, or draw the splits anew: --val-split 20% --fresh.",
 )
 CLASS_RENAMED = _repaired(
     "class-renamed", "class renamed for the output format", "Choose the name yourself with --map."

@@ -8,10 +8,15 @@ from labelmill.model.findings import Finding
 from labelmill.model.schema import Runs, Sample
 
 
-class MaskPolicy(Struct, frozen=True):
+class LabelPolicy(Struct, frozen=True):
+    """What the whole dataset decides about each image's labels."""
+
     write: bool = False
+    """Whether masks are kept."""
     missing: str | None = None
     """box, drop or fail; None leaves an object without a mask as it is."""
+    fractions: bool = False
+    """Whether most images have their coordinates as fractions."""
 
 
 class Prepared(Struct):
@@ -46,6 +51,28 @@ class FileInfo(Struct, frozen=True, gc=False):
     sha256: str
 
 
+class Signs(Struct, omit_defaults=True, gc=False):
+    """Counts that tell, over many images, whether the labels are wrong throughout."""
+
+    counts: dict[str, int] = {}
+    examples: dict[str, Finding] = {}
+    """A case of each sign that points at a fault."""
+    source: str = ""
+    split: str = ""
+    """The source's own."""
+
+    def add(self, sign: str, example: Finding | None = None) -> None:
+        self.counts[sign] = self.counts.get(sign, 0) + 1
+        if example:
+            self.examples.setdefault(sign, example)
+
+    def merge(self, other: "Signs") -> None:
+        for sign, count in other.counts.items():
+            self.counts[sign] = self.counts.get(sign, 0) + count
+        for sign, example in other.examples.items():
+            self.examples[sign] = min(self.examples.get(sign, example), example)
+
+
 class ImageResult(Struct, omit_defaults=True, gc=False):
     """What became of one image. The index keeps it, so that later runs need not redo it."""
 
@@ -66,3 +93,8 @@ class ImageResult(Struct, omit_defaults=True, gc=False):
     files: list[FileInfo] = []
     fragment: str = ""
     findings: list[Finding] = []
+    signs: Signs | None = None
+    """None in an export from before there were any."""
+    verified: bool = False
+    retry: bool = False
+    """Whether its bytes could not be had, which another run may manage."""

@@ -1,9 +1,13 @@
 """What readers learn about a source, besides its samples."""
 
+from collections import Counter
+
 from msgspec import Struct
 
+from labelmill.model import codes
 from labelmill.model.findings import Finding
 from labelmill.model.schema import Place
+from labelmill.model.text import list_briefly
 
 
 class Detected(Struct, frozen=True):
@@ -33,12 +37,20 @@ class ReadLog(Struct):
     """The classes that the source declares, with its own ids."""
     detected: list[Detected] = []
     unlabelled: list[Unlabelled] = []
+    supercategories: list[tuple[str, str]] = []
+    """Each after its class."""
 
     def reject(self, finding: Finding) -> None:
         """Record something that was read and goes no further."""
         self.findings.append(finding)
         self.images += finding.images
         self.objects += finding.objects
+
+    def note_unread(self, where: Place, what: str, counts: Counter[str]) -> None:
+        if counts:
+            names = list_briefly((f"{name} ({n:,})" for name, n in sorted(counts.items())), 8)
+            message = f"these {what} are not read: {names}"
+            self.findings.append(codes.NOT_CARRIED.at(where, message, count=counts.total()))
 
     def extend(self, other: "ReadLog") -> None:
         self.findings += other.findings
@@ -47,3 +59,4 @@ class ReadLog(Struct):
         self.classes += other.classes
         self.detected += other.detected
         self.unlabelled += other.unlabelled
+        self.supercategories += other.supercategories

@@ -36,12 +36,29 @@ class Box(Struct, frozen=True, array_like=True, gc=False):
     def area(self) -> float:
         return self.width * self.height
 
-    def iou(self, other: "Box") -> float:
+    @staticmethod
+    def around(x: float, y: float, width: float, height: float) -> "Box":
+        """From its centre and size."""
+        return Box(x - width / 2, y - height / 2, x + width / 2, y + height / 2)
+
+    def overlap(self, other: "Box") -> float:
         width = min(self.xmax, other.xmax) - max(self.xmin, other.xmin)
         height = min(self.ymax, other.ymax) - max(self.ymin, other.ymin)
-        if width <= 0 or height <= 0:
-            return 0.0
-        return width * height / (self.area + other.area - width * height)
+        return width * height if width > 0 and height > 0 else 0.0
+
+    def scaled(self, across: float, down: float) -> "Box":
+        return Box(self.xmin * across, self.ymin * down, self.xmax * across, self.ymax * down)
+
+    def fits(self, width: float, height: float, slack: float = 0) -> bool:
+        """Whether its corners are in order, and at most `slack` outside such an image."""
+        return (
+            -slack <= self.xmin < self.xmax <= width + slack
+            and -slack <= self.ymin < self.ymax <= height + slack
+        )
+
+    def iou(self, other: "Box") -> float:
+        shared = self.overlap(other)
+        return shared and shared / (self.area + other.area - shared)
 
     def turned(self, degrees: float) -> "Box":
         """The upright box around this one, once it is turned about its centre."""
@@ -166,6 +183,8 @@ class ImageRef(Struct, frozen=True, array_like=True, gc=False):
     """Where the bytes are, for an image that is not a file of its own."""
     match_distance: int = 0
     """How far the search had to stray to find it. Of two claims on a file, the surer wins."""
+    checksum: str = ""
+    """Of the bytes, after its kind, if the listing tells it: "crc32:1c291ca3"."""
 
     @property
     def doubt(self) -> int:

@@ -14,6 +14,8 @@ from labelmill.model.findings import Finding
 from labelmill.model.schema import Place
 
 _NOT_ASCII_WORD = re.compile(r"[\w-]{0,30}[^\x00-\x7f](?:[\w-]|[^\x00-\x7f]){0,30}")
+# No-break spaces, which look like plain ones.
+_ODD_SPACE = re.compile("[\u00a0\u2007\u202f]")
 _THOUSANDS_OR_DECIMAL = re.compile(r"[-+]?[1-9],\d{3}")
 _GROUPED = re.compile(r"[-+]?\d{1,3}([,. '\u00a0\u202f])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
 _TRUE, _FALSE = {"true", "yes", "y", "on"}, {"false", "no", "n", "off", "", "none", "unspecified"}
@@ -61,7 +63,7 @@ def unix_lines(text: str) -> str:
 
 def clean_name(name: str) -> str:
     name = name.strip().strip("\ufeff\u200b\0").strip()
-    return name if name.isascii() else unicodedata.normalize("NFC", name)
+    return name if name.isascii() else _ODD_SPACE.sub(" ", unicodedata.normalize("NFC", name))
 
 
 def parse_number(value: object, what: str) -> float:

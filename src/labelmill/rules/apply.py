@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable
 
-from labelmill.rules import health, image_paths, labels, outcome, spec_files, training
+from labelmill.rules import health, image_paths, labels, outcome, spec_files, throughout, training
 from labelmill.rules.base import Rule, RuleContext
 
 
 def apply_rules(context: RuleContext, own: Iterable[Rule] = ()) -> list[Rule]:
     """Add what the rules find to the log, and return the conclusive ones. `own` are a trainer's."""
     # The rules in `outcome` come last, since some apply only if nothing else has failed.
-    general = _rules_in(spec_files, image_paths, labels, training, health)
+    general = _rules_in(throughout, spec_files, image_paths, labels, training, health)
     ran = []
     for each in (*general, *own, *_rules_in(outcome)):
         if context.job.command in each.commands and each.when(context):

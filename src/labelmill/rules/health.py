@@ -1,7 +1,6 @@
 """What makes a dataset worse to learn from, whatever the trainer."""
 
 import re
-import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import combinations
@@ -9,8 +8,10 @@ from itertools import combinations
 from labelmill.model import codes
 from labelmill.model.findings import Finding
 from labelmill.model.text import list_briefly, plural
-from labelmill.rules.base import RuleContext, rule
+from labelmill.rules.base import ALWAYS, RuleContext, rule
 from labelmill.rules.statistics import ImageDigest, split_order
+from labelmill.samples.twins import augmented_from, leaks
+from labelmill.settings.values import map_flag
 
 _IMBALANCE = 20
 # Between digits they carry meaning: 1.5 is not 15.
@@ -69,10 +70,17 @@ def duplicate_images(context: RuleContext) -> Iterator[Finding]:
                 )
                 yield codes.SPLIT_LEAK.at(image.where, message)
             first_in.setdefault(image.split, image)
+    # Those that are identical as well have been reported above.
+    distinct = sorted((group[0] for group in copies.values()), key=lambda image: image.where)
+    yield from leaks((augmented_from(i.key), i.split, i.key, i.where) for i in distinct)
 
 
 @rule(
-    lambda c: c.stats.splits, "near-identical class names", codes.SIMILAR_NAMES, codes.CLASS_UNNAMED
+    # In convert, only after a merge: one source's names are its owner's choice.
+    lambda c: c.job.command == "check" or len({source.name for source in c.log.detected}) > 1,
+    "near-identical class names",
+    *(codes.SIMILAR_NAMES, codes.CLASS_UNNAMED),
+    commands=ALWAYS,
 )
 def similar_names(context: RuleContext) -> Iterator[Finding]:
     totals = context.stats.total().classes
@@ -80,7 +88,8 @@ def similar_names(context: RuleContext) -> Iterator[Finding]:
         # The rarer spelling is the likelier slip.
         first, second = sorted(pair, key=totals.__getitem__)
         message = f"{first!r} and {second!r} are two classes, and the trainer must tell them apart"
-        hint = f"Merge them: {context.convert} --map {shlex.quote(f'{first}={second}')}"
+        command = context.convert if context.sources else "convert again with"
+        hint = f"Merge them: {command} {map_flag(first, second)}"
         yield codes.SIMILAR_NAMES.at("classes", message, hint)
 
 

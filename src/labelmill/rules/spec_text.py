@@ -12,7 +12,7 @@ from labelmill.model.text import parse_flag, parse_number, unix_lines
 
 MAX_DEPTH, MAX_FIELDS = 64, 100_000
 _STRING_OR_COMMENT = re.compile(r"""#.*|"[^"\n]*"|'[^'\n]*'""")
-_BLOCK = re.compile(r"^[ \t]*\w+\s*(\{|:\s*\{\s*($|\w+\s*\{))", re.M)
+_BLOCK = re.compile(r"^[ \t]*+\w++\s*+(\{|:\s*+\{\s*($|\w++\s*+\{))", re.M)
 _FENCE = re.compile(r"^```\w*[ \t]*$", re.M)
 # Hydra's forms for a value that is filled in at launch.
 _PLACEHOLDER = re.compile(r"\?\?\?|\$\{.*\}")

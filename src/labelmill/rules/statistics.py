@@ -9,7 +9,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from labelmill.model.prepared import ImageResult
+from labelmill.model.prepared import ImageResult, Signs
 from labelmill.model.schema import SPLITS, UNSPLIT, Sample
 from labelmill.model.summary import SplitCounts
 from labelmill.model.trainer import ObjectLimit, RecordLayout
@@ -69,6 +69,8 @@ class Statistics(Struct):
     """The first few images that have an object without a mask."""
     digests: list[ImageDigest] = []
     files: list[RecordFileStats] = []
+    signs: dict[tuple[str, str], Signs] = {}
+    """By source and the source's own split."""
     done: set[Step] = set()
     skipped: set[Step] = set()
 
@@ -96,7 +98,13 @@ class Statistics(Struct):
             self.boxes.append((zlib.crc32(b"%d" % number, seed), *sides))
             self.difficult += split in ("train", UNSPLIT) and (item.difficult or item.occluded > 0)
 
+    def add_signs(self, signs: Signs) -> None:
+        key = signs.source, signs.split
+        self.signs.setdefault(key, Signs(source=signs.source, split=signs.split)).merge(signs)
+
     def merge(self, other: "Statistics") -> None:
+        for signs in other.signs.values():
+            self.add_signs(signs)
         for split, counts in other.splits.items():
             _add_counts(self.splits.setdefault(split, SplitCounts()), counts)
         self.sizes = dict(Counter(self.sizes) + Counter(other.sizes))

@@ -53,6 +53,15 @@ def only_classes(sample: Sample, settings: Settings, findings: list[Finding]) ->
     return structs.replace(sample, objects=kept)
 
 
+@sample_filter("crowds", "before planning")
+def drop_crowds(sample: Sample, settings: Settings, findings: list[Finding]) -> Sample:
+    if settings.crowds != "drop":
+        return sample
+    for item in (item for item in sample.objects if item.crowd):
+        findings.append(codes.CROWD_DROPPED.at(sample.place_of(item), "it is a crowd", objects=1))
+    return structs.replace(sample, objects=tuple(o for o in sample.objects if not o.crowd))
+
+
 @sample_filter("drop_empty", "before planning")
 @sample_filter("drop_empty", "after repair")
 def drop_empty(sample: Sample, settings: Settings, findings: list[Finding]) -> Sample | None:

@@ -5,18 +5,18 @@ from msgspec import structs
 from labelmill.model import codes, masks
 from labelmill.model.errors import BadInputError
 from labelmill.model.findings import Finding
-from labelmill.model.prepared import MaskPolicy
+from labelmill.model.prepared import LabelPolicy
 from labelmill.model.schema import Box, Object, Runs, Sample
+from labelmill.samples.signs import disagree
 
 # Thinner boxes have no width left once they are normalised and stored as float32.
 _LEAST_SIDE = 0.01
 # x + width can overshoot an edge by a rounding error, which nobody needs to hear of.
 _QUIET_OVERSHOOT = 1e-3
-_LEAST_AGREEMENT = 0.5
 
 
 def repair_objects(
-    sample: Sample, policy: MaskPolicy, findings: list[Finding]
+    sample: Sample, policy: LabelPolicy, findings: list[Finding]
 ) -> tuple[tuple[Object, ...], list[Runs | None]]:
     """The objects that stay, and their masks as runs. The image's size must be the true one."""
     width, height = sample.image.width, sample.image.height
@@ -88,13 +88,7 @@ def _draw_mask(sample: Sample, item: Object, box: Box, findings: list[Finding]) 
     runs = masks.to_runs(mask, width, height)
     if masks.is_empty(runs):
         return None
-    if box.iou(extent) < _LEAST_AGREEMENT and _disagree(box, masks.bounds(runs)):
+    if disagree(box, extent) and disagree(box, masks.bounds(runs)):
         message = f"{item.name} has the box {box}, but its mask spans {masks.bounds(runs)}"
         findings.append(codes.MASK_BOX_MISMATCH.at(sample.place_of(item), message))
     return runs
-
-
-def _disagree(box: Box, extent: Box) -> bool:
-    # A pixel or two is a large share of a small object, and is only rounding.
-    gaps = (a - b for a, b in zip(structs.astuple(box), structs.astuple(extent), strict=True))
-    return box.iou(extent) < _LEAST_AGREEMENT and max(map(abs, gaps)) > 2

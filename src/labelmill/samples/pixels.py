@@ -3,16 +3,18 @@
 import io
 from typing import Any, Literal
 
-import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 from PIL import Image
 
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError
 from labelmill.model.findings import Finding
 from labelmill.model.schema import Sample
+from labelmill.samples.depth import deep_levels, describe_flatness, grey_levels, stretched
+from labelmill.settings.options import Settings
 from labelmill.storage.image_structure import without_exif
 from labelmill.storage.images import decode_image, inspect_image, turn_upright
+from labelmill.storage.strict import verify_image
 
 _JPEG_QUALITY = 95
 
@@ -22,15 +24,27 @@ class EncodedImage(Struct, frozen=True):
     format: Literal["jpeg", "png"]
     width: int
     height: int
+    flatness: str = ""
+    """Why a trainer would see next to nothing in it, if so."""
 
 
-def repair_pixels(sample: Sample, data: bytes, exif: str, findings: list[Finding]) -> EncodedImage:
+def repair_pixels(
+    sample: Sample, data: bytes, settings: Settings, findings: list[Finding]
+) -> EncodedImage:
     """The bytes are copied unless they need a repair. Raises BadInputError past repair."""
-    header = inspect_image(data)
-    where = sample.image_place()
-    turn = header.is_labelled_upright((sample.image.width, sample.image.height), exif)
+    header, where, flatness = inspect_image(data), sample.image_place(), ""
+    if settings.verify:
+        verify_image(data, header)
+    turn = header.is_labelled_upright((sample.image.width, sample.image.height), settings.exif)
     format: Literal["jpeg", "png"] = "jpeg" if header.format == "jpeg" else "png"
-    if turn or not header.regular:
+    levels = deep_levels(data) if header.is_deep else None
+    if levels is not None and not settings.stretch:
+        flatness = describe_flatness(levels)
+    if levels is not None and settings.stretch:
+        result = encode_image(
+            turn_upright(stretched(levels), header.orientation if turn else 1), format
+        )
+    elif turn or not header.regular:
         image = turn_upright(decode_image(data), header.orientation if turn else 1)
         result = encode_image(image, format)
     else:
@@ -46,26 +60,17 @@ def repair_pixels(sample: Sample, data: bytes, exif: str, findings: list[Finding
         if header.format == format:
             message, action = f"the {name} is damaged or of a rare kind", ", so it is encoded anew"
         findings.append(codes.IMAGE_TRANSCODED.at(where, message, action=action))
-    declared = sample.image
-    if (
-        declared.width
-        and declared.height
-        and ((declared.width, declared.height) != (result.width, result.height))
-    ):
-        message = (
-            f"declared as {declared.width}x{declared.height}, "
-            f"but the image is {result.width}x{result.height}"
-        )
-        findings.append(codes.SIZE_WRONG.at(where, message))
-    return result
+    declared, size = (sample.image.width, sample.image.height), (result.width, result.height)
+    if all(declared) and declared != size:
+        message = "declared as {}x{}, but the image is {}x{}".format(*declared, *size)
+        action = "; the labels are scaled to it" if settings.declared_size == "scale" else ""
+        findings.append(codes.SIZE_WRONG.at(where, message, action=action))
+    return structs.replace(result, flatness=flatness) if flatness else result
 
 
 def encode_image(image: Image.Image, format: Literal["jpeg", "png"]) -> EncodedImage:
     if image.mode.startswith(("I", "F")):
-        pixels = np.nan_to_num(np.asarray(image, np.float32))
-        if image.mode == "F" and pixels.max() <= 255:
-            # Floats state no range. Left at 16 bits, 0 to 1 and 0 to 255 would decode as black.
-            pixels = pixels * (65535 if pixels.max() <= 1 else 257)
+        pixels = grey_levels(image)
         image = Image.fromarray(pixels.clip(0, 65535).astype("<u2"))
     elif image.mode not in ("L", "RGB"):
         # Pillow warns of a palette's transparency, which trainers ignore.

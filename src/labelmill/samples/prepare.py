@@ -8,13 +8,15 @@ from msgspec import Struct, structs
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError
 from labelmill.model.findings import Finding
-from labelmill.model.prepared import MaskPolicy
-from labelmill.model.schema import Runs, Sample, Size
+from labelmill.model.prepared import LabelPolicy, Signs
+from labelmill.model.schema import Runs, Sample
 from labelmill.samples.filters import apply_filters
+from labelmill.samples.interpret import has_fractions, to_pixel_frame
 from labelmill.samples.job import ReadJob
 from labelmill.samples.objects import repair_objects
 from labelmill.samples.pixels import EncodedImage, repair_pixels
-from labelmill.samples.resize import place, resize_image, resize_labels
+from labelmill.samples.resize import Placement, place, resize_image, resize_labels
+from labelmill.samples.signs import note_boxes, note_size
 from labelmill.storage.folder import ahead
 from labelmill.storage.roots import Storage
 
@@ -31,8 +33,8 @@ class Repaired(Struct):
     image: EncodedImage
     runs: list[Runs | None]
     """Each object's mask, drawn."""
-    true_size: Size
-    """Before any resizing."""
+    unrepaired: Sample
+    """In the pixels of its image, before any resizing."""
 
 
 def fetch_image(sample: Sample, storage: Storage) -> Fetched:
@@ -57,25 +59,45 @@ def with_images(samples: Iterable[Sample], storage: Storage) -> Iterator[tuple[S
 
 
 def prepare(
-    sample: Sample, data: Fetched, job: ReadJob, policy: MaskPolicy, findings: list[Finding]
-) -> Repaired | None:
+    sample: Sample, data: Fetched, job: ReadJob, policy: LabelPolicy, findings: list[Finding]
+) -> tuple[Repaired | None, Signs]:
     """None if the image is left out. All that was done or found is added to `findings`."""
+    settings, signs = job.settings, Signs(source=sample.source, split=sample.split or "")
     if isinstance(data, Finding):
         findings.append(data)
-        return None
-    settings, least_side = job.settings, job.trainer.least_side
+        return None, signs
     # Without pixels, the declared size has to be trusted.
     image = EncodedImage(b"", "jpeg", sample.image.width, sample.image.height)
     try:
-        image = image if data is None else repair_pixels(sample, data, settings.exif, findings)
+        if data is not None:
+            image = repair_pixels(sample, data, settings, findings)
         own, size = (image.width, image.height), settings.resize
         to = place(own, size, settings.letterbox) if size and size != own else None
+        signs.add("images")
+        if image.flatness:
+            findings.append(codes.IMAGE_FLAT.at(sample.image_place(), image.flatness))
+            signs.add("flat", codes.IMAGES_FLAT.at(sample.image_place(), image.flatness))
         image = resize_image(image, to) if to and data else image
     except BadInputError as error:
         where, objects = sample.image_place(), len(sample.objects)
         findings.append(codes.IMAGE_INVALID.at(where, str(error), images=1, objects=objects))
-        return None
-    sample = sample.at_size(*own)
+        return None, signs
+    if not has_fractions(sample, policy.fractions):
+        note_size(sample, own, signs)
+    sample = to_pixel_frame(sample, own, job, policy, findings)
+    note_boxes(sample, signs)
+    return _fit_labels(sample, image, to, job, policy, findings), signs
+
+
+def _fit_labels(
+    sample: Sample,
+    image: EncodedImage,
+    to: Placement | None,
+    job: ReadJob,
+    policy: LabelPolicy,
+    findings: list[Finding],
+) -> Repaired | None:
+    before, least_side = sample, job.trainer.least_side
     kept, runs = repair_objects(sample, policy, findings)
     sample = structs.replace(sample, objects=kept)
     if to:
@@ -83,9 +105,9 @@ def prepare(
         least_side = max(least_side, _LEAST_RESIZED_SIDE)
     drawn = dict(zip(map(id, sample.objects), runs, strict=True))
     thick = _without_thin(sample, least_side, findings) if least_side else sample
-    if (left := apply_filters("after repair", thick, settings, findings)) is None:
+    if (left := apply_filters("after repair", thick, job.settings, findings)) is None:
         return None
-    return Repaired(left, image, [drawn[id(item)] for item in left.objects], own)
+    return Repaired(left, image, [drawn[id(item)] for item in left.objects], before)
 
 
 def _without_thin(sample: Sample, least: float, findings: list[Finding]) -> Sample:

@@ -57,7 +57,7 @@ def resize_labels(
     moved = [_move(item, to) for item in sample.objects]
     objects, drawn = [], []
     for item, before in zip(moved, runs, strict=True):
-        mask, after = _move_mask(item, before, to) if before else (None, None)
+        mask, after = move_mask(item, before, to) if before else (None, None)
         objects.append(structs.replace(item, mask=mask))
         drawn.append(after)
     regions = tuple(_move(region, to) for region in sample.dont_care)
@@ -72,7 +72,7 @@ def _move(item: Object, to: Placement) -> Object:
     return structs.replace(item, box=to.box(item.box), area=area, parts=parts)
 
 
-def _move_mask(item: Object, before: Runs, to: Placement) -> tuple[Mask, Runs]:
+def move_mask(item: Object, before: Runs, to: Placement) -> tuple[Mask, Runs]:
     extent = masks.bounds(item.mask or before)
     # A polygon that overshoots the image would spill into the letterbox's bars.
     is_inside = min(extent.xmin, extent.ymin, to.old[0] - extent.xmax, to.old[1] - extent.ymax) >= 0

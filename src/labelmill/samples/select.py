@@ -1,20 +1,19 @@
 """The decisions that need every sample: which are kept, their classes, and their masks."""
 
-from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
+from msgspec import structs
+
 from labelmill.model import codes
 from labelmill.model.errors import UsageError
-from labelmill.model.findings import Finding
-from labelmill.model.prepared import MaskPolicy
+from labelmill.model.prepared import LabelPolicy
 from labelmill.model.read_log import ReadLog
 from labelmill.model.text import list_briefly, plural
 from labelmill.samples.classes import Classes, check_fixed_ids, own_ids, source_classes
 from labelmill.samples.job import ReadJob
+from labelmill.samples.repeats import once_each
 from labelmill.samples.stage import SampleSummary, StagedBatch, file_identity
-
-_PRECEDENCE = {"train": 0, "val": 1, None: 2, "test": 3}
 
 
 @dataclass
@@ -42,10 +41,10 @@ def select_samples(job: ReadJob, staged: Iterable[str], logs: Iterable[ReadLog])
         arrived.extend(batch.log)
     _account_for_steps(log, arrived)
     log.findings += arrived.findings
-    summaries = _once_each(summaries, job, log.findings)
+    summaries = once_each(summaries, job, log.findings)
     claimed = {summary.file for summary in summaries} if log.unlabelled else set()
     for image in dict.fromkeys(log.unlabelled):
-        if file_identity(image.root, image.path) not in claimed:
+        if file_identity(job.storage, image.root, image.path) not in claimed:
             log.reject(codes.IMAGE_UNLABELLED.at(image.place, "it has no label file", images=1))
     log.unlabelled = []
     return Selection(summaries, log, names)
@@ -74,53 +73,30 @@ def choose_classes(job: ReadJob, selection: Selection, earlier: Collection[str] 
     return found
 
 
-def mask_policy(job: ReadJob, selection: Selection) -> MaskPolicy:
+def label_policy(job: ReadJob, selection: Selection, holds_masks: bool = True) -> LabelPolicy:
+    labelled = [summary.has_fractions for summary in selection.summaries if summary.objects]
+    policy = _mask_policy(job, selection) if holds_masks else LabelPolicy()
+    return structs.replace(policy, fractions=2 * sum(labelled) > len(labelled))
+
+
+def _mask_policy(job: ReadJob, selection: Selection) -> LabelPolicy:
     """A trainer needs a mask for every object or for none. A check takes masks as they are."""
     settings, summaries = job.settings, selection.summaries
     objects, masked = sum(s.objects for s in summaries), sum(s.masks for s in summaries)
     required = settings.masks == "require" or job.trainer.masks == "needed"
     if settings.masks == "off":
-        return MaskPolicy()
+        return LabelPolicy()
     if job.command == "check" or not (job.trainer or required):
-        return MaskPolicy(masked > 0, settings.missing_masks if masked else None)
+        return LabelPolicy(masked > 0, settings.missing_masks if masked else None)
     if 2 * masked >= objects or (required and settings.missing_masks):
-        return MaskPolicy(True, settings.missing_masks or "box")
+        return LabelPolicy(True, settings.missing_masks or "box")
     if masked or required:
         kind = codes.MASKS_MISSING if required else codes.MASKS_FEW
         where = list_briefly(sorted({summary.source for summary in summaries})) or "samples"
         share = f"only {masked:,}" if masked else "none"
         message = f"{share} of {plural(objects, 'object')} have a mask"
         selection.log.findings.append(kind.at(where, message))
-    return MaskPolicy()
-
-
-def _once_each(
-    summaries: list[SampleSummary], job: ReadJob, findings: list[Finding]
-) -> list[SampleSummary]:
-    """Of the claims on one image file, the closest match wins, and then the one in train."""
-
-    def rank(summary: SampleSummary) -> tuple[int, int, int, str, str]:
-        place = str(summary.place)
-        return summary.match_distance, _PRECEDENCE[summary.split], len(place), place, summary.digest
-
-    uses = Counter(summary.file for summary in summaries)
-    winners = {summary.file: summary for summary in summaries if uses[summary.file] == 1}
-    for summary in sorted((s for s in summaries if uses[s.file] > 1), key=rank):
-        first = winners.setdefault(summary.file, summary)
-        if first is summary:
-            continue
-        if first.match_distance < summary.match_distance:
-            kind = codes.IMAGE_MISSING
-            message = f"no image of its own: {summary.key} belongs to {first.place}"
-        else:
-            kind = codes.IMAGE_REPEATED
-            split = f", in {first.split}" if first.split != summary.split and first.split else ""
-            message = f"{summary.key} is written with the labels of {first.place}{split}"
-            if split and summary.split and job.command == "check":
-                leak = f"{summary.key} is in {summary.split} here, and in {first.split} too"
-                findings.append(codes.SPLIT_LEAK.at(summary.place, leak))
-        findings.append(kind.at(summary.place, message, images=1, objects=summary.objects))
-    return sorted(winners.values(), key=lambda s: (s.key, s.source, str(s.place)))
+    return LabelPolicy()
 
 
 def _account_for_steps(log: ReadLog, arrived: ReadLog) -> None:

@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import accumulate, islice
 
 import msgspec
@@ -10,10 +11,12 @@ from msgspec import Struct
 
 from labelmill.model.fingerprint import fingerprint, sample_digest
 from labelmill.model.read_log import ReadLog
-from labelmill.model.schema import Place, Sample
+from labelmill.model.schema import ImageRef, Place, Sample
 from labelmill.samples.classes import map_classes, rename_classes
+from labelmill.samples.interpret import has_fractions, interpret
 from labelmill.samples.job import ReadJob
 from labelmill.samples.probe import Probe, probe_image
+from labelmill.storage.roots import Storage, split_url
 from labelmill.storage.scratch import Scratch
 
 SAMPLES_PER_BATCH = 1000
@@ -40,8 +43,6 @@ class SampleSummary(Struct, array_like=True, gc=False):
     """Changes when its pixels or labels do."""
     file: str
     """Tells whether two samples have one image file."""
-    match_distance: int
-    size: int
     split: str | None
     group: str | None
     source_id: int | None
@@ -53,6 +54,12 @@ class SampleSummary(Struct, array_like=True, gc=False):
     place: Place
     slot: ByteRange
     probe: Probe | None
+    image: ImageRef
+    has_fractions: bool
+
+    @property
+    def size(self) -> int:
+        return self.image.size
 
 
 class StagedBatch(Struct):
@@ -74,20 +81,23 @@ def stage_samples(samples: Sequence[Sample], job: ReadJob) -> str:
     if job.respell:
         samples = [rename_classes(sample, job.respell) for sample in samples]
     log = ReadLog(images=len(samples), objects=sum(len(sample.objects) for sample in samples))
-    kept = list(filter(None, (map_classes(s, job.settings, log.findings) for s in samples)))
-    is_written = job.command == "convert"
-    if is_written and job.trainer.sorts_classes:
+    read = (interpret(sample, job, log.findings) for sample in samples)
+    kept = list(filter(None, (map_classes(s, job.settings, log.findings) for s in read)))
+    if job.command == "convert" and job.trainer.sorts_classes:
         kept = [rename_classes(sample, str.lower) for sample in kept]
+    names = sorted({item.name for sample in samples for item in sample.objects})
+    return job.scratch.put(StagedBatch(store_samples(kept, job), log, names))
+
+
+def store_samples(kept: Sequence[Sample], job: ReadJob) -> list[SampleSummary]:
     orders, encoded = [_order(sample.key) for sample in kept], list(map(_encode, kept))
     # A shard is a stretch of this order, so its samples lie together in the file.
     stored = sorted(range(len(kept)), key=orders.__getitem__)
     file = job.scratch.put_bytes(b"".join(encoded[n] for n in stored))
     ends = dict(zip(stored, accumulate(len(encoded[n]) for n in stored), strict=True))
     slots = [ByteRange(file, ends[n] - len(data), ends[n]) for n, data in enumerate(encoded)]
-    probes = [probe_image(sample, job) if is_written else None for sample in kept]
-    summaries = list(map(_summary, kept, orders, slots, probes))
-    names = sorted({item.name for sample in samples for item in sample.objects})
-    return job.scratch.put(StagedBatch(summaries, log, names))
+    probes = [probe_image(sample, job) if job.command == "convert" else None for sample in kept]
+    return list(map(partial(_summary, job.storage), kept, orders, slots, probes))
 
 
 def load_staged(slots: Sequence[ByteRange], scratch: Scratch) -> Iterator[Sample]:
@@ -119,16 +129,19 @@ def _order(key: str) -> bytes:
     return hashlib.blake2b(key.encode(), digest_size=8).digest()
 
 
-def _summary(sample: Sample, order: bytes, slot: ByteRange, probe: Probe | None) -> SampleSummary:
-    image = sample.image
+def _summary(
+    storage: Storage, sample: Sample, order: bytes, slot: ByteRange, probe: Probe | None
+) -> SampleSummary:
+    image, digest, in_fractions = sample.image, sample_digest(sample), has_fractions(sample)
+    # Records name one image by the same name and bytes, wherever they stand in a split.
+    embedded = sample.source, sample.split, image.path, image.size, image.stamp
     return SampleSummary(
         sample.key,
         sample.source,
         order,
-        sample_digest(sample),
-        file_identity(image.root, image.path) if image.span is None else fingerprint(image.span),
-        image.match_distance,
-        image.size,
+        # Release 0.1.0 took fractions for pixels, so its records of them must not be kept.
+        fingerprint(digest, "fractions") if in_fractions else digest,
+        fingerprint(embedded) if image.span else file_identity(storage, image.root, image.path),
         sample.split,
         sample.group,
         sample.source_id,
@@ -139,8 +152,12 @@ def _summary(sample: Sample, order: bytes, slot: ByteRange, probe: Probe | None)
         sample.place_of(),
         slot,
         probe,
+        image,
+        in_fractions,
     )
 
 
-def file_identity(root: str, path: str) -> str:
-    return fingerprint(f"{root}/{path}")
+def file_identity(storage: Storage, root: str, path: str) -> str:
+    """The same through a link to its folder. Links to one file may stand for several images."""
+    folder, name = split_url(f"{root}/{path}")
+    return fingerprint(f"{storage.real_path(folder)}/{name}")

@@ -111,6 +111,25 @@ class Settings:
     )
     drop_empty: bool = switch("prepare", "leave out images without objects")
     keep_dontcare: bool = switch("read", "make KITTI's DontCare a class")
+    boxes: str = choice(
+        "read",
+        "auto",
+        ("auto", "xywh", "xyxy", "from-masks"),
+        "FORM",
+        "how to take COCO's bbox (auto)",
+    )
+    declared_size: str = choice(
+        "read", "auto", ("auto", "scale", "ignore"), "ACTION", "for labels of another size (auto)"
+    )
+    crowds: str = choice(
+        "read",
+        "auto",
+        ("auto", "keep", "objects", "drop"),
+        "ACTION",
+        "for objects marked as crowds (auto)",
+    )
+    stretch: bool = switch("prepare", "bring 16-bit images to 8 bits, over the range that they use")
+    verify: bool = switch("run", "decode every image strictly before it is published")
     max_errors: Budget = option(
         "write",
         Budget(1, True),
@@ -132,6 +151,10 @@ class Settings:
     shared_paths: bool = switch("run", "the cluster's workers mount local paths")
     beam: tuple[str, ...] = option("run", (), values.beam_arguments)
     storage_options: Mapping[str, Mapping[str, Any]] = option("run", {}, values.storage_options)
+
+    @property
+    def reads_masks(self) -> bool:
+        return self.masks != "off" or self.boxes == "from-masks"
 
     def changed(self, *stages: Stage) -> dict[str, Any]:
         """The options of these stages that are not at their defaults."""

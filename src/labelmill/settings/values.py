@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Callable, Iterable, Mapping
 from fractions import Fraction
 from typing import Any
@@ -11,6 +12,9 @@ from msgspec import Struct
 from labelmill.model.errors import BadInputError
 from labelmill.model.limits import MAX_PIXELS, MAX_SIDE
 from labelmill.model.text import clean_name, parse_flag, parse_number, quoted
+
+_EQUALS, _COMMA = re.compile(r"(?<!\\)="), re.compile(r"(?<!\\),")
+_ESCAPED = re.compile(r"\\([=,])")
 
 
 class Budget(Struct, frozen=True):
@@ -145,9 +149,11 @@ def renames(value: object) -> dict[str, str]:
     else:
         pairs = []
         for item in texts(value):
-            for pair in item.split(",") if item.count("=") > 1 and "," in item else [item]:
-                old, _, new = pair.partition("=")
-                pairs.append((old, new))
+            # A backslash makes the sign after it part of a name.
+            is_list = len(_EQUALS.findall(item)) > 1
+            for pair in _COMMA.split(item) if is_list else [item]:
+                old, new = [*_EQUALS.split(pair, maxsplit=1), ""][:2]
+                pairs.append((_ESCAPED.sub(r"\1", old), _ESCAPED.sub(r"\1", new)))
     mapping: dict[str, str] = {}
     for old, new in ((_name(old), _name(new)) for old, new in pairs):
         if not old or not new:
@@ -155,6 +161,12 @@ def renames(value: object) -> dict[str, str]:
         if mapping.setdefault(old, new) != new:
             raise BadInputError(f"{old!r} is mapped to both {mapping[old]!r} and {new!r}")
     return mapping
+
+
+def map_flag(old: str, new: str) -> str:
+    """The words for a shell that `renames` reads as this pair."""
+    pair = "=".join(re.sub("[=,]", r"\\\g<0>", name) for name in (old, new))
+    return f"--map{'=' if pair.startswith('-') else ' '}{shlex.quote(pair)}"
 
 
 def beam_arguments(value: object) -> tuple[str, ...]:

@@ -23,7 +23,10 @@ from labelmill.sources import paths
 from labelmill.storage.folder import Entry
 from labelmill.storage.images import IMAGE_SUFFIXES
 
-_USUAL_HOMES = re.compile(r"jpegimages|images?|image_0?2|imgs?|frames|photos", re.I)
+_USUAL_HOMES = re.compile(r"jpegimages|images?|image_0?2|imgs?|frames|photos|rgb|colou?r", re.I)
+# Simulators and depth cameras write these beside the photographs, under the same names.
+_RENDERINGS = re.compile(r"(.*_)?(depth|disparity|normals?|seg|segmentation|flow)(_.*|\d*)", re.I)
+_CAMERA = re.compile(r"(?:images?|labels?|cam(?:era)?)_?(\d+)", re.I)
 # These hold pictures with the names of the photographs.
 _NOT_PHOTOGRAPHS = re.compile(
     r"segmentation(object|class).*|(pixelwise_)?masks?|trimaps|instance|semantic(_rgb)?"
@@ -57,7 +60,7 @@ class _Standing(NamedTuple):
     titled: bool
     agreement: int
     mirrored: int
-    usual: bool
+    usual: int
     votes: int
     shallowness: int
 
@@ -102,6 +105,10 @@ class ImageIndex:
         return {folder: folder.split("/") for folder in folders}
 
     @cached_property
+    def _cameras(self) -> set[int | None]:
+        return set(map(_camera, self._photograph_folders))
+
+    @cached_property
     def _folders_named(self) -> defaultdict[str, list[str]]:
         table = defaultdict(list)
         for folder, parts in self._photograph_folders.items():
@@ -139,7 +146,13 @@ class ImageIndex:
         def is_titled(home: str) -> bool:
             return bool(home) and title.removeprefix("instances_") == paths.name_of(home)
 
+        # KITTI's label_3/ goes with image_3/, and with no other camera's if that is there.
+        camera = _camera(folder)
+        has_own_camera = camera is not None and camera in self._cameras
+
         def is_possible(candidate: _Candidate) -> bool:
+            if has_own_camera and _camera(candidate.home) not in (None, camera):
+                return False
             # KITTI's testing/ has other frames under the same numbers as training/.
             own, theirs = splits(candidate.home)
             return candidate.is_placed or not (own and theirs) or theirs in (own, split)
@@ -169,7 +182,9 @@ class ImageIndex:
                 titled=is_titled(home),
                 agreement=0 if not (ours and theirs) else 1 if ours == theirs else -1,
                 mirrored=paths.shared_end(parts, label_parts),
-                usual=any(map(_USUAL_HOMES.fullmatch, parts)),
+                usual=-1
+                if any(map(_RENDERINGS.fullmatch, parts[-2:]))
+                else any(map(is_image_folder, parts)),
                 votes=votes[home],
                 shallowness=-len(parts),
             )
@@ -178,7 +193,8 @@ class ImageIndex:
             if len(found) < 2:
                 return found
             top = max((c.fit, standing(c.home)) for c in found)
-            return [c for c in found if (c.fit, standing(c.home)) == top]
+            tied = [c for c in found if (c.fit, standing(c.home)) == top]
+            return [c for c in tied if not c.entry.is_alias] or tied
 
         chosen = _without_namesakes(list(map(best, fits)))
         if stems:
@@ -230,6 +246,14 @@ class ImageIndex:
         return f"{paths.describe_folders(folders)} (which has {self.photographs[0].path})"
 
 
+def is_image_folder(name: str) -> bool:
+    return _USUAL_HOMES.fullmatch(name) is not None
+
+
+def _camera(folder: str) -> int | None:
+    return int(match[1]) if (match := _CAMERA.fullmatch(paths.name_of(folder))) else None
+
+
 def _directly_in(folder: str, entries: list[Entry]) -> list[Entry]:
     """`entries` are sorted by path, so those under one folder stand together."""
     # "0" is the character after "/".
@@ -268,7 +292,7 @@ def splits_by_folder(matches: Sequence[Match]) -> list[Split | None] | None:
 def image_ref(root: str, match: Match, width: int = 0, height: int = 0) -> ImageRef:
     entry = match.entries[0]
     facts = entry.path, width, height, entry.size, entry.stamp
-    return ImageRef(root, *facts, match_distance=match.match_distance)
+    return ImageRef(root, *facts, match_distance=match.match_distance, checksum=entry.checksum)
 
 
 def unmatched(

@@ -22,6 +22,11 @@ _SPLIT_WORDS: dict[str, NamedSplit] = {
 _FILLER_WORDS = frozenset(
     ("images", "image", "imgs", "img", "labels", "label", "annotations", "annotation", "anno")
 ) | {"annot", "annots", "xml", "xmls", "set", "data", "dataset", "split", "list", "coco", "voc"}
+# The words of instances_test2017.json, test_images/ and test-00000-of-00002.tfrecord.
+_OF_A_SPLIT = (_FILLER_WORDS - {"data", "dataset", "coco", "voc"}) | {
+    *("test", "testing", "testset", "instances", "dev", "of", "fold", "shard"),
+    *("record", "records", "tfrecord", "tfrecords", "gz"),
+}
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _LABEL_FOLDER = re.compile(r"(annotations?|annots?|anns?|labels?|xmls?)([_-]?\d+)?", re.I)
 
@@ -114,8 +119,17 @@ def splits_of_folders(folders: Sequence[str]) -> list[NamedSplit | None]:
     if any(own):
         return own
     # KITTI's training/ is all that is labelled, not a split, unless others stand beside it.
-    shared = "/".join(name for name in parts[0][:common] if name.lower() != "training")
+    names = (name for name in parts[0][:common] if name.lower() != "training")
+    shared = "/".join(name for name in names if not is_trial_name(name))
     return [split_of_folder(shared)] * len(folders)
+
+
+def is_trial_name(name: str) -> bool:
+    """Whether "test" is only a word in the name of a whole dataset, as in test_data_voc.
+
+    It matters only where no other split stands beside it.
+    """
+    return split_in_name(name) == "test" and not _OF_A_SPLIT.issuperset(_words(name))
 
 
 def settled(split: NamedSplit | None) -> Split | None:

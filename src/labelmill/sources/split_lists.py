@@ -13,15 +13,17 @@ from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import Split
 from labelmill.model.text import decode_text, list_briefly, plural
 from labelmill.sources import paths
+from labelmill.sources.listing import Listing
 from labelmill.sources.paths import NamedSplit
-from labelmill.sources.source import Listing
 from labelmill.storage.folder import Entry
 
 # Where lists are kept, relative to a folder above the labels, the most telling first.
 _PLACES = ("imagesets/main", "imagesets", "splits", "", "imagesets/segmentation")
 _Listed = NamedSplit | Literal["default"]
 _PRECEDENCE: tuple[_Listed, ...] = ("train", "val", "trainval", "test", "default")
-_PER_CLASS_ROW = re.compile(r"\s(-1|0|1)$")
+# A name and one of these, as in cat_train.txt. Other lists have columns of their own.
+_PER_CLASS_ROW = re.compile(r"\S+\s+(-1|0|1)")
+_COLUMNS = re.compile(r"[\s,;]+")
 
 
 class SplitLists:
@@ -66,12 +68,14 @@ class SplitLists:
         listed: list[set[_Listed]] = [set() for _ in labels]
         strangers = {}
         for split, entry in self._by_folder[place]:
-            unknown = []
-            for line in self._lines(entry):
-                numbers = _labels_of(line, by_stem, labels)
+            unknown, lines = [], self._lines(entry)
+            rows = {row[1] for row in map(_PER_CLASS_ROW.fullmatch, lines) if row}
+            for line in lines:
+                is_per_class = "-1" in rows and _PER_CLASS_ROW.fullmatch(line)
+                numbers = [] if is_per_class else _labels_of(line, by_stem, labels)
                 for number in numbers:
                     listed[number].add(split)
-                if not numbers and not _PER_CLASS_ROW.search(line):
+                if not numbers and not is_per_class:
                     unknown.append(line)
             strangers[entry.path] = unknown
         if not any(listed):
@@ -118,10 +122,8 @@ class SplitLists:
 
 
 def _labels_of(line: str, by_stem: dict[str, list[int]], labels: Sequence[Entry]) -> list[int]:
-    # Some lists give "image annotation" on a line; per-class lists give "name -1".
-    readings = [line, line.strip("\"',;")]
-    if not _PER_CLASS_ROW.search(line):
-        readings.append(line.split()[0])
+    # Some lists give "image annotation" on a line, or columns of numbers after the name.
+    readings = [line, line.strip("\"',;"), _COLUMNS.split(line)[0].strip("\"'")]
     for text in readings:
         *folders, name = paths.foreign_parts(text) or [""]
         is_label = paths.suffix_of(name) in ("xml", "txt")

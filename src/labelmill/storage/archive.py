@@ -38,7 +38,7 @@ class ZipFolder(Folder):
     def files(self, under: str = "") -> list[Entry]:
         prefix = f"{under}/" if under else ""
         return sorted(
-            Entry(path, member.file_size, f"{member.CRC:08x}")
+            Entry(path, member.file_size, f"{member.CRC:08x}", f"crc32:{member.CRC:08x}")
             for path, member in self._members.items()
             if path.startswith(prefix) and not any(map(is_hidden, path[len(prefix) :].split("/")))
         )

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from typing import IO, TypeVar
+from typing import IO, NamedTuple, TypeVar
 
 from msgspec import Struct
 
@@ -23,6 +23,25 @@ class Entry(Struct, frozen=True, array_like=True, order=True, gc=False):
     path: str
     size: int
     stamp: str
+    checksum: str = ""
+    """Of the bytes, after its kind, if the listing tells it."""
+    is_alias: bool = False
+    """Whether it was reached through a link to a folder that is listed under another name too."""
+
+
+class Gap(NamedTuple):
+    """Something under a folder that could not be listed."""
+
+    path: str
+    is_link: bool
+    """A link that leads nowhere, rather than a file or folder that may not be read."""
+
+
+class Contents(NamedTuple):
+    entries: list[Entry]
+    gaps: list[Gap]
+    links: dict[str, str]
+    """The real path that each link leads to."""
 
 
 class Folder(ABC):
@@ -32,7 +51,10 @@ class Folder(ABC):
 
     @abstractmethod
     def files(self, under: str = "") -> list[Entry]:
-        """Every file at any depth, sorted. Hidden files and folders below `under` are not."""
+        """Every file at any depth, sorted, but for those in or named as hidden ones."""
+
+    def tree(self, under: str = "") -> "Contents":
+        return Contents(self.files(under), [], {})
 
     @abstractmethod
     def read(self, path: str, start: int = 0, end: int | None = None) -> bytes: ...

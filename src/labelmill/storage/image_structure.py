@@ -42,6 +42,7 @@ class Outline(Struct):
     width: int = 0
     height: int = 0
     exif: bytes | None = None
+    depth: int = 8
     regular: bool = False
     """False if only decoding can tell whether it is usable. The size is then not known."""
 
@@ -58,7 +59,7 @@ def without_exif(data: bytes) -> bytes:
     if data.startswith(_JPEG):
         cuts = [(s[1] - 4, s[2]) for s in _jpeg_segments(data) if _is_exif(data, s)]
     else:
-        cuts = [(start - 8, end + 4) for kind, start, end in _png_chunks(data) if kind == b"eXIf"]
+        cuts = [(start - 8, end + 4) for kind, start, end in png_chunks(data) if kind == b"eXIf"]
     edges = [0, *(edge for cut in cuts for edge in cut), len(data)]
     return b"".join(data[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
 
@@ -135,7 +136,7 @@ def _decodes(miniature: bytes, components: int) -> bool:
 def _png_outline(data: bytes) -> Outline:
     found, order, view = Outline("png"), [], memoryview(data)
     kinds_fit, needs_palette = False, False
-    for kind, start, end in _png_chunks(data):
+    for kind, start, end in png_chunks(data):
         # Decoders pass over a damaged chunk that they do not need; those start in lower case.
         if kind.isalpha() and kind[:1].islower() and kind[2:3].isupper():
             order.append(b".")
@@ -150,14 +151,14 @@ def _png_outline(data: bytes) -> Outline:
                 ">IIBBHB", data, start
             )
             kinds_fit = depth in _DEPTHS.get(colour, ()) and methods == 0 and interlace <= 1
-            needs_palette = colour == _PALETTE
+            found.depth, needs_palette = depth, colour == _PALETTE
     in_order = _CHUNK_ORDER.fullmatch(b"".join(order))
     if in_order and kinds_fit and found.width and found.height:
         found.regular = bool(in_order[1]) or not needs_palette
     return found
 
 
-def _png_chunks(data: bytes) -> Iterator[_Chunk]:
+def png_chunks(data: bytes) -> Iterator[_Chunk]:
     position = len(_PNG)
     while position + 12 <= len(data):
         size, kind = struct.unpack_from(">I4s", data, position)

@@ -42,6 +42,8 @@ class Header(Struct, frozen=True):
     orientation: int
     regular: bool = False
     """Whether it is a JPEG or PNG that every decoder takes as it stands."""
+    is_deep: bool = False
+    """Whether it has more than 8 bits a channel."""
 
     def is_labelled_upright(self, declared: Size, exif: str) -> bool:
         """Whether labels that declare this size were drawn after the EXIF rotation."""
@@ -62,21 +64,24 @@ def inspect_image(data: bytes) -> Header:
         if outline.regular:
             _check_size(outline.width, outline.height)
             orientation = _exif_orientation(outline.exif)
-            return Header(outline.format, outline.width, outline.height, orientation, True)
+            size = outline.width, outline.height
+            return Header(outline.format, *size, orientation, True, outline.depth > 8)
         decode_image(data)
-    with _opened(data) as image:
+    with opened(data) as image:
         name = "jpeg" if image.format == "MPO" else str(image.format).lower()
+        is_deep = image.mode[0] in "IF" or any(";16" in str(tile.args) for tile in image.tile)
+        is_deep = is_deep and name != "bmp"
         if name != "tiff":
             exif = (outline.exif if outline else None) or image.info.get("exif")
-            return Header(name, image.width, image.height, _exif_orientation(exif))
+            return Header(name, image.width, image.height, _exif_orientation(exif), False, is_deep)
         orientation = _valid(image.getexif().get(ORIENTATION_TAG))
         width, height = (image.getexif()[tag] for tag in (Base.ImageWidth, Base.ImageLength))
-        return Header(name, width, height, orientation)
+        return Header(name, width, height, orientation, False, is_deep)
 
 
 def decode_image(data: bytes) -> Image.Image:
     """The pixels as stored, whatever the orientation."""
-    with _opened(data) as image:
+    with opened(data) as image:
         # Pillow turns a TIFF, and only a TIFF, upright as it decodes.
         turned = _valid(image.getexif().get(ORIENTATION_TAG)) if image.format == "TIFF" else 1
         image.load()
@@ -93,7 +98,7 @@ def _check_size(width: int, height: int) -> None:
 
 
 @contextmanager
-def _opened(data: bytes) -> Iterator[ImageFile.ImageFile]:
+def opened(data: bytes) -> Iterator[ImageFile.ImageFile]:
     if not data:
         raise BadInputError("the image file is empty")
     if data.startswith(b"version https://git-lfs"):

@@ -7,11 +7,14 @@ linked folders, and neither writes nor moves atomically.
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from operator import attrgetter
+from stat import S_ISDIR, S_ISREG
 from typing import IO
 
-from labelmill.storage.folder import Entry, Folder, WritableFolder, is_hidden
+from labelmill.storage.folder import Contents, Entry, Folder, Gap, WritableFolder, is_hidden
 
 
 class LocalFolder(WritableFolder):
@@ -23,35 +26,63 @@ class LocalFolder(WritableFolder):
     def path(self, relative: str) -> str:
         return os.path.join(self.url, relative)
 
-    def walk(self, under: str = "") -> Iterator[Entry]:
-        start = self.path(under)
-        pending: list[tuple[str, tuple[str, ...]]] = [
-            (f"{under}/" if under else "", (os.path.realpath(start),))
-        ]
+    def walk(self, under: str = "", found: Contents | None = None) -> Iterator[Entry]:
+        """Without `found` to put it in, a folder that may not be read is an error."""
+        start = os.path.realpath(self.path(under))
+        pending: deque[tuple[str, tuple[str, ...]]] = deque(
+            [(f"{under}/" if under else "", (start,))]
+        )
+        seen: set[str] = set()
         while pending:
             prefix, parents = pending.pop()
-            try:
-                with os.scandir(self.path(prefix)) as listing:
-                    found = [item for item in listing if not is_hidden(item.name)]
-            except (FileNotFoundError, NotADirectoryError):
-                continue
-            except PermissionError:
-                if prefix.rstrip("/").endswith("lost+found"):
-                    continue
-                raise
-            for item in found:
-                # Broken links, pipes and devices are neither, and reading a pipe would hang.
-                with suppress(OSError):
-                    if item.is_file():
-                        status = item.stat()
-                        yield Entry(prefix + item.name, status.st_size, str(status.st_mtime_ns))
-                    elif item.is_dir():
+            is_alias = parents[-1] in seen
+            seen.add(parents[-1])
+            for item in self._scan(prefix, found):
+                path = prefix + item.name
+                try:
+                    if found and item.is_symlink():
+                        found.links[path] = os.path.realpath(item.path)
+                    # Pipes and devices are passed over, since reading one could hang.
+                    if S_ISREG((status := item.stat()).st_mode):
+                        yield Entry(path, status.st_size, str(status.st_mtime_ns), "", is_alias)
+                    elif S_ISDIR(status.st_mode):
                         real = os.path.realpath(item.path)
                         if not any(f"{parent}/".startswith(f"{real}/") for parent in parents):
-                            pending.append((f"{prefix}{item.name}/", (*parents, real)))
+                            # Links wait until the real folders have been listed.
+                            add = pending.appendleft if item.is_symlink() else pending.append
+                            add((f"{path}/", (*parents, real)))
+                except OSError as error:
+                    is_denied = isinstance(error, PermissionError)
+                    if found and (is_denied or item.is_symlink()):
+                        found.gaps.append(Gap(path, not is_denied))
+
+    def _scan(self, prefix: str, found: Contents | None) -> list[os.DirEntry[str]]:
+        try:
+            with os.scandir(self.path(prefix)) as listing:
+                return sorted((i for i in listing if not is_hidden(i.name)), key=attrgetter("name"))
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        except PermissionError:
+            if not prefix.endswith("lost+found/"):
+                if found is None or not prefix:
+                    raise
+                found.gaps.append(Gap(prefix.rstrip("/"), False))
+            return []
 
     def files(self, under: str = "") -> list[Entry]:
-        return sorted(self.walk(under), key=lambda entry: entry.path)
+        return sorted(self.walk(under), key=attrgetter("path"))
+
+    def tree(self, under: str = "") -> Contents:
+        found = Contents([], [], {})
+        found.entries.extend(sorted(self.walk(under, found), key=attrgetter("path")))
+        return found
+
+    def read_stretches(self, path: str, starts: Iterable[int], size: int) -> list[bytes]:
+        descriptor = os.open(self.path(path), os.O_RDONLY)
+        try:
+            return [os.pread(descriptor, size, start) for start in starts]
+        finally:
+            os.close(descriptor)
 
     def names(self, under: str) -> list[str]:
         try:

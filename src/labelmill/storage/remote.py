@@ -3,6 +3,8 @@
 Only the *_file methods, open and find are used: cat, rm, mv and copy take names as globs.
 """
 
+import base64
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any, cast
@@ -41,7 +43,7 @@ class RemoteFolder(WritableFolder):
             return []
         prefix = f"{self.path(under)}/"
         return sorted(
-            Entry(name[len(self.base) + 1 :], int(info["size"] or 0), _stamp(info))
+            Entry(name[len(self.base) + 1 :], int(info["size"] or 0), _stamp(info), _checksum(info))
             for name, info in found.items()
             if info["type"] == "file" and name.startswith(prefix) and not name.endswith("/")
         )
@@ -184,3 +186,13 @@ class _Upload:
 
 def _stamp(info: dict[str, Any]) -> str:
     return next((str(info[field]) for field in _STAMP_FIELDS if info.get(field)), "")
+
+
+def _checksum(info: dict[str, Any]) -> str:
+    """S3's ETag is an MD5, unless the upload had parts. Other stores' ETags tell nothing."""
+    if info.get("md5Hash"):
+        return f"md5:{base64.b64decode(info['md5Hash']).hex()}"
+    tag = str(info.get("ETag") or "").strip('"')
+    if "StorageClass" in info and re.fullmatch(r"[0-9a-f]{32}(-\d+)?", tag):
+        return f"{'parts' if '-' in tag else 'md5'}:{tag}"
+    return ""

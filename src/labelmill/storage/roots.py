@@ -41,6 +41,12 @@ def split_url(url: str) -> tuple[str, str]:
     return parent or "/", name
 
 
+def path_under(url: str, folder: str) -> str | None:
+    """The relative path, which is empty for the folder itself. None if it is elsewhere."""
+    start = folder.rstrip("/") + "/"
+    return url[len(start) :] if f"{url}/".startswith(start) else None
+
+
 def without_credentials(text: str) -> str:
     return _CREDENTIALS.sub("", text)
 
@@ -56,6 +62,7 @@ class Storage:
         self._folders: dict[str, WritableFolder] = {}
         self._archives: dict[str, ZipFolder] = {}
         self._lock = threading.Lock()
+        self._real: dict[str, str] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Storage, (self._options,)
@@ -74,6 +81,18 @@ class Storage:
             scheme = scheme_of(url)
             self._folders[url] = self._remote(url, scheme) if scheme else LocalFolder(url)
         return self._folders[url]
+
+    def real_path(self, url: str) -> str:
+        """One spelling for each place, whatever links or scheme names lead to it."""
+        if url not in self._real:
+            scheme = scheme_of(url)
+            if scheme or url.startswith(ZIP_PREFIX):
+                self._real[url] = url.replace(
+                    f"{scheme}://", f"{_EXTRAS.get(scheme or '', scheme)}://", 1
+                )
+            else:
+                self._real[url] = os.path.realpath(url)
+        return self._real[url]
 
     def kind(self, url: str) -> Literal["file", "folder"] | None:
         folder = self.folder(url)

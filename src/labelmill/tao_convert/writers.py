@@ -10,7 +10,7 @@ from labelmill.sources import paths
 from labelmill.tao_convert.spec import Folds, fold_name, fold_number
 from labelmill.trainers.frame_records import FrameImageRecords, FramePathRecords
 from labelmill.trainers.image_records import ImageRecords
-from labelmill.trainers.writer import TrainerWriter
+from labelmill.trainers.writer import TrainerWriter, as_pattern
 
 
 class InFolds(TrainerWriter):
@@ -38,7 +38,7 @@ class InFolds(TrainerWriter):
 
     def spec_values(self, contents: ExportContents, locate: Locate) -> dict[str, Any]:
         # The export's own folder is hidden inside the one that holds the records.
-        shared = glob.escape(paths.folder_of(locate()))
+        shared = as_pattern(paths.folder_of(locate()))
         val = None if self.held_out is None else fold_name(self.held_out)
         others = [split for split in contents.counts if split != val]
         if val not in contents.counts or not others:

@@ -60,4 +60,4 @@ class ImageRecords(TrainerWriter):
         yield "label_map.pbtxt", [format_label_map(self.ids).encode()]
         for split in contents.counts:
             if split != "train":
-                yield coco.instances_file(contents, split, self.ids)
+                yield coco.instances_file(contents, split, self.ids, {})

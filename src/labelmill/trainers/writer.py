@@ -3,16 +3,23 @@
 import glob
 import json
 import math
+import re
+from collections.abc import Iterator
 from typing import Any
 
 import yaml
 
 from labelmill.formats.tfrecord.label_map import proto_string
 from labelmill.formats.writer import ExportContents, Locate, SpecFile, Writer
+from labelmill.model import codes
+from labelmill.model.findings import Finding
 from labelmill.trainers.base import Trainer, find_trainer
 
 # A starting point for the network's input: larger images are scaled down to about this.
 _LONGEST_INPUT_SIDE = 1344
+
+
+_UNPATTERNED = re.compile(r"[,\\]")
 
 
 class TrainerWriter(Writer):
@@ -31,6 +38,13 @@ class TrainerWriter(Writer):
         suffix = self.trainer.template.rpartition(".")[2]
         return SpecFile(f"spec/{self.settings.trainer}.{suffix}", text, self.num_classes)
 
+    def location_faults(self, locate: Locate) -> Iterator[Finding]:
+        if self.pattern("train") and _UNPATTERNED.search(locate()):
+            message = (
+                "a comma or backslash in it would break the spec's patterns, which have ? there"
+            )
+            yield codes.OUTPUT_PATH.at("output", message)
+
     def spec_values(self, contents: ExportContents, locate: Locate) -> dict[str, Any]:
         most = max((counts.most_objects for counts in contents.counts.values()), default=0)
         usual = limit.most if (limit := self.trainer.facts.object_limit) else 0
@@ -39,7 +53,7 @@ class TrainerWriter(Writer):
         location = locate()
 
         def matching(pattern: str | None) -> str:
-            return f"{glob.escape(location)}/{pattern}"
+            return f"{as_pattern(location)}/{pattern}"
 
         return {
             "root": location,
@@ -58,6 +72,11 @@ class TrainerWriter(Writer):
             "width": round(width * scale),
             "height": round(height * scale),
         }
+
+
+def as_pattern(path: str) -> str:
+    """A glob for this path. Trainers cut a pattern at commas, and take a backslash as an escape."""
+    return _UNPATTERNED.sub("?", glob.escape(path))
 
 
 def _yaml_string(text: str) -> str:

@@ -11,6 +11,8 @@ from labelmill.beam.arguments import BeamFlags
 from labelmill.model.errors import UsageError
 from labelmill.settings.options import OPTIONS, flag_of, suggestion
 
+_OTHER_FLAGS = ("--output", "--config", "--report", "--json", "--spec", "--gpus", "--quick")
+
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -35,8 +37,8 @@ def sort_arguments(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
             words += [] if takes_value else [word]
         else:
             flag = word.partition("=")[0]
-            beams = [] if has_job_server else parser._option_string_actions
-            known = [*map(flag_of, OPTIONS), *beams]
+            # Beam's hundreds of flags are never offered: one of them is close to any word.
+            known = [*map(flag_of, OPTIONS), *_OTHER_FLAGS]
             if not has_job_server or difflib.get_close_matches(flag, known, cutoff=0.85):
                 raise UsageError(f"there is no option {flag}{suggestion(flag, known)}")
         takes_value = word.startswith("-") and "=" not in word

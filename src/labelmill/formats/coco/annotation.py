@@ -1,6 +1,8 @@
 """One COCO annotation."""
 
 import math
+from collections import Counter
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -16,6 +18,19 @@ from labelmill.model.text import parse_flag, parse_number, quoted
 _USUAL_KEYS = frozenset(
     ("id", "image_id", "category_id", "bbox", "segmentation", "area", "iscrowd", "attributes")
 )
+# Keypoints are counted by themselves.
+_READ_KEYS = _USUAL_KEYS | {
+    "is_crowd",
+    "score",
+    "ignore",
+    "bbox_mode",
+    "keypoints",
+    "num_keypoints",
+}
+_READ_ATTRIBUTES = {"difficult", "truncated", "occluded", "pose", "rotation", "is_crowd"}
+# detectron2's BoxMode, by number and by name. Its relative ones are scaled later, as fractions.
+_BOX_MODES = {"0": "xyxy", "1": "xywh", "2": "xyxy", "3": "xywh", "4": "xywha"}
+_BOX_MODES |= {form: form for form in _BOX_MODES.values()}
 _MOST_AREA = 1e12
 _Numbers = tuple[float, ...]
 
@@ -35,11 +50,25 @@ class _Plain(msgspec.Struct, forbid_unknown_fields=True, gc=False):
 _decode_plain = msgspec.json.Decoder(_Plain).decode
 
 
+@dataclass
+class Reading:
+    """How to take a file's annotations, and what was met in them."""
+
+    boxes: str = "auto"
+    doubts_crowds: bool = True
+    unread: Counter[str] = field(default_factory=Counter)
+
+
 def parse_object(
-    text: bytes | msgspec.Raw, categories: dict[Id, str | None], origin: Place, log: ReadLog
+    text: bytes | msgspec.Raw,
+    categories: dict[Id, str | None],
+    origin: Place,
+    log: ReadLog,
+    how: Reading,
 ) -> Object | None:
     """The object, or None once `log` says why not."""
-    return _plain_object(text, categories) or _any_object(text, categories, origin, log)
+    plain = None if how.boxes == "xyxy" else _plain_object(text, categories)
+    return plain or _any_object(text, categories, origin, log, how)
 
 
 def _plain_object(text: bytes | msgspec.Raw, categories: dict[Id, str | None]) -> Object | None:
@@ -57,7 +86,11 @@ def _plain_object(text: bytes | msgspec.Raw, categories: dict[Id, str | None]) -
 
 
 def _any_object(
-    text: bytes | msgspec.Raw, categories: dict[Id, str | None], origin: Place, log: ReadLog
+    text: bytes | msgspec.Raw,
+    categories: dict[Id, str | None],
+    origin: Place,
+    log: ReadLog,
+    how: Reading,
 ) -> Object | None:
     place = "an annotation"
     try:
@@ -69,7 +102,14 @@ def _any_object(
         category = as_id(fields.get("category_id"))
         name = None if category is None else categories.get(category)
         if name is not None:
-            return _object(fields, name, origin, place, log)
+            item = _object(fields, name, origin, place, log, how)
+            # CrowdHuman marks its crowds both ways.
+            if item.crowd or not parse_flag(fields.get("ignore"), "ignore"):
+                return item
+            log.reject(
+                codes.OBJECT_IGNORED.at(origin.of_object(place), "it has ignore 1", objects=1)
+            )
+            return None
         fault = "is given to two names" if category in categories else "is not in the categories"
         kind, message = codes.DANGLING_REFERENCE, f"category_id {quoted(category)} {fault}"
     except RecursionError:
@@ -85,10 +125,17 @@ def _own_id(id: Id | None) -> int | None:
     return id if isinstance(id, int) and 0 < id < 10**15 else None
 
 
-def _object(fields: dict[str, Any], name: str, origin: Place, place: str, log: ReadLog) -> Object:
+def _object(
+    fields: dict[str, Any], name: str, origin: Place, place: str, log: ReadLog, how: Reading
+) -> Object:
+    how.unread.update(key for key in fields.keys() - _READ_KEYS if fields[key])
     crowd = parse_flag(fields.get("iscrowd", fields.get("is_crowd")), "iscrowd")
     bbox = fields.get("bbox")
-    box = _box(bbox) if bbox else None
+    box = (
+        _box(bbox, fields.get("bbox_mode") if how.boxes in ("auto", "from-masks") else how.boxes)
+        if bbox
+        else None
+    )
     try:
         mask = _mask(fields.get("segmentation"), origin, place, log)
     except BadInputError as error:
@@ -106,10 +153,15 @@ def _object(fields: dict[str, Any], name: str, origin: Place, place: str, log: R
     score, id = _optional_number(fields.get("score")), _own_id(as_id(fields.get("id")))
     item = Object(name, box, mask, crowd, score=score, area=area, place=place, id=id)
     attributes = fields.get("attributes")
-    return _with_attributes(item, attributes) if isinstance(attributes, dict) else item
+    if not isinstance(attributes, dict):
+        return item
+    how.unread.update(
+        f"attributes.{k}" for k in attributes.keys() - _READ_ATTRIBUTES if attributes[k]
+    )
+    return _with_attributes(item, attributes, how.doubts_crowds)
 
 
-def _with_attributes(item: Object, attributes: dict[str, Any]) -> Object:
+def _with_attributes(item: Object, attributes: dict[str, Any], doubts_crowds: bool) -> Object:
     """CVAT and Datumaro keep here what COCO has no key for."""
 
     def level(key: str) -> float:
@@ -123,7 +175,7 @@ def _with_attributes(item: Object, attributes: dict[str, Any]) -> Object:
     return msgspec.structs.replace(
         item,
         box=item.box.turned(rotation) if rotation else item.box,
-        crowd=item.crowd and not is_brush,
+        crowd=item.crowd and not (is_brush and doubts_crowds),
         difficult=level("difficult") > 0,
         truncated=level("truncated"),
         occluded=int(level("occluded")),
@@ -131,12 +183,17 @@ def _with_attributes(item: Object, attributes: dict[str, Any]) -> Object:
     )
 
 
-def _box(bbox: object) -> Box:
+def _box(bbox: object, mode: object) -> Box:
+    word = "xywh" if mode is None else str(mode).lower().removeprefix("boxmode.").partition("_")[0]
+    if (form := _BOX_MODES.get(word)) is None:
+        raise BadInputError(f"bbox_mode is {quoted(mode)}, none of detectron2's; give --boxes")
     numbers = _numbers(bbox, "bbox")
-    if len(numbers) != 4:
+    if len(numbers) != len(form):
         raise BadInputError(f"bbox has {len(numbers)} numbers, expected [x, y, width, height]")
-    x, y, width, height = numbers
-    return Box(x, y, x + width, y + height)
+    x, y, third, fourth = numbers[:4]
+    if form == "xywha":
+        return Box.around(x, y, third, fourth).turned(numbers[4])
+    return Box(x, y, third, fourth) if form == "xyxy" else Box(x, y, x + third, y + fourth)
 
 
 def _mask(segmentation: object, origin: Place, place: str, log: ReadLog) -> Mask | None:

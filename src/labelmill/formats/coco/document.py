@@ -15,12 +15,23 @@ from labelmill.formats.json_text import TOO_DEEP, decode_json, lower_keys
 from labelmill.model.errors import BadInputError
 from labelmill.model.limits import MAX_JSON_BYTES
 from labelmill.model.read_log import ReadLog
-from labelmill.model.text import clean_name, decode_text, parse_number, quoted
-from labelmill.sources.source import Listing
+from labelmill.model.text import clean_name, decode_text, list_briefly, parse_number, quoted
+from labelmill.sources.listing import Listing
 from labelmill.storage.archive import ZIP_FAULTS
 from labelmill.storage.folder import Entry, check_size
 
 Id = int | str
+# LVIS has only an address, or a stale name beside it. COCO Annotator has a path.
+_NAME_KEYS = (
+    "file_name",
+    "filename",
+    "path",
+    "file_path",
+    "coco_url",
+    "absolute_url",
+    "url",
+    "flickr_url",
+)
 _LISTS = ("images", "categories", "annotations")
 _OTHER_TASKS = {"caption": "captions", "segments_info": "panoptic segments"}
 _WHOLE_NUMBER = re.compile(r"(-?\d{1,18})(\.0*)?", re.A)
@@ -36,6 +47,7 @@ class Image(Struct, gc=False):
     width: int
     height: int
     place: str
+    other_names: tuple[str, ...] = ()
 
 
 class Document(Struct):
@@ -46,6 +58,7 @@ class Document(Struct):
     unnamed: list[Id]
     """Categories that have no name, and go by their ids."""
     annotations: AnnotationsByImage
+    supercategories: list[tuple[str, str]]
 
 
 class _ImageId(Struct, gc=False):
@@ -90,14 +103,17 @@ def parse_document(batches: Iterable[Batch], spill: IO[bytes]) -> Document:
         raise BadInputError(TOO_DEEP) from None
     for key in _LISTS:
         if key not in is_list:
-            raise NotInstancesError(f'not a COCO instances file: it has no "{key}"')
+            has = f" (its keys are {list_briefly(is_list, 8)})" if is_list else ""
+            raise NotInstancesError(f'not a COCO instances file: it has no "{key}"{has}')
     for key in _LISTS:
         if not is_list[key]:
             raise BadInputError(f'"{key}" is not a list')
     if tasks and None not in tasks:
         held = " and ".join(sorted(filter(None, tasks)))
         raise NotInstancesError(f"not a COCO instances file: it holds {held}")
-    return Document(images, *_categories(categories), annotations)
+    pairs = ((fields.get("name"), fields.get("supercategory")) for fields in categories)
+    parents = [(clean_name(str(n)), p) for n, p in pairs if p and isinstance(p, str)]
+    return Document(images, *_categories(categories), annotations, parents)
 
 
 def as_id(value: object) -> Id | None:
@@ -128,11 +144,13 @@ def _other_task(annotation: Raw) -> str | None:
 def _image(item: Raw, number: int) -> Image:
     fields = _fields(item)
     id = as_id(fields.get("id"))
-    # LVIS has only the address.
-    names = (fields.get(key) for key in ("file_name", "filename", "coco_url"))
-    file_name = next((str(name) for name in names if name and isinstance(name, str | int)), "")
+    given = (fields.get(key) for key in _NAME_KEYS)
+    file_name, *others = [str(name) for name in given if name and isinstance(name, str | int)] or [
+        ""
+    ]
     place = f'entry {number} of "images"' if id is None else f"image {id}"
-    return Image(id, file_name, _side(fields.get("width")), _side(fields.get("height")), place)
+    width, height = _side(fields.get("width")), _side(fields.get("height"))
+    return Image(id, file_name, width, height, place, tuple(others))
 
 
 def _side(value: object) -> int:

@@ -2,14 +2,15 @@
 
 import re
 import tempfile
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import msgspec
 from msgspec import Raw, Struct
 
 from labelmill.formats.base import Evidence, ReadContext, Reader, batches, spread
-from labelmill.formats.coco.annotation import parse_object
+from labelmill.formats.coco.annotation import Reading, parse_object
 from labelmill.formats.coco.document import (
     Document,
     Id,
@@ -24,8 +25,9 @@ from labelmill.model.read_log import Detected, ReadLog
 from labelmill.model.schema import ImageRef, Place, Sample, Split
 from labelmill.model.text import list_briefly, peek_text, quoted
 from labelmill.sources import paths
-from labelmill.sources.image_index import homes, image_ref, splits_by_folder, unmatched
-from labelmill.sources.source import Listing, Source
+from labelmill.sources.image_index import Match, homes, image_ref, splits_by_folder, unmatched
+from labelmill.sources.listing import Listing
+from labelmill.sources.source import Source
 from labelmill.storage.folder import Entry
 
 _TOP_KEY = re.compile(r'"\s*(images|annotations|categories)\s*"\s*:\s*\[')
@@ -100,11 +102,15 @@ def divide(listing: Listing, files: list[Entry], context: ReadContext) -> Iterat
                 continue
             used.append(entry.path)
             log.classes += document.classes
+            log.supercategories += document.supercategories
             log.findings += [
                 codes.CLASS_UNNAMED.at(where, f"category {id} has no name", _NAME_IT)
                 for id in document.unnamed
             ]
-            for unit in _units(listing, entry, by_folder, document, image_folders, log):
+            stem = paths.stem_of(entry.path)
+            is_trial = len(files) == 1 and not source.prefix and paths.is_trial_name(stem)
+            named = (None if is_trial else paths.split_in_name(stem)) or by_folder
+            for unit in _units(listing, entry, named, document, image_folders, log):
                 has_splits = has_splits or any(image.split for image in unit.images)
                 yield unit
             del document
@@ -120,37 +126,41 @@ def divide(listing: Listing, files: list[Entry], context: ReadContext) -> Iterat
 def read(unit: CocoUnit, context: ReadContext) -> Iterator[Sample]:
     categories, log = dict(unit.categories), context.log
     decode = msgspec.json.Decoder(list[Raw]).decode
+    how = Reading(context.settings.boxes, context.settings.crowds == "auto")
     if count := sum(len(_KEYPOINTS.findall(listed.annotations)) for listed in unit.images):
         message = "keypoints are not read, only the objects that they belong to"
         log.findings.append(codes.NOT_CARRIED.at(unit.where, message, count=count))
     for listed in unit.images:
         place = Place(unit.where.file, listed.place)
-        parsed = [parse_object(a, categories, place, log) for a in decode(listed.annotations)]
+        before = len(log.findings)
+        parsed = [parse_object(a, categories, place, log, how) for a in decode(listed.annotations)]
         objects = tuple(item for item in parsed if item is not None)
-        if parsed and not objects:
+        if not objects and any(finding.effect == "rejected" for finding in log.findings[before:]):
             # Kept, it would teach the trainer that the image is all background.
             message = "the image is left out, since none of its annotations is usable"
             log.reject(codes.ANNOTATION_INVALID.at(place, message, images=1))
             continue
         id = listed.id if isinstance(listed.id, int) else None
         yield unit.source.sample(listed.image, objects, listed.split, place, source_id=id)
+    log.note_unread(unit.where, "keys of annotations", how.unread)
 
 
 def _units(
     listing: Listing,
     entry: Entry,
-    by_folder: paths.NamedSplit | None,
+    named: paths.NamedSplit | None,
     document: Document,
     image_folders: set[str],
     log: ReadLog,
 ) -> Iterator[CocoUnit]:
     source, where = listing.source, listing.source.place(entry.path)
     folder = paths.folder_of(entry.path)
-    named = paths.split_in_name(paths.stem_of(entry.path)) or by_folder
     split = paths.settled(named) or source.split
     images = _usable_images(document, where, log)
-    names = [image.file_name for image in images]
-    matches = listing.images.match(names, folder, split, title=paths.stem_of(entry.path))
+    matches = _find_images(
+        images,
+        partial(listing.images.match, folder=folder, split=split, title=paths.stem_of(entry.path)),
+    )
     image_folders |= homes(matches)
     splits = (None if split else splits_by_folder(matches)) or [split] * len(images)
     hint = None if any(match.entries for match in matches) else _NONE_FOUND
@@ -172,6 +182,23 @@ def _units(
         for item in document.annotations.pop(id):
             place = where.of_object(describe(item))
             log.reject(codes.DANGLING_REFERENCE.at(place, message, objects=1))
+
+
+def _find_images(images: list[Image], match: Callable[[list[str]], list[Match]]) -> list[Match]:
+    """By file_name, and by the other keys where that finds no file, several, or another image's."""
+    matches = match([image.file_name for image in images])
+    claims = Counter(found.entries[0].path for found in matches if len(found.entries) == 1)
+    unsure = [
+        n for n, m in enumerate(matches) if len(m.entries) != 1 or claims[m.entries[0].path] > 1
+    ]
+    for turn in range(max((len(images[n].other_names) for n in unsure), default=0)):
+        unsure = [n for n in unsure if len(images[n].other_names) > turn]
+        names = [images[n].other_names[turn].partition("?")[0] for n in unsure]
+        found = {n: m for n, m in zip(unsure, match(names), strict=True) if len(m.entries) == 1}
+        for n, other in found.items():
+            matches[n] = other
+        unsure = [n for n in unsure if n not in found]
+    return matches
 
 
 def _usable_images(document: Document, where: Place, log: ReadLog) -> list[Image]:

@@ -32,11 +32,20 @@ class CocoWriter(Writer):
         return Encoded(files=files, fragment=fragment(item, name, self.ids))
 
     def side_files(self, contents: ExportContents) -> Iterator[SideFile]:
-        return (instances_file(contents, split, self.ids) for split in contents.counts)
+        return (
+            instances_file(contents, split, self.ids, self.plan.supercategories)
+            for split in contents.counts
+        )
 
 
-def instances_file(contents: ExportContents, split: str, ids: Mapping[str, int]) -> SideFile:
-    return f"annotations/instances_{split}.json", _document(lambda: contents.fragments(split), ids)
+def instances_file(
+    contents: ExportContents, split: str, ids: Mapping[str, int], parents: Mapping[str, str]
+) -> SideFile:
+    categories = [
+        {"id": id, "name": n, "supercategory": parents.get(n, "")} for n, id in ids.items()
+    ]
+    text = _document(lambda: contents.fragments(split), categories)
+    return f"annotations/instances_{split}.json", text
 
 
 def fragment(item: Prepared, file_name: str, ids: Mapping[str, int]) -> str:
@@ -48,8 +57,7 @@ def fragment(item: Prepared, file_name: str, ids: Mapping[str, int]) -> str:
     return b"\n".join(map(msgspec.json.encode, entries)).decode()
 
 
-def _document(fragments: Callable[[], Iterable[str]], ids: Mapping[str, int]) -> Iterator[bytes]:
-    categories = [{"id": id, "name": name, "supercategory": ""} for name, id in ids.items()]
+def _document(fragments: Callable[[], Iterable[str]], categories: object) -> Iterator[bytes]:
     yield b'{"info":{},"licenses":[],\n"categories":%s,\n"images":[' % _ascii(
         msgspec.json.encode(categories).decode()
     )

@@ -14,7 +14,8 @@ from labelmill.model.schema import Box, Kitti3d, Object, Sample
 from labelmill.model.text import clean_name, decode_text, parse_number, peek_text
 from labelmill.sources import paths
 from labelmill.sources.image_index import image_ref, unmatched
-from labelmill.sources.source import Listing, Source
+from labelmill.sources.listing import Listing
+from labelmill.sources.source import Source
 from labelmill.storage.folder import Entry
 
 DONT_CARE = "DontCare"

@@ -20,7 +20,8 @@ from labelmill.model.schema import ImageRef, Object, Place, Sample, Split
 from labelmill.model.text import decode_text, list_briefly, parse_flag, peek_text
 from labelmill.sources import paths
 from labelmill.sources.image_index import homes, image_ref, splits_by_folder, unmatched
-from labelmill.sources.source import Listing, Source
+from labelmill.sources.listing import Listing
+from labelmill.sources.source import Source
 from labelmill.storage.folder import Entry
 
 _LIST_OF_OBJECTS = re.compile(r"\s*\[\s*\{")

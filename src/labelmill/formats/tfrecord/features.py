@@ -1,6 +1,7 @@
 """From the features of a record, in any of the three layouts, to objects."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from labelmill.model import masks
 from labelmill.model.errors import BadInputError
 from labelmill.model.findings import Finding
 from labelmill.model.schema import Box, Kitti3d, Object, Place, Runs, Size
-from labelmill.model.text import clean_name, decode_text
+from labelmill.model.text import clean_name, decode_text, list_briefly
 from labelmill.model.trainer import RecordLayout
 from labelmill.storage.images import decode_image
 
@@ -22,6 +23,18 @@ FRAME_3D = (
     "target/observation_angle",
     *(f"target/world_bbox_{part}" for part in ("h", "w", "l", "x", "y", "z", "rot_y")),
 )
+_OF_IMAGE = ("encoded", "format", "filename", "source_id", "id", "key/sha256", "width", "height")
+_OF_OBJECT = ("class/label", "class/text", "is_crowd", "area", "difficult", "truncated", "occluded")
+_OF_TARGET = ("object_class", "object_class_id", "truncation", "occlusion")
+# Those that are read, and those that only restate what the image's bytes say.
+_KNOWN_KEYS = {
+    *(*IMAGE_CORNERS, *FRAME_CORNERS, *FRAME_3D),
+    *(f"image/{key}" for key in (*_OF_IMAGE, "channels", "depth", "colorspace", "shape")),
+    *(f"image/object/{key}" for key in (*_OF_OBJECT, "view", "mask")),
+    *(f"frame/{key}" for key in ("id", "encoded", "width", "height")),
+    *(f"target/{key}" for key in _OF_TARGET),
+}
+_BOX_KEY = re.compile(r"box|x_?min", re.I)
 # Labels may overshoot the image a little, but pixels would overshoot it many times over.
 _MOST_NORMALISED = 2.0
 
@@ -39,9 +52,15 @@ class DetectionRecord:
 
         self.features, self.place = features, place
         is_tao = any(key.startswith(("frame/", "target/")) for key in features)
-        if not is_tao and not any(key.startswith("image/") for key in features):
-            keys = ", ".join(sorted(features)[:4]) or "none"
-            raise BadInputError(f"not a detection record: its keys are {keys}")
+        self.unread = [key for key in features.keys() - _KNOWN_KEYS if len(features[key])]
+        has_other_boxes = any(map(_BOX_KEY.search, self.unread)) and features.keys().isdisjoint(
+            (*IMAGE_CORNERS, *FRAME_CORNERS)
+        )
+        if has_other_boxes or not (is_tao or any(key.startswith("image/") for key in features)):
+            keys = list_briefly(sorted(features, key=lambda k: (not _BOX_KEY.search(k), k)), 8)
+            raise BadInputError(
+                f"not a detection record of a known layout: its keys are {keys or 'none'}"
+            )
         self.layout = RecordLayout.FRAME_PATH if is_tao else RecordLayout.IMAGE
         if "frame/encoded" in features or "target/object_class_id" in features:
             self.layout = RecordLayout.FRAME_IMAGE

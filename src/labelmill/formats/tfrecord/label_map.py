@@ -14,7 +14,7 @@ from labelmill.storage.roots import Storage, absolute
 
 _ITEM_FIELDS = {"name": "string", "id": "int64", "display_name": "string"}
 _LabelMap = message_classes({"Item": _ITEM_FIELDS, "LabelMap": {"item": "[Item]"}})["LabelMap"]
-_ITEM = re.compile(r"^\s*item\s*:?\s*[{<\[]", re.M)
+_ITEM = re.compile(r"^[^\S\n]*+item\s*+:?\s*+[{<\[]", re.M)
 # COCO's and Open Images' maps keep a machine's id in name, and the word in display_name.
 _MACHINE_NAME = re.compile(r"/[mg]/\w+")
 _ESCAPED = re.compile(r'["\\\x00-\x1f\x7f]')

@@ -14,7 +14,8 @@ from labelmill.model.read_log import Detected
 from labelmill.model.schema import Sample, Split
 from labelmill.model.text import decode_text, list_briefly, peek_text
 from labelmill.sources import paths
-from labelmill.sources.source import Listing, Source
+from labelmill.sources.listing import Listing
+from labelmill.sources.source import Source
 from labelmill.storage.folder import Entry
 from labelmill.storage.images import IMAGE_SUFFIXES
 
@@ -93,13 +94,19 @@ def _splits(files: list[Entry], source: Source) -> list[Split | None]:
     folds = [_FOLD.match(entry.path) for entry in files]
     has_second = {fold[1] for fold in folds if fold and (int(fold[2]), int(fold[3])) == (1, 2)}
     splits: list[Split | None] = []
+    is_trial = not source.prefix and all(paths.is_trial_name(paths.name_of(e.path)) for e in files)
+    folders = list(dict.fromkeys(paths.folder_of(entry.path) for entry in files))
+    folder_splits = {folder: paths.split_of_folder(folder) for folder in folders}
+    if len(folders) == 1 and any(map(paths.is_trial_name, folders[0].split("/"))):
+        folder_splits = {folders[0]: None}
     for entry, fold in zip(files, folds, strict=True):
         if fold and fold[1] in has_second:
             # Of TAO's two folds, the first is for validation.
             splits.append("train" if int(fold[2]) else "val")
         else:
             folder, name = paths.folder_of(entry.path), paths.name_of(entry.path)
-            named = paths.split_in_name(name) or paths.split_of_folder(folder)
+            by_name = None if is_trial else paths.split_in_name(name)
+            named = by_name or folder_splits[folder]
             splits.append(paths.settled(named) or source.split)
     return splits
 

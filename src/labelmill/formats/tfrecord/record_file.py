@@ -1,5 +1,6 @@
 """The samples of one record file."""
 
+from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -45,6 +46,7 @@ class RecordFile:
         self._encoding_findings: list[Finding] = []
 
     def samples(self) -> Iterator[Sample]:
+        unread = Counter[str]()
         for record in self.records():
             where, objects = Place(self.where.file, record.place), 0
             try:
@@ -54,6 +56,7 @@ class RecordFile:
                     continue
                 parsed = self.parse(record.payload, where)
                 objects = parsed.count
+                unread.update(parsed.unread)
                 parsed.check_lengths()
                 if sample := self._sample(record, parsed, where):
                     yield sample
@@ -63,6 +66,7 @@ class RecordFile:
                 self.log.reject(kind.at(where, str(error), images=1, objects=objects))
         self.log.classes += sorted(self._classes)
         self.log.findings += self._encoding_findings[:1]
+        self.log.note_unread(self.where, "keys", unread)
 
     def parse(self, payload: bytes, where: Place) -> DetectionRecord:
         return DetectionRecord(decode_example(payload), where, self._encoding_findings)
@@ -98,7 +102,7 @@ class RecordFile:
             image = self._measured(image, parsed, where)
         size = (image.width, image.height)
         objects = parsed.objects(self._names(parsed, where), size)
-        if self.context.settings.masks != "off":
+        if self.context.settings.reads_masks:
             objects = self.with_masks(objects, parsed, size, where)
         is_id = parsed.source_id.isdecimal() and len(parsed.source_id) < 10
         id = int(parsed.source_id) if is_id else None
@@ -121,7 +125,8 @@ class RecordFile:
         path = "/".join(parts if is_relative else parts[-1:]) or f"{stamp}-{len(pixels)}"
         if paths.suffix_of(path) not in IMAGE_SUFFIXES:
             path += ".png" if pixels.startswith(b"\x89PNG") else ".jpg"
-        return ImageRef(self.unit.source.root, path, size=len(pixels), stamp=stamp, span=span)
+        image = ImageRef(self.unit.source.root, path, size=len(pixels), stamp=stamp, span=span)
+        return structs.replace(image, checksum=f"crc32c:{stamp}")
 
     def _outside(self, parsed: DetectionRecord, where: Place) -> ImageRef | None:
         name, match = parsed.name or parsed.source_id, Match([])

@@ -8,11 +8,13 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from labelmill.model.errors import BadInputError
-from labelmill.model.masks import area, from_pixels, to_pixels
-from labelmill.model.schema import Runs
+from labelmill.model.masks import area, bounds, from_pixels, to_pixels
+from labelmill.model.schema import Box, Runs
 from labelmill.storage.images import decode_image
 
 VOID = 255
+# The share of a mask's extent that lies in its box, and the IoU at which the two agree.
+_INSIDE, _AGREEING = 0.7, 0.5
 
 
 def _colour(index: int) -> tuple[int, ...]:
@@ -39,6 +41,33 @@ def read_instances(data: bytes, objects: int) -> dict[int, Runs]:
     if max(present, default=0) > objects:
         raise BadInputError(f"it marks object {max(present)}, but the XML has {objects}")
     return {index: from_pixels(indices == index) for index in present}
+
+
+def pair_with_boxes(
+    masks: dict[int, Runs], boxes: Sequence[Box | None]
+) -> tuple[dict[int, Runs], int]:
+    """Masks by the number of the object that they belong to, and how many changed their number.
+
+    Datumaro numbers masks apart from boxes, so a mask may lie in another object's box.
+    """
+    extents = {number: bounds(mask) for number, mask in masks.items()}
+
+    def fit(mask: int, number: int) -> float:
+        box, extent = boxes[number - 1], extents[mask]
+        return box.iou(extent) if box and box.overlap(extent) > _INSIDE * extent.area else 0.0
+
+    strays = {number for number in masks if boxes[number - 1] and fit(number, number) < _AGREEING}
+    free = {
+        number for number in range(1, len(boxes) + 1) if number in strays or number not in masks
+    }
+    offers = sorted(((fit(m, n), m == n, m, n) for m in strays for n in free), reverse=True)
+    paired, moved = {n: mask for n, mask in masks.items() if n not in strays}, 0
+    for quality, _, mask, number in offers:
+        is_better = quality >= _AGREEING or (quality and not fit(mask, mask))
+        if mask in strays and number not in paired and (is_better or mask == number):
+            paired[number], moved = masks[mask], moved + (mask != number)
+            strays.remove(mask)
+    return paired, moved
 
 
 def _indices_of_colours(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:

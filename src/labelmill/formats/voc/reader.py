@@ -1,5 +1,6 @@
 """Reading Pascal VOC folders."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache
 
@@ -7,16 +8,17 @@ from msgspec import Struct, structs
 
 from labelmill.formats.base import Evidence, ReadContext, Reader, batches, spread
 from labelmill.formats.label_files import LabelFile, pair_labels, read_labels
-from labelmill.formats.voc.instances import read_instances
-from labelmill.formats.voc.xml import Annotation, new_parser, parse_annotation
+from labelmill.formats.voc.instances import pair_with_boxes, read_instances
+from labelmill.formats.voc.xml import Annotation, new_parser, parse_annotation, root_tag
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError, describe_error
 from labelmill.model.limits import MAX_IMAGE_BYTES
 from labelmill.model.schema import Object, Place, Runs, Sample
-from labelmill.model.text import peek_text
+from labelmill.model.text import peek_text, plural
 from labelmill.sources import paths
 from labelmill.sources.image_index import ImageIndex, Match, image_ref, unmatched
-from labelmill.sources.source import Listing, Source
+from labelmill.sources.listing import Listing
+from labelmill.sources.source import Source
 from labelmill.storage.folder import Entry
 
 
@@ -54,13 +56,20 @@ def divide(listing: Listing, files: list[Entry], context: ReadContext) -> Iterat
         for entry in listing.entries
         if "segmentationobject/" in entry.path.lower()
     }
+    stems = {paths.stem_of(path) for path in pngs}
+    by_class = [e.path for e in listing.entries if "segmentationclass/" in e.path.lower()]
+    # Where there is an instance mask too, it says as much of the objects.
+    if alone := [path for path in by_class if paths.folded(paths.stem_of(path)) not in stems]:
+        where = listing.source.place(paths.folder_of(alone[0]) + "/")
+        message = f"{plural(len(alone), 'class mask')} without instance masks are not read"
+        context.log.findings.append(codes.NOT_CARRIED.at(where, message, count=len(alone)))
     for labels in batches(pair_labels(listing, files, "voc", context.log)):
         found = ((label.entry.path, _instance_png(label.entry.path, pngs)) for label in labels)
         yield VocUnit(listing.source, labels, {xml: png for xml, png in found if png}, photographs)
 
 
 def read(unit: VocUnit, context: ReadContext) -> Iterator[Sample]:
-    source, log, parser = unit.source, context.log, new_parser()
+    source, log, parser, unread = unit.source, context.log, new_parser(), Counter[str]()
 
     @cache
     def index() -> ImageIndex:
@@ -76,13 +85,15 @@ def read(unit: VocUnit, context: ReadContext) -> Iterator[Sample]:
             continue
         if annotation is None:
             message = "not a Pascal VOC file: its root element is not <annotation>"
+            message += f" but <{root_tag(data, parser)}>"
             if label.image.entries:
                 log.reject(codes.FILE_INVALID.at(where, message, images=1))
             else:
                 log.findings.append(codes.OTHER_FILE.at(where, message))
             continue
         objects = _objects(annotation, unit, label, context)
-        if annotation.objects and not objects:
+        unread.update(annotation.unread)
+        if any(annotation.objects) and not objects:
             # Kept, it would teach the trainer that the image is all background.
             log.reject(codes.FILE_INVALID.at(where, "none of its objects is usable", images=1))
             continue
@@ -91,6 +102,16 @@ def read(unit: VocUnit, context: ReadContext) -> Iterator[Sample]:
             folder = paths.folder_of(label.entry.path)
             (named,) = index().match([annotation.filename], folder, label.split)
             match = _reconcile(label, named, where, context)
+        if len(match.entries) != 1 and annotation.path:
+            (placed,) = index().match(
+                [annotation.path], paths.folder_of(label.entry.path), label.split
+            )
+            # As with <filename>, a namesake that was turned down belongs to another label file.
+            if len(placed.entries) == 1 and (
+                match.entries
+                or paths.stem_of(placed.entries[0].path) != paths.stem_of(label.entry.path)
+            ):
+                match = Match(placed.entries, placed.match_distance + 1)
         if len(match.entries) != 1:
             stem = paths.stem_of(label.entry.path)
             name = " or ".join(filter(None, (annotation.filename, f"{stem}.*")))
@@ -100,6 +121,8 @@ def read(unit: VocUnit, context: ReadContext) -> Iterator[Sample]:
         if not (annotation.width and annotation.height):
             log.findings.append(codes.SIZE_WRONG.at(where, "the size is zero or absent"))
         yield source.sample(image, objects, label.split, where)
+    folder = paths.folder_of(unit.labels[0].entry.path)
+    log.note_unread(source.place(f"{folder or '.'}/"), "elements of objects", unread)
 
 
 def _objects(
@@ -107,10 +130,14 @@ def _objects(
 ) -> tuple[Object, ...]:
     where, log = unit.source.place(label.entry.path), context.log
     masks: dict[int, Runs] = {}
-    if (png := unit.instance_pngs.get(label.entry.path)) and context.settings.masks != "off":
+    if (png := unit.instance_pngs.get(label.entry.path)) and context.settings.reads_masks:
         try:
             data = context.scratch.storage.root(unit.source.root).read_entry(png, MAX_IMAGE_BYTES)
-            masks = read_instances(data, len(annotation.objects))
+            boxes = [o.box if isinstance(o, Object) else None for o in annotation.objects]
+            masks, moved = pair_with_boxes(read_instances(data, len(boxes)), boxes)
+            if moved:
+                message = f"{plural(moved, 'mask')} of {png.path} lie in other objects' boxes"
+                log.findings.append(codes.MASK_REASSIGNED.at(where, message, count=moved))
         except (BadInputError, PermissionError, FileNotFoundError) as error:
             at = unit.source.place(png.path)
             log.findings.append(codes.MASK_INVALID.at(at, describe_error(error)))
@@ -119,8 +146,10 @@ def _objects(
         log.findings.append(codes.BOX_DERIVED.at(where.of_object(place), message))
     objects = []
     for number, item in enumerate(annotation.objects, 1):
-        if isinstance(item, str):
-            at = where.of_object(f"object {number}")
+        at = where.of_object(f"object {number}")
+        if item is None:
+            log.reject(codes.OBJECT_IGNORED.at(at, "it has <deleted>1</deleted>", objects=1))
+        elif isinstance(item, str):
             log.reject(codes.ANNOTATION_INVALID.at(at, item, objects=1))
         else:
             objects.append(structs.replace(item, mask=masks[number]) if number in masks else item)

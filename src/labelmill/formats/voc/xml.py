@@ -1,20 +1,23 @@
 """One VOC annotation file."""
 
 import codecs
+import math
 import re
 
 from lxml import etree
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from labelmill.model.errors import BadInputError
 from labelmill.model.masks import bounds
 from labelmill.model.schema import Box, Object, Part, Polygons
-from labelmill.model.text import clean_name, parse_flag, parse_number
+from labelmill.model.text import clean_name, list_briefly, parse_flag, parse_number
 
 Element = etree._Element
 Children = dict[str, Element]
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_READ = {"name", "pose", "truncated", "difficult", "occluded", "part", "deleted", "type", "id"}
+_READ |= {"bndbox", "robndbox", "polygon", "segm", "attributes"}
 _COORDINATE_TAG = re.compile(r"([xy])\d*")
 
 
@@ -22,10 +25,14 @@ class Annotation(Struct):
     filename: str
     width: int
     height: int
-    objects: list[Object | str]
-    """In the file's order, which instance masks rely on; text says why one is unusable."""
+    objects: list[Object | str | None]
+    """In the file's order, which instance masks rely on. Text says why one is unusable, and None
+    stands for a deleted one."""
     derived: list[str]
     """The places of objects whose box was taken from a polygon."""
+    path: str
+    unread: list[str]
+    """The elements of objects that hold something, and are not read."""
 
 
 def new_parser() -> etree.XMLParser:
@@ -41,18 +48,26 @@ def parse_annotation(data: bytes, parser: etree.XMLParser, origin: int) -> Annot
     if _tag(root) != "annotation":
         return None
     top = _children(root)
-    size = _children(top["size"]) if "size" in top else {}
-    width, height = _side(size, "width"), _side(size, "height")
-    annotation = Annotation(_text(top, "filename"), width, height, [], [])
+    # LabelMe's XML has nrows and ncols in <imagesize>.
+    size = _children(top.get("size", top.get("imagesize", root)))
+    width, height = (
+        _side(size, "width") or _side(size, "ncols"),
+        _side(size, "height") or _side(size, "nrows"),
+    )
+    annotation = Annotation(_text(top, "filename"), width, height, [], [], _text(top, "path"), [])
     # Some scripts gather the objects in an <objects> element.
     for element in (*root, *top.get("objects", ())):
         if _tag(element) == "object":
             place = f"object {len(annotation.objects) + 1}"
             try:
-                annotation.objects.append(_object(element, place, origin, annotation.derived))
+                annotation.objects += _objects(element, place, origin, annotation)
             except BadInputError as error:
                 annotation.objects.append(str(error))
     return annotation
+
+
+def root_tag(data: bytes, parser: etree.XMLParser) -> str:
+    return _tag(_parse_xml(data, parser))
 
 
 def _parse_xml(data: bytes, parser: etree.XMLParser) -> Element:
@@ -68,6 +83,8 @@ def _parse_xml(data: bytes, parser: etree.XMLParser) -> Element:
         reason = re.sub(r",? line \d+, column \d+.*", "", str(error.msg), flags=re.S).strip()
         if "depth" in reason:
             reason = "it is nested past the limit of 256 levels"
+        elif "EntityRef" in reason or "ParseEntityRef" in reason:
+            reason = "an & in a text must be written &amp;"
         elif "encoding" in reason.lower() or "UTF-8" in reason:
             reason = "the text is not in the declared encoding; save the file as UTF-8"
         line = (error.lineno or 1) + skipped_lines
@@ -80,25 +97,29 @@ def _parse_xml(data: bytes, parser: etree.XMLParser) -> Element:
     return root
 
 
-def _object(element: Element, place: str, origin: int, derived: list[str]) -> Object:
+def _objects(
+    element: Element, place: str, origin: int, annotation: Annotation
+) -> list[Object | None]:
+    """Some tools put all the boxes of a class in one <object>."""
     fields = _children(element)
-    name = clean_name(_text(fields, "name"))
-    if not name:
-        raise BadInputError(f"{place} has no name")
+    if _level(fields, "deleted", place):
+        return [None]
+    if not (name := clean_name(_text(fields, "name"))):
+        raise BadInputError(f"{place} has no name{_holding(fields)}")
+    annotation.unread += [
+        t for t in fields.keys() - _READ if len(fields[t]) or _text(fields, t) not in ("", "0")
+    ]
     outline = _polygon(fields["polygon"], place) if "polygon" in fields else ()
-    if "bndbox" in fields and len(fields["bndbox"]):
-        box = _box(fields["bndbox"], place, origin)
-        if "attributes" in fields and (rotation := _rotation(fields["attributes"], place)):
-            box = box.turned(rotation)
-    elif outline:
-        box = bounds(Polygons((outline,)))
-        derived.append(place)
-    else:
-        raise BadInputError(f"{place} has no box")
+    boxes = _boxes(element, fields, place, origin, annotation.unread)
+    if not boxes and outline:
+        boxes = [bounds(Polygons((outline,)))]
+        annotation.derived.append(place)
+    if not boxes:
+        raise BadInputError(f"{place} has no box{_holding(fields)}")
     pose = _text(fields, "pose")
-    return Object(
+    first = Object(
         name,
-        box,
+        boxes[0],
         Polygons((outline,)) if len(outline) >= 6 else None,
         difficult=_level(fields, "difficult", place) > 0,
         truncated=_level(fields, "truncated", place),
@@ -107,6 +128,38 @@ def _object(element: Element, place: str, origin: int, derived: list[str]) -> Ob
         parts=_parts(element, place, origin) if "part" in fields else (),
         place=place,
     )
+    more = (
+        structs.replace(first, box=box, mask=None, parts=(), place=f"{place}, box {n}")
+        for n, box in enumerate(boxes[1:], 2)
+    )
+    return [first, *more]
+
+
+def _holding(fields: Children) -> str:
+    return f" (its elements are {list_briefly(sorted(fields), 8)})" if fields.keys() - _READ else ""
+
+
+def _boxes(
+    element: Element, fields: Children, place: str, origin: int, unread: list[str]
+) -> list[Box]:
+    rotation = _rotation(fields["attributes"], place) if "attributes" in fields else 0
+    boxes = [_box(e, place, origin) for e in element if _tag(e) == "bndbox" and len(e)]
+    if boxes:
+        return [box.turned(rotation) for box in boxes] if rotation else boxes
+    for child in element:
+        if _tag(child) == "robndbox":
+            # roLabelImg's: a centre, a size and radians.
+            given = _children(child)
+            *numbers, angle = (
+                parse_number(_text(given, k), f"{place}: {k}")
+                for k in ("cx", "cy", "w", "h", "angle")
+            )
+            boxes.append(Box.around(*numbers).turned(math.degrees(angle)))
+        elif _tag(child) == "segm" and "box" in (given := _children(child)):
+            # LabelMe's, for an object that was painted.
+            boxes.append(_box(given["box"], place, origin))
+            unread += ["segm/mask"] * ("mask" in given)
+    return boxes
 
 
 def _box(element: Element, place: str, origin: int) -> Box:

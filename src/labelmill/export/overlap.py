@@ -1,0 +1,33 @@
+"""Sources that lie in the output, where a commit would replace or remove them."""
+
+from collections.abc import Sequence
+
+from labelmill.export.destination import Destination
+from labelmill.model.errors import UsageError
+from labelmill.sources.source import Source
+from labelmill.storage.exports import replaced_among
+from labelmill.storage.roots import ZIP_PREFIX, path_under
+
+
+def refuse_overlap(destination: Destination, sources: Sequence[Source]) -> None:
+    storage = destination.storage
+    output = storage.real_path(destination.root)
+    for source in sources:
+        labels = f"{source.root.removeprefix(ZIP_PREFIX)}/{source.only}".rstrip("/")
+        images = source.images_root.removeprefix(ZIP_PREFIX)
+        for url in (labels, images) if source.images_root != source.root else (labels,):
+            path = path_under(storage.real_path(url), output)
+            if path == "" and url is labels:
+                raise UsageError(
+                    f"the output {destination.root} is the source {source.name} itself, so a later "
+                    "run could not tell its own files from the labels; name another folder with -o"
+                )
+            if (
+                path
+                and storage.may_list
+                and replaced_among({url: path}, storage.folder(destination.root))
+            ):
+                raise UsageError(
+                    f"{url} belongs to the export in {destination.root}, which this run would "
+                    "replace; name another folder with -o"
+                )

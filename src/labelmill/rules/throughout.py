@@ -1,0 +1,105 @@
+"""Labels that are wrong throughout. docs/formats.md states these thresholds."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from labelmill.model import codes
+from labelmill.model.findings import Finding, FindingType
+from labelmill.model.prepared import Signs
+from labelmill.model.trainer import RecordLayout
+from labelmill.rules.base import ALWAYS, RuleContext, rule
+from labelmill.samples.job import Command
+from labelmill.samples.signs import MUCH_LOST
+from labelmill.settings.options import Settings
+
+# Fewer cases than this are strays, whatever share of a small set they are.
+_LEAST_IN_SOURCE, _LEAST_IN_SPLIT = 3, 10
+_NEARLY_ALL = 0.98
+_EVERYWHERE: tuple[Command, ...] = ("convert", "check", "read")
+
+
+@rule(
+    lambda c: c.stats.signs,
+    "labels that are wrong throughout",
+    *(codes.BOXES_ARE_CORNERS, codes.BOXES_ARE_SIZES, codes.AXES_SWAPPED, codes.BOXES_OFF_MASKS),
+    *(codes.BOXES_OUTSIDE, codes.IMAGES_RESIZED, codes.IMAGES_FLAT),
+    commands=_EVERYWHERE,
+    is_conclusive=lambda c: c.job.settings.boxes == c.job.settings.declared_size == "auto",
+)
+def wrong_throughout(context: RuleContext) -> Iterator[Finding]:
+    """Each source is judged by itself, and then each of its splits: a sound one hides nothing."""
+    by_source: dict[str, list[Signs]] = defaultdict(list)
+    for _, signs in sorted(context.stats.signs.items()):
+        by_source[signs.source].append(signs)
+    for source, parts in by_source.items():
+        whole = Signs()
+        for part in parts:
+            whole.merge(part)
+        found = list(_faults(whole, source or "samples", _LEAST_IN_SOURCE, context.job.settings))
+        for part in parts if len(parts) > 1 and not found else ():
+            where = f"{source}, {part.split or 'unsplit images'}"
+            found += _faults(part, where, _LEAST_IN_SPLIT, context.job.settings)
+        yield from found
+
+
+def _faults(signs: Signs, where: str, least: int, settings: Settings) -> Iterator[Finding]:
+    count = Counter(signs.counts)
+
+    def fault(kind: FindingType, sign: str, total: str, text: str) -> Finding:
+        case, share = signs.examples[sign], f"{count[sign]:,} of {count[total]:,}"
+        return kind.at(where, f"{share} {text}. For example, {case.where}: {case.message}")
+
+    def over(share: float, sign: str, total: str, fewest: int = least) -> bool:
+        return count[sign] >= fewest and count[sign] > share * count[total]
+
+    def all_fit(sign: str) -> bool:
+        is_outlined = count["outlined"] > 2 * count["off outline"]
+        return count[sign] >= _NEARLY_ALL * count["boxes"] and not is_outlined
+
+    if over(0.5, "flat", "images", 1):
+        yield fault(codes.IMAGES_FLAT, "flat", "images", "images are 16-bit, and use little of it")
+    if settings.declared_size == "auto":
+        is_disproved = count["fit only true size"] > max(
+            count["fit only declared size"], count["sized"] / 10
+        )
+        if over(0.1, "fit only declared size", "sized") or over(
+            0.5, "fit only declared size", "sized", 2
+        ):
+            text = "images have boxes that fit only their declared size"
+            yield fault(codes.IMAGES_RESIZED, "fit only declared size", "sized", text)
+            return
+        if over(0.5, "other size", "sized") and not is_disproved:
+            yield fault(codes.IMAGES_RESIZED, "other size", "sized", "images have another size")
+            return
+    if settings.boxes != "auto":
+        return
+    # Only some of a busy image's outlines are compared.
+    if over(0.5, "proved corners", "outlined" if count["outlined"] else "boxes", least - 1):
+        yield fault(codes.BOXES_ARE_CORNERS, "proved corners", "boxes", "boxes are proved corners")
+    elif over(0.25, "outside", "boxes") and all_fit("fit as corners"):
+        text = "boxes overshoot, and all would fit if their last two numbers were a corner"
+        yield fault(codes.BOXES_ARE_CORNERS, "outside", "boxes", text)
+    elif over(0.25, "reversed", "boxes", 2 * least) and all_fit("fit as sizes"):
+        text = "boxes end before they start, and all would fit if their second corner were a size"
+        yield fault(codes.BOXES_ARE_SIZES, "reversed", "boxes", text)
+    elif over(0.1, "outside", "boxes", 2 * least) and all_fit("fit with axes swapped"):
+        text = "boxes overshoot, and all would fit with x and y swapped"
+        yield fault(codes.AXES_SWAPPED, "outside", "boxes", text)
+    elif over(0.5, "off outline", "outlined"):
+        text = "boxes that were compared with their masks disagree with them"
+        yield fault(codes.BOXES_OFF_MASKS, "off outline", "outlined", text)
+    elif over(0.5, "mostly outside", "boxes"):
+        text = f"boxes would lose over {MUCH_LOST:.0%} of their area to clipping"
+        yield fault(codes.BOXES_OUTSIDE, "mostly outside", "boxes", text)
+
+
+@rule(
+    lambda c: c.trainer.layout is RecordLayout.IMAGE and c.job.settings.crowds == "auto",
+    commands=ALWAYS,
+)
+def many_crowds(context: RuleContext) -> Iterator[Finding]:
+    total = context.stats.total()
+    if total.objects / 2 < total.crowds < total.objects:
+        share = f"{total.crowds:,} of {total.objects:,}"
+        message = f"{share} objects are crowds, which evaluation and most trainers skip"
+        yield codes.MANY_CROWDS.at("labels", message)

@@ -1,0 +1,119 @@
+"""Labels that can be read in two ways, where an option or the labels themselves say which."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from msgspec import structs
+
+from labelmill.model import codes, masks
+from labelmill.model.errors import BadInputError
+from labelmill.model.findings import Finding
+from labelmill.model.prepared import LabelPolicy
+from labelmill.model.schema import Object, Part, Polygons, Sample, Size
+from labelmill.samples.job import ReadJob
+from labelmill.samples.resize import Placement, move_mask
+from labelmill.storage.images import inspect_image
+
+# Fractions may overshoot like any labels. Pixels would be far past this.
+_MOST_FRACTION = 1.5
+# Real labels overshoot an edge by a pixel or two.
+SLACK = 2
+
+
+def interpret(sample: Sample, job: ReadJob, findings: list[Finding]) -> Sample:
+    """All that needs no pixels, but for a rare look at a header. It comes before the digest."""
+    settings, objects = job.settings, sample.objects
+    if settings.crowds == "objects":
+        objects = tuple(structs.replace(item, crowd=False) for item in objects)
+    if settings.boxes == "from-masks":
+        objects = tuple(map(_boxed_by_mask, objects))
+    elif any(item.mask and not item.box.area for item in objects):
+        for item in (item for item in objects if _is_placeholder(item)):
+            findings.append(codes.BOX_DERIVED.at(sample.place_of(item), "its box has no size"))
+        objects = tuple(_boxed_by_mask(o) if _is_placeholder(o) else o for o in objects)
+    if objects is not sample.objects:
+        sample = structs.replace(sample, objects=objects)
+    return _upright_if_proved(sample, job) if settings.exif == "auto" else sample
+
+
+def has_fractions(sample: Sample, among_fractions: bool = False) -> bool:
+    """Whether all its boxes, or all its outlines, are in fractions of the image."""
+    return any(_are_fractions(values, among_fractions) for values in _coordinates(sample))
+
+
+def to_pixel_frame(
+    sample: Sample, size: Size, job: ReadJob, policy: LabelPolicy, findings: list[Finding]
+) -> Sample:
+    """The sample with its true size, and its labels in the pixels of that size."""
+    declared = sample.image.width, sample.image.height
+    in_boxes, in_outlines = (_are_fractions(v, policy.fractions) for v in _coordinates(sample))
+    is_scaled = job.settings.declared_size == "scale" and all(declared) and declared != size
+    if not (in_boxes or in_outlines or is_scaled):
+        return sample.at_size(*size)
+    if in_boxes or in_outlines:
+        message, count = "its coordinates all lie between 0 and 1", len(sample.objects)
+        findings.append(codes.BOX_NORMALISED.at(sample.place_of(), message, count=count))
+    stated = (size[0] / declared[0], size[1] / declared[1]) if is_scaled else (1, 1)
+    for_boxes, for_outlines = size if in_boxes else stated, size if in_outlines else stated
+
+    def move(item: Object) -> Object:
+        mask, area = item.mask, item.area
+        if isinstance(mask, Polygons):
+            rings = (tuple(v * for_outlines[n % 2] for n, v in enumerate(r)) for r in mask.rings)
+            mask = Polygons(tuple(rings))
+        elif mask and is_scaled and (mask.width, mask.height) == declared:
+            mask = move_mask(item, mask, Placement(declared, size, size, 0, 0))[0]
+        parts = tuple(Part(part.name, part.box.scaled(*for_boxes)) for part in item.parts)
+        # An area that is a fraction is often rounded to nothing.
+        area = area * stated[0] * stated[1] if area and area > _MOST_FRACTION else None
+        return structs.replace(
+            item, box=item.box.scaled(*for_boxes), mask=mask, area=area, parts=parts
+        )
+
+    objects, regions = tuple(map(move, sample.objects)), tuple(map(move, sample.dont_care))
+    return structs.replace(sample.at_size(*size), objects=objects, dont_care=regions)
+
+
+def _coordinates(sample: Sample) -> tuple[Iterator[float], Iterator[float]]:
+    """Lazily, since the first of an ordinary image settles it."""
+    polygons = (item.mask for item in sample.objects if isinstance(item.mask, Polygons))
+    return (
+        (value for item in sample.objects for value in structs.astuple(item.box)),
+        (value for mask in polygons for ring in mask.rings for value in ring),
+    )
+
+
+def _are_fractions(values: Iterable[float], among_fractions: bool) -> bool:
+    """By itself, (0, 0, 1, 1) may as well be one stray pixel as the whole image."""
+    is_proved = False
+    for value in values:
+        if not 1 - _MOST_FRACTION <= value <= _MOST_FRACTION:
+            return False
+        is_proved = is_proved or bool(value if among_fractions else value % 1)
+    return is_proved
+
+
+def _is_placeholder(item: Object) -> bool:
+    return bool(
+        item.mask and not (item.box.width or item.box.height) and masks.bounds(item.mask).area
+    )
+
+
+def _boxed_by_mask(item: Object) -> Object:
+    return structs.replace(item, box=masks.bounds(item.mask), area=None) if item.mask else item
+
+
+def _upright_if_proved(sample: Sample, job: ReadJob) -> Sample:
+    """Some tools declare the stored size, and show the picture upright."""
+    width, height = sample.image.width, sample.image.height
+    if not (width and sample.image.root):
+        return sample
+    if all(o.box.xmax <= width + SLACK and o.box.ymax <= height + SLACK for o in sample.objects):
+        return sample
+    if all(item.box.fits(height, width, SLACK) for item in sample.objects):
+        # An image that cannot be read is reported when it is prepared.
+        with suppress(BadInputError, FileNotFoundError, PermissionError):
+            header = inspect_image(job.storage.read_image(sample.image))
+            if header.orientation >= 5 and (header.width, header.height) == (width, height):
+                return sample.at_size(height, width)
+    return sample

@@ -1,0 +1,65 @@
+"""Telling the files that labelmill wrote from those around them."""
+
+import re
+from collections.abc import Mapping
+
+import msgspec
+
+from labelmill.model.errors import BadInputError
+from labelmill.storage.folder import WORK_FOLDER, Folder, is_inside
+from labelmill.storage.versions import version_number
+
+MANIFEST = "manifest.json"
+GENERATOR = "labelmill"
+_MARK = b'"generator": "%s"' % GENERATOR.encode()
+# As the manifest and the index write them. A finding's place has a "file" too, which is a source's.
+_PATH = re.compile(rb'(?:"path"|"spec"|"fingerprint":"\w+","file"): ?("(?:[^"\\]|\\.)*")')
+
+
+def is_ours(manifest: bytes) -> bool:
+    return _MARK in manifest[:4096]
+
+
+def owned_files(folder: Folder, under: str = "") -> set[str]:
+    """The files of the export in this folder, if there is one. Its manifest may be cut short."""
+    prefix = f"{under}/" if under else ""
+    try:
+        manifest = folder.read_if_there(prefix + MANIFEST)
+        if manifest is None:
+            return set()
+        texts = [manifest]
+        if not (is_ours(manifest) and manifest.rstrip().endswith(b"\n}")):
+            # The index names the shards and images that the lost part did.
+            index = folder.files(f"{prefix}{WORK_FOLDER}/index")
+            if not (is_ours(manifest) or (index and not _is_json(manifest))):
+                return set()
+            texts += [folder.read(entry.path) for entry in index]
+    except (BadInputError, PermissionError):
+        return set()
+    named = {msgspec.json.decode(found) for text in texts for found in _PATH.findall(text)}
+    return {prefix + path for path in (MANIFEST, *named) if is_inside(path)}
+
+
+def is_damaged(folder: Folder) -> bool:
+    """Whether a manifest of ours is there, but is no longer JSON."""
+    manifest = folder.read_if_there(MANIFEST)
+    return manifest is not None and not _is_json(manifest) and bool(owned_files(folder))
+
+
+def _is_json(data: bytes) -> bool:
+    try:
+        msgspec.json.decode(data, type=msgspec.Raw)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def replaced_among(paths: Mapping[str, str], output: Folder) -> list[str]:
+    """The keys of those paths in an output that are, or hold, something that a run may remove."""
+    owned = owned_files(output)
+    folders = {file[: slash.start()] for file in owned for slash in re.finditer("/", file)}
+    return [
+        key
+        for key, path in paths.items()
+        if path in owned or path in folders or version_number(path.partition("/")[0])
+    ]

@@ -1,0 +1,104 @@
+"""Decoding that fails on damage which Pillow and TensorFlow decode as rubbish."""
+
+import re
+import struct
+import zlib
+
+from labelmill.model.errors import BadInputError
+from labelmill.storage.image_structure import png_chunks
+from labelmill.storage.images import Header, decode_image
+
+# A marker is 0xFF before anything but a stuffed zero, a restart number or more fill.
+_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
+_START, _END = b"\xff\xd8", b"\xff\xd9"
+_SCAN, _SEQUENTIAL, _FRAMES = 0xDA, (0xC0, 0xC1), (0xC0, 0xC1, 0xC2, 0xC9, 0xCA)
+_METADATA = frozenset((*range(0xE0, 0xF0), 0xFE))
+_DAMAGE = re.compile(r"Corrupt JPEG data|Premature end")
+_EXTRA = re.compile(r"(\d+) extraneous bytes before marker 0xd9")
+# Some encoders flush a few bytes too many. Damage leaves far more over, or too few.
+_HARMLESS_EXTRA = 8
+# A progressive AC scan often decodes zeros without complaint, but no encoder writes so many there.
+_ZEROS = bytes(1024)
+_CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
+
+
+def verify_image(data: bytes, header: Header) -> None:
+    """Raises BadInputError if the pixels are damaged."""
+    if header.format == "jpeg" and _verify_jpeg(data):
+        return
+    if header.format == "png":
+        _verify_png(data)
+    decode_image(data)
+
+
+def _verify_jpeg(data: bytes) -> bool:
+    """False if it is of a kind that the strict decoder does not take."""
+    bare, components = _essentials(data)
+    complaint = _complaint(bare, components)
+    if extra := _EXTRA.search(complaint):
+        # Cameras pad the last scan. It is whole if it does not need the padding.
+        scan = bare.removesuffix(_END)
+        unpadded = scan[: len(scan.rstrip(b"\0")) + 2] + _END
+        if int(extra[1]) > _HARMLESS_EXTRA:
+            extra = _EXTRA.search(complaint := _complaint(unpadded, components))
+        if extra and int(extra[1]) <= _HARMLESS_EXTRA:
+            return True
+    if _DAMAGE.search(complaint):
+        raise BadInputError(f"the image is damaged ({complaint.rpartition('(): ')[2]})")
+    return not complaint
+
+
+def _complaint(jpeg: bytes, components: int) -> str:
+    # Imported late, since most runs decode nothing.
+    import simplejpeg
+
+    try:
+        # An eighth of the size in grey still reads every coefficient.
+        colours = "CMYK" if components == 4 else "GRAY"
+        simplejpeg.decode_jpeg(jpeg, colours, True, True, min_height=1, min_width=1, strict=True)
+    except ValueError as error:
+        return str(error)
+    return ""
+
+
+def _essentials(data: bytes) -> tuple[bytes, int]:
+    """Tables and scans alone. libjpeg tells only its first complaint, so none may be a trifle."""
+    kept, position, components, is_sequential = [_START], len(_START), 0, False
+    while (found := _MARKER.search(data, position)) and found[0] != _END:
+        start, marker = found.start(), found[0][1]
+        position = start + 2 + int.from_bytes(data[start + 2 : start + 4])
+        segment = data[start:position]
+        if marker in _FRAMES and len(segment) > 9:
+            components, is_sequential = segment[9], marker in _SEQUENTIAL
+        if marker == _SCAN:
+            following = _MARKER.search(data, position)
+            end = following.start() if following else len(data)
+            is_ac_scan = not is_sequential and len(segment) > 3 and segment[-3]
+            if is_ac_scan and _ZEROS in data[position:end].rstrip(b"\0"):
+                raise BadInputError("the image is damaged (a stretch of it is zeroed)")
+            # Some phones write nonsense in the three bytes that only progressive scans use.
+            kept += segment[:-3] + b"\0\x3f\0" if is_sequential else segment, data[position:end]
+            position = end
+        elif marker not in _METADATA or data.startswith(b"Adobe", start + 4):
+            kept.append(segment)
+    return b"".join([*kept, _END]), components
+
+
+def _verify_png(data: bytes) -> None:
+    """Pillow takes a stream that ends early, or whose checksum is wrong."""
+    chunks = [(kind, data[start:end]) for kind, start, end in png_chunks(data)]
+    if len(header := chunks[0][1]) != 13:
+        return
+    width, height, depth, colour, _, is_interlaced = struct.unpack(">IIBBHB", header)
+    needed = height * (1 + -(-width * depth * _CHANNELS.get(colour, 1) // 8))
+    inflater, stream = (
+        zlib.decompressobj(),
+        b"".join(body for kind, body in chunks if kind == b"IDAT"),
+    )
+    try:
+        # Interlacing adds a little to the size, and a stream may hold any amount more.
+        size = len(inflater.decompress(stream, 2 * needed + 1024))
+    except zlib.error as error:
+        raise BadInputError(f"the image is damaged ({error})") from None
+    if size < needed - is_interlaced * height or not (inflater.eof or inflater.unconsumed_tail):
+        raise BadInputError("the image is damaged (its pixel data ends early)")
