@@ -25,10 +25,10 @@ lint: $(VENV)/.dev-installed
 	$(BIN)/lint-imports
 
 test-peers: $(VENV)/.dev-installed
-	$(BIN)/python -m pytest -m peers tests/peers $(ARGS)
+	$(BIN)/python -m pytest -m peers tests/peers tests/remotes $(ARGS)
 
 test-trains: $(VENV)/.dev-installed
-	$(BIN)/python -m pytest -m trains -rP tests/peers/test_trains.py $(ARGS)
+	$(BIN)/python -m pytest -m trains -rP tests/peers $(ARGS)
 
 test-install: $(VENV)/.dev-installed
 	$(BIN)/python -m pytest -n 2 -m install tests/install $(ARGS)
@@ -36,7 +36,8 @@ test-install: $(VENV)/.dev-installed
 test-label-studio: $(VENV)/.dev-installed .envs/label-studio/.installed
 	$(BIN)/python -m pytest -m label_studio tests/label_studio $(ARGS)
 
-test-stores: $(VENV)/.cloud-installed .envs/minio/.installed .envs/gcs-emulator/.installed
+test-stores: $(VENV)/.cloud-installed .envs/minio/.installed .envs/gcs-emulator/.installed \
+		.envs/azurite/.installed .envs/lowest/.installed
 	$(BIN)/python -m pytest -n 2 -m stores tests/stores $(ARGS)
 
 test-dataflow: .envs/dataflow/.installed
@@ -51,11 +52,16 @@ bench: $(VENV)/.s3-installed
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # Keeps each pin that still fits; ARGS=--upgrade moves them all.
-PIN := .envs/uv/bin/uv pip compile --quiet --universal --python-version 3.11 \
+PIN := .envs/uv/bin/uv pip compile --quiet --python-version 3.11 \
 	--no-header --no-annotate --no-emit-package labelmill $(ARGS)
 constraints: .envs/uv/.installed
-	$(PIN) pyproject.toml --all-extras -o $(PINS)
-	for wanted in constraints/*.in; do $(PIN) $$wanted -o $${wanted%.in}.txt || exit 1; done
+	$(PIN) --universal pyproject.toml --all-extras -o $(PINS)
+	for wanted in $(filter-out %/object-detection.in,$(wildcard constraints/*.in)); do \
+		$(PIN) --universal $$wanted -o $${wanted%.in}.txt || exit 1; done
+	$(PIN) constraints/object-detection.in -o constraints/object-detection.txt
+	rm -f constraints/lowest.txt
+	$(PIN) pyproject.toml --resolution lowest-direct \
+		$(addprefix --extra=,tensorflow cvat s3 gcs azure http) -o constraints/lowest.txt
 
 clean:
 	rm -rf build dist
@@ -78,13 +84,27 @@ $(VENV)/.s3-installed: $(VENV)/.dev-installed
 	@touch $@
 
 $(VENV)/.cloud-installed: $(VENV)/.dev-installed
-	$(BIN)/python $(PIP_INSTALL) -c $(PINS) -e '.[s3,gcs]'
+	$(BIN)/python $(PIP_INSTALL) -c $(PINS) -e '.[s3,gcs,azure]'
 	@touch $@
 
 # Another tool in an environment of its own, holding exactly what constraints/NAME.txt lists.
 .envs/%/.installed: constraints/%.txt
 	$(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/python $(PIP_INSTALL) --no-deps -r $<
+	@touch $@
+
+# The API's packages ask for versions that it fails with, so they are not resolved. The first is a
+# third party's packaging of it.
+.envs/object-detection/.installed: constraints/object-detection.txt
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python $(PIP_INSTALL) --no-deps -r $< \
+		tf-models-research-object-detection==2.8.0.post1 tf-models-official==2.15.0
+	@touch $@
+
+# labelmill's metadata must be there too.
+.envs/lowest/.installed: constraints/lowest.txt
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python $(PIP_INSTALL) --no-deps -r $< -e .
 	@touch $@
 
 # Flink's runner needs another Beam than .venv has.
@@ -107,4 +127,11 @@ $(VENV)/.cloud-installed: $(VENV)/.dev-installed
 .envs/minio/.installed:
 	micromamba create --yes --quiet --prefix $(abspath $(@D)) --override-channels \
 		--channel conda-forge minio-server=2025.01.20.14.49.07
+	@touch $@
+
+.envs/azurite/.installed:
+	micromamba create --yes --quiet --prefix $(abspath $(@D)) --override-channels \
+		--channel conda-forge nodejs=22
+	PATH="$(abspath $(@D))/bin:$$PATH" npm install --silent --global --prefix $(abspath $(@D)) \
+		azurite@3.37.0
 	@touch $@

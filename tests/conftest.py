@@ -14,6 +14,8 @@ os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
 os.environ.setdefault("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
+_OF_STEPS = {"checks", "export", "formats", "remotes", "samples", "trainers", "test_pairs.py"}
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -37,6 +39,16 @@ def without_runner(monkeypatch):
     from tests.support.steps import bypass_runner
 
     bypass_runner(monkeypatch)
+
+
+@pytest.fixture(autouse=True)
+def runner_only_where_it_matters(request):
+    """These folders test what the steps do. The others, and the slow suites, run them on Beam."""
+    is_marked = request.node.get_closest_marker("runner") or request.node.get_closest_marker(
+        "peers"
+    )
+    if {request.path.parent.name, request.path.name} & _OF_STEPS and not is_marked:
+        request.getfixturevalue("without_runner")
 
 
 def _files(sources, destination):

@@ -19,6 +19,7 @@ from tests.support.outputs import manifest, read_records
 
 # Decoded values of one JPEG may differ by this much between builds of its encoder.
 JPEG_TOLERANCE = 4
+ADVICE = (b"# Keep eval_batch_size", b"# For TensorFlow 2")
 NO_CHANGES = {"added": 0, "changed": 0, "removed": 0}
 
 
@@ -43,13 +44,20 @@ def data_files(case, export):
         name: path
         for name, path in files_of(export / "latest" if case.versioned else export).items()
         if ".labelmill" not in Path(name).parts
-        and path.name not in ("manifest.json", "findings.jsonl")
+        and path.name not in ("manifest.json", "findings.jsonl", "tao-efficientdet-tf2.yaml")
     }
+
+
+def settings_in(spec):
+    """A later release may add advice to a spec, and nothing else."""
+    return [line for line in spec.read_bytes().splitlines() if not line.startswith(ADVICE)]
 
 
 def identities(files):
     return {
-        name: (path.stat().st_ino, path.stat().st_mtime_ns, path.read_bytes())
+        name: (0, 0, settings_in(path))
+        if path.parent.name == "spec"
+        else (path.stat().st_ino, path.stat().st_mtime_ns, path.read_bytes())
         for name, path in files.items()
     }
 
@@ -70,6 +78,8 @@ class Picture:
 
 
 def content(case, path):
+    if path.parent.name == "spec":
+        return settings_in(path)
     if not (case.encodes and path.suffix == ".tfrecord"):
         return path.read_bytes()
     records = read_records(path.parent, path.name)
@@ -98,6 +108,7 @@ def state(case, export):
         "findings": sorted(
             [f["code"], f["severity"], f.get("images", 0), f.get("objects", 0), f.get("count", 1)]
             for f in findings
+            if f["code"] != "trainer-assumed"
         ),
     }
 
@@ -124,7 +135,13 @@ def assert_same(case, made, stored):
 
 @over(CASES)
 def test_it_reads_as_the_same_samples(case, export):
-    assert samples_of(case, export) == expected(case, "samples.json") != []
+    samples = expected(case, "samples.json")
+    if case.name == "folds-ssd":
+        # The release did not find the hidden label map, and gave the ids for names.
+        names = {str(id): name for name, id in manifest(case.home(export))["labels"].items()}
+        for item in (item for sample in samples for item in sample[4]):
+            item[0] = names[item[0]]
+    assert samples_of(case, export) == samples != []
 
 
 @over([case for case in CASES if case.name in ("tf-od", "versions")])

@@ -1,44 +1,34 @@
 """A stand-in for the part of CVAT's REST API that a sync uses, on loopback."""
 
-import io
 import json
 import re
 import threading
-import zipfile
 import zlib
-from dataclasses import dataclass, field
+from collections import Counter
+from dataclasses import dataclass, field, replace
 from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
+from tests.remotes.cvat_export import HEIGHT, WIDTH, imitated_zip
 from tests.support.datasets import image_bytes
 
 TOKEN = "Xq7TbR2m.sAmpleT0kenThatMustNeverBeShown1"
-WIDTH, HEIGHT = 64, 48
 _CREATED = "2026-01-01T00:00:00Z"
 
 
-def rectangle(label, box=(8, 12, 32, 24), rotation=0.0):
+def rectangle(label, box=(8, 12, 32, 24), rotation=0.0, **more):
     """`box` is x, y, width and height, before the turn."""
-    return label, {
-        "segmentation": [],
-        "area": float(box[2] * box[3]),
-        "bbox": list(map(float, box)),
-        "iscrowd": 0,
-        "attributes": {"occluded": False, "rotation": rotation},
-    }
+    return {"type": "rectangle", "label": label, "box": box, "rotation": rotation, **more}
 
 
-def brush(label, first, columns):
-    """A mask over whole columns, which CVAT calls a crowd."""
-    counts = [first * HEIGHT, columns * HEIGHT, (WIDTH - first - columns) * HEIGHT]
-    return label, {
-        "segmentation": {"counts": counts, "size": [HEIGHT, WIDTH]},
-        "area": float(counts[1]),
-        "bbox": [float(first), 0.0, float(columns), float(HEIGHT)],
-        "iscrowd": 1,
-        "attributes": {"occluded": False},
-    }
+def brush(label, first, columns, **more):
+    """A mask over whole columns."""
+    return {"type": "mask", "label": label, "box": (first, 0, columns, HEIGHT), **more}
+
+
+def video(count, label="cat"):
+    return Task({f"frame_{n:06d}.jpg": [rectangle(label)] for n in range(count)}, is_video=True)
 
 
 def frames(prefix, count, label="cat"):
@@ -47,7 +37,7 @@ def frames(prefix, count, label="cat"):
 
 @dataclass
 class Task:
-    """Task n has one job, with the id 100 + n."""
+    """Task n has the job 100 + n, with all its frames."""
 
     frames: dict
     subset: str = ""
@@ -55,42 +45,22 @@ class Task:
     project: int = 12
     edits: int = 0
     """Moves updated_date."""
+    is_video: bool = False
+    is_own: bool = False
+    """Whether the token's user owns it."""
 
 
-def export_zip(tasks, labels):
-    """COCO 1.0 as Datumaro writes it: ids count from 1 in export order."""
-    documents, buffer = {}, io.BytesIO()
-    image_id = annotation_id = 0
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for id, task in sorted(tasks.items(), key=lambda item: (item[1].subset, item[0])):
-            subset = task.subset or "default"
-            document = documents.setdefault(subset, _empty_document(labels))
-            for name, shapes in task.frames.items():
-                image_id += 1
-                pixels = image_bytes((WIDTH, HEIGHT), seed=zlib.crc32(f"{id} {name}".encode()))
-                archive.writestr(f"images/{subset}/{name}", pixels)
-                document["images"].append(
-                    {"id": image_id, "width": WIDTH, "height": HEIGHT, "file_name": name}
-                    | {"license": 0, "flickr_url": "", "coco_url": "", "date_captured": 0}
-                )
-                for label, shape in shapes:
-                    annotation_id += 1
-                    ids = {"image_id": image_id, "category_id": labels.index(label) + 1}
-                    document["annotations"].append({"id": annotation_id, **ids, **shape})
-        for subset, document in documents.items():
-            archive.writestr(f"annotations/instances_{subset}.json", json.dumps(document))
-    return buffer.getvalue()
-
-
-def _empty_document(labels):
-    info = ("contributor", "date_created", "description", "url", "version", "year")
-    return {
-        "licenses": [{"name": "", "id": 0, "url": ""}],
-        "info": dict.fromkeys(info, ""),
-        "categories": [{"id": n, "name": s, "supercategory": ""} for n, s in enumerate(labels, 1)],
-        "images": [],
-        "annotations": [],
-    }
+def export_items(tasks, is_project):
+    """In a project, a video's frames are numbered on from those of the earlier tasks."""
+    items, offsets = [], Counter()
+    for id, task in sorted(tasks.items(), key=lambda item: (item[1].subset, item[0])):
+        for n, (name, shapes) in enumerate(task.frames.items(), offsets[task.subset]):
+            pixels = image_bytes((WIDTH, HEIGHT), seed=zlib.crc32(f"{id} {name}".encode()))
+            name = f"frame_{n:06d}.jpg" if task.is_video and is_project else name
+            item = {"name": name, "subset": task.subset or "default", "shapes": shapes}
+            items.append(item | {"pixels": pixels.hex()})
+        offsets[task.subset] += len(task.frames)
+    return items
 
 
 @dataclass
@@ -149,8 +119,11 @@ class Loopback:
 
 
 class CvatServer(Loopback):
-    def __init__(self, tls=None):
+    def __init__(self, tls=None, exporter=imitated_zip):
         super().__init__(tls)
+        self.exporter, self.label_fields, self.is_maintainer = exporter, {}, True
+        # More jobs by id, each as its task, its slice of the frames, and fields.
+        self.jobs, self._cached = {}, {}
         self.tasks, self.labels = {}, ["cat", "dog"]
         self.authorization, self.organization = f"Bearer {TOKEN}", "my-team"
         self.most_per_page = 100
@@ -165,12 +138,18 @@ class CvatServer(Loopback):
         rq_id = f"action=export&target={kind}&target_id={id}&format=COCO_1~0&save_images=True"
         if self._polls_left.get(rq_id):
             return Answer(409, {"message": "The request is being processed", "rq_id": rq_id})
-        self.files[rq_id] = export_zip(self._tasks_of(kind, id), self.labels)
+        # The server keeps an export for as long as its target's time stands still.
+        version = rq_id, self._describe(kind, id)["updated_date"]
+        if version not in self._cached:
+            items = export_items(self._tasks_of(kind, id), kind == "project")
+            self._cached[version] = self.exporter(items, self._labels())
+        self.files[rq_id] = self._cached[version]
         self._polls_left[rq_id] = 2
         return Answer(202, {"rq_id": rq_id})
 
     def forget_exports(self):
         self.files.clear()
+        self._cached.clear()
         self._polls_left.clear()
 
     def usual(self, request):
@@ -178,22 +157,35 @@ class CvatServer(Loopback):
             return Answer(401, {"detail": "Invalid token."})
         if request.headers.get("Accept") not in (None, "*/*", "application/vnd.cvat+json"):
             return Answer(406, {"detail": "Could not satisfy the request Accept header."})
-        if request.headers.get("X-Organization") not in (None, self.organization):
+        if (slug := request.headers.get("X-Organization")) not in (None, "", self.organization):
             return Answer(403, {"detail": "You do not have permission to perform this action."})
         path, query = request.path, request.query
+        if slug is not None and "org_id" in query:
+            return Answer(400, ['You cannot specify "org_id" with "X-Organization"'])
         if path == "/api/labels":
-            return self._page(request, [{"id": n, "name": s} for n, s in enumerate(self.labels, 1)])
+            return self._page(request, [] if slug == "" else self._labels())
         if path == "/api/tasks":
             ids = sorted(self._tasks_of("project", int(query["project_id"])), reverse=True)
+            sees_all = self.is_maintainer and (slug or query.get("org_id") == "1")
+            ids = [id for id in ids if slug != "" and (sees_all or self.tasks[id].is_own)]
             return self._page(request, [self._describe("task", id) for id in ids])
         if polled := re.fullmatch(r"/api/requests/([^/&=]+)", path):
             return self._poll(unquote(polled[1]))
-        found = re.fullmatch(r"/api/(project|task|job)s/(\d+)(/dataset/\w+)?", path)
+        found = re.fullmatch(r"/api/(project|task|job)s/(\d+)(/dataset/\w+|/annotations/?)?", path)
         if not found or not (found[2] == "12" or self._tasks_of(found[1], int(found[2]))):
             return super().usual(request)
         kind, id, action = found[1], int(found[2]), found[3]
         if action is None:
             return Answer(200, self._describe(kind, id))
+        if action.startswith("/annotations"):
+            (task,) = self._tasks_of(kind, id).values()
+            shapes = [
+                {"type": s["type"], "frame": n, "group": s.get("group", 0)}
+                | {"label_id": self.labels.index(s["label"]) + 1}
+                for n, held in enumerate(task.frames.values())
+                for s in held
+            ]
+            return Answer(200, {"version": 0, "tags": [], "shapes": shapes, "tracks": []})
         if action == "/dataset/download":
             return Answer(200, self.files[query["rq_id"]])
         asked = (request.method, query["format"], query["save_images"].lower(), query["location"])
@@ -201,7 +193,14 @@ class CvatServer(Loopback):
             return Answer(400, ["Unknown format specified for the request"])
         return self.start_export(kind, id)
 
+    def _labels(self):
+        usual = ({"id": n, "name": name, "type": "any"} for n, name in enumerate(self.labels, 1))
+        return [label | self.label_fields.get(label["name"], {}) for label in usual]
+
     def _tasks_of(self, kind, id):
+        if kind == "job" and id in self.jobs:
+            n, part, _ = self.jobs[id]
+            return {n: replace(self.tasks[n], frames=dict([*self.tasks[n].frames.items()][part]))}
         return {
             n: task
             for n, task in self.tasks.items()
@@ -210,8 +209,16 @@ class CvatServer(Loopback):
 
     def _describe(self, kind, id):
         tasks = self._tasks_of(kind, id)
+        # A change of the labels, or of a project's tasks, moves the time too.
         edits = sum(task.edits for task in tasks.values())
-        fields = {"id": id, "organization": 1, "updated_date": f"2026-01-02T00:00:{edits:02d}Z"}
+        edits += zlib.crc32(
+            repr((self.labels, [*tasks], [t.subset for t in tasks.values()])).encode()
+        )
+        fields = {
+            "id": id,
+            "organization": 1,
+            "updated_date": f"2026-01-02T00:00:00.{edits % 10**6:06d}Z",
+        }
         fields["labels"] = {"url": f"{self.url}/api/labels?{kind}_id={id}"}
         if kind == "project":
             listing = {"url": f"{self.url}/api/tasks?project_id={id}", "count": len(tasks)}
@@ -221,7 +228,8 @@ class CvatServer(Loopback):
         fields["status"] = "completed" if task.completed else "annotation"
         if kind == "job":
             fields["issues"] = {"url": f"{self.url}/api/issues?job_id={id}", "count": 0}
-            return {**fields, "task_id": n, "state": "completed" if task.completed else "new"}
+            fields |= {"task_id": n, "state": "completed" if task.completed else "new"}
+            return fields | {"type": "annotation"} | self.jobs.get(id, [{}])[-1]
         jobs = {"url": f"{self.url}/api/jobs?task_id={id}", "count": 1}
         jobs |= {"completed": int(task.completed), "validation": 0}
         return {**fields, "name": f"Task {id}", "subset": task.subset, "jobs": jobs}

@@ -7,6 +7,7 @@ import yaml
 
 from labelmill.cli import main
 from tests.support.datasets import put
+from tests.support.outputs import read_records
 
 
 @dataclass
@@ -30,3 +31,12 @@ def run_sync(capsys, job, *flags):
 def images_by_split(outcome):
     assert outcome.status == 0, outcome.stderr
     return {name: split["images"] for name, split in outcome.summary["counts"]["splits"].items()}
+
+
+def records(folder):
+    """{pixels: (split, source_id, class ids)}, as TensorFlow reads them."""
+    return {
+        r["image/encoded"][0]: (split, r["image/source_id"], r["image/object/class/label"])
+        for split in ("train", "val", "test")
+        for r in read_records(folder, f"{split}-*")
+    }

@@ -14,6 +14,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from labelmill import __version__
 from labelmill.model.errors import TryAgainError, UsageError
 from labelmill.remotes import http
 from labelmill.remotes.cvat import Cvat
@@ -30,7 +31,7 @@ from tests.remotes.cvat_server import (
     rectangle,
     status,
 )
-from tests.remotes.syncing import images_by_split, run_sync, write_job
+from tests.remotes.syncing import images_by_split, records
 from tests.support.datasets import put
 from tests.support.outputs import published, read_records
 
@@ -46,24 +47,6 @@ def waits(monkeypatch):
     clock = SimpleNamespace(sleep=asked.append, monotonic=time.monotonic, time=time.time)
     monkeypatch.setattr(http, "time", clock)
     return asked
-
-
-@pytest.fixture
-def server(monkeypatch):
-    monkeypatch.setenv("CVAT_ACCESS_TOKEN", TOKEN)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with CvatServer() as server:
-        server.tasks[1] = Task(frames("a", 2))
-        yield server
-
-
-@pytest.fixture
-def sync(server, tmp_path, capsys):
-    def run(*flags, **keys):
-        block = {"url": server.url, **(keys or {"project": 12})}
-        return run_sync(capsys, write_job(tmp_path, cvat=block), *flags)
-
-    return run
 
 
 @pytest.fixture
@@ -87,15 +70,6 @@ def fetch(connect, tmp_path):
             return [name.split("/")[-1] for name in archive.namelist() if name.endswith(".jpg")]
 
     return run
-
-
-def records(folder):
-    """{pixels: (split, source_id, class ids)}, as TensorFlow reads them."""
-    return {
-        r["image/encoded"][0]: (split, r["image/source_id"], r["image/object/class/label"])
-        for split in ("train", "val", "test")
-        for r in read_records(folder, f"{split}-*")
-    }
 
 
 def test_the_clients_own_export_accepts_the_stand_in(server, tmp_path):
@@ -122,7 +96,7 @@ def test_a_projects_subsets_become_splits_and_its_shapes_objects(server, sync, t
         4: Task(frames("other", 1), project=13),
     }
     assert images_by_split(sync()) == {"train": 3, "val": 1, "test": 2}
-    assert server.exported() == ["projects/12"]
+    assert server.exported() == ["tasks/1", "tasks/2", "tasks/3"]
     (record,) = read_records(tmp_path / "out", "val-*")
     edges = [record[f"image/object/bbox/{edge}"] for edge in ("xmin", "ymin", "xmax", "ymax")]
     assert dict(zip(record["image/object/class/text"], zip(*edges, strict=True), strict=True)) == {
@@ -135,7 +109,7 @@ def test_a_projects_subsets_become_splits_and_its_shapes_objects(server, sync, t
 def test_tasks_and_jobs_merge_and_what_overlaps_is_taken_once(server, sync):
     server.tasks = {n: Task(frames("frame_", n), project=20 + n) for n in (1, 2, 3, 4)}
     outcome = sync(project=21, tasks=[1, 2], jobs=[101, 102, 103])
-    assert server.exported() == ["projects/21", "tasks/2", "jobs/103"]
+    assert server.exported() == ["tasks/1", "tasks/2", "jobs/103"]
     assert images_by_split(outcome) == {"train": 5, "val": 1}
 
 
@@ -150,17 +124,19 @@ def test_nothing_is_fetched_until_something_changes(server, sync, tmp_path):
     assert len(server.exported()) == len(server.seen(DOWNLOAD)) == 1
 
 
-def test_force_fetches_what_cvat_does_not_own_up_to_and_a_lost_file_is_made_again(
+def test_force_fetches_once_cvats_own_copy_has_expired_and_a_lost_file_is_made_again(
     server, sync, tmp_path
 ):
     sync()
     server.tasks[1].frames["a0.jpg"].append(rectangle("dog"))
     assert sync().summary["status"] == "unchanged"
+    assert sync("--force").summary["status"] == "unchanged"
+    server.forget_exports()
     assert sync("--force").summary["changes"] == {"added": 0, "changed": 1, "removed": 0}
     (tmp_path / "out/train-00000-of-00001.tfrecord").unlink()
     assert sync().summary["status"] == "written"
     assert len(read_records(tmp_path / "out")) == 2
-    assert len(server.exported()) == 2
+    assert len(server.exported()) == 3
 
 
 @pytest.mark.parametrize(
@@ -230,10 +206,13 @@ def test_paging_misses_no_task_though_one_is_deleted_meanwhile(server, connect, 
 
 
 @pytest.mark.parametrize("slug", ["my-team", "", None])
-def test_the_organization_goes_with_every_request(server, fetch, slug):
+def test_the_organization_goes_with_every_request_and_lists_take_the_projects(server, fetch, slug):
     server.organization = slug
     assert fetch(organisation=slug) == TWO_FRAMES
-    assert {request.headers.get("X-Organization") for request in server.requests} == {slug}
+    assert {(r.headers["X-Organization"], r.query.get("org_id")) for r in server.requests} == {
+        *((slug, None), (None, "1"))
+    }
+    assert {r.headers["User-Agent"] for r in server.requests} == {f"labelmill/{__version__}"}
 
 
 def test_tokens_from_a_named_variable_and_from_a_file(server, fetch, tmp_path, monkeypatch):
@@ -246,8 +225,9 @@ def test_tokens_from_a_named_variable_and_from_a_file(server, fetch, tmp_path, m
 
 
 def test_an_export_under_way_is_waited_for_but_not_taken(server, fetch):
-    server.start_export("project", 12)
+    server.start_export("task", 1)
     server.tasks[1].frames |= frames("late", 1)
+    server.tasks[1].edits = 1
     assert fetch() == [*TWO_FRAMES, "late0.jpg"]
     assert len(server.exported()) == 2
 
@@ -307,7 +287,7 @@ def test_an_expired_export_is_made_again(server, fetch, step, code):
     server.on(step, expired)
     assert fetch() == TWO_FRAMES
     server.on(step, *[expired] * 3)
-    with pytest.raises(TryAgainError, match="keeps losing the export of project 12"):
+    with pytest.raises(TryAgainError, match="keeps losing the export of task 1"):
         fetch()
 
 
@@ -324,7 +304,7 @@ def test_failures_leave_the_last_export_and_the_next_sync_recovers(server, sync,
         assert published(tmp_path / "out") == good
 
     server.on(POLL, status("failed", message="OSError: No space left on device"))
-    fails(75, "CVAT could not make the export of project 12: OSError: No space left on device")
+    fails(75, "CVAT could not make the export of task 2: OSError: No space left on device")
     for cut, text in (("declared", "complete message body"), ("silent", "not a whole zip")):
         server.on(DOWNLOAD, *[lambda request, c=cut: replace(server.usual(request), cut=c)] * 6)
         fails(75, text)
@@ -397,7 +377,7 @@ def test_another_origin_gets_no_token(server, fetch, way):
         with pytest.raises(UsageError, match=f"the token goes only to {server.url}") as refusal:
             fetch()
     assert "hidden" not in str(refusal.value)
-    assert [list(request.headers) for request in bucket.requests] == [["Host"]] * 2
+    assert [list(request.headers) for request in bucket.requests] == [["Host", "User-Agent"]] * 2
 
 
 @pytest.mark.parametrize("step", ["/api/projects/12", START, POLL])
@@ -414,7 +394,7 @@ def test_a_server_that_mistakes_its_own_address(server, fetch, prefix):
     def behind_proxy(request):
         return server.usual(replace(request, path=request.path.removeprefix(prefix)))
 
-    server.on(f"{prefix}/api/", *[behind_proxy] * 10)
+    server.on(f"{prefix}/api/", *[behind_proxy] * 12)
     with Loopback() as inner:
         server.result_url = server.result_url.replace(server.url, inner.url + prefix)
         assert fetch(url=server.url + prefix) == TWO_FRAMES

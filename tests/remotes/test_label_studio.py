@@ -6,7 +6,7 @@ import threading
 import time
 from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qs, parse_qsl, urlsplit
 
 import pytest
 
@@ -40,7 +40,7 @@ class Stub(ThreadingHTTPServer):
 class Studio(Stub):
     def __init__(self):
         super().__init__()
-        self.tasks, self.issued, self.uses_left = [], 0, 0
+        self.tasks, self.issued, self.uses_left, self.project = [], 0, 0, {}
         self.lifetime, self.most_issued, self.lost_tasks = 1000, 1000, 0
 
     def label(self, *references):
@@ -62,7 +62,8 @@ class Studio(Stub):
             tasks = self.tasks[size * (page - 1) : size * page]
             total = len(self.tasks) + self.lost_tasks
             return (200, {"tasks": tasks, "total": total}) if tasks or page == 1 else (404, b"")
-        own = {"/api/projects/1/": {}, "/api/projects/1/export": self.tasks}
+        asked = [each for each in self.tasks if str(each["id"]) in query["ids[]"]]
+        own = {"/api/projects/1/": self.project, "/api/projects/1/export": asked}
         if path in own and path not in self.answers:
             return 200, own[path]
         return super().answer(path, query, authorization, body)
@@ -71,7 +72,7 @@ class Studio(Stub):
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         url, authorization = urlsplit(self.path), self.headers["Authorization"]
-        query = dict(parse_qsl(url.query))
+        query = dict(parse_qsl(url.query)) | {"ids[]": parse_qs(url.query).get("ids[]", [])}
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0)) or "null")
         with self.server.lock:
             self.server.requests.append((url.path, query, authorization))
@@ -153,17 +154,37 @@ def test_a_token_revoked_midway_stops_the_sync(studio, fetch):
         fetch(PERSONAL)
 
 
-@pytest.mark.parametrize(("count", "lost", "pages"), [(5, 0, 3), (4, 0, 2), (4, 1, 3)])
-def test_every_page_counts_towards_the_state(studio, connect, monkeypatch, count, lost, pages):
+@pytest.mark.parametrize(("count", "pages"), [(5, 3), (4, 2)])
+def test_every_page_counts_towards_the_state(studio, connect, monkeypatch, count, pages):
     monkeypatch.setattr(label_studio, "PAGE_SIZE", 2)
     studio.label(*uploads(range(count)))
-    studio.lost_tasks, tool = lost, connect()
+    tool = connect()
     with closing(tool.server):
         before = tool.targets()
         assert len(studio.asked("/api/tasks/")) == pages
         assert tool.targets() == before
         studio.tasks[-1]["updated_at"] = "later"
-        assert tool.targets() != before
+        assert (edited := tool.targets()) != before
+        studio.project["total_annotations_number"] = 9
+        assert tool.targets() != edited
+        studio.lost_tasks = 1
+        with pytest.raises(TryAgainError, match="tasks is not whole"):
+            tool.targets()
+
+
+def test_a_project_is_exported_in_batches(studio, fetch, monkeypatch):
+    monkeypatch.setattr(label_studio, "TASKS_PER_EXPORT", 2)
+    studio.label(*uploads("abcde"))
+    assert fetch() == ([f"{name}.jpg" for name in "abcde"], [])
+    assert [query["ids[]"] for _, query, _ in studio.asked("export")] == [[*"12"], [*"34"], ["5"]]
+
+
+@pytest.mark.parametrize("absent", ["/storage-data/uploaded/", "/data/upload/3/a.jpg"])
+def test_uploads_that_the_server_keeps_in_a_bucket(studio, fetch, absent):
+    studio.label("upload/3/a.jpg")
+    studio.answers = {absent: (404, b""), "/upload/3/a.jpg": (404, b"")}
+    assert fetch() == (["a.jpg"], [])
+    assert studio.asked("storage-data")[0][1]["filepath"] == "upload/3/a.jpg"
 
 
 @pytest.mark.parametrize("token", [LEGACY, PERSONAL])

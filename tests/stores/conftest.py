@@ -6,9 +6,11 @@ from pathlib import Path
 import fsspec
 import pytest
 
-from benchmarks.environments import peer_python
+from benchmarks.environments import installed, peer_python
 from benchmarks.s3 import minio, relayed, storage_options
 from benchmarks.servers import free_port, started, wait_for
+
+AZURE_KEY = "bG9vcGJhY2sta2V5"
 
 
 @dataclass
@@ -69,6 +71,24 @@ def gcs_port(tmp_path_factory):
     with started([*command, "--host=127.0.0.1", f"--port={port}"], home / "emulator.log"):
         wait_for(lambda: not socket.create_connection(("127.0.0.1", port)).close(), home)
         yield port
+
+
+@pytest.fixture(scope="session")
+def azurite_port(tmp_path_factory):
+    port, home, programs = free_port(), tmp_path_factory.mktemp("az"), installed("azurite") / "bin"
+    command = [programs / "azurite-blob", "--blobHost=127.0.0.1", f"--blobPort={port}"]
+    command += ["--inMemoryPersistence", "--disableTelemetry", "--skipApiVersionCheck", "--silent"]
+    variables = {"PATH": str(programs), "AZURITE_ACCOUNTS": f"test:{AZURE_KEY}"}
+    with started(command, home / "azurite.log", variables):
+        wait_for(lambda: not socket.create_connection(("127.0.0.1", port)).close(), home)
+        yield port
+
+
+@pytest.fixture
+def az(azurite_port):
+    account = f"DefaultEndpointsProtocol=http;AccountName=test;AccountKey={AZURE_KEY}"
+    endpoint = f"BlobEndpoint=http://127.0.0.1:{azurite_port}/test"
+    return new_bucket("az", {"az": {"connection_string": f"{account};{endpoint};"}})
 
 
 @pytest.fixture

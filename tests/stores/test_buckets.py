@@ -1,5 +1,6 @@
 """Object stores as source and output: MinIO for S3, and an emulator for Google Cloud Storage."""
 
+import gc
 import json
 import os
 import random
@@ -13,6 +14,7 @@ from benchmarks.dataset import generate
 from benchmarks.s3 import KEY, SECRET, storage_options
 from benchmarks.servers import free_port
 from labelmill.storage.roots import Storage
+from tests.remotes.cvat_server import Answer, Loopback
 from tests.support.command import labelmill_command
 from tests.support.datasets import make_voc, numbered, put, put_image, voc_xml
 from tests.support.outputs import published, read_records
@@ -35,7 +37,9 @@ def job_file(folder, **keys):
     return put(folder / "job.yaml", json.dumps(keys))
 
 
-@pytest.mark.parametrize(("store", "format"), [("s3", "coco"), ("s3", "voc"), ("gs", "coco")])
+@pytest.mark.parametrize(
+    ("store", "format"), [("s3", "coco"), ("s3", "voc"), ("gs", "coco"), ("az", "coco")]
+)
 def test_bucket_to_bucket_gives_the_bytes_of_disk_to_disk(request, data, tmp_path, store, format):
     bucket = request.getfixturevalue(store)
     source, output = bucket.upload(data / format, format), f"{bucket.url}/out"
@@ -57,7 +61,7 @@ def test_bucket_to_bucket_gives_the_bytes_of_disk_to_disk(request, data, tmp_pat
         assert SECRET.encode() not in text and KEY.encode() not in text
 
 
-@pytest.mark.parametrize("store", ["s3", "gs"])
+@pytest.mark.parametrize("store", ["s3", "gs", "az"])
 def test_a_zip_in_a_bucket(request, data, tmp_path, store):
     bucket = request.getfixturevalue(store)
     archive = shutil.make_archive(tmp_path / "zips" / "voc", "zip", data / "voc")
@@ -188,3 +192,29 @@ def test_trouble_with_the_store_gets_one_line(s3, tmp_path, change, output, stat
     message = done.stderr.removeprefix("Reading annotations\n")
     assert (done.returncode, message.count("\n")) == (status, 1), done.stderr
     assert output in message and words in message and "-secret" not in message
+
+
+def test_an_abandoned_upload_to_azure_never_appears(az):
+    folder, data = Storage(az.options).folder(f"{az.url}/out"), os.urandom(17_000_000)
+    with pytest.raises(KeyError), folder.create("cut") as file:
+        file.write(data)
+        raise KeyError
+    del file
+    gc.collect()
+    with folder.create("whole") as file:
+        file.write(data)
+    folder.move("whole", "moved")
+    assert az.contents("out") == {"moved": data}
+    assert (folder.claim("lock", b"a"), folder.claim("lock", b"b")) == (True, False)
+
+
+@pytest.mark.parametrize(
+    "message", ["Invalid bucket name: 'A'", "Bucket is a requester pays bucket"]
+)
+def test_a_lasting_fault_of_google_cloud_storage_exits_2(tmp_path, message):
+    with Loopback() as server:
+        server.usual = lambda _: Answer(400, {"error": {"code": 400, "message": message}})
+        options = {"gs": {"endpoint_url": server.url, "token": "anon", "project": "test"}}
+        job = job_file(tmp_path, sources=["gs://b/in"], output="out", storage_options=options)
+        done = labelmill_command("convert", "--config", job)
+    assert done.returncode == 2 and "Traceback" not in done.stderr, done.stderr

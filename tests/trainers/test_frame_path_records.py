@@ -215,7 +215,11 @@ def test_names_are_lower_cased_and_merged(tmp_path, output):
     export = Export(make_voc(tmp_path / "in", images), output, map="Van=CaR")
     names = [objects[0][0] for _, objects in sorted(export.objects.items())]
     assert names == ["car", "car", "car", "traffic light", "émeu"]
-    assert tao.class_mapping(export.config) == {name: name for name in names}
+    assert tao.class_mapping(export.config) == {
+        "car": "car",
+        "traffic light": "traffic_light",
+        "émeu": "emeu",
+    }
     assert export.summary.labels == {"car": 1, "traffic light": 2, "émeu": 3}
 
 

@@ -90,7 +90,7 @@ def test_specs_parse_whatever_the_names(tmp_path, trainer):
     source, output = make_coco(folder / "in", numbered(6, names)), folder / "out"
     masks = "off" if trainer == "tf-od" else "auto"
     labelmill.convert(source, output, trainer=trainer, masks=masks)
-    [file] = (output / "spec").iterdir()
+    [file] = (output / "spec").glob(f"{trainer}.*")
     spec = file.read_text("utf-8")
     if trainer == "tf-od":
         readers = dict.fromkeys(("train_input_reader", "eval_input_reader"), INPUT_READER)
@@ -103,7 +103,8 @@ def test_specs_parse_whatever_the_names(tmp_path, trainer):
         pattern = tao.parse_spec(spec, trainer).training_file_pattern
     else:
         config = tao.parse_spec(spec, trainer)
-        assert set(tao.class_mapping(config).values()) == set(names)
+        mapping = tao.class_mapping(config)
+        assert set(mapping if trainer == "tao-detectnet" else mapping.values()) == set(names)
         pattern = config.data_sources[0].tfrecords_path
         if find_trainer(trainer).facts.layout is RecordLayout.FRAME_PATH:
             assert sum(map(len, tao.load_layout_a(config).values())) == 6

@@ -7,8 +7,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-from msgspec import structs
-
 from labelmill.api.arguments import Locations, as_locations, merge_options
 from labelmill.beam.arguments import BeamFlags, is_detached
 from labelmill.beam.faults import explaining_faults
@@ -16,6 +14,7 @@ from labelmill.beam.launch import launch
 from labelmill.checks.exports import export_tags
 from labelmill.checks.job import CheckJob
 from labelmill.checks.result import CheckResult
+from labelmill.checks.spec_sources import following_spec, sources_of
 from labelmill.checks.verdict import VERDICT, Verdict
 from labelmill.export.manifest import Manifest, load_manifest
 from labelmill.model.errors import BadInputError, UsageError
@@ -23,7 +22,7 @@ from labelmill.model.limits import MAX_CONFIG_BYTES
 from labelmill.model.text import decode_text
 from labelmill.report.page import claim_report, write_report
 from labelmill.rules.spec import TrainingSpec
-from labelmill.rules.spec_paths import SpecPaths, unescape
+from labelmill.rules.spec_paths import unescape
 from labelmill.samples.job import NO_PROGRESS, Progress, new_run, with_label_map
 from labelmill.settings import values
 from labelmill.settings.job_file import SYNC_KEYS, load_job_file
@@ -97,10 +96,11 @@ def checking(
     with explaining_faults(), _scratch(settings, storage) as scratch:
         spec = _load_spec(absolute(spec_path), trainer, storage) if spec_path else None
         if spec and spec_path and not locations:
-            settings = settings.mounted_at(split_url(absolute(spec_path))[0])
-            locations = _folders_in(spec, absolute(spec_path), settings, storage)
-            settings = replace(settings, format="tfrecord")
-        sources = locate_sources(locations, settings.images, storage)
+            settings = settings.mounted_at(home := split_url(absolute(spec_path))[0])
+            sources = sources_of(spec, home, settings, storage)
+        else:
+            sources = locate_sources(locations, settings.images, storage)
+        is_own = False
         exports = {s.root: _manifest(s, storage) for s in sources if _is_export(s, storage)}
         if len(sources) == 1 and (manifest := exports.get(sources[0].root)) and manifest.spec:
             url = os.path.normpath(f"{sources[0].root}/{manifest.spec}")
@@ -120,7 +120,7 @@ def checking(
         except BadInputError as error:
             raise UsageError(f"--spec: {job.spec.name}: {error}") from None
         facts = with_masks_flag(facts, settings.masks == "require" or None)
-        yield _with_spec_images(_preferring_records(with_label_map(replace(job, trainer=facts))))
+        yield following_spec(with_label_map(replace(job, trainer=facts)), is_own)
 
 
 @contextmanager
@@ -160,23 +160,6 @@ def _load_spec(url: str, trainer: str | None, storage: Storage) -> TrainingSpec:
         raise UsageError(f"--spec: {url}: {error}") from None
 
 
-def _folders_in(
-    spec: TrainingSpec, spec_url: str, settings: Settings, storage: Storage
-) -> list[str]:
-    """Where the spec's records are: at its paths, or else beside it."""
-    home = split_url(spec_url)[0]
-    places = SpecPaths(settings, [home], storage)
-    beside = [f"{home}/{name}" for name in storage.folder(home).names("")]
-    patterns = [source.pattern for source in (*spec.train, *spec.val)]
-    matches = (
-        places.matches(pattern, [] if pattern.endswith("/*") else beside)[0] or []
-        for pattern in patterns
-    )
-    if folders := sorted({split_url(url)[0] for urls in matches for url in urls}):
-        return folders
-    raise UsageError(f"{spec.name} names no records that are here; give their PATH, or --mount")
-
-
 def _is_export(source: Source, storage: Storage) -> bool:
     if source.root.startswith(ZIP_PREFIX) or source.only:
         return False
@@ -200,32 +183,6 @@ def _own_spec(
         return TrainingSpec(trainer=made_for), settings
     spec = _load_spec(url, made_for, storage)
     homes = {paths.folder_of(source.pattern) for source in (*spec.train, *spec.val)}
-    homes |= {paths.folder_of(paths.folder_of(folder)) for folder in spec.val_folders}
+    homes |= {paths.folder_of(paths.folder_of(each.labels)) for each in spec.folders}
     mounts = (values.Mount(root, unescape(home)) for home in sorted(homes))
     return spec, replace(settings, mount=(*settings.mount, *mounts))
-
-
-def _places(job: CheckJob) -> SpecPaths:
-    return SpecPaths(job.settings, [source.root for source in job.sources], job.storage)
-
-
-def _preferring_records(job: CheckJob) -> CheckJob:
-    """A folder with labels and their records is checked for the records, if the spec names them."""
-    if job.settings.format or job.exports or any(source.only for source in job.sources):
-        return job
-    places = _places(job)
-    named = [url for each in job.spec.train for url in places.matches(each.pattern, [])[0] or []]
-    if all(any(url.startswith(f"{source.root}/") for url in named) for source in job.sources):
-        return replace(job, settings=replace(job.settings, format="tfrecord"))
-    return job
-
-
-def _with_spec_images(job: CheckJob) -> CheckJob:
-    """Records without pixels get their images from where the spec says."""
-    folders = {source.images for source in (*job.spec.train, *job.spec.val) if source.images}
-    if job.settings.images or len(folders) != 1:
-        return job
-    root, _ = _places(job).find(folders.pop(), "folder")
-    if root is None or root == "/":
-        return job
-    return replace(job, sources=[structs.replace(s, images_root=root) for s in job.sources])

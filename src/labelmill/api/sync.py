@@ -1,6 +1,7 @@
 """One unattended run: ask the tools whether anything changed, fetch, convert, publish."""
 
 import os
+import re
 import signal
 import threading
 import time
@@ -20,8 +21,8 @@ from labelmill.export.unchanged import summary_if_intact
 from labelmill.model.errors import BadInputError, LabelmillError, TryAgainError, UsageError
 from labelmill.model.fingerprint import fingerprint
 from labelmill.model.summary import Summary
-from labelmill.remotes.base import Tool
-from labelmill.remotes.cache import cache_name, refresh
+from labelmill.remotes.base import Target, Tool
+from labelmill.remotes.cache import cache_name, refresh, remove_stale
 from labelmill.remotes.cvat import Cvat
 from labelmill.remotes.label_studio import LabelStudio
 from labelmill.samples.job import NO_PROGRESS, Progress
@@ -79,8 +80,10 @@ def _sync(job: Job, tools: Sequence[Tool], sources: list[Source], force: bool) -
     wanted = [(tool, target) for tool in tools for target in tool.targets()]
     if not (wanted or sources):
         raise LabelmillError(
-            "CVAT has no completed work, so nothing was published; "
-            "complete a task's jobs, or leave out only_completed"
+            "CVAT has no completed work, so nothing was published; a task counts once all its jobs "
+            "are at the stage acceptance and in the state completed, or leave out only_completed"
+            if any(tool.remote.only_completed for tool in tools)
+            else "CVAT has no task with frames, so nothing was published"
         )
     state = fingerprint(
         labelmill.__version__,
@@ -91,16 +94,40 @@ def _sync(job: Job, tools: Sequence[Tool], sources: list[Source], force: bool) -
     # A folder has no cheaper way to tell of a change than an incremental conversion.
     if not (sources or force or job.settings.fresh) and (summary := summary_if_intact(job, state)):
         return summary
-    fetched, findings = refresh(job.destination.root, wanted, job.storage, force)
-    is_several = len(fetched) + len(sources) > 1
+    cache = refresh(job.destination.root, wanted, job.storage, force)
+    is_whole, is_several = not (cache.faults or sources), len(wanted) + len(sources) > 1
+    first_of_task: dict[int, str] = {}
     for tool, target in wanted:
-        name, format = cache_name(tool, target), tool.format
-        (source,) = locate_sources([fetched[name]], None, job.storage)
-        prefix = f"{name}: " * is_several
-        sources.append(structs.replace(source, name=name, prefix=prefix, format=format))
-    is_whole = not findings and len(sources) == len(fetched)
-    return convert_under_lock(
-        replace(job, findings=(*job.findings, *findings), stamp=state if is_whole else ""), sources
+        source = _source(job, tool, target, cache.files[cache_name(tool, target)], is_several)
+        sources.append(source)
+        if target.part_of is not None:
+            job.same_roots[source.root] = first_of_task.setdefault(target.part_of, source.root)
+    job = replace(
+        job,
+        findings=(*job.findings, *cache.faults, *cache.notes),
+        stamp=state if is_whole else "",
+        former_roots={name: root for name, root in cache.stale.items() if root},
+    )
+    summary = convert_under_lock(job, sources)
+    # After a failed run, the export still goes by the stale names.
+    if summary.status != "failed":
+        remove_stale(job.destination.root, cache, job.storage)
+    return summary
+
+
+def _source(job: Job, tool: Tool, target: Target, file: str, is_one_of_several: bool) -> Source:
+    (source,), name = locate_sources([file], None, job.storage), cache_name(tool, target)
+    # A path does not name its task, so --group-by is tried on the task's name too.
+    whole = name if target.part_of is None else f"cvat-task-{target.part_of}"
+    is_group = job.settings.group_by and re.search(job.settings.group_by, whole)
+    return structs.replace(
+        source,
+        name=name,
+        prefix=f"{name}: " * is_one_of_several,
+        format=tool.format,
+        group=whole if is_group and target.kind != "project" else None,
+        crowd_classes=target.crowd_classes,
+        spare_classes=target.spare_classes,
     )
 
 

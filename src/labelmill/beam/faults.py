@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from labelmill.model.errors import LabelmillError, TryAgainError, UsageError
-from labelmill.storage.roots import without_credentials
+from labelmill.storage.schemes import without_credentials
 
 _MARKED = re.compile(r"\[labelmill exit (\d+)\] (.*?) \[end\]", re.S)
 _BY_STATUS = {kind.exit_status: kind for kind in (LabelmillError, UsageError, TryAgainError)}

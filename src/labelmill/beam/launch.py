@@ -15,7 +15,8 @@ from labelmill.model.limits import MB
 from labelmill.settings.options import Settings
 from labelmill.sources.source import Source
 from labelmill.storage.local import LocalFolder
-from labelmill.storage.roots import ZIP_PREFIX, scheme_of, split_url, without_credentials
+from labelmill.storage.roots import ZIP_PREFIX, scheme_of, split_url
+from labelmill.storage.schemes import without_credentials
 
 # Below these, starting worker processes takes longer than the work that they would share.
 _SMALL_FILES, _SMALL_BYTES = 1500, 250 * MB

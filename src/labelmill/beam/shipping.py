@@ -10,8 +10,9 @@ from collections.abc import Collection
 from importlib import metadata
 from pathlib import Path
 
+from labelmill.storage.schemes import requirements
+
 _WHEEL = "Wheel-Version: 1.0\nGenerator: labelmill\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
-_FILE_SYSTEMS = {"s3": "s3fs", "s3a": "s3fs", "gs": "gcsfs", "gcs": "gcsfs"}
 
 
 def build_wheel(folder: str, schemes: Collection[str]) -> str:
@@ -19,7 +20,7 @@ def build_wheel(folder: str, schemes: Collection[str]) -> str:
     version, package = metadata.version("labelmill"), Path(__file__).parents[1]
     info = f"labelmill-{version}.dist-info"
     needs = [need for need in metadata.requires("labelmill") or () if "extra ==" not in need]
-    needs += sorted({_FILE_SYSTEMS[scheme] for scheme in schemes if scheme in _FILE_SYSTEMS})
+    needs += sorted({need for scheme in schemes for need in requirements(scheme)})
     files = {
         f"labelmill/{path.relative_to(package).as_posix()}": path.read_bytes()
         for path in sorted(package.rglob("*"))

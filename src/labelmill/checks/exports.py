@@ -14,9 +14,9 @@ from labelmill.model.limits import MB
 from labelmill.model.prepared import FileInfo
 from labelmill.sources.source import Source
 from labelmill.storage import commit
-from labelmill.storage.exports import MANIFEST
+from labelmill.storage.exports import MANIFEST, home_of
 from labelmill.storage.folder import WritableFolder
-from labelmill.tao_convert.tagged import TaggedFolder, home_of
+from labelmill.tao_convert.tagged import TaggedFolder
 
 _UNIT_BYTES, _UNIT_FILES = 100 * MB, 1000
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from labelmill.checks.exports import list_export_units, verify_files
 from labelmill.checks.inspection import InspectTask
@@ -57,8 +57,25 @@ def parse_unit(unit: UnitName, job: CheckJob) -> str:
     else:
         samples = read_unit(unit, context)
         parsed.stats.done.add("annotations")
+        if _validates_on_folders(job):
+            samples = (_as_mapped(sample, job.spec.mapping or {}, parsed.log) for sample in samples)
     parsed.staged = stage_all(samples, job)
     return job.scratch.put(parsed)
+
+
+def _validates_on_folders(job: CheckJob) -> bool:
+    has_records = (job.exports and job.spec.train) or any(
+        source.format == "tfrecord" for source in job.sources
+    )
+    return bool(job.trainer.layout is RecordLayout.FRAME_IMAGE and job.spec.mapping and has_records)
+
+
+def _as_mapped(sample: Sample, mapping: dict[str, str], log: ReadLog) -> Sample:
+    """The records went through the mapping at conversion, and the folders do in training."""
+    named = ((item, mapping.get(item.name.lower())) for item in sample.objects)
+    objects = tuple(structs.replace(item, name=name.lower()) for item, name in named if name)
+    log.objects -= len(sample.objects) - len(objects)
+    return structs.replace(sample, objects=objects)
 
 
 def select_for_check(job: CheckJob, names: Iterable[str]) -> tuple[list[str], str]:

@@ -8,6 +8,7 @@ from labelmill.cli.parsing import Commands, add_options, given_options
 from labelmill.cli.terminal import finding_lines, print_lines
 from labelmill.registry import WRITERS
 from labelmill.settings.options import OPTIONS
+from labelmill.storage.schemes import without_credentials
 
 if TYPE_CHECKING:
     from labelmill.export.job import Job
@@ -46,7 +47,7 @@ def convert_and_print(
     from labelmill.api.convert import PUBLISHED_WITH_ERRORS, run_conversion
     from labelmill.cli.progress import showing_progress
     from labelmill.cli.summary import print_summary
-    from labelmill.storage.roots import absolute, without_credentials
+    from labelmill.storage.roots import absolute
 
     show = partial(print_summary, as_json=as_json)
     summary, errors = run_conversion(job, sources, report, showing_progress, show)

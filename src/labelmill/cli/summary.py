@@ -40,11 +40,13 @@ def summary_lines(summary: Summary) -> list[str]:
 
 
 def source_lines(sources: Iterable[Detected]) -> list[str]:
-    return [
+    lines = [
         f"Read {source.name} as {source.format}: annotations {source.annotations}; "
         f"images {source.images}; splits {source.splits}"
         for source in sources
     ]
+    # Each task of a CVAT project is a source.
+    return [*lines[:8], f"... and {len(lines) - 8:,} more sources"] if len(lines) > 9 else lines
 
 
 def counts_table(by_split: dict[str, SplitCounts], ids: dict[str, int] | None = None) -> list[str]:

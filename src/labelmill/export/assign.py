@@ -33,6 +33,7 @@ def assign_images(
     settings = writer.settings
     was = previous.manifest.settings if previous.manifest else {}
     now = recorded_settings(settings)
+    identity.recover_checksums(previous.images, job.former_roots, job.storage)
     earlier = identity.match_earlier(summaries, previous.images)
     pairs = list(zip(summaries, earlier, strict=True))
 
@@ -73,6 +74,8 @@ def assign_images(
         Assignment(s.key, s.source, name, split, id, s.size, s.digest, s.group, content=content)
         for s, name, split, id, content in zip(summaries, names, splits, ids, known, strict=True)
     ]
+    for image, summary in zip(images, summaries, strict=True):
+        image.checksum = summary.checksum
     return images, earlier
 
 

@@ -1,26 +1,46 @@
 """Matching images with the previous export's, and giving each a unique name and id."""
 
 import itertools
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
 
 from labelmill.export.index import Assignment
+from labelmill.model.errors import BadInputError
 from labelmill.model.limits import MAX_SOURCE_ID
 from labelmill.samples.stage import SampleSummary
 from labelmill.sources import paths
+from labelmill.storage.roots import Storage
 
 
 def match_earlier(
     summaries: Sequence[SampleSummary], images: Sequence[Assignment]
 ) -> list[Assignment | None]:
-    """Each image's line in the previous index. Sources get renamed and images get moved."""
+    """Each image's line in the previous index.
+
+    Sources get renamed and images get moved. Content counts before a name, since CVAT gives a
+    frame's name to another when a task is deleted.
+    """
     matched: list[Assignment | None] = [None] * len(summaries)
     waiting, free = list(range(len(summaries))), list(images)
+    uses = cache(lambda: Counter(image.key for image in images))
+
+    def name(image: SampleSummary | Assignment) -> Hashable:
+        # Every video has a frame 0, so between sources such a name is no sign.
+        return None if image.checksum and uses()[image.key] > 1 else image.key
+
     tests: list[Callable[[SampleSummary | Assignment], Hashable]] = [
+        lambda image: (image.source, image.key, image.digest),
+        lambda image: image.checksum and (image.source, image.key, image.size, image.checksum),
+        lambda image: image.checksum and (image.key, image.size, image.checksum),
+        lambda image: (image.key, image.digest),
+        lambda image: image.digest,
+        lambda image: image.checksum and (image.size, image.checksum),
         lambda image: (image.source, image.key),
-        lambda image: (image.key, image.size),
-        lambda image: image.key,
-        lambda image: (paths.name_of(image.key), image.size),
+        lambda image: name(image) and (image.key, image.size),
+        name,
+        lambda image: name(image) and (paths.name_of(image.key), image.size),
     ]
     for test in tests:
         if not (waiting and free):
@@ -29,11 +49,23 @@ def match_earlier(
         for image in reversed(free):
             candidates[test(image)].append(image)
         for n in waiting:
-            if fitting := candidates.get(test(summaries[n])):
+            if (sign := test(summaries[n])) and (fitting := candidates.get(sign)):
                 matched[n] = fitting.pop()
         waiting = [n for n in waiting if matched[n] is None]
         free = [image for left in candidates.values() for image in reversed(left)]
     return matched
+
+
+def recover_checksums(
+    images: Sequence[Assignment], roots: Mapping[str, str], storage: Storage
+) -> None:
+    """Fill in what release 0.1.0 did not record, from the zips that it read."""
+    for source, root in roots.items():
+        with suppress(BadInputError, FileNotFoundError):
+            entries = {paths.normal(entry.path): entry for entry in storage.root(root).files()}
+            for image in (i for i in images if i.source == source and not i.checksum):
+                if (entry := entries.get(image.key)) and entry.size == image.size:
+                    image.checksum = entry.checksum
 
 
 def unique_names(

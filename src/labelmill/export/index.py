@@ -37,6 +37,8 @@ class Assignment(Struct, gc=False):
     """The shard's fingerprint; empty once the image has been removed."""
     content: str = ""
     """What was read of the image in the search for identical files."""
+    checksum: str = ""
+    """Of the image, if its source's listing told it. Release 0.1.0 recorded none."""
 
 
 class ShardEntry(Struct):

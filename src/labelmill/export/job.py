@@ -14,7 +14,7 @@ from labelmill.samples.select import Selection
 from labelmill.samples.stage import SampleSummary
 from labelmill.settings.options import Settings
 from labelmill.storage.folder import WORK_FOLDER
-from labelmill.storage.roots import Location, Storage, absolute
+from labelmill.storage.roots import Location, Storage, absolute, is_web
 from labelmill.storage.scratch import Scratch
 from labelmill.trainers.base import find_trainer, writer_class
 
@@ -42,6 +42,8 @@ class Job(ReadJob):
     run: str
     partitioner: Partitioner = field(default_factory=Partitioner)
     refuses_shrinking: bool = False
+    former_roots: dict[str, str] = field(default_factory=dict)
+    """By name, the sources of the previous export that are still there but no longer read."""
     stamp: str = ""
     """The state of the labelling tools that a sync fetched, kept with the export."""
 
@@ -63,7 +65,9 @@ class Job(ReadJob):
 def destination_at(output: Location, settings: Settings, storage: Storage) -> Destination:
     if not os.fspath(output).strip():
         raise UsageError("the output is empty; name a folder with -o")
-    if storage.kind(url := absolute(output)) == "file":
+    if is_web(url := absolute(output)):
+        raise UsageError("a web server cannot be written to; name a folder or a bucket with -o")
+    if storage.kind(url) == "file":
         raise UsageError(f"the output {url} is a file; name a folder")
     previous = None if settings.fresh else absolute(settings.previous or url)
     if settings.keep:

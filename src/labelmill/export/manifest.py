@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from labelmill.model.errors import UsageError
 from labelmill.model.prepared import FileInfo
@@ -36,12 +36,17 @@ class Manifest(Struct, kw_only=True):
     changes: Changes
     shards: dict[str, list[str]]
     spec: str | None
+    second_spec: str | UnsetType = UNSET
     files: list[FileInfo]
 
     @property
     def owned(self) -> set[str]:
         """The files that labelmill wrote, and so may replace or remove."""
-        return {MANIFEST, *filter(None, [self.spec]), *(file.path for file in self.files)}
+        return {
+            MANIFEST,
+            *filter(None, [self.spec, self.second_spec or None]),
+            *(file.path for file in self.files),
+        }
 
     def holds_same_as(self, other: "Manifest | None") -> bool:
         def content(manifest: Manifest) -> object:

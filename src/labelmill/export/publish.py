@@ -94,6 +94,8 @@ def _conclude(job: Job, task: CommitTask, written: Iterable[Attempt]) -> None:
     files.append(staging.add(FINDINGS, finding_lines(findings)))
     spec = writer.spec(contents, job.locate)
     manifest.spec, manifest.files = spec.path if spec else None, sorted(files, key=lambda f: f.path)
+    specs = [each for each in (spec, spec and spec.second) if each]
+    manifest.second_spec = specs[1].path if specs[1:] else msgspec.UNSET
 
     def spec_at(home: str) -> SpecFile | None:
         return writer.spec(contents, lambda url="": job.locate(url or home))
@@ -110,7 +112,7 @@ def _conclude(job: Job, task: CommitTask, written: Iterable[Attempt]) -> None:
     if repeated and destination.stay_at_latest(job.stamp):
         destination.home.write(index.SUMMARY, msgspec.json.encode(summary))
     else:
-        closing = {spec.path: spec.text.encode()} if spec else {}
+        closing = {each.path: each.text.encode() for each in specs}
         journal = _journal(job, staging, shards, summary, closing | {MANIFEST: manifest.encode()})
         commit.commit(destination.folder, task.plan.sequence, job.run, journal)
 

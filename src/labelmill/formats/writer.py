@@ -49,6 +49,8 @@ class SpecFile:
     path: str
     text: str
     num_classes: int | None = None
+    second: "SpecFile | None" = None
+    """The same for another generation of the trainer."""
 
 
 class ImageHome(Struct, frozen=True):

@@ -288,6 +288,34 @@ MANY_CROWDS = warning(
     "most objects are crowds",
     "If they are single objects, give --crowds objects; if not, --crowds keep.",
 )
+CROWDS_UNKNOWN = warning(
+    "crowds-unknown",
+    "CVAT's file does not tell crowds from brush masks",
+    "Give --crowds objects if all are single objects, or --crowds keep if all are crowds. For a "
+    "mix, use sync.",
+)
+CATEGORY_UNUSED = info(
+    "category-unused",
+    "skeleton, tag or parent category is no class",
+    "CVAT's COCO leaves skeletons out, so an image with nothing else looks like background; "
+    "--drop-empty leaves those out.",
+)
+SHAPES_MERGED = warning(
+    "shapes-merged",
+    "grouped shapes arrive as one object",
+    "Ungroup them in CVAT, which gives a group one box and the label of its largest member.",
+)
+SHAPES_LOST = warning(
+    "shapes-lost",
+    "shapes that CVAT's export leaves out",
+    "An image with nothing else looks like background; --drop-empty leaves those out.",
+)
+JOB_REPEATS = warning(
+    "job-repeats", "job repeats the frames of other jobs", "List annotation jobs, or their task."
+)
+TRAINER_ASSUMED = info(
+    "trainer-assumed", "no trainer was named", "Name it with --trainer if it is another."
+)
 SEED_UNUSED = warning(
     "seed-unused",
     "--seed has no effect",

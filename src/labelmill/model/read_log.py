@@ -39,6 +39,8 @@ class ReadLog(Struct):
     unlabelled: list[Unlabelled] = []
     supercategories: list[tuple[str, str]] = []
     """Each after its class."""
+    spare_classes: list[tuple[str, int | None]] = []
+    """Declared, but classes only if an object has them."""
 
     def reject(self, finding: Finding) -> None:
         """Record something that was read and goes no further."""
@@ -57,6 +59,7 @@ class ReadLog(Struct):
         self.images += other.images
         self.objects += other.objects
         self.classes += other.classes
+        self.spare_classes += other.spare_classes
         self.detected += other.detected
         self.unlabelled += other.unlabelled
         self.supercategories += other.supercategories

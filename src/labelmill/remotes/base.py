@@ -17,6 +17,12 @@ class Target:
     id: int
     state: str
     """Changes when anything in it does."""
+    part_of: int | None = None
+    """A job's task. Its other jobs may hold some of the same frames."""
+    crowd_classes: tuple[str, ...] | None = None
+    spare_classes: tuple[str, ...] = ()
+    """These two are as in Source."""
+    notes: tuple[Finding, ...] = ()
 
 
 @dataclass
@@ -25,6 +31,8 @@ class Fetched:
     """The file to convert, relative to the target's cache folder."""
     findings: list[Finding] = field(default_factory=list)
     """Any of these means that the next sync must fetch again."""
+    notes: list[Finding] = field(default_factory=list)
+    """Findings that hold until the target changes."""
 
 
 class Tool(ABC):

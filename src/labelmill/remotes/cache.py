@@ -7,7 +7,7 @@ from labelmill.model.findings import Finding
 from labelmill.model.fingerprint import fingerprint
 from labelmill.remotes.base import Target, Tool
 from labelmill.storage.folder import WORK_FOLDER
-from labelmill.storage.roots import Storage
+from labelmill.storage.roots import ZIP_PREFIX, Storage
 
 CACHE = f"{WORK_FOLDER}/cache"
 _STATE = ".state"
@@ -16,6 +16,16 @@ _STATE = ".state"
 class _State(Struct):
     fetched: str
     source: str
+    notes: list[Finding] = []
+
+
+class Refreshed(Struct):
+    files: dict[str, str] = {}
+    """Each target's, by name."""
+    stale: dict[str, str] = {}
+    """What is no longer wanted, with its zip if it has one. That still tells of renamed images."""
+    faults: list[Finding] = []
+    notes: list[Finding] = []
 
 
 def cache_name(tool: Tool, target: Target) -> str:
@@ -24,12 +34,14 @@ def cache_name(tool: Tool, target: Target) -> str:
 
 def refresh(
     output: str, wanted: list[tuple[Tool, Target]], storage: Storage, force: bool
-) -> tuple[dict[str, str], list[Finding]]:
-    """Fetch what has changed. Returns each target's file by name, and what went wrong."""
-    root, sources, findings = storage.folder(output), {}, []
-    names = {cache_name(tool, target) for tool, target in wanted}
-    for stale in set(root.names(CACHE)) - names:
-        root.remove_tree(f"{CACHE}/{stale}")
+) -> Refreshed:
+    """Fetch what has changed."""
+    root, result = storage.folder(output), Refreshed()
+    for stale in set(root.names(CACHE)) - {cache_name(tool, target) for tool, target in wanted}:
+        old = storage.folder(f"{output}/{CACHE}/{stale}")
+        state = _load(old.read_if_there(_STATE))
+        is_zip = state and state.source.endswith(".zip")
+        result.stale[stale] = f"{ZIP_PREFIX}{old.url}/{state.source}" if state and is_zip else ""
     for tool, target in wanted:
         name = cache_name(tool, target)
         cache = storage.folder(f"{output}/{CACHE}/{name}")
@@ -42,11 +54,19 @@ def refresh(
         if force or not state or not is_current:
             cache.write(_STATE, msgspec.json.encode(_State(origin, "")))
             fetched = tool.fetch(target, cache, force)
-            findings += fetched.findings
-            state = _State(origin + ("" if fetched.findings else target.state), fetched.source)
+            result.faults += fetched.findings
+            state = _State(
+                origin + ("" if fetched.findings else target.state), fetched.source, fetched.notes
+            )
             cache.write(_STATE, msgspec.json.encode(state))
-        sources[name] = f"{cache.url}/{state.source}"
-    return sources, findings
+        result.files[name] = f"{cache.url}/{state.source}"
+        result.notes += [*target.notes, *state.notes]
+    return result
+
+
+def remove_stale(output: str, refreshed: Refreshed, storage: Storage) -> None:
+    for name in refreshed.stale:
+        storage.folder(output).remove_tree(f"{CACHE}/{name}")
 
 
 def _load(data: bytes | None) -> _State | None:

@@ -11,10 +11,14 @@ from urllib.request import getproxies, proxy_bypass
 
 from msgspec import Struct
 
+from labelmill.model import codes
 from labelmill.model.errors import TryAgainError, UsageError
+from labelmill.model.findings import Finding
 from labelmill.model.fingerprint import fingerprint
+from labelmill.model.text import clean_name
 from labelmill.remotes.base import Fetched, Target, Tool
-from labelmill.remotes.http import PassingFault, Refused
+from labelmill.remotes.cvat_shapes import LEFT_OUT, Annotations, export_losses
+from labelmill.remotes.http import IDENTITY, PassingFault, Refused
 from labelmill.settings.remotes import Remote
 from labelmill.storage.archive import ZIP_FAULTS
 from labelmill.storage.folder import WritableFolder
@@ -25,20 +29,47 @@ POLL_SECONDS = 2.0
 _FORMAT, _ZIP = "COCO 1.0", "export.zip"
 _PAGE_SIZE, _MOST_PAGES = 100, 10_000
 _MOST_ZIP_BYTES = 1 << 42
+_LISTINGS = 3
 _EXPIRED = (400, 404)
 _LEGACY_KEY = re.compile(r"[0-9a-f]{40}")
 
 
 # Only the fields that are used. The client's own models refuse other versions of the server.
+class _Attribute(Struct):
+    name: str = ""
+    input_type: str = ""
+
+
+class _Count(Struct):
+    count: int | None = None
+
+
 class _Item(Struct):
+    """A project, task, job or label."""
+
     id: int
     name: str | None = None
+    type: str | None = None
     updated_date: str | None = None
     subset: str | None = None
     status: str | None = None
+    stage: str | None = None
     state: str | None = None
+    size: int | None = None
+    mode: str | None = None
+    organization: int | None = None
+    organization_id: int | None = None
     project_id: int | None = None
     task_id: int | None = None
+    tasks: _Count | None = None
+    attributes: list[_Attribute] = []
+
+    @property
+    def is_completed(self) -> bool:
+        """CVAT gives a job this status by its stage and state, and a task by all its jobs'."""
+        if self.status:
+            return self.status == "completed"
+        return (self.stage, self.state) == ("acceptance", "completed")
 
 
 class _Page(Struct):
@@ -72,36 +103,45 @@ class Cvat(Tool):
         super().__init__(remote, deadline)
         scheme = "Token" if _LEGACY_KEY.fullmatch(self.token) else "Bearer"
         self.server.headers["Authorization"] = f"{scheme} {self.token}"
-        if remote.organization is not None:
-            self.server.headers["X-Organization"] = remote.organization
         configuration = Configuration(host=remote.url)
         # We retry by ourselves, and a redirect must not carry the token elsewhere.
         configuration.retries = False
         _follow_proxy(configuration, remote.url)
+        # CVAT refuses a request that names an organization twice.
+        self._lister = ApiClient(configuration, headers=dict(self.server.headers))
+        if remote.organization is not None:
+            self.server.headers["X-Organization"] = remote.organization
         self._client = ApiClient(configuration, headers=dict(self.server.headers))
+        self._lister.user_agent = self._client.user_agent = IDENTITY["User-Agent"]
 
     def targets(self) -> list[Target]:
         found: dict[tuple[str, int | None], Target] = {}
-
-        def take(kind: str, item: _Item, *context: object) -> None:
-            # Projects come first, then tasks. What lies in one of them is exported with it.
-            if not {("project", item.project_id), ("task", item.task_id)} & found.keys():
-                found[kind, item.id] = Target(kind, item.id, fingerprint(item, *context))
-
         for kind, id in self.remote.targets:
             own = self._get(f"{kind} {id}", _Item, self._api(kind).retrieve, id)
-            labels = self._list("label", **{f"{kind}_id": id})
-            tasks = self._list("task", project_id=id) if kind == "project" else []
-            if not self.remote.only_completed:
-                take(kind, own, labels, tasks)
-            elif kind == "project":
-                # A project's export holds every frame, and unlabelled ones look like background.
-                for task in tasks:
-                    if task.status == "completed":
-                        take("task", task, labels)
-            elif (own.state if kind == "job" else own.status) == "completed":
-                take(kind, own, labels)
+            labels = self._list("label", own, **{f"{kind}_id": id})
+            # A project's own export numbers the frames of its videos anew when a task is deleted.
+            each, items = ("task", self._tasks(own)) if kind == "project" else (kind, [own])
+            for item in items:
+                is_wanted = item.is_completed or not self.remote.only_completed
+                # Projects come first, then tasks. A job in one of them is exported with it.
+                if is_wanted and ("task", item.task_id) not in found:
+                    found.setdefault((each, item.id), _target(each, item, labels))
         return list(found.values())
+
+    def _tasks(self, project: _Item) -> list[_Item]:
+        """Those that have frames. CVAT lists only what the user may see, and does not say so."""
+        for _ in range(_LISTINGS):
+            tasks = self._list("task", project, project_id=project.id)
+            count = project.tasks and project.tasks.count
+            if count is None or count == len(tasks):
+                return [task for task in tasks if task.size != 0 and task.mode != ""]
+            # Somebody may have added or deleted one meanwhile.
+            retrieve = self._api("project").retrieve
+            project = self._get(f"project {project.id}", _Item, retrieve, project.id)
+        raise UsageError(
+            f"project {project.id} has {count} tasks, but CVAT lists {len(tasks)} for this token; "
+            "use a token of the project's owner or assignee, or of a maintainer of its organization"
+        )
 
     def fetch(self, target: Target, cache: WritableFolder, force: bool) -> Fetched:
         what = f"the export of {target.kind} {target.id}"
@@ -117,7 +157,16 @@ class Cvat(Tool):
                     raise
                 if is_last:
                     raise TryAgainError(f"CVAT keeps losing {what}: {refusal}") from None
-        return Fetched(_ZIP)
+        return Fetched(_ZIP, notes=self._losses(target))
+
+    def _losses(self, target: Target) -> list[Finding]:
+        where, call = f"{target.kind} {target.id}", self._api(target.kind).retrieve_annotations
+        try:
+            shapes = self._get(f"the shapes of {where}", Annotations, call, target.id)
+        except Refused as refusal:
+            message = f"its shapes could not be looked at for groups and skeletons: {refusal}"
+            return [codes.SHAPES_LOST.at(where, message)]
+        return list(export_losses(shapes, where))
 
     def _start(self, target: Target, what: str) -> str:
         export = self._api(target.kind).create_dataset_export
@@ -165,8 +214,11 @@ class Cvat(Tool):
         except ZIP_FAULTS:
             raise PassingFault("the download is not a whole zip") from None
 
-    def _list(self, kind: str, **filters: int) -> list[_Item]:
-        what, call = f"the list of {kind}s", self._api(kind).list
+    def _list(self, kind: str, owner: _Item, **filters: int) -> list[_Item]:
+        what, call = f"the list of {kind}s", getattr(self._lister, f"{kind}s_api").list
+        # One item is found in its own organization, but a list in the request's.
+        if organization := owner.organization_id or owner.organization:
+            filters["org_id"] = organization
         # Pages shift when somebody adds or deletes meanwhile, and an item could be missed.
         shifted = PassingFault(f"{what} changed while it was read")
 
@@ -215,6 +267,26 @@ class Cvat(Tool):
             reason = re.sub(r"(<.*?>|\w+Connection\w*\(.*?\)): ", "", str(cause))
             raise self.server.connection_fault(reason) from None
         return response
+
+
+def _target(kind: str, item: _Item, labels: list[_Item]) -> Target:
+    def names(test: Callable[[_Item], object]) -> tuple[str, ...]:
+        return tuple(clean_name(label.name or "") for label in labels if test(label))
+
+    notes = []
+    if kind == "job" and item.type not in (None, "annotation"):
+        message = f"its type is {item.type}; a frame that two jobs hold is written once"
+        notes.append(codes.JOB_REPEATS.at(f"job {item.id}", message))
+    return Target(
+        kind,
+        item.id,
+        fingerprint(item, labels),
+        item.task_id,
+        # With this checkbox, the masks that are not ticked are exported as polygons.
+        names(lambda label: _Attribute("is_crowd", "checkbox") in label.attributes),
+        names(lambda label: label.type in (*LEFT_OUT, "tag")),
+        tuple(notes),
+    )
 
 
 def _follow_proxy(configuration: Any, url: str) -> None:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
+from importlib.metadata import version
 from typing import Any, TypeVar
 
 import httpx
@@ -19,6 +20,8 @@ from labelmill.storage.folder import WritableFolder, check_size
 
 T = TypeVar("T")
 
+# Common firewall rules block a request that has none.
+IDENTITY = {"User-Agent": f"labelmill/{version('labelmill')}"}
 ATTEMPTS = 6
 FIRST_WAIT = 1.0
 _MOST_REDIRECTS = 5
@@ -159,7 +162,7 @@ class Server:
                     url,
                     params=query or None,
                     json=body,
-                    headers=self.headers if is_own else None,
+                    headers=IDENTITY | self.headers if is_own else IDENTITY,
                     extensions={"timeout": httpx.Timeout(read, connect=connect).as_dict()},
                 )
                 response = self._client.send(request, stream=True)

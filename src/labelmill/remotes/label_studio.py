@@ -6,10 +6,13 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from functools import partial
 from typing import Any, TypeVar
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import unquote, urlencode, urlsplit
 
-from msgspec import Struct
+import msgspec
+from msgspec import Raw, Struct
 
+from labelmill.formats.base import batches
+from labelmill.formats.json_text import decode_json
 from labelmill.formats.label_studio.reader import load_tasks
 from labelmill.formats.label_studio.references import image_path
 from labelmill.formats.label_studio.tasks import Task
@@ -28,6 +31,9 @@ from labelmill.storage.roots import scheme_of
 T = TypeVar("T")
 
 PAGE_SIZE = 1000
+# The server builds an export whole before it answers, and ends a request after two minutes.
+# The ids must also fit in a URL of 4 kB.
+TASKS_PER_EXPORT = 200
 _EXPORT, _IMAGES = "tasks.json", "images"
 # Label Studio often runs as one process.
 _DOWNLOADS_AT_ONCE = 4
@@ -39,6 +45,8 @@ _LOST_UPLOAD = "'NoneType' object has no attribute 'has_permission'"
 
 class _Project(Struct):
     label_config: str | None = None
+    total_annotations_number: int | None = None
+    """Annotations can be added in bulk without moving any task's time."""
 
 
 class _TaskState(Struct):
@@ -65,6 +73,7 @@ class LabelStudio(Tool):
         self._is_personal = self.token.count(".") == 2
         self._refreshing = threading.Lock()
         self._failing_hosts: set[str] = set()
+        self._task_ids: dict[int, list[int]] = {}
         if not self._is_personal:
             self.server.headers["Authorization"] = f"Token {self.token}"
 
@@ -72,10 +81,8 @@ class LabelStudio(Tool):
         return [Target(kind, id, self._state(id)) for kind, id in self.remote.targets]
 
     def fetch(self, target: Target, cache: WritableFolder, force: bool) -> Fetched:
-        url = f"{self.remote.url}/api/projects/{target.id}/export?exportType=JSON"
-        download = partial(self.server.download, url, cache, _EXPORT, MAX_JSON_BYTES)
-        self._authorised(partial(self.server.retrying, download))
         try:
+            self._export(target.id, cache)
             wanted = dict(self._images(cache.read(_EXPORT)))
         except BadInputError as error:
             raise TryAgainError(f"Label Studio's export of project {target.id}: {error}") from None
@@ -84,7 +91,11 @@ class LabelStudio(Tool):
 
         def fetch_image(path: str) -> Finding | None:
             try:
-                self._fetch_image(wanted[path], cache, path)
+                for url in wanted[path][:-1]:
+                    with suppress(BadInputError):
+                        self._fetch_image(url, cache, path)
+                        return None
+                self._fetch_image(wanted[path][-1], cache, path)
             except BadInputError as error:
                 return codes.FETCH_FAILED.at(path, str(error))
             except (IsADirectoryError, NotADirectoryError, FileExistsError):
@@ -94,14 +105,27 @@ class LabelStudio(Tool):
         new = sorted(wanted.keys() if force else wanted.keys() - present)
         return Fetched(_EXPORT, list(filter(None, ahead(fetch_image, new, _DOWNLOADS_AT_ONCE))))
 
-    def _images(self, export: bytes) -> Iterator[tuple[str, str]]:
-        """The path in the cache, and the address, of each annotated task's image."""
+    def _export(self, project: int, cache: WritableFolder) -> None:
+        tasks: list[Raw] = []
+        for ids in batches(self._task_ids[project], TASKS_PER_EXPORT):
+            query = urlencode({"exportType": "JSON", "ids[]": ids}, doseq=True)
+            url = f"{self.remote.url}/api/projects/{project}/export?{query}"
+            download = partial(self.server.download, url, cache, _EXPORT, MAX_JSON_BYTES)
+            self._authorised(partial(self.server.retrying, download))
+            try:
+                tasks += decode_json(decode(cache.read(_EXPORT))[0], list[Raw])
+            except msgspec.ValidationError:
+                raise BadInputError("it is not a list of tasks") from None
+        cache.write(_EXPORT, b"[%s]" % b",".join(tasks))
+
+    def _images(self, export: bytes) -> Iterator[tuple[str, list[str]]]:
+        """The path in the cache, and the addresses to try, of each annotated task's image."""
         for task, _ in load_tasks(decode(export)[0]):
             # The reader reports a task that is at fault.
             with suppress(BadInputError):
                 if annotation := task.chosen():
                     reference = task.reference(annotation.objects()).strip()
-                    yield f"{_IMAGES}/{image_path(reference)}", self._address(reference, task)
+                    yield f"{_IMAGES}/{image_path(reference)}", self._addresses(reference, task)
 
     def _fetch_image(self, url: str, cache: WritableFolder, path: str) -> None:
         """Raises BadInputError if the fault is this image's alone."""
@@ -140,22 +164,36 @@ class LabelStudio(Tool):
     def _state(self, id: int) -> str:
         """A project has no time of its own, and editing its config touches no task."""
         project = self._json(f"/api/projects/{id}/", _Project)
-        tasks: list[_TaskState] = []
-        number = 0
-        while True:
-            number += 1
+        tasks = self.server.retrying(partial(self._tasks, id))
+        self._task_ids[id] = [task.id for task in tasks]
+        return fingerprint(project, tasks)
+
+    def _tasks(self, project: int) -> list[_TaskState]:
+        # Pages shift when somebody adds or deletes meanwhile, and a task could be missed.
+        shifted = PassingFault(f"the list of project {project}'s tasks is not whole")
+        query = {"project": project, "include": "id,updated_at", "page_size": PAGE_SIZE}
+        tasks: dict[int, _TaskState] = {}
+        totals: list[int] = []
+        while not totals or len(tasks) < totals[0]:
             try:
-                query = {"project": id, "include": "id,updated_at", "page_size": PAGE_SIZE}
-                page = self._json("/api/tasks/", _Page, page=number, **query)
+                page = self._json("/api/tasks/", _Page, page=len(totals) + 1, **query)
             except Refused as refusal:
-                # Tasks were deleted meanwhile, and a page past the end is a 404.
-                if refusal.status == 404 and number > 1:
-                    break
-                raise
-            tasks += page.tasks
-            if not page.tasks or len(tasks) >= page.total:
-                break
-        return fingerprint(project, sorted(tasks, key=lambda task: task.id))
+                # A page past the end is a 404.
+                raise (shifted if totals and refusal.status == 404 else refusal) from None
+            totals.append(page.total)
+            is_stuck = page.total and all(task.id in tasks for task in page.tasks)
+            if is_stuck or page.total != totals[0]:
+                raise shifted
+            tasks |= {task.id: task for task in page.tasks}
+        return [tasks[id] for id in sorted(tasks)]
+
+    def _addresses(self, reference: str, task: Task) -> list[str]:
+        if not reference.startswith("upload/"):
+            return [self._address(reference, task)]
+        # A server that keeps its uploads in a bucket gives only their keys.
+        query = urlencode({"filepath": unquote(reference)})
+        ways = f"storage-data/uploaded/?{query}", f"data/{reference}"
+        return [f"{self.remote.url}/{way}" for way in ways]
 
     def _address(self, reference: str, task: Task) -> str:
         scheme = scheme_of(reference)

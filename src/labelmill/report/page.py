@@ -16,7 +16,8 @@ from labelmill.model.summary import Summary
 from labelmill.model.text import plural
 from labelmill.report.charts import charts, class_totals
 from labelmill.report.pictures import draw
-from labelmill.storage.roots import Storage, split_url, without_credentials
+from labelmill.storage.roots import Storage, split_url
+from labelmill.storage.schemes import without_credentials
 
 MAX_REPORT_BYTES = 10_000_000
 _EXAMPLES, _PICTURES = 8, 256

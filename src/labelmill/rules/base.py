@@ -16,7 +16,8 @@ from labelmill.rules.spec_paths import SpecPaths
 from labelmill.rules.statistics import RecordFileStats, Statistics
 from labelmill.samples.job import Command, ReadJob
 from labelmill.sources.source import Source
-from labelmill.storage.roots import ZIP_PREFIX, without_credentials
+from labelmill.storage.roots import ZIP_PREFIX
+from labelmill.storage.schemes import without_credentials
 
 Find = Callable[["RuleContext"], Iterable[Finding]]
 Condition = Callable[["RuleContext"], object]

@@ -136,9 +136,10 @@ def class_mapping(context: RuleContext) -> Iterator[Finding]:
 
 def _check_baked_ids(values: list[str], context: RuleContext, where: str) -> Iterator[Finding]:
     """The records' ids are the places of the sorted values at conversion."""
-    named = {(id, name) for name, id in context.log.classes if id and not name.isdecimal()}
+    # A class without a name goes by its id.
+    named = {(id, name.lower()) for name, id in context.log.classes if id and name != str(id)}
     declared, highest = sorted(named), max(class_ids(context)[0], default=0)
-    if highest > len(values) or (declared and declared != list(enumerate(values, 1))):
+    if highest > len(values) or not named <= set(enumerate(values, 1)):
         was = list_briefly(name for _, name in declared) if declared else plural(highest, "class")
         message = (
             f"its values are {list_briefly(values)}, but the records' ids were made "

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from msgspec import Struct
 
-from labelmill.model.schema import Size
+from labelmill.model.schema import Size, Split
 from labelmill.model.text import parse_number
 from labelmill.model.trainer import TrainerFacts
 from labelmill.rules.spec_text import Tree
@@ -31,6 +31,15 @@ class DataSource(Struct, frozen=True):
     images: str | None = None
 
 
+class KittiFolders(Struct, frozen=True):
+    """A data source that the trainer reads without records."""
+
+    key: str
+    split: Split
+    labels: str
+    images: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class TrainingSpec:
     name: str = "spec"
@@ -39,7 +48,7 @@ class TrainingSpec:
     train: Sequence[DataSource] = ()
     val: Sequence[DataSource] = ()
     val_json: str | None = None
-    val_folders: Sequence[str] = ()
+    folders: Sequence[KittiFolders] = ()
     num_classes: int | None = None
     size: Size | None = None
     """The network's input, as width and height."""
@@ -63,11 +72,9 @@ def read_spec(tree: Tree, name: str, trainer: TrainerFacts) -> TrainingSpec:
         train=train,
         val=val,
         val_json=tree.text("val_json_file", "validation_json_file", "annotation_file") or None,
-        val_folders=[
-            folder
-            for block in tree.blocks("validation_data_sources")
-            if not block.has("tfrecords_path")
-            for folder in block.texts("image_directory_path", "label_directory_path")
+        folders=[
+            *_folders(tree, "data_sources", "train"),
+            *_folders(tree, "validation_data_sources", "val"),
         ],
         num_classes=tree.integer("num_classes"),
         size=_size(tree),
@@ -76,6 +83,12 @@ def read_spec(tree: Tree, name: str, trainer: TrainerFacts) -> TrainingSpec:
         validation_fold=tree.integer("validation_fold"),
         mapping=dict(pairs) or None,
     )
+
+
+def _folders(tree: Tree, key: str, split: Split) -> list[KittiFolders]:
+    blocks = (block for block in tree.blocks(key) if not block.has("tfrecords_path"))
+    pairs = ((b.text("label_directory_path"), b.text("image_directory_path")) for b in blocks)
+    return [KittiFolders(key, split, labels or "", images or "") for labels, images in pairs]
 
 
 def numbers_in(text: str, what: str) -> list[float]:

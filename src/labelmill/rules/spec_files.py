@@ -62,11 +62,12 @@ def patterns(context: RuleContext) -> list[Finding]:
     return findings
 
 
-@rule(lambda c: c.stats.files)
-def validation_folders(context: RuleContext) -> list[Finding]:
+@rule(lambda c: c.stats.files or any(source.images_under == "" for source in c.sources))
+def kitti_folders(context: RuleContext) -> list[Finding]:
     findings: list[Finding] = []
-    for folder in context.spec.val_folders:
-        locate_path("validation_data_sources", folder, "folder", context, findings)
+    for each in context.spec.folders:
+        for folder in filter(None, (each.images, each.labels)):
+            locate_path(each.key, folder, "folder", context, findings)
     return findings
 
 

@@ -161,6 +161,21 @@ def high_learning_rate(spec: TrainingSpec, rate: float | None, batch: int) -> It
         yield codes.ADVICE.at(spec.where("learning rate"), message, hint)
 
 
+def evaluation_batch(context: RuleContext) -> Iterator[Finding]:
+    """These trainers drop a batch that is not full."""
+    batch, roles = _evaluation_batch_size(context.spec), context.roles
+    if roles.is_complete and 0 < (count := sum(file.records for file in roles.val)) < batch:
+        message = f"it is {batch}, but {plural(count, 'validation record')} fill no batch"
+        hint = f"Set it to {count} or less, or hold out more with --val-split."
+        where = context.spec.where("evaluation batch size")
+        yield codes.SPEC_VALUE.at(where, f"{message}, so evaluation crashes", hint)
+
+
+def _evaluation_batch_size(spec: TrainingSpec) -> int:
+    block = spec.tree.block("evaluate", "eval_config")
+    return spec.tree.integer("eval_batch_size") or block.integer("batch_size") or 0
+
+
 def record_counts(context: RuleContext, shared_by: int = 1) -> Iterator[Finding]:
     """TAO's eval_samples and num_examples_per_epoch, which may be `shared_by` the GPUs."""
     spec, roles, evaluate = context.spec, context.roles, context.spec.tree.block("evaluate")
@@ -169,7 +184,7 @@ def record_counts(context: RuleContext, shared_by: int = 1) -> Iterator[Finding]
     train, val = (sum(file.records for file in files) for files in known)
     holder = evaluate if evaluate.has("num_samples") else spec.tree
     samples = holder.integer("eval_samples", "num_samples")
-    batch = spec.tree.integer("eval_batch_size") or evaluate.integer("batch_size") or 0
+    batch = _evaluation_batch_size(spec)
     where = spec.where("eval_samples")
     if samples is not None and samples < batch:
         message = f"it is {samples}, less than the batch of {batch}, so the trainer stops"

@@ -4,7 +4,7 @@ import os
 import time
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, TypeVar
 
 from labelmill.formats.tfrecord.label_map import read_label_map
@@ -43,6 +43,8 @@ class ReadJob:
     """From --label-map."""
     respell: Callable[[str], str] | None = None
     """Applied to each class name before --map."""
+    same_roots: dict[str, str] = field(default_factory=dict)
+    """Roots in which a path means the same image as in another, as in two jobs of a CVAT task."""
     findings: tuple[Finding, ...] = ()
     """What was found before the first step."""
     progress: Progress = NO_PROGRESS

@@ -68,6 +68,12 @@ def repair_pixels(
     return structs.replace(result, flatness=flatness) if flatness else result
 
 
+def in_8_bits(data: bytes) -> bytes:
+    if not (data.startswith(b"\x89PNG") and inspect_image(data).is_deep):
+        return data
+    return encode_image(Image.fromarray((deep_levels(data) // 256).astype("u1")), "png").data
+
+
 def encode_image(image: Image.Image, format: Literal["jpeg", "png"]) -> EncodedImage:
     if image.mode.startswith(("I", "F")):
         pixels = grey_levels(image)

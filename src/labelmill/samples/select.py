@@ -41,6 +41,7 @@ def select_samples(job: ReadJob, staged: Iterable[str], logs: Iterable[ReadLog])
         arrived.extend(batch.log)
     _account_for_steps(log, arrived)
     log.findings += arrived.findings
+    _settle_spare_classes(log, names.union(job.settings.classes or ()))
     summaries = once_each(summaries, job, log.findings)
     claimed = {summary.file for summary in summaries} if log.unlabelled else set()
     for image in dict.fromkeys(log.unlabelled):
@@ -97,6 +98,14 @@ def _mask_policy(job: ReadJob, selection: Selection) -> LabelPolicy:
         message = f"{share} of {plural(objects, 'object')} have a mask"
         selection.log.findings.append(kind.at(where, message))
     return LabelPolicy()
+
+
+def _settle_spare_classes(log: ReadLog, used: set[str]) -> None:
+    log.classes += [pair for pair in log.spare_classes if pair[0] in used]
+    if unused := {name for name, _ in log.spare_classes} - {name for name, _ in log.classes}:
+        message = f"no object has {list_briefly(map(repr, sorted(unused)))}"
+        log.findings.append(codes.CATEGORY_UNUSED.at("classes", message, count=len(unused)))
+    log.spare_classes = []
 
 
 def _account_for_steps(log: ReadLog, arrived: ReadLog) -> None:

@@ -61,6 +61,10 @@ class SampleSummary(Struct, array_like=True, gc=False):
     def size(self) -> int:
         return self.image.size
 
+    @property
+    def checksum(self) -> str:
+        return self.image.checksum
+
 
 class StagedBatch(Struct):
     summaries: list[SampleSummary]
@@ -97,7 +101,7 @@ def store_samples(kept: Sequence[Sample], job: ReadJob) -> list[SampleSummary]:
     ends = dict(zip(stored, accumulate(len(encoded[n]) for n in stored), strict=True))
     slots = [ByteRange(file, ends[n] - len(data), ends[n]) for n, data in enumerate(encoded)]
     probes = [probe_image(sample, job) if job.command == "convert" else None for sample in kept]
-    return list(map(partial(_summary, job.storage), kept, orders, slots, probes))
+    return list(map(partial(_summary, job), kept, orders, slots, probes))
 
 
 def load_staged(slots: Sequence[ByteRange], scratch: Scratch) -> Iterator[Sample]:
@@ -130,18 +134,19 @@ def _order(key: str) -> bytes:
 
 
 def _summary(
-    storage: Storage, sample: Sample, order: bytes, slot: ByteRange, probe: Probe | None
+    job: ReadJob, sample: Sample, order: bytes, slot: ByteRange, probe: Probe | None
 ) -> SampleSummary:
     image, digest, in_fractions = sample.image, sample_digest(sample), has_fractions(sample)
     # Records name one image by the same name and bytes, wherever they stand in a split.
     embedded = sample.source, sample.split, image.path, image.size, image.stamp
+    root = job.same_roots.get(image.root, image.root)
     return SampleSummary(
         sample.key,
         sample.source,
         order,
         # Release 0.1.0 took fractions for pixels, so its records of them must not be kept.
         fingerprint(digest, "fractions") if in_fractions else digest,
-        fingerprint(embedded) if image.span else file_identity(storage, image.root, image.path),
+        fingerprint(embedded) if image.span else file_identity(job.storage, root, image.path),
         sample.split,
         sample.group,
         sample.source_id,

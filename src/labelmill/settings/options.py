@@ -161,6 +161,15 @@ class Settings:
         given = {name: getattr(self, name) for name in options_of(*stages)}
         return {name: value for name, value in given.items() if value != getattr(_DEFAULTS, name)}
 
+    def on_this_machine(self, path: str) -> str:
+        """A path of the trainer's container. One that lies in a mounted folder here stays."""
+        placed = [mount for mount in self.mount if mount.local]
+        for mount in sorted(placed, key=lambda mount: -len(mount.container)):
+            inside = f"{path}/".startswith(f"{mount.container}/")
+            if inside and not any(other.covers(path) for other in placed):
+                return f"{mount.local}{path[len(mount.container) :]}"
+        return path
+
     def mounted_at(self, folder: str) -> "Settings":
         """With `folder` as the local side of each mount that names none."""
         return replace(self, mount=tuple(Mount(m.local or folder, m.container) for m in self.mount))

@@ -14,10 +14,11 @@ from labelmill.storage.roots import (
     ZIP_PREFIX,
     Storage,
     absolute,
+    is_web,
     path_under,
     split_url,
-    without_credentials,
 )
+from labelmill.storage.schemes import without_credentials
 from labelmill.storage.versions import current_export
 
 
@@ -41,6 +42,14 @@ class Source(Struct, frozen=True):
     """If any image ends in this, the others are passed over."""
     format: str | None = None
     """Its own, where that is known; else --from decides."""
+    group: str | None = None
+    """Keeps all its images in one split."""
+    crowd_classes: tuple[str, ...] | None = None
+    """Those whose RLEs are crowds, if the labelling tool tells. The others' are single objects."""
+    spare_classes: tuple[str, ...] = ()
+    """Labels that are classes only if an object has them."""
+    records: dict[str, Split | None] | None = None
+    """The record files that a training spec uses, with their splits. The others are not read."""
 
     def holds(self, url: str, storage: Storage) -> bool:
         return path_under(storage.real_path(url), storage.real_path(self.root)) is not None
@@ -56,7 +65,7 @@ class Source(Struct, frozen=True):
         at: Place,
         **more: Any,
     ) -> Sample:
-        more |= {"source": self.name, "origin": str(at), "place": at}
+        more |= {"source": self.name, "origin": str(at), "place": at, "group": self.group}
         return Sample(self.key(image.path), image, tuple(objects), split, **more)
 
     def key(self, image_path: str) -> str:
@@ -81,7 +90,7 @@ def locate_sources(
             name = f"{paths.name_of(split_url(url)[0])}-{name}"
         if name in named:
             name = f"{name}-{number}"
-        own = paths.split_named(paths.name_of(source.root).removesuffix(".zip"))
+        own = paths.split_named(split_url(without_credentials(source.root))[1].removesuffix(".zip"))
         split = paths.settled(own)
         named[name] = structs.replace(source, name=name, prefix=f"{name}: ", split=split)
     return list(named.values())
@@ -91,13 +100,18 @@ def _locate(url: str, images_root: str | None, storage: Storage, output: str) ->
     kind = storage.kind(url)
     if kind is None:
         raise UsageError(f"{without_credentials(url)} does not exist; check the source's path")
-    name = split_url(url)[1]
+    name = split_url(without_credentials(url))[1]
     root, only = url, ""
-    if kind == "file" and paths.suffix_of(name) == "zip":
+    if kind == "file" and storage.is_zip(url):
         root = ZIP_PREFIX + url
     else:
         root = _above_labels(split_url(url)[0] if kind == "file" else url)
         only = url.replace(os.sep, "/")[len(root) :].lstrip("/")
+        if is_web(url) and "?" in url:
+            raise UsageError(
+                f"{without_credentials(url)} is not a zip, and its signature would not open the "
+                "files beside it; give a link to a zip, or download the files"
+            )
     return Source(name, root, images_root or root, only, output=output)
 
 
@@ -117,7 +131,7 @@ def _above_labels(folder: str) -> str:
 
 def _images_root(url: str, storage: Storage) -> str:
     kind = storage.kind(url)
-    if kind == "file" and paths.suffix_of(url) == "zip":
+    if kind == "file" and storage.is_zip(url):
         return ZIP_PREFIX + url
     if kind != "folder":
         raise UsageError(f"--images: {without_credentials(url)} is not a folder or zip")

@@ -13,7 +13,14 @@ MANIFEST = "manifest.json"
 GENERATOR = "labelmill"
 _MARK = b'"generator": "%s"' % GENERATOR.encode()
 # As the manifest and the index write them. A finding's place has a "file" too, which is a source's.
-_PATH = re.compile(rb'(?:"path"|"spec"|"fingerprint":"\w+","file"): ?("(?:[^"\\]|\\.)*")')
+_PATH = re.compile(
+    rb'(?:"path"|"(?:second_)?spec"|"fingerprint":"\w+","file"): ?("(?:[^"\\]|\\.)*")'
+)
+
+
+def home_of(tag: str) -> str:
+    """Where dataset-convert keeps all of an export but its records."""
+    return f"{WORK_FOLDER}-{tag}"
 
 
 def is_ours(manifest: bytes) -> bool:

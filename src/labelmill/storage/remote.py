@@ -5,9 +5,11 @@ Only the *_file methods, open and find are used: cat, rm, mv and copy take names
 
 import base64
 import re
+import tempfile
+import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import IO, Any, cast
+from typing import IO, Any, Literal, cast
 
 from labelmill.model.errors import UsageError
 from labelmill.model.limits import MB
@@ -15,7 +17,12 @@ from labelmill.storage.folder import Entry, Folder, WritableFolder, is_hidden
 from labelmill.storage.store_errors import ErrorMappingProxy
 
 _BLOCK_SIZE = 16 * MB
-_STAMP_FIELDS = ("ETag", "etag", "md5Hash", "crc32c", "mtime", "LastModified", "updated", "created")
+_STAMP_FIELDS = (
+    *("ETag", "etag", "md5Hash", "crc32c", "mtime", "LastModified", "updated", "created"),
+    *("xet_hash", "blob_id", "Content-MD5", "Digest", "Last-Modified", "last_modified"),
+)
+# Only these can upload in parts and publish at the end. The rest get a file once it is whole.
+_UPLOADS_IN_PARTS = {"s3", "gs"}
 
 
 class RemoteFolder(WritableFolder):
@@ -25,11 +32,18 @@ class RemoteFolder(WritableFolder):
         self.url = url
         self.fs = ErrorMappingProxy(fs, url)
         self.base = base.rstrip("/")
+        self.protocols = {fs.protocol} if isinstance(fs.protocol, str) else set(fs.protocol)
         # Left to itself, s3fs asks for an object's size before it reads the object.
-        self._one_request = {"max_concurrency": 1} if "s3" in fs.protocol else {}
+        self._one_request = {"max_concurrency": 1} if "s3" in self.protocols else {}
 
     def path(self, relative: str) -> str:
         return f"{self.base}/{relative}" if relative else self.base
+
+    def kind(self) -> Literal["file", "folder"] | None:
+        try:
+            return "file" if self.fs.info(self.base)["type"] == "file" else "folder"
+        except FileNotFoundError:
+            return None
 
     def files(self, under: str = "") -> list[Entry]:
         skip = len(under) + 1 if under else 0
@@ -43,7 +57,7 @@ class RemoteFolder(WritableFolder):
             return []
         prefix = f"{self.path(under)}/"
         return sorted(
-            Entry(name[len(self.base) + 1 :], int(info["size"] or 0), _stamp(info), _checksum(info))
+            entry_of(name[len(self.base) + 1 :], info)
             for name, info in found.items()
             if info["type"] == "file" and name.startswith(prefix) and not name.endswith("/")
         )
@@ -75,6 +89,12 @@ class RemoteFolder(WritableFolder):
 
     @contextmanager
     def create(self, path: str) -> Iterator[IO[bytes]]:
+        if not self.protocols & _UPLOADS_IN_PARTS:
+            with tempfile.NamedTemporaryFile(prefix="labelmill-") as whole:
+                yield whole
+                whole.flush()
+                self._put(whole.name, path)
+            return
         upload = _Upload(self, path)
         try:
             yield cast(IO[bytes], upload)
@@ -83,11 +103,23 @@ class RemoteFolder(WritableFolder):
             upload.abandon()
             raise
 
+    def _put(self, local: str, path: str) -> None:
+        self.make_parent(path)
+        if self.fs.async_impl:
+            self.fs.put_file(local, self.path(path))
+            return
+        try:
+            self.fs.put_file(local, self.path(path))
+        except BaseException:
+            # Unlike an object store, such a file system shows a file as it is written.
+            self.remove(path)
+            raise
+
     def write(self, path: str, data: bytes) -> None:
         self.make_parent(path)
         # gcsfs's one-request upload puts a bare newline after the data, and a MIME parser takes
         # a last carriage return for part of that. Its other kind of upload has no such seam.
-        is_at_risk = "gs" in self.fs.protocol and data.endswith(b"\r")
+        is_at_risk = "gs" in self.protocols and data.endswith(b"\r")
         self.fs.pipe_file(self.path(path), data, **({"chunksize": len(data)} if is_at_risk else {}))
 
     def claim(self, path: str, data: bytes) -> bool:
@@ -109,7 +141,9 @@ class RemoteFolder(WritableFolder):
         self.remove(path)
 
     def copy_from(self, other: Folder, path: str, target: str) -> None:
-        if isinstance(other, RemoteFolder) and other.fs.target is self.fs.target:
+        # adlfs starts a copy and does not wait for it.
+        is_awaited = "abfs" not in self.protocols
+        if is_awaited and isinstance(other, RemoteFolder) and other.fs.target is self.fs.target:
             self.make_parent(target)
             # Not every file system can copy for itself.
             with suppress(NotImplementedError):
@@ -169,9 +203,6 @@ class _Upload:
         if self._file:
             with suppress(Exception):
                 self._file.discard()
-            if not self._folder.fs.async_impl:
-                # Unlike an object store, such a file system may show a file as it is written.
-                self._folder.remove(self._path)
 
     def _start_parts(self) -> None:
         folder = self._folder
@@ -184,8 +215,12 @@ class _Upload:
         self._held = bytearray()
 
 
-def _stamp(info: dict[str, Any]) -> str:
-    return next((str(info[field]) for field in _STAMP_FIELDS if info.get(field)), "")
+def entry_of(path: str, info: dict[str, Any]) -> Entry:
+    stamps = (str(info[field]) for field in _STAMP_FIELDS if info.get(field))
+    # A file with no stamp gets a new one each time, so that it is never taken for unchanged.
+    return Entry(
+        path, int(info["size"] or 0), next(stamps, "") or uuid.uuid4().hex, _checksum(info)
+    )
 
 
 def _checksum(info: dict[str, Any]) -> str:

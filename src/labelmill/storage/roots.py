@@ -1,5 +1,6 @@
 """From a path or URL to a folder."""
 
+import logging
 import os
 import re
 import threading
@@ -13,14 +14,15 @@ from labelmill.storage.archive import ZipFolder
 from labelmill.storage.folder import Folder, WritableFolder, check_size
 from labelmill.storage.local import LocalFolder
 from labelmill.storage.remote import RemoteFolder
+from labelmill.storage.schemes import STORES, without_credentials
+from labelmill.storage.web import WebFolder
 
 Location = str | os.PathLike[str]
 
 ZIP_PREFIX = "zip://::"
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+_-]+)://")
-_CREDENTIALS = re.compile(r"(?<=://)[^/@\s]+@")
 _FILE_NAME = re.compile(r"\.(zip|json|xml|txt|gz|(tf)?records?)$", re.I)
-_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
+_EXTRAS = {scheme: store.extra for scheme, store in STORES.items()}
 
 
 def scheme_of(url: str) -> str | None:
@@ -32,13 +34,16 @@ def absolute(location: Location) -> str:
     """A form that means the same in every process."""
     text = os.fspath(location)
     text = re.sub(r"^zip://[/*]*::", "", text).removeprefix("file://")
+    if is_web(text) and "?" in text:
+        return text
     return text.rstrip("/") if scheme_of(text) else os.path.abspath(os.path.expanduser(text))
 
 
 def split_url(url: str) -> tuple[str, str]:
-    """The parent and the last name."""
-    parent, _, name = url.replace(os.sep, "/").rpartition("/")
-    return parent or "/", name
+    """The parent and the last name. A web address's query stays with the name."""
+    path, mark, query = url.partition("?") if "?" in url and is_web(url) else (url, "", "")
+    parent, _, name = path.replace(os.sep, "/").rpartition("/")
+    return parent or "/", name + mark + query
 
 
 def path_under(url: str, folder: str) -> str | None:
@@ -47,8 +52,8 @@ def path_under(url: str, folder: str) -> str | None:
     return url[len(start) :] if f"{url}/".startswith(start) else None
 
 
-def without_credentials(text: str) -> str:
-    return _CREDENTIALS.sub("", text)
+def is_web(url: str) -> bool:
+    return scheme_of(url) in ("http", "https")
 
 
 class Storage:
@@ -95,13 +100,16 @@ class Storage:
         return self._real[url]
 
     def kind(self, url: str) -> Literal["file", "folder"] | None:
-        folder = self.folder(url)
-        if isinstance(folder, RemoteFolder):
-            try:
-                return "file" if folder.fs.info(folder.base)["type"] == "file" else "folder"
-            except FileNotFoundError:
-                return None
+        if isinstance(folder := self.folder(url), RemoteFolder):
+            return folder.kind()
         return "file" if os.path.isfile(url) else "folder" if os.path.isdir(url) else None
+
+    def is_zip(self, url: str) -> bool:
+        """Of a file. A download link need not end in .zip."""
+        parent, name = split_url(url)
+        if split_url(without_credentials(url))[1].lower().endswith(".zip"):
+            return True
+        return is_web(url) and self.may_list and self.folder(parent).read(name, 0, 4) == b"PK\3\4"
 
     def read(self, url: str, limit: int) -> bytes:
         parent, name = split_url(url)
@@ -124,15 +132,19 @@ class Storage:
             # botocore's pool of 10 would hold the concurrent reads back.
             given = options.get("config_kwargs", {})
             options["config_kwargs"] = {"max_pool_connections": 64} | given
+        if is_web(url):
+            options["headers"] = {"User-Agent": "labelmill"} | options.get("headers", {})
+        # It logs a traceback of each error that it raises.
+        logging.getLogger("gcsfs").setLevel(logging.CRITICAL)
         try:
             fs, base = fsspec.core.url_to_fs(url, **options)
         except ImportError as error:
             extra = _EXTRAS.get(scheme)
             fix = f"install labelmill with its [{extra}] extra" if extra else str(error)
             raise UsageError(f"{scheme}:// needs a package that is missing: {fix}") from None
-        except (ValueError, TypeError) as error:
+        except (ValueError, TypeError, OSError) as error:
             raise UsageError(without_credentials(f"{url} cannot be opened: {error}")) from None
-        return RemoteFolder(url, fs, base)
+        return (WebFolder if is_web(url) else RemoteFolder)(url, fs, base)
 
 
 class NoLookupStorage(Storage):
@@ -143,4 +155,4 @@ class NoLookupStorage(Storage):
     def kind(self, url: str) -> Literal["file", "folder"] | None:
         if not scheme_of(url):
             return super().kind(url)
-        return "file" if _FILE_NAME.search(url) else "folder"
+        return "file" if _FILE_NAME.search(without_credentials(url)) else "folder"

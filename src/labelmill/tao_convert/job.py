@@ -1,6 +1,7 @@
 """From the arguments of TAO's dataset_convert to a job."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,7 +12,8 @@ from labelmill.model.findings import Finding
 from labelmill.model.limits import MAX_CONFIG_BYTES
 from labelmill.model.text import decode_text
 from labelmill.model.trainer import RecordLayout
-from labelmill.settings.options import Options, make_settings
+from labelmill.rules.spec_text import Tree, parse_tree
+from labelmill.settings.options import Options, Settings, make_settings
 from labelmill.sources import paths
 from labelmill.sources.source import Source
 from labelmill.storage.roots import Storage, absolute, scheme_of, split_url
@@ -20,6 +22,7 @@ from labelmill.tao_convert.spec import Folds, parse_convert_spec, read_modifiers
 from labelmill.tao_convert.tagged import TaggedDestination
 from labelmill.trainers.base import find_trainer
 
+_EXPERIMENT_PATHS = ("image_dir", "annotations_file", "results_dir")
 _MOST_FOLDS, _MOST_SHARDS = 999, 99_999
 # The trainers whose dataset_convert takes each form of arguments.
 _SPEC_TRAINER, _MASK_TRAINER, _BOX_TRAINER = "tao-detectnet", "tao-mask-rcnn", "tao-efficientdet"
@@ -31,15 +34,22 @@ class _SpecReader:
 
     name: str
     storage: Storage
+    settings: Settings
     root: str = ""
     findings: list[Finding] = field(default_factory=list)
 
     def adjusted(self, key: str, message: str) -> None:
         self.findings.append(codes.SPEC_ADJUSTED.at(f"{self.name}, {key}", message))
 
+    def assumed(self, trainer: str, others: str) -> None:
+        message = f"the records and the spec are for {trainer}; {others}"
+        self.findings.append(codes.TRAINER_ASSUMED.at("--trainer", message))
+
     def read(self, path: str) -> str:
         try:
-            data = self.storage.read(absolute(path), MAX_CONFIG_BYTES)
+            data = self.storage.read(
+                absolute(self.settings.on_this_machine(path)), MAX_CONFIG_BYTES
+            )
             return decode_text(data, os.path.basename(path), self.findings)
         except (OSError, BadInputError) as error:
             reason = getattr(error, "strerror", None) or error
@@ -48,6 +58,7 @@ class _SpecReader:
     def resolve(self, key: str, path: str, kind: str) -> str:
         if not path.strip():
             raise BadInputError(f"{key} is not set")
+        path = self.settings.on_this_machine(path)
         is_whole = os.path.isabs(path) or scheme_of(path) or not self.root
         url = absolute(path if is_whole else f"{self.root}/{path}")
         if self.storage.kind(url) != kind:
@@ -77,14 +88,19 @@ def job_from_spec(
     class_names_file: str | None,
     options: Options,
 ) -> tuple[Job, list[Source]]:
+    is_named = bool(options.get("trainer"))
     options = options | {"trainer": options.get("trainer") or _SPEC_TRAINER}
     settings = make_settings(options)
     layout = find_trainer(settings.trainer).facts.layout
     names_images = layout is RecordLayout.FRAME_PATH
     if not names_images and layout is not RecordLayout.FRAME_IMAGE:
         raise UsageError(f"{settings.trainer} takes no spec file; use -i, -a and -o")
+    prefix = settings.on_this_machine(prefix)
     folder, tag = split_url(absolute(prefix))
-    spec = _SpecReader(os.path.basename(spec_path), Storage())
+    spec = _SpecReader(os.path.basename(spec_path), Storage(), settings)
+    if not is_named:
+        others = "FasterRCNN and YOLO read them too, but SSD, DSSD and RetinaNet do not"
+        spec.assumed(_SPEC_TRAINER, others)
     if prefix.endswith("/"):
         folder, tag = absolute(prefix), "data"
         spec.adjusted("-o", "it names a folder and no prefix, so the files start with data")
@@ -133,7 +149,9 @@ def job_from_flags(
         raise UsageError(f"{settings.trainer} needs a spec file; use -d SPEC -o PREFIX")
     if not 1 <= shards <= _MOST_SHARDS:
         raise UsageError(f"--num_shards runs from 1 to {_MOST_SHARDS:,}")
-    spec = _SpecReader("flags", Storage())
+    spec, output = _SpecReader("flags", Storage(), settings), settings.on_this_machine(output)
+    if include_masks and not options.get("trainer"):
+        spec.assumed(trainer, f"{_BOX_TRAINER} reads them too, with a spec of its own")
     try:
         images = spec.resolve("--image_dir", image_dir, "folder")
         parent, name = split_url(spec.resolve("--annotations_file", annotations, "file"))
@@ -152,6 +170,26 @@ def job_from_flags(
     folds = Folds(prefix=tag, mode="by-source", shards=[shards], sources=[name])
     source = Source(name, parent, images, name, images_under="")
     return _job(absolute(output), folds, options, spec.findings), [source]
+
+
+def job_from_experiment(
+    spec_path: str, overrides: Sequence[str], options: Options
+) -> tuple[Job, list[Source]]:
+    """TensorFlow 2's EfficientDet keeps the values in its training spec, and takes KEY=VALUE."""
+    spec = _SpecReader(os.path.basename(spec_path), Storage(), make_settings(options))
+    pairs = (word.partition("=") for word in overrides)
+    given = [(key.removeprefix("dataset_convert."), value) for key, _, value in pairs]
+    try:
+        tree = parse_tree(spec.read(spec_path))
+        block = Tree([*given, *tree.block("dataset_convert").fields, *tree.fields])
+        images, annotations, output = (block.text(key) or "" for key in _EXPERIMENT_PATHS)
+        layout = block.text("tag"), block.integer("num_shards") or 256, block.flag("include_masks")
+        if not (images and annotations and output):
+            raise BadInputError(f"dataset_convert needs {', '.join(_EXPERIMENT_PATHS)}")
+    except BadInputError as error:
+        raise UsageError(f"{spec_path}: {error}") from None
+    options = {**options, "trainer": options.get("trainer") or _BOX_TRAINER}
+    return job_from_flags(images, annotations, output, *layout[:2], bool(layout[2]), options)
 
 
 def _kitti(config: Any, spec: _SpecReader) -> tuple[list[Source], dict[str, Any]]:

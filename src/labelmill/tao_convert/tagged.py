@@ -6,11 +6,8 @@ from typing import IO
 
 from labelmill.export.destination import Destination
 from labelmill.model.summary import Summary
-from labelmill.storage.folder import WORK_FOLDER, Entry, WritableFolder
-
-
-def home_of(tag: str) -> str:
-    return f"{WORK_FOLDER}-{tag}"
+from labelmill.storage.exports import home_of
+from labelmill.storage.folder import Entry, WritableFolder
 
 
 class TaggedFolder(WritableFolder):

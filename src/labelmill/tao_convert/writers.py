@@ -1,6 +1,7 @@
 """The three layouts under the names that TAO's dataset_convert gives its files."""
 
 import glob
+from itertools import groupby
 from typing import Any
 
 from labelmill.formats.writer import ExportContents, ExportPlan, Locate
@@ -43,13 +44,18 @@ class InFolds(TrainerWriter):
         others = [split for split in contents.counts if split != val]
         if val not in contents.counts or not others:
             val, others = None, list(contents.counts)
-        digits = "".join(split[-1] for split in others)
-        train = others[0] if len(others) == 1 else f"fold-00[{digits}]" if val else "fold-*"
+        # A glob can choose among single characters only, so each ten folds need one.
+        tens = [
+            (ten, "".join(s[-1] for s in run)) for ten, run in groupby(others, lambda s: s[:-1])
+        ]
+        trained = [ten + (last if len(last) == 1 else f"[{last}]") for ten, last in tens]
+        trained = trained if val or len(others) == 1 else ["fold-*"]
         return {
             **super().spec_values(contents, locate),
             "pattern": lambda split: f"{shared}/{self.pattern(split)}",
             "all_folds": f"{shared}/{self.pattern('fold-*')}",
-            "train": train,
+            "train": trained[0],
+            "train_patterns": [f"{shared}/{self.pattern(folds)}" for folds in trained],
             "evaluation": val,
             "validation_fold": self.held_out if val else None,
         }

@@ -21,6 +21,10 @@ class Trainer:
     writer: type[Writer]
     template: str
     """The data block of its spec, in templates/."""
+    second_template: str | None = None
+    """The same for another generation of the trainer."""
+    spell_class: Callable[[str], str] = str
+    """A class's name in its spec."""
     blocks: tuple[str, ...] = ()
     """A spec with one of these blocks is this trainer's."""
     fields: tuple[str, ...] = ()

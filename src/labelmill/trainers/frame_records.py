@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import structs
 
+from labelmill.formats.class_names import distinct_names, renamings
 from labelmill.formats.file_names import safe_stems
 from labelmill.formats.kitti.writer import kitti_files, kitti_names
 from labelmill.formats.tfrecord.example import blobs, encode_example, floats, integers, texts
@@ -14,8 +15,10 @@ from labelmill.formats.tfrecord.framing import TFRecordContainer
 from labelmill.formats.tfrecord.label_map import format_label_map
 from labelmill.formats.writer import ExportContents, Locate, SideFile
 from labelmill.model.attributes import DEGREES
+from labelmill.model.findings import Finding
 from labelmill.model.prepared import Encoded, Prepared
 from labelmill.model.trainer import RecordLayout, TrainerFacts
+from labelmill.samples.pixels import in_8_bits
 from labelmill.sources import paths
 from labelmill.trainers.writer import TrainerWriter
 
@@ -89,8 +92,12 @@ class FramePathRecords(_FrameRecords):
             "extension": home.extension,
             "validation_fold": 0 if by_fold else None,
             "all_folds": values["glob"]("data-fold-*"),
-            "mapping": {name: name for name in self.ids},
+            "mapping": distinct_names(self.ids, self.trainer.spell_class),
         }
+
+    def review(self, contents: ExportContents) -> Iterator[Finding]:
+        spell = self.trainer.spell_class
+        return renamings(distinct_names(self.ids, spell), spell, contents)
 
     def _fold(self, split: str) -> str:
         # Whatever matches data-fold-* and is not fold 0 trains, so the test split is named apart.
@@ -115,7 +122,8 @@ class FrameImageRecords(_FrameRecords):
         files = {}
         if self.validates_on(item.split):
             bare = structs.replace(item, sample=structs.replace(sample, dont_care=()))
-            files = kitti_files(bare, self._names)
+            # The validation loader, unlike the training one, does not scale 16 bits down.
+            files = kitti_files(structs.replace(bare, data=in_8_bits(item.data)), self._names)
         if not self.pattern(item.split):
             return Encoded(files=files)
         features = self.features(item, item.name, (sample.image.width, sample.image.height))

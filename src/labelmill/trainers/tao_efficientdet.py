@@ -6,7 +6,7 @@ from labelmill.model import codes
 from labelmill.model.findings import Finding
 from labelmill.model.trainer import ObjectLimit, RecordLayout, SourceIds, TrainerFacts
 from labelmill.rules.base import RuleContext, rule
-from labelmill.rules.training import record_counts
+from labelmill.rules.training import evaluation_batch, record_counts
 from labelmill.trainers.base import Trainer, with_crowd_flag
 from labelmill.trainers.image_records import ImageRecords
 
@@ -37,8 +37,9 @@ TRAINER = Trainer(
     ),
     writer=ImageRecords,
     template="tao-efficientdet.txt",
+    second_template="tao-efficientdet-tf2.yaml",
     fields=("validation_json_file", "max_instances_per_image", "train_tfrecords", "val_tfrecords"),
     resembles=lambda tree: tree.has("training_file_pattern") and tree.has("dataset_config"),
     configure=with_crowd_flag,
-    rules=(required_fields, rule()(record_counts)),
+    rules=(required_fields, rule()(record_counts), rule()(evaluation_batch)),
 )

@@ -10,7 +10,12 @@ from labelmill.model.text import plural
 from labelmill.model.trainer import ObjectLimit, RecordLayout, SourceIds, TrainerFacts
 from labelmill.rules.base import RuleContext, rule
 from labelmill.rules.spec import TrainingSpec
-from labelmill.rules.training import high_learning_rate, input_size_rule, record_counts
+from labelmill.rules.training import (
+    evaluation_batch,
+    high_learning_rate,
+    input_size_rule,
+    record_counts,
+)
 from labelmill.trainers.base import Trainer, with_crowd_flag
 from labelmill.trainers.image_records import ImageRecords
 
@@ -59,5 +64,5 @@ TRAINER = Trainer(
     blocks=("maskrcnn_config", "data_config"),
     fields=("val_json_file", "init_learning_rate"),
     configure=_configure,
-    rules=(input_size_rule(_stride), kept_crowds, schedule),
+    rules=(input_size_rule(_stride), kept_crowds, schedule, rule()(evaluation_batch)),
 )

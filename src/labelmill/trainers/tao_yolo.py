@@ -22,7 +22,8 @@ _FIT_MARGIN = 0.15
 
 
 def _complete(spec: TrainingSpec) -> TrainingSpec:
-    names_validation = spec.validation_fold is not None or spec.val or spec.val_folders
+    has_folders = any(each.split == "val" for each in spec.folders)
+    names_validation = spec.validation_fold is not None or spec.val or has_folders
     return spec if names_validation else replace(spec, validation_fold=0)
 
 

@@ -11,6 +11,7 @@ from labelmill.model.text import decode_text, list_briefly
 from labelmill.model.trainer import ObjectLimit, RecordLayout, TrainerFacts
 from labelmill.rules.base import RuleContext, rule
 from labelmill.rules.spec_files import locate_path
+from labelmill.rules.training import evaluation_batch
 from labelmill.trainers.base import Trainer, with_masks_flag
 from labelmill.trainers.image_records import ImageRecords
 
@@ -70,5 +71,5 @@ TRAINER = Trainer(
     configure=lambda facts, spec: with_masks_flag(
         facts, spec.tree.flag("predict_instance_masks"), spec.tree.flag("load_instance_masks")
     ),
-    rules=(mask_type, label_map),
+    rules=(mask_type, label_map, rule()(evaluation_batch)),
 )

@@ -34,9 +34,10 @@ class TrainerWriter(Writer):
         return max(self.ids.values(), default=0) + self.trainer.facts.counts_background
 
     def spec(self, contents: ExportContents, locate: Locate) -> SpecFile:
-        text = _render(self.trainer.template, self.spec_values(contents, locate))
-        suffix = self.trainer.template.rpartition(".")[2]
-        return SpecFile(f"spec/{self.settings.trainer}.{suffix}", text, self.num_classes)
+        values, other = self.spec_values(contents, locate), self.trainer.second_template
+        path = f"spec/{self.settings.trainer}.{self.trainer.template.rpartition('.')[2]}"
+        second = SpecFile(f"spec/{other}", _render(other, values)) if other else None
+        return SpecFile(path, _render(self.trainer.template, values), self.num_classes, second)
 
     def location_faults(self, locate: Locate) -> Iterator[Finding]:
         if self.pattern("train") and _UNPATTERNED.search(locate()):
@@ -60,6 +61,7 @@ class TrainerWriter(Writer):
             "path": lambda name: f"{location}/{name}",
             "glob": matching,
             "pattern": lambda split: matching(self.pattern(split)),
+            "train_patterns": [matching(self.pattern("train"))],
             "size": contents.largest_size,
             "train": "train" if "train" in contents.counts else None,
             "evaluation": next((s for s in ("val", "test") if s in contents.counts), None),

@@ -56,6 +56,9 @@ class Reading:
 
     boxes: str = "auto"
     doubts_crowds: bool = True
+    crowd_classes: tuple[str, ...] | None = None
+    uncertain: int = 0
+    """CVAT's RLEs that were taken for single objects, with nothing to tell."""
     unread: Counter[str] = field(default_factory=Counter)
 
 
@@ -158,24 +161,26 @@ def _object(
     how.unread.update(
         f"attributes.{k}" for k in attributes.keys() - _READ_ATTRIBUTES if attributes[k]
     )
-    return _with_attributes(item, attributes, how.doubts_crowds)
+    return _with_attributes(item, attributes, how)
 
 
-def _with_attributes(item: Object, attributes: dict[str, Any], doubts_crowds: bool) -> Object:
+def _with_attributes(item: Object, attributes: dict[str, Any], how: Reading) -> Object:
     """CVAT and Datumaro keep here what COCO has no key for."""
 
     def level(key: str) -> float:
         value = attributes.get(key)
         return max(min(1.0 if value is True else _optional_number(value) or 0.0, 3.0), -1.0)
 
-    # CVAT, which always writes "occluded", marks every brush mask as a crowd.
+    # CVAT, which always writes "occluded" and never "is_crowd", calls every brush mask a crowd.
     is_brush = "occluded" in attributes and isinstance(item.mask, Runs) and not level("is_crowd")
+    is_single = is_brush and how.doubts_crowds and item.name not in (how.crowd_classes or ())
+    how.uncertain += is_single and item.crowd and how.crowd_classes is None
     # It gives a rotated rectangle as it was before the turn.
     rotation = 0.0 if item.mask else _optional_number(attributes.get("rotation")) or 0.0
     return msgspec.structs.replace(
         item,
         box=item.box.turned(rotation) if rotation else item.box,
-        crowd=item.crowd and not (is_brush and doubts_crowds),
+        crowd=item.crowd and not is_single,
         difficult=level("difficult") > 0,
         truncated=level("truncated"),
         occluded=int(level("occluded")),

@@ -23,7 +23,7 @@ from labelmill.model import codes
 from labelmill.model.errors import BadInputError, describe_error
 from labelmill.model.read_log import Detected, ReadLog
 from labelmill.model.schema import ImageRef, Place, Sample, Split
-from labelmill.model.text import list_briefly, peek_text, quoted
+from labelmill.model.text import list_briefly, peek_text, plural, quoted
 from labelmill.sources import paths
 from labelmill.sources.image_index import Match, homes, image_ref, splits_by_folder, unmatched
 from labelmill.sources.listing import Listing
@@ -101,7 +101,9 @@ def divide(listing: Listing, files: list[Entry], context: ReadContext) -> Iterat
                 log.findings.append(codes.SOURCE_INVALID.at(where, describe_error(error)))
                 continue
             used.append(entry.path)
-            log.classes += document.classes
+            spare = _hierarchy(document).union(source.spare_classes)
+            for pair in document.classes:
+                (log.spare_classes if pair[0] in spare else log.classes).append(pair)
             log.supercategories += document.supercategories
             log.findings += [
                 codes.CLASS_UNNAMED.at(where, f"category {id} has no name", _NAME_IT)
@@ -126,7 +128,9 @@ def divide(listing: Listing, files: list[Entry], context: ReadContext) -> Iterat
 def read(unit: CocoUnit, context: ReadContext) -> Iterator[Sample]:
     categories, log = dict(unit.categories), context.log
     decode = msgspec.json.Decoder(list[Raw]).decode
-    how = Reading(context.settings.boxes, context.settings.crowds == "auto")
+    how = Reading(
+        context.settings.boxes, context.settings.crowds == "auto", unit.source.crowd_classes
+    )
     if count := sum(len(_KEYPOINTS.findall(listed.annotations)) for listed in unit.images):
         message = "keypoints are not read, only the objects that they belong to"
         log.findings.append(codes.NOT_CARRIED.at(unit.where, message, count=count))
@@ -142,7 +146,17 @@ def read(unit: CocoUnit, context: ReadContext) -> Iterator[Sample]:
             continue
         id = listed.id if isinstance(listed.id, int) else None
         yield unit.source.sample(listed.image, objects, listed.split, place, source_id=id)
+    if how.uncertain:
+        message = f"{plural(how.uncertain, 'RLE')} with iscrowd 1 taken for single objects"
+        log.findings.append(codes.CROWDS_UNKNOWN.at(unit.where, message, count=how.uncertain))
     log.note_unread(unit.where, "keys of annotations", how.unread)
+
+
+def _hierarchy(document: Document) -> set[str]:
+    """CVAT lists a skeleton as a category, and each of its points as another under it."""
+    names = {name for name, _ in document.classes}
+    pairs = (pair for pair in document.supercategories if pair[0] != pair[1] and pair[1] in names)
+    return {name for pair in pairs for name in pair}
 
 
 def _units(

@@ -47,7 +47,7 @@ class KittiWriter(Writer):
         yield "dataset_meta.json", [json.dumps({"labels": labels}).encode()]
 
     def review(self, contents: ExportContents) -> Iterator[Finding]:
-        yield from renamings(self._names, _one_word, contents)
+        yield from renamings(self._names, one_word, contents)
         first: dict[str, str] = {}
         for name in used_classes(contents):
             if (other := first.setdefault(self._names[name].lower(), name)) != name:
@@ -57,7 +57,7 @@ class KittiWriter(Writer):
 
 def kitti_names(ids: Mapping[str, int]) -> dict[str, str]:
     """One ASCII word a class, still distinct once TAO has lower-cased it."""
-    return distinct_names(ids, _one_word)
+    return distinct_names(ids, one_word)
 
 
 def kitti_files(item: Prepared, names: Mapping[str, str]) -> dict[str, bytes]:
@@ -69,7 +69,7 @@ def kitti_files(item: Prepared, names: Mapping[str, str]) -> dict[str, bytes]:
     }
 
 
-def _one_word(name: str) -> str:
+def one_word(name: str) -> str:
     letters = (c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c))
     plain = "".join(c if c.isascii() or c.isspace() else f"u{ord(c):04x}" for c in letters)
     return re.sub(r"[^!-~]+", "_", plain) or "_"

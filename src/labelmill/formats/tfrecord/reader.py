@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache, partial
 
 from labelmill.formats.base import Evidence, ReadContext, Reader, spread
 from labelmill.formats.tfrecord.label_map import parse_label_map, read_label_map
@@ -16,6 +18,7 @@ from labelmill.model.text import decode_text, list_briefly, peek_text
 from labelmill.sources import paths
 from labelmill.sources.listing import Listing
 from labelmill.sources.source import Source
+from labelmill.storage.exports import home_of
 from labelmill.storage.folder import Entry
 from labelmill.storage.images import IMAGE_SUFFIXES
 
@@ -24,6 +27,7 @@ _NOT_RECORDS = re.compile(
     r"^idx-|tfevents|\.data-\d+-of-|\.(idx|index|json|jsonl|txt|xml|pbtxt|csv)$", re.I
 )
 _NUMBER = re.compile(r"\d+")
+_SHARD_ENDING = re.compile(r"(-fold-\d+-of-\d+)?(-shard)?(-\d+-of-\d+)?(\.tfrecord)?$")
 _FOLD = re.compile(r"(.*)-fold-(\d+)-of-(\d+)")
 
 
@@ -54,10 +58,19 @@ def divide(listing: Listing, files: list[Entry], context: ReadContext) -> Iterat
     source, photographs = listing.source, context.scratch.put(listing.images.photographs)
     maps = _label_maps(listing, context)
     splits = _splits(files, source)
+    if source.records is not None:
+        if unused := [entry.path for entry in files if entry.path not in source.records]:
+            message = f"no pattern of the spec matches {list_briefly(unused)}"
+            context.log.findings.append(
+                codes.OTHER_FILE.at(source.name, message, count=len(unused))
+            )
+        used = [(e, s) for e, s in zip(files, splits, strict=True) if e.path in source.records]
+        files, splits = [e for e, _ in used], [source.records[e.path] or s for e, s in used]
+    tagged = cache(partial(_tagged_label_map, listing))
     for entry, split in zip(files, splits, strict=True):
         parts = entry.path.split("/")
         nearest = max(maps, key=lambda path: paths.shared_start(path.split("/"), parts), default="")
-        ids = maps.get(nearest, {})
+        ids = tagged(_SHARD_ENDING.sub("", entry.path)) or maps.get(nearest, {})
         context.log.classes += ids.items()
         yield RecordUnit(source, entry, split, {id: name for name, id in ids.items()}, photographs)
     elsewhere = paths.describe_folders(paths.folder_of(e.path) for e in listing.images.photographs)
@@ -69,6 +82,15 @@ def divide(listing: Listing, files: list[Entry], context: ReadContext) -> Iterat
 
 def read(unit: RecordUnit, context: ReadContext) -> Iterator[Sample]:
     return RecordFile(unit, context).samples()
+
+
+def _tagged_label_map(listing: Listing, prefix: str) -> dict[str, int]:
+    """dataset-convert hides it, so that no glob for the records can match it."""
+    home = paths.join(paths.folder_of(prefix), home_of(paths.name_of(prefix)))
+    with suppress(BadInputError, PermissionError):
+        if data := listing.folder.read_if_there(f"{home}/label_map.pbtxt"):
+            return parse_label_map(decode_text(data, home, []))
+    return {}
 
 
 def _label_maps(listing: Listing, context: ReadContext) -> dict[str, dict[str, int]]:
