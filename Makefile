@@ -101,6 +101,12 @@ $(VENV)/.cloud-installed: $(VENV)/.dev-installed
 		tf-models-research-object-detection==2.8.0.post1 tf-models-official==2.15.0
 	@touch $@
 
+# Ultralytics' verifier runs without PyTorch. It is under the AGPL, so for tests only.
+.envs/loaders/.installed: constraints/loaders.txt
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python $(PIP_INSTALL) --no-deps -r $< ultralytics==8.4.190
+	@touch $@
+
 # labelmill's metadata must be there too.
 .envs/lowest/.installed: constraints/lowest.txt
 	$(PYTHON) -m venv --clear $(@D)

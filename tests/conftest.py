@@ -33,6 +33,13 @@ def corpus():
     return CORPUS
 
 
+@pytest.fixture(scope="session")
+def corpus_more():
+    if not (folder := CORPUS.with_name("corpus-more")).is_dir():
+        pytest.skip("the real datasets of further formats are not at ../shared/corpus-more")
+    return folder
+
+
 @pytest.fixture
 def without_runner(monkeypatch):
     """For tests of what the steps do to data. Beam takes most of a small run's time."""

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 class Format(NamedTuple):
     reader: str | None = None
     writer: str | None = None
+    is_derived: bool = False
+    """Whether it is read only where no other is found, since people often make it from them."""
 
 
 FORMATS = {
@@ -15,6 +17,12 @@ FORMATS = {
     "coco": Format("formats.coco.reader:READER", "formats.coco.writer:CocoWriter"),
     "tfrecord": Format("formats.tfrecord.reader:READER", "trainers.image_records:ImageRecords"),
     "label-studio": Format("formats.label_studio.reader:READER"),
+    # Of several of these in one source, the first is read.
+    "cvat": Format("formats.cvat.reader:READER", is_derived=True),
+    "labelme": Format("formats.labelme.reader:READER", is_derived=True),
+    "yolo": Format("formats.yolo.reader:READER", "formats.yolo.writer:YoloWriter", True),
+    "csv": Format("formats.csv.reader:READER", is_derived=True),
+    "parquet": Format(writer="formats.parquet.writer:ParquetWriter"),
 }
 
 # A spec that shows the signs of two trainers is taken for the earlier one's.
@@ -29,6 +37,10 @@ TRAINERS = {
     "tao-ssd": "trainers.tao_ssd:TRAINER",
     "tao-faster-rcnn": "trainers.tao_faster_rcnn:TRAINER",
     "tao-detectnet": "trainers.tao_detectnet:TRAINER",
+    "model-garden-semantic": "trainers.model_garden_semantic:TRAINER",
+    "tao-rtdetr": "trainers.tao_rtdetr:TRAINER",
+    "tao-dino": "trainers.tao_dino:TRAINER",
+    "rf-detr": "trainers.rf_detr:TRAINER",
     "dl4j-yolo": "trainers.dl4j_yolo:TRAINER",
 }
 DEFAULT_TRAINER = "tf-od"

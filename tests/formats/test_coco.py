@@ -169,7 +169,6 @@ def test_encodings(load, encoding, codes):
     [
         ('{"images": [], "annotations": [{"caption": "A cat."}]}', "not a COCO instances file"),
         (json.dumps(document(bbox=ABSENT, caption="A cat.")), "it holds captions"),
-        (json.dumps(document(bbox=ABSENT, segments_info=[])), "it holds panoptic segments"),
         ('[{"image_id": 1, "score": 0.5}]', "not a COCO instances file"),
         (coco("a.jpg").replace('"annotations"', '"labels"'), 'it has no "annotations"'),
         (coco("a.jpg")[:-9], "the file is cut short"),
@@ -177,7 +176,7 @@ def test_encodings(load, encoding, codes):
         ('{"images": [],\n\n"categories": [1,]}', "not valid JSON, line 3"),
         ('{"images": ' + "[" * 200_000, "nested too deeply"),
     ],
-    ids=range(9),
+    ids=range(8),
 )
 def test_other_or_broken_json_fails_whatever_the_budget(load, text, message):
     result = load(text, max_errors="100%")
@@ -260,10 +259,15 @@ def test_a_caption_among_objects_costs_only_itself(load):
     assert "caption" in result.message("not-carried")
 
 
-def test_objects_with_marked_keypoints_are_counted(load):
+def test_only_marked_keypoints_are_read(load):
     content = document()
     lists = ([], [0, 0, 0], [0.0, 0.0, 0, 5, 6, 2], [10, 20, 1])
     content["annotations"] = [content["annotations"][0] | {"keypoints": each} for each in lists]
     result = load(content)
     assert result.boxes == CAT * 4
-    assert [(finding.code, finding.count) for finding in result.findings] == [("not-carried", 2)]
+    assert [[(p.name, p.x, p.visible) for p in o.keypoints] for o in result.samples[0].objects] == [
+        [],
+        [],
+        [("2", 5, True)],
+        [("1", 10, False)],
+    ]

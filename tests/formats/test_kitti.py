@@ -59,7 +59,7 @@ def test_an_empty_file_is_background_and_each_image_has_its_own_size(tmp_path):
 
 
 def test_yolo_rows_are_named_as_such(kitti):
-    (finding,) = kitti("0 0.5 0.5 0.2 0.2\n").findings
+    (finding,) = kitti("0 0.5 0.5 0.2 0.2\n", format="kitti").findings
     assert finding.message == "line 1 has 5 fields, expected 15 or 16"
     assert "YOLO" in finding.hint
 

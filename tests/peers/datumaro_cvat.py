@@ -33,8 +33,12 @@ def export(items, labels, size, folder):
         shapes = [annotation(s, names, size) for s in item["shapes"] if s["type"] != "skeleton"]
         media = datumaro.Image.from_file(str(file), size=tuple(size))
         name = item["name"].removesuffix(".jpg")
-        made.append(datumaro.DatasetItem(name, item["subset"], media, shapes))
-    dataset = datumaro.Dataset.from_iterable(made, {datumaro.AnnotationType.label: categories})
+        made.append(
+            datumaro.DatasetItem(name, subset=item["subset"], media=media, annotations=shapes)
+        )
+    dataset = datumaro.Dataset.from_iterable(
+        made, categories={datumaro.AnnotationType.label: categories}
+    )
     dataset.export(str(folder / "out"), "coco_instances", save_media=True, reindex=True)
     return Path(shutil.make_archive(folder / "out", "zip", folder / "out")).read_bytes()
 

@@ -23,12 +23,14 @@ WITH_MASKS = ("coco-dali-polygons", "coco-dali-rle", "coco-tiny2017", "voc-icevi
 @pytest.mark.parametrize("trainer", TRAINERS)
 @pytest.mark.parametrize("name", SETS)
 def test_every_export_passes_with_its_spec(corpus, tmp_path, name, trainer):
+    if trainer == "model-garden-semantic" and name not in WITH_MASKS:
+        pytest.skip("the set has no masks to make class masks from")
     if name in WITHOUT_PIXELS or (trainer == "tao-mask-rcnn" and name not in WITH_MASKS):
         with pytest.raises(labelmill.DataError):
             labelmill.convert(corpus / name, tmp_path, trainer=trainer)
         return
     summary = labelmill.convert(corpus / name, tmp_path, trainer=trainer)
-    [spec] = (tmp_path / "spec").iterdir()
+    [spec] = (tmp_path / "spec").glob(f"{trainer}.*")
     result = labelmill.check(tmp_path, spec=spec)
     assert (errors(result), result.trainer) == ([], trainer)
     assert "path-unverified" not in {finding.code for finding in result.findings}

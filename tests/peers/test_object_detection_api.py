@@ -45,6 +45,21 @@ def test_the_decoder_gives_the_sources_labels(tmp_path, name):
             assert pixels == pytest.approx(np.reshape(corners, (-1, 4)), abs=0.02)
 
 
+@pytest.mark.peers
+def test_the_decoder_gives_the_sources_keypoints(corpus_more, tmp_path):
+    source = corpus_more / "coco-keypoints-tiny2017"
+    labelmill.convert(source, tmp_path / "export")
+    decoded = {Path(image["name"]).name: image for image in run("decode", tmp_path / "export")}
+    assert len(decoded) == 6
+    for coco in map(COCO, source.rglob("*.json")):
+        for id, image in coco.imgs.items():
+            got = decoded[image["file_name"]]
+            slots = np.reshape([each["keypoints"] for each in coco.imgToAnns[id]], (-1, 3))
+            wanted = np.where(slots[:, 2:] > 0, slots[:, 1::-1], np.nan)
+            pixels = np.reshape(got["keypoints"], (-1, 2)) * got["size"]
+            assert pixels == pytest.approx(wanted, abs=0.01, nan_ok=True)
+
+
 @pytest.mark.trains
 def test_it_trains_and_evaluates(tmp_path):
     draw_dataset(tmp_path / "coco")

@@ -97,7 +97,7 @@ def test_specs_parse_whatever_the_names(tmp_path, trainer):
         reader = tao.parse_text(spec, readers).train_input_reader
         assert reader.label_map_path == f"{output}/label_map.pbtxt"
         [pattern] = reader.tf_record_input_reader.input_path
-    elif trainer == "model-garden":
+    elif trainer.startswith("model-garden"):
         pattern = yaml.safe_load(spec)["task"]["train_data"]["input_path"]
     elif find_trainer(trainer).facts.layout is RecordLayout.IMAGE:
         pattern = tao.parse_spec(spec, trainer).training_file_pattern
@@ -132,7 +132,7 @@ def test_the_trainers_page_agrees_with_the_table():
         [row] = re.findall(rf"^\| `{trainer.name}` \|.*", page, re.M)
         _, layout, num_classes, limit = (cell.strip() for cell in row.split("|")[2:6])
         assert layout.replace("`", "") == (
-            trainer.layout.value if trainer.layout else "a VOC folder"
+            trainer.layout.value if trainer.layout else f"a {trainer.format.upper()} folder"
         )
         assert num_classes.endswith("+ 1") == trainer.counts_background
         assert limit.partition(",")[0] == str(

@@ -12,6 +12,7 @@ from labelmill.checks.verdict import Verdict
 from labelmill.export.job import Job
 from labelmill.model.findings import FindingGroup
 from labelmill.model.summary import Summary
+from labelmill.registry import READERS
 from labelmill.report.page import Conversion, write_report
 from labelmill.rules.spec import TrainingSpec
 from labelmill.samples.job import Progress, new_run
@@ -40,7 +41,8 @@ def report_conversion(
     failed, found = summary.status == "failed", {group.code for group in summary.findings}
     with explaining_faults(), ExitStack() as stack:
         before = None
-        if failed or found & _PICTURED:
+        is_read_back = not failed and job.settings.to in READERS
+        if not is_read_back or found & _PICTURED:
             home = stack.enter_context(tempfile.TemporaryDirectory(prefix="labelmill-"))
             scratch = Scratch(job.storage, f"{home}/{new_run()}")
             settings = replace(job.settings, beam=(), resize=None, letterbox=False)
@@ -49,15 +51,21 @@ def report_conversion(
                     settings=settings, scratch=scratch, sources=list(sources), spec=TrainingSpec()
                 )
             )
-        if before and failed:
+        if before and not is_read_back:
             verdict, exif = before, job.settings.exif
         else:
             output = checking([summary.output], _for_reading_back(job), None, None)
             verdict, exif = run(stack.enter_context(output)), "auto"
         offenders = before.offenders if before else []
         own = [e for e in offenders if e.finding and e.finding.code in found]
-        write_report(url, verdict, job.storage, exif, Conversion(summary, own, job.settings.exif))
-    return [group for group in verdict.result.groups if group.severity == "error" and not failed]
+        write_report(
+            url,
+            verdict,
+            job.storage,
+            exif,
+            Conversion(summary, own, job.settings.exif, is_read_back),
+        )
+    return [group for group in verdict.result.groups if group.severity == "error" and is_read_back]
 
 
 def _for_reading_back(job: Job) -> Settings:

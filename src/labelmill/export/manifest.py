@@ -32,6 +32,8 @@ class Manifest(Struct, kw_only=True):
     sources: list[Detected]
     labels: dict[str, int]
     masks: bool
+    keypoints: tuple[str, ...] | UnsetType = UNSET
+    """The names of the slots that each object has in records."""
     counts: Counts
     changes: Changes
     shards: dict[str, list[str]]

@@ -24,7 +24,13 @@ from labelmill.model.text import clean_name, plural
 from labelmill.rules.statistics import split_order
 from labelmill.samples.classes import check_fixed_ids, number_classes, sorted_ids
 from labelmill.samples.probe import image_home, target_size
-from labelmill.samples.select import Selection, choose_classes, label_policy, select_samples
+from labelmill.samples.select import (
+    Selection,
+    choose_classes,
+    choose_skeletons,
+    label_policy,
+    select_samples,
+)
 from labelmill.samples.stage import ByteRange, SampleSummary
 from labelmill.settings.options import Settings
 from labelmill.sources import paths
@@ -78,14 +84,15 @@ def make_plan(job: Job, staged: Iterable[str], logs: Iterable[str]) -> tuple[int
     log, findings = selection.log, selection.log.findings
     selection.summaries = summaries = job.partitioner.arrange(selection, job.storage)
     probes = [summary.probe for summary in summaries if summary.probe]
-    holds_masks = "mask" in writer_class(job.settings).supports
+    supports = writer_class(job.settings).supports
     plan = ExportPlan(
         _class_ids(job, selection, previous.manifest),
-        label_policy(job, selection, holds_masks),
+        label_policy(job, selection, "mask" in supports),
         target_size(probes, job, findings),
         image_home(probes, job, findings),
         sequence,
         _supercategories(log, job.settings.map),
+        choose_skeletons(job, selection) if "keypoint" in supports else {},
     )
     writer = job.partitioner.make_writer(job.settings, plan)
     images, earlier = assign_images(job, selection, previous, writer)
@@ -110,7 +117,7 @@ def make_plan(job: Job, staged: Iterable[str], logs: Iterable[str]) -> tuple[int
     with job.scratch.folder.create(IMAGES.rpartition("/")[2]) as file:
         file.writelines(json_lines([*images, *retired]))
     findings += _lost_unseen(log, changes, job.settings)
-    log.classes, log.supercategories = [], []
+    log.classes, log.supercategories, log.skeletons = [], [], []
     held = previous.manifest.counts.written if previous.manifest else None
     return sequence, job.scratch.put(CommitTask(plan, log, planned, changes, held)), tasks
 
@@ -142,7 +149,10 @@ def _class_ids(job: Job, selection: Selection, manifest: Manifest | None) -> dic
     if was_sorted:
         spellings = {name.lower(): name for name in found}
         earlier = {spellings.get(name, name): id for name, id in earlier.items()}
-    return number_classes(found, earlier, selection.log.findings)
+    ids = number_classes(found, earlier, selection.log.findings)
+    if job.trainer.renumbers and not earlier:
+        return {name: number for number, name in enumerate(ids, 1)}
+    return ids
 
 
 def _supercategories(log: ReadLog, renames: Mapping[str, str]) -> dict[str, str]:
@@ -170,6 +180,7 @@ def _style(writer: Writer) -> str:
         (masks, plan.size, home and (bool(home.root), home.extension)),
         *["fractions"] * plan.labels.fractions,
         *later_options(settings, "read", "prepare").items(),
+        *writer.shared_token(),
     )
 
 

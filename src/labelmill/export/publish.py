@@ -72,6 +72,7 @@ def _conclude(job: Job, task: CommitTask, written: Iterable[Attempt]) -> None:
         sources=sorted(log.detected, key=msgspec.structs.astuple),
         labels=writer.ids,
         masks=writer.masks,
+        keypoints=writer.skeleton.points or msgspec.UNSET,
         counts=counts,
         changes=task.changes,
         shards={

@@ -139,6 +139,7 @@ def _encode(
         )
     )
     row = image_result(repaired.sample, item.name, item.record)
+    row.regions *= "class mask" in writer.supports
     row.lost = count_lost(sample, writer.supports) | encoded.lost
     for path, content in encoded.files.items():
         row.files.append(FileInfo(path, len(content), hashlib.sha256(content).hexdigest()))

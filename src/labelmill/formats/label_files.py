@@ -1,4 +1,4 @@
-"""What VOC and KITTI share: one label file an image, paired by name."""
+"""What the formats with one label file an image share: each is paired by name."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -26,13 +26,15 @@ class LabelFile(Struct, array_like=True, gc=False):
     image: Match
 
 
-def pair_labels(listing: Listing, files: list[Entry], format: str, log: ReadLog) -> list[LabelFile]:
+def pair_labels(
+    listing: Listing, files: list[Entry], format: str, log: ReadLog, is_semantic: bool = False
+) -> list[LabelFile]:
     """Find each label file's image and split."""
     folders = defaultdict(list)
     for entry in files:
         folders[paths.folder_of(entry.path)].append(entry)
     named_splits = paths.splits_of_folders(list(folders))
-    lists = SplitLists(listing, files, log)
+    lists = SplitLists(listing, files, log, is_semantic)
     labels: list[LabelFile] = []
     governed: dict[str, list[LabelFile]] = defaultdict(list)
     for (folder, entries), named in zip(folders.items(), named_splits, strict=True):

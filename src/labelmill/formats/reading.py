@@ -8,7 +8,7 @@ from labelmill.model import codes
 from labelmill.model.errors import BadInputError, UsageError
 from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import Sample
-from labelmill.registry import READERS, load
+from labelmill.registry import FORMATS, READERS, load
 from labelmill.sources.listing import Listing
 from labelmill.sources.source import Source
 from labelmill.storage.exports import MANIFEST, is_ours
@@ -69,8 +69,11 @@ def _detect(listing: Listing, context: ReadContext) -> dict[str, list[Entry]]:
         files = reader_of(given).detect(listing).files
         is_one_file = [entry.path for entry in listing.candidates] == [listing.source.only]
         return {given: listing.candidates if is_one_file else files}
-    evidence = {format: reader_of(format).detect(listing) for format in READERS}
+    usual = [format for format in READERS if not FORMATS[format].is_derived]
+    evidence = {format: reader_of(format).detect(listing) for format in usual}
     sure = [format for format, found in evidence.items() if found.sure]
+    if not sure and (derived := _detect_derived(listing, context)):
+        return derived
     if "tfrecord" in sure and len(sure) > 1:
         records = evidence["tfrecord"].files
         if sure == ["kitti", "tfrecord"] and _validates_on_folders(listing):
@@ -89,6 +92,17 @@ def _detect(listing: Listing, context: ReadContext) -> dict[str, list[Entry]]:
         raise UsageError(f"{listing.source.name} holds {found}; choose one with --from")
     format = sure[0] if sure else max(evidence, key=lambda name: len(evidence[name].files))
     return {format: evidence[format].files}
+
+
+def _detect_derived(listing: Listing, context: ReadContext) -> dict[str, list[Entry]]:
+    formats = (format for format in READERS if FORMATS[format].is_derived)
+    found = [(f, e.files) for f in formats if (e := reader_of(f).detect(listing)).sure]
+    for format, files in found[1:]:
+        message = f"it is not read beside the {found[0][0]} labels; choose it with --from {format}"
+        context.log.findings.append(
+            codes.OTHER_FILE.at(listing.source.place(files[0].path), message)
+        )
+    return dict(found[:1])
 
 
 def _is_export(listing: Listing) -> bool:

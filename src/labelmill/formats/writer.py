@@ -4,6 +4,7 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar, Protocol
 
 from msgspec import Struct
@@ -11,8 +12,9 @@ from msgspec import Struct
 from labelmill.formats.container import Container
 from labelmill.model.attributes import Attribute
 from labelmill.model.findings import Finding
+from labelmill.model.keypoints import joined
 from labelmill.model.prepared import Encoded, ImageResult, LabelPolicy, Prepared
-from labelmill.model.schema import Size
+from labelmill.model.schema import Size, Skeleton
 from labelmill.model.summary import SplitCounts
 from labelmill.settings.options import Settings
 
@@ -71,6 +73,8 @@ class ExportPlan(Struct, frozen=True):
     sequence: int
     """The number of the commit that will publish it."""
     supercategories: dict[str, str] = {}
+    skeletons: dict[str, Skeleton] = {}
+    """By class, for those that have keypoints."""
 
 
 class Locate(Protocol):
@@ -98,6 +102,16 @@ class Writer(ABC):
         yield key
         for number in itertools.count(1):
             yield f"{source or 'source'}{f'-{number}' if number > 1 else ''}/{key}"
+
+    @cached_property
+    def skeleton(self) -> Skeleton:
+        """For a format in which every object has the same slots."""
+        return joined(self.plan.skeletons[n] for n in self.ids if n in self.plan.skeletons)
+
+    def shared_token(self) -> list[object]:
+        """What of the whole dataset is in every record. All are written again if it changes."""
+        slots = [(name, each.points) for name, each in sorted(self.plan.skeletons.items())]
+        return [slots, self.skeleton.points] if slots else []
 
     def class_token(self, name: str) -> object:
         """What stands for a class in the output. An image is written again if it changes."""

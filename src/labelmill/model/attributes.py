@@ -9,7 +9,7 @@ from labelmill.model.schema import Kitti3d, Object, Sample
 Attribute = (
     Literal["mask", "crowd flag", "difficult flag", "score", "pose", "VOC part"]
     | Literal["truncation", "degree of truncation", "occlusion", "degree of occlusion"]
-    | Literal["KITTI 3D box", "KITTI DontCare region"]
+    | Literal["KITTI 3D box", "KITTI DontCare region", "keypoint", "class mask"]
 )
 DEGREES: tuple[Attribute, ...] = ("truncation", "degree of truncation")
 DEGREES += ("occlusion", "degree of occlusion")
@@ -21,6 +21,7 @@ _PLACEHOLDERS = {0, -1, -10, -1000}
 def count_lost(sample: Sample, held: Collection[Attribute]) -> dict[str, int]:
     found = Counter(attribute for item in sample.objects for attribute in _attributes(item))
     found["KITTI DontCare region"] = len(sample.dont_care)
+    found["class mask"] = int(sample.regions is not None)
     return {name: count for name, count in found.items() if count and name not in held}
 
 
@@ -45,6 +46,8 @@ def _attributes(item: Object) -> Iterator[Attribute]:
         yield "score"
     if item.pose:
         yield "pose"
+    for _ in item.keypoints:
+        yield "keypoint"
     for _ in item.parts:
         yield "VOC part"
     if item.kitti and is_measured(item.kitti):

@@ -85,6 +85,9 @@ SOURCE_INCOMPLETE = _fatal(
 )
 
 # Counted against the error budget.
+KEYPOINTS_INVALID = _rejected(
+    "keypoints-invalid", "keypoints rejected", "Give each of the class's points x, y and a flag."
+)
 LABELS_CONFLICT = _rejected(
     "labels-conflict",
     "one image file has two sets of labels",
@@ -181,9 +184,22 @@ OBJECT_IGNORED = _filtered(
     "object marked as ignored or deleted left out",
     "Clear the mark to train on it.",
 )
-CROWD_DROPPED = _filtered("crowd-dropped", "crowd left out", "Leave out --crowds drop to keep it.")
+CROWD_DROPPED = _filtered(
+    "crowd-dropped", "crowd left out", "Give --crowds objects to keep it as an object."
+)
+IMAGE_UNSEGMENTED = _filtered(
+    "image-unsegmented",
+    "image without a class mask left out",
+    "Give it a class mask, or a mask for each object.",
+)
 
 # Repaired.
+KEYPOINT_OUTSIDE = _repaired(
+    "keypoint-outside",
+    "keypoint outside the image made unlabelled",
+    "Move it inside, or mark it as not labelled.",
+    check_title="keypoint lies outside the image",
+)
 BOX_NORMALISED = _repaired(
     "box-normalised",
     "fractions of the image scaled to pixels",

@@ -18,7 +18,10 @@ def fingerprint(*values: object) -> str:
 def sample_digest(sample: Sample) -> str:
     """Changes when the sample's pixels or labels do."""
     image, labels = sample.image, list(map(_object, (*sample.objects, *sample.dont_care)))
-    return fingerprint(image.size, image.stamp, image.width, image.height, labels)
+    later: list[object] = ["relative"] * sample.is_relative
+    if sample.regions is not None:
+        later.append([(region.name, _mask(region.mask)) for region in sample.regions])
+    return fingerprint(image.size, image.stamp, image.width, image.height, labels, *later)
 
 
 def _object(item: Object) -> tuple[object, ...]:
@@ -33,6 +36,7 @@ def _object(item: Object) -> tuple[object, ...]:
         [(part.name, _box(part.box)) for part in item.parts],
         k and (k.alpha, k.height, k.width, k.length, k.x, k.y, k.z, k.rotation_y),
         "",
+        *((point.name, point.x, point.y, point.visible) for point in item.keypoints),
     )
 
 

@@ -21,3 +21,5 @@ MAX_ZIP_RATIO = 200
 MAX_SOURCE_ID = 1 << 24
 # Trainers allocate an output for every id up to the highest.
 MAX_CLASS_ID = 65_535
+# CVAT's XML and a CSV file are held in memory.
+MAX_TABLE_BYTES = 2000 * MB

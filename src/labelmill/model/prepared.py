@@ -88,6 +88,8 @@ class ImageResult(Struct, omit_defaults=True, gc=False):
     classes: dict[str, int] = {}
     masks: int = 0
     crowds: int = 0
+    regions: int = 0
+    """How many classes its class mask has."""
     lost: dict[str, int] = {}
     """What the output has no place for, by attribute."""
     files: list[FileInfo] = []

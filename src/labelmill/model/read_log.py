@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from labelmill.model import codes
 from labelmill.model.findings import Finding
-from labelmill.model.schema import Place
+from labelmill.model.schema import Place, Skeleton
 from labelmill.model.text import list_briefly
 
 
@@ -39,6 +39,8 @@ class ReadLog(Struct):
     unlabelled: list[Unlabelled] = []
     supercategories: list[tuple[str, str]] = []
     """Each after its class."""
+    skeletons: list[tuple[str, Skeleton]] = []
+    """Each after its class."""
     spare_classes: list[tuple[str, int | None]] = []
     """Declared, but classes only if an object has them."""
 
@@ -59,6 +61,7 @@ class ReadLog(Struct):
         self.images += other.images
         self.objects += other.objects
         self.classes += other.classes
+        self.skeletons += other.skeletons
         self.spare_classes += other.spare_classes
         self.detected += other.detected
         self.unlabelled += other.unlabelled

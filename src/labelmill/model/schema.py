@@ -109,6 +109,32 @@ class Kitti3d(Struct, frozen=True, array_like=True, gc=False):
     rotation_y: float
 
 
+class Keypoint(Struct, frozen=True, array_like=True, gc=False):
+    """A labelled point. One that is not labelled is absent."""
+
+    name: str
+    x: float
+    y: float
+    visible: bool = True
+
+
+class Skeleton(Struct, frozen=True, order=True):
+    """A class's keypoints, in the order in which outputs list them."""
+
+    points: tuple[str, ...]
+    edges: tuple[tuple[str, str], ...] = ()
+    mirrored: tuple[tuple[str, str], ...] = ()
+    """Each point with the one that it becomes in a flipped image."""
+
+
+class Region(Struct, frozen=True, array_like=True, gc=False):
+    """All of one class in a class mask. Later regions cover earlier ones."""
+
+    name: str | None
+    """None for void: pixels that nobody is to learn from."""
+    mask: Mask
+
+
 class Object(Struct, frozen=True, array_like=True, gc=False):
     name: str
     box: Box
@@ -129,6 +155,7 @@ class Object(Struct, frozen=True, array_like=True, gc=False):
     """Where in the annotation file it stands, such as "line 3"."""
     id: int | None = None
     """The number that the source gives it, such as a COCO annotation's id."""
+    keypoints: tuple[Keypoint, ...] = ()
 
 
 class Place(Struct, frozen=True, order=True, omit_defaults=True, gc=False):
@@ -209,6 +236,14 @@ class Sample(Struct, frozen=True, array_like=True, gc=False):
     """`place` as text."""
     place: Place = NOWHERE
     """The annotation file, and the entry in it."""
+    regions: tuple[Region, ...] | None = None
+    """Its class mask, if it has one. What no region covers is background."""
+    is_relative: bool = False
+    """Whether coordinates are fractions of the image, as YOLO's are until the image is read."""
+
+    @property
+    def region_names(self) -> list[str]:
+        return [region.name for region in self.regions or () if region.name is not None]
 
     def place_of(self, item: Object | None = None) -> Place:
         place = self.place if self.place.file else Place(self.origin or self.key)

@@ -59,6 +59,12 @@ class TrainerFacts:
     """Whether num_classes is the highest id plus one."""
     sorts_classes: bool = False
     """Whether it derives the ids from the sorted, lower-cased names."""
+    renumbers: bool = False
+    """Whether ids must run from 1 without gaps."""
+    learns_crowds: bool = False
+    """Whether it would learn a crowd as one object."""
+    is_semantic: bool = False
+    """Whether it trains on class masks."""
     reserved_classes: tuple[str, ...] = ()
     reads_class_text: bool = False
     """Whether the names will do where a record has no class ids."""

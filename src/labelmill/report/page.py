@@ -36,6 +36,7 @@ class Conversion:
     offenders: Sequence[Example]
     """From the sources."""
     exif: str
+    is_read_back: bool = True
 
 
 def claim_report(url: str, storage: Storage) -> None:
@@ -80,6 +81,7 @@ def write_report(
         page = template.render(
             result=result,
             summary=made.summary if made else None,
+            is_read_back=bool(made and made.is_read_back),
             charts=charts(result),
             classes=len(totals),
             examples=examples,

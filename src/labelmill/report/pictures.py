@@ -69,6 +69,9 @@ def draw(
     size = max(1, round(view.width * scale)), max(1, round(view.height * scale))
     pixels = np.array(_crop(image, view, size))
 
+    for region in sample.regions or () if not sample.objects else ():
+        if region.name:
+            _tint(pixels, _mask_in_view(region.mask, view, size), colour_of(region.name))
     others = [item for item in sample.objects if item is not fault][:_MOST_OBJECTS]
     shown = [(item, colour_of(item.name)) for item in others]
     shown += [(fault, FAULT_COLOUR)] if fault else []
@@ -87,7 +90,10 @@ def draw(
     elif len(shown) < len(sample.objects):
         note = f"The first {len(shown)} objects are drawn."
     buffer = io.BytesIO()
-    Image.fromarray(pixels).save(buffer, "jpeg", quality=_QUALITY)
+    picture = Image.fromarray(pixels)
+    for item, colour in shown:
+        _dot_keypoints(picture, item, view, colour)
+    picture.save(buffer, "jpeg", quality=_QUALITY)
     return Thumbnail(example, base64.b64encode(buffer.getvalue()).decode(), *size, marks, note)
 
 
@@ -218,6 +224,16 @@ def _rings_in_view(rings: Sequence[Sequence[float]], view: Box, size: Size) -> N
             points *= (size[0] / view.width, size[1] / view.height)
             pen.polygon(points.clip(-1e5, 1e5).ravel().tolist(), fill=1)
     return np.asarray(canvas, bool)
+
+
+def _dot_keypoints(picture: Image.Image, item: Object, view: Box, colour: str) -> None:
+    """A hidden point is hollow."""
+    pen = ImageDraw.Draw(picture)
+    for point in item.keypoints:
+        if view.xmin <= point.x <= view.xmax and view.ymin <= point.y <= view.ymax:
+            x = (point.x - view.xmin) * picture.width / view.width
+            y = (point.y - view.ymin) * picture.height / view.height
+            pen.circle((x, y), 4, colour if point.visible else None, "white", 2)
 
 
 def _tint(pixels: NDArray[np.uint8], inside: NDArray[np.bool_], colour: str) -> None:

@@ -34,7 +34,10 @@ def id_zero(context: RuleContext) -> Iterator[Finding]:
 
 
 @rule(
-    lambda c: c.spec.num_classes is not None and c.trainer.layout is RecordLayout.IMAGE,
+    lambda c: (
+        c.spec.num_classes is not None
+        and (c.trainer.layout is RecordLayout.IMAGE or c.trainer.format == "coco")
+    ),
     "too small a num_classes",
     codes.NUM_CLASSES,
 )

@@ -28,7 +28,7 @@ def error_budget(context: RuleContext) -> Iterator[Finding]:
             yield codes.TOO_MANY_ERRORS.at("--max-errors", message)
 
 
-@rule(lambda c: not c.has_failed, commands=ALWAYS)
+@rule(lambda c: not (c.has_failed or c.stats.segmented), commands=ALWAYS)
 def nothing_to_learn(context: RuleContext) -> Iterator[Finding]:
     total, training = context.stats.total(), context.stats.total("train", UNSPLIT)
     is_check = context.job.command == "check"
@@ -36,6 +36,11 @@ def nothing_to_learn(context: RuleContext) -> Iterator[Finding]:
     if not total.objects and is_check:
         message = "no image has an object, so the trainer has nothing to learn"
         yield kind.at(context.sources[0].name, message)
+    elif not total.objects and any("Segmentation" in s.annotations for s in context.log.detected):
+        hint = "Give --trainer model-garden-semantic, or --to voc."
+        yield kind.at(
+            "output", "the source has only class masks, and this output needs boxes", hint
+        )
     elif not total.objects:
         yield kind.at("output", f"no {'object' if total.images else 'image'} is left to write")
     elif training.images and not training.objects and (is_check or context.trainer):
@@ -84,7 +89,7 @@ def missing_splits(context: RuleContext) -> Iterator[Finding]:
     if is_final and "val" not in splits:
         fallback = ", so the spec evaluates on test" if "test" in splits else ""
         yield codes.SPLIT_MISSING.at("val", f"there are no validation images{fallback}")
-    for split, counts in splits.items() if is_final else ():
+    for split, counts in splits.items() if is_final and not context.stats.segmented else ():
         if counts.objects == counts.crowds:
             message = f"its images have no objects{' but crowds' if counts.crowds else ''}"
             # If all are crowds, dividing anew would not help.

@@ -63,6 +63,8 @@ class Statistics(Struct):
     box_sizes: list[int] = field(default_factory=lambda: [0] * (len(BOX_SIZE_EDGES) - 1))
     boxes: list[tuple[int, float, float]] = []
     """A sample of them, each as a hash and its sides as shares of the image's."""
+    segmented: int = 0
+    """Images with a class mask that is not all background."""
     difficult: int = 0
     """Training objects that are difficult or occluded, which TAO takes for the same."""
     unmasked: list[str] = []
@@ -79,6 +81,7 @@ class Statistics(Struct):
         counts, objects = self.splits.setdefault(split, SplitCounts()), sum(row.classes.values())
         _add_counts(counts, SplitCounts(1, objects, row.masks, row.crowds, 0, objects, row.classes))
         self.sizes[row.width, row.height] = self.sizes.get((row.width, row.height), 0) + 1
+        self.segmented += row.regions > 0
         if limit and (count := objects - (not limit.counts_crowds) * row.crowds) > limit.most:
             self.crowded.append((row.name, count))
 
@@ -110,6 +113,7 @@ class Statistics(Struct):
         self.sizes = dict(Counter(self.sizes) + Counter(other.sizes))
         self.box_sizes = [a + b for a, b in zip(self.box_sizes, other.box_sizes, strict=True)]
         self.boxes = list(heapq.merge(self.boxes, sorted(other.boxes)))[:_BOXES_KEPT]
+        self.segmented += other.segmented
         self.difficult += other.difficult
         self.unmasked = sorted(self.unmasked + other.unmasked)[:_PLACES_KEPT]
         self.crowded += other.crowded
@@ -150,6 +154,7 @@ class Statistics(Struct):
 def image_result(sample: Sample, name: str, record: str = "") -> ImageResult:
     """The counts of a prepared sample."""
     row = ImageResult(record, True, name, width=sample.image.width, height=sample.image.height)
+    row.regions = len(set(sample.region_names))
     for item in sample.objects:
         row.classes[item.name] = row.classes.get(item.name, 0) + 1
         row.masks += item.mask is not None

@@ -11,7 +11,7 @@ from labelmill.model.errors import UsageError
 from labelmill.model.findings import Finding
 from labelmill.model.limits import MAX_CLASS_ID
 from labelmill.model.read_log import ReadLog
-from labelmill.model.schema import Sample
+from labelmill.model.schema import Region, Sample
 from labelmill.model.text import list_briefly
 from labelmill.samples.filters import apply_filters
 from labelmill.settings.options import Settings, suggestion
@@ -24,12 +24,18 @@ def map_classes(sample: Sample, settings: Settings, findings: list[Finding]) -> 
     """Apply --map, and the filters that need no pixels."""
     if settings.map:
         sample = rename_classes(sample, lambda name: settings.map.get(name, name))
+    if settings.classes and sample.regions:
+        kept = (r for r in sample.regions if r.name is None or r.name in settings.classes)
+        sample = structs.replace(sample, regions=tuple(kept))
     return apply_filters("before planning", sample, settings, findings)
 
 
 def rename_classes(sample: Sample, rename: Callable[[str], str]) -> Sample:
     objects = tuple(structs.replace(item, name=rename(item.name)) for item in sample.objects)
-    return structs.replace(sample, objects=objects)
+    regions = sample.regions and tuple(
+        Region(r.name and rename(r.name), r.mask) for r in sample.regions
+    )
+    return structs.replace(sample, objects=objects, regions=regions)
 
 
 def source_classes(

@@ -53,10 +53,8 @@ def only_classes(sample: Sample, settings: Settings, findings: list[Finding]) ->
     return structs.replace(sample, objects=kept)
 
 
-@sample_filter("crowds", "before planning")
+@sample_filter("drops_crowds", "before planning")
 def drop_crowds(sample: Sample, settings: Settings, findings: list[Finding]) -> Sample:
-    if settings.crowds != "drop":
-        return sample
     for item in (item for item in sample.objects if item.crowd):
         findings.append(codes.CROWD_DROPPED.at(sample.place_of(item), "it is a crowd", objects=1))
     return structs.replace(sample, objects=tuple(o for o in sample.objects if not o.crowd))
@@ -65,7 +63,7 @@ def drop_crowds(sample: Sample, settings: Settings, findings: list[Finding]) -> 
 @sample_filter("drop_empty", "before planning")
 @sample_filter("drop_empty", "after repair")
 def drop_empty(sample: Sample, settings: Settings, findings: list[Finding]) -> Sample | None:
-    if sample.objects:
+    if sample.objects or sample.region_names:
         return sample
     findings.append(codes.IMAGE_EMPTY.at(sample.place_of(), "it has no object", images=1))
     return None

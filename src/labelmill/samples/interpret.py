@@ -8,6 +8,7 @@ from msgspec import structs
 from labelmill.model import codes, masks
 from labelmill.model.errors import BadInputError
 from labelmill.model.findings import Finding
+from labelmill.model.keypoints import moved
 from labelmill.model.prepared import LabelPolicy
 from labelmill.model.schema import Object, Part, Polygons, Sample, Size
 from labelmill.samples.job import ReadJob
@@ -38,7 +39,8 @@ def interpret(sample: Sample, job: ReadJob, findings: list[Finding]) -> Sample:
 
 def has_fractions(sample: Sample, among_fractions: bool = False) -> bool:
     """Whether all its boxes, or all its outlines, are in fractions of the image."""
-    return any(_are_fractions(values, among_fractions) for values in _coordinates(sample))
+    every = () if sample.is_relative else _coordinates(sample)
+    return any(_are_fractions(values, among_fractions) for values in every)
 
 
 def to_pixel_frame(
@@ -47,10 +49,12 @@ def to_pixel_frame(
     """The sample with its true size, and its labels in the pixels of that size."""
     declared = sample.image.width, sample.image.height
     in_boxes, in_outlines = (_are_fractions(v, policy.fractions) for v in _coordinates(sample))
+    if sample.is_relative:
+        in_boxes = in_outlines = True
     is_scaled = job.settings.declared_size == "scale" and all(declared) and declared != size
     if not (in_boxes or in_outlines or is_scaled):
         return sample.at_size(*size)
-    if in_boxes or in_outlines:
+    if (in_boxes or in_outlines) and not sample.is_relative:
         message, count = "its coordinates all lie between 0 and 1", len(sample.objects)
         findings.append(codes.BOX_NORMALISED.at(sample.place_of(), message, count=count))
     stated = (size[0] / declared[0], size[1] / declared[1]) if is_scaled else (1, 1)
@@ -66,12 +70,18 @@ def to_pixel_frame(
         parts = tuple(Part(part.name, part.box.scaled(*for_boxes)) for part in item.parts)
         # An area that is a fraction is often rounded to nothing.
         area = area * stated[0] * stated[1] if area and area > _MOST_FRACTION else None
-        return structs.replace(
-            item, box=item.box.scaled(*for_boxes), mask=mask, area=area, parts=parts
-        )
+        points = item.keypoints
+        values = (value for point in points for value in (point.x, point.y))
+        # Points may be in pixels beside boxes in fractions.
+        across, down = for_boxes if sample.is_relative or _are_fractions(values, True) else stated
+        points = moved(points, lambda x: x * across, lambda y: y * down)
+        box = item.box.scaled(*for_boxes)
+        return structs.replace(item, box=box, mask=mask, area=area, parts=parts, keypoints=points)
 
     objects, regions = tuple(map(move, sample.objects)), tuple(map(move, sample.dont_care))
-    return structs.replace(sample.at_size(*size), objects=objects, dont_care=regions)
+    return structs.replace(
+        sample.at_size(*size), objects=objects, dont_care=regions, is_relative=False
+    )
 
 
 def _coordinates(sample: Sample) -> tuple[Iterator[float], Iterator[float]]:

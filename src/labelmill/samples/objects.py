@@ -5,8 +5,10 @@ from msgspec import structs
 from labelmill.model import codes, masks
 from labelmill.model.errors import BadInputError
 from labelmill.model.findings import Finding
+from labelmill.model.keypoints import moved
 from labelmill.model.prepared import LabelPolicy
-from labelmill.model.schema import Box, Object, Runs, Sample
+from labelmill.model.schema import Box, Keypoint, Object, Runs, Sample
+from labelmill.samples.interpret import SLACK
 from labelmill.samples.signs import disagree
 
 # Thinner boxes have no width left once they are normalised and stored as float32.
@@ -41,7 +43,8 @@ def repair_objects(
         area = item.area if box is item.box or mask else None
         if not area:
             area = float(masks.area(runs)) if runs else box.area
-        kept.append(structs.replace(item, box=box, mask=mask, area=area))
+        points = item.keypoints and _repair_keypoints(sample, item, findings)
+        kept.append(structs.replace(item, box=box, mask=mask, area=area, keypoints=points))
         drawn.append(runs)
     return tuple(kept), drawn
 
@@ -69,6 +72,21 @@ def _repair_box(sample: Sample, item: Object, findings: list[Finding]) -> Box | 
         message = f"{subject} crosses the edge of the {width}x{height} image"
         findings.append(codes.BOX_CLIPPED.at(where, message))
     return clipped
+
+
+def _repair_keypoints(
+    sample: Sample, item: Object, findings: list[Finding]
+) -> tuple[Keypoint, ...]:
+    width, height, inside = sample.image.width, sample.image.height, []
+    for point in item.keypoints:
+        if -SLACK <= point.x <= width + SLACK and -SLACK <= point.y <= height + SLACK:
+            inside.append(point)
+        else:
+            message = (
+                f"{point.name} at ({point.x:g}, {point.y:g}) is outside the {width}x{height} image"
+            )
+            findings.append(codes.KEYPOINT_OUTSIDE.at(sample.place_of(item), message))
+    return moved(inside, lambda x: min(max(x, 0.0), width), lambda y: min(max(y, 0.0), height))
 
 
 def _draw_mask(sample: Sample, item: Object, box: Box, findings: list[Finding]) -> Runs | None:

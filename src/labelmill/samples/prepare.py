@@ -15,6 +15,7 @@ from labelmill.samples.interpret import has_fractions, to_pixel_frame
 from labelmill.samples.job import ReadJob
 from labelmill.samples.objects import repair_objects
 from labelmill.samples.pixels import EncodedImage, repair_pixels
+from labelmill.samples.regions import fit_regions
 from labelmill.samples.resize import Placement, place, resize_image, resize_labels
 from labelmill.samples.signs import note_boxes, note_size
 from labelmill.storage.folder import ahead
@@ -86,6 +87,15 @@ def prepare(
         note_size(sample, own, signs)
     sample = to_pixel_frame(sample, own, job, policy, findings)
     note_boxes(sample, signs)
+    if sample.regions is not None or job.trainer.is_semantic:
+        try:
+            sample = structs.replace(
+                sample, regions=fit_regions(sample, to, job.trainer.is_semantic)
+            )
+        except BadInputError as error:
+            where, objects = sample.place_of(), len(sample.objects)
+            findings.append(codes.MASK_INVALID.at(where, str(error), images=1, objects=objects))
+            return None, signs
     return _fit_labels(sample, image, to, job, policy, findings), signs
 
 

@@ -7,7 +7,7 @@ from msgspec import structs
 from numpy.typing import NDArray
 from PIL import Image
 
-from labelmill.model import masks
+from labelmill.model import keypoints, masks
 from labelmill.model.schema import Box, Mask, Object, Part, Polygons, Runs, Sample, Size
 from labelmill.samples.pixels import EncodedImage, encode_image
 from labelmill.storage.images import decode_image
@@ -69,7 +69,8 @@ def _move(item: Object, to: Placement) -> Object:
     scale = to.inner[0] * to.inner[1] / (to.old[0] * to.old[1])
     parts = tuple(Part(part.name, to.box(part.box)) for part in item.parts)
     area = item.area and item.area * scale
-    return structs.replace(item, box=to.box(item.box), area=area, parts=parts)
+    points = keypoints.moved(item.keypoints, to.x, to.y)
+    return structs.replace(item, box=to.box(item.box), area=area, parts=parts, keypoints=points)
 
 
 def move_mask(item: Object, before: Runs, to: Placement) -> tuple[Mask, Runs]:

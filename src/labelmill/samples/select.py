@@ -1,14 +1,16 @@
 """The decisions that need every sample: which are kept, their classes, and their masks."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from msgspec import structs
 
 from labelmill.model import codes
 from labelmill.model.errors import UsageError
+from labelmill.model.keypoints import joined
 from labelmill.model.prepared import LabelPolicy
 from labelmill.model.read_log import ReadLog
+from labelmill.model.schema import Skeleton
 from labelmill.model.text import list_briefly, plural
 from labelmill.samples.classes import Classes, check_fixed_ids, own_ids, source_classes
 from labelmill.samples.job import ReadJob
@@ -23,6 +25,8 @@ class Selection:
     log: ReadLog
     names: set[str]
     """The class names that were read, before --map."""
+    points: set[tuple[str, str]] = field(default_factory=set)
+    """Each keypoint that is labelled anywhere, after its class."""
 
     @property
     def used_classes(self) -> set[str]:
@@ -34,10 +38,11 @@ def select_samples(job: ReadJob, staged: Iterable[str], logs: Iterable[ReadLog])
     for part in logs:
         log.extend(part)
     summaries: list[SampleSummary] = []
-    names: set[str] = set()
+    names, points = set[str](), set[tuple[str, str]]()
     for batch in job.scratch.folder.each(lambda name: job.scratch.get(name, StagedBatch), staged):
         summaries += batch.summaries
         names.update(batch.names)
+        points.update(batch.points)
         arrived.extend(batch.log)
     _account_for_steps(log, arrived)
     log.findings += arrived.findings
@@ -48,7 +53,7 @@ def select_samples(job: ReadJob, staged: Iterable[str], logs: Iterable[ReadLog])
         if file_identity(job.storage, image.root, image.path) not in claimed:
             log.reject(codes.IMAGE_UNLABELLED.at(image.place, "it has no label file", images=1))
     log.unlabelled = []
-    return Selection(summaries, log, names)
+    return Selection(summaries, log, names, points)
 
 
 def choose_classes(job: ReadJob, selection: Selection, earlier: Collection[str] = ()) -> Classes:
@@ -72,6 +77,19 @@ def choose_classes(job: ReadJob, selection: Selection, earlier: Collection[str] 
         log.findings.append(codes.CLASS_MAPPING.at("classes", str(error), hint))
         return {}
     return found
+
+
+def choose_skeletons(job: ReadJob, selection: Selection) -> dict[str, Skeleton]:
+    """Of the classes that have a labelled point. The source's order comes before name order."""
+    parts: dict[str, list[Skeleton]] = {name: [] for name, _ in sorted(selection.points)}
+    for name, skeleton in sorted(set(selection.log.skeletons)):
+        parts.get(job.settings.map.get(name, name), []).append(skeleton)
+    for name, point in sorted(
+        selection.points,
+        key=lambda pair: (pair[0], pair[1].zfill(9) if pair[1].isdecimal() else pair[1]),
+    ):
+        parts[name].append(Skeleton((point,)))
+    return {name: joined(skeletons) for name, skeletons in parts.items()}
 
 
 def label_policy(job: ReadJob, selection: Selection, holds_masks: bool = True) -> LabelPolicy:

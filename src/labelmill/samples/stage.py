@@ -16,6 +16,7 @@ from labelmill.samples.classes import map_classes, rename_classes
 from labelmill.samples.interpret import has_fractions, interpret
 from labelmill.samples.job import ReadJob
 from labelmill.samples.probe import Probe, probe_image
+from labelmill.samples.regions import with_regions
 from labelmill.storage.roots import Storage, split_url
 from labelmill.storage.scratch import Scratch
 
@@ -72,6 +73,8 @@ class StagedBatch(Struct):
     """Its counts are of the samples that arrived here."""
     names: list[str]
     """The class names that arrived, before --map."""
+    points: list[tuple[str, str]] = []
+    """Each keypoint that is labelled anywhere, after its class."""
 
 
 def stage_all(samples: Iterable[Sample], job: ReadJob) -> list[str]:
@@ -87,10 +90,16 @@ def stage_samples(samples: Sequence[Sample], job: ReadJob) -> str:
     log = ReadLog(images=len(samples), objects=sum(len(sample.objects) for sample in samples))
     read = (interpret(sample, job, log.findings) for sample in samples)
     kept = list(filter(None, (map_classes(s, job.settings, log.findings) for s in read)))
+    if job.trainer.is_semantic:
+        kept = list(filter(None, (with_regions(sample, log.findings) for sample in kept)))
     if job.command == "convert" and job.trainer.sorts_classes:
         kept = [rename_classes(sample, str.lower) for sample in kept]
-    names = sorted({item.name for sample in samples for item in sample.objects})
-    return job.scratch.put(StagedBatch(store_samples(kept, job), log, names))
+    names = {item.name for sample in samples for item in sample.objects}
+    names.update(name for sample in samples for name in sample.region_names)
+    points = {(o.name, p.name) for sample in kept for o in sample.objects for p in o.keypoints}
+    return job.scratch.put(
+        StagedBatch(store_samples(kept, job), log, sorted(names), sorted(points))
+    )
 
 
 def store_samples(kept: Sequence[Sample], job: ReadJob) -> list[SampleSummary]:
@@ -150,8 +159,8 @@ def _summary(
         sample.split,
         sample.group,
         sample.source_id,
-        dict(Counter(sorted(item.name for item in sample.objects))),
-        sorted({item.name for item in sample.objects if not item.crowd}),
+        dict.fromkeys(sample.region_names, 0) | Counter(sorted(o.name for o in sample.objects)),
+        sorted({*sample.region_names, *(item.name for item in sample.objects if not item.crowd)}),
         len(sample.objects),
         sum(item.mask is not None for item in sample.objects),
         sample.place_of(),

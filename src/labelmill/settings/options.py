@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass, field, fields, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Literal
 
 from labelmill.model.errors import BadInputError, UsageError
@@ -156,6 +156,22 @@ class Settings:
     def reads_masks(self) -> bool:
         return self.masks != "off" or self.boxes == "from-masks"
 
+    @property
+    def facts(self) -> TrainerFacts:
+        facts: TrainerFacts = load(TRAINERS[self.trainer]).facts
+        return facts
+
+    @cached_property
+    def reads_class_masks(self) -> bool:
+        """They are costly, so only for an output that holds them."""
+        is_voc = self.to == "voc" and self.trainer == DEFAULT_TRAINER and self.masks != "off"
+        return is_voc or self.facts.is_semantic
+
+    @cached_property
+    def drops_crowds(self) -> bool:
+        is_harmful = self.to == "yolo" or (self.crowds == "auto" and self.facts.learns_crowds)
+        return self.crowds == "drop" or is_harmful
+
     def changed(self, *stages: Stage) -> dict[str, Any]:
         """The options of these stages that are not at their defaults."""
         given = {name: getattr(self, name) for name in options_of(*stages)}
@@ -216,7 +232,7 @@ def make_settings(given: Mapping[str, object]) -> Settings:
 
 
 def checked_together(settings: Settings) -> Settings:
-    trainer: TrainerFacts = load(TRAINERS[settings.trainer]).facts
+    trainer = settings.facts
     if (settings.val_split or 0) + (settings.test_split or 0) >= 1:
         raise UsageError("--val-split and --test-split leave no image for training; lower one")
     if trainer.masks == "needed" and settings.masks == "off":

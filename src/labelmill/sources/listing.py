@@ -7,6 +7,7 @@ from msgspec import structs
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError, UsageError
 from labelmill.model.read_log import ReadLog
+from labelmill.model.text import decode_text
 from labelmill.sources import paths
 from labelmill.sources.image_index import ImageIndex, is_image_folder
 from labelmill.sources.source import Source
@@ -56,6 +57,21 @@ class Listing:
         if not only:
             return self.entries
         return [e for e in self.entries if e.path == only or e.path.startswith(f"{only}/")]
+
+    def named(self, path: str) -> list[Entry]:
+        """The files, anywhere in the source, that have this path's last name."""
+        return self._by_name.get(paths.folded("".join(paths.foreign_parts(path)[-1:])), [])
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Entry]]:
+        table: dict[str, list[Entry]] = {}
+        for entry in self.entries:
+            table.setdefault(paths.folded(paths.name_of(entry.path)), []).append(entry)
+        return table
+
+    def text(self, entry: Entry, limit: int) -> str:
+        data = self.folder.read_entry(entry, limit)
+        return decode_text(data, self.source.place(entry.path), self._log.findings)
 
     def with_suffix(self, suffix: str) -> dict[str, list[Entry]]:
         """Candidates by folder."""

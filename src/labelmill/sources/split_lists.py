@@ -27,8 +27,12 @@ _COLUMNS = re.compile(r"[\s,;]+")
 
 
 class SplitLists:
-    def __init__(self, listing: Listing, labels: Sequence[Entry], log: ReadLog) -> None:
+    def __init__(
+        self, listing: Listing, labels: Sequence[Entry], log: ReadLog, is_semantic: bool = False
+    ) -> None:
         self._listing, self._log = listing, log
+        # VOC divides its segmented images apart from the rest.
+        self._places = (_PLACES[-1], *_PLACES) if is_semantic else _PLACES
         self._by_folder: dict[str, list[tuple[_Listed, Entry]]] = defaultdict(list)
         # KITTI keeps the labels of test.jpg in a test.txt.
         label_paths = {entry.path for entry in labels}
@@ -49,7 +53,7 @@ class SplitLists:
         """The folder of the lists that govern these labels."""
         parts = label_folder.lower().split("/")
         for depth in range(len(parts), -1, -1):
-            for place in _PLACES:
+            for place in self._places:
                 if (folder := paths.join("/".join(parts[:depth]), place)) in self._by_folder:
                     return folder
         return None

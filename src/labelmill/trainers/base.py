@@ -39,6 +39,10 @@ class Trainer:
     """Changes the facts as fields of its own ask."""
     rules: tuple[Rule, ...] = ()
 
+    @property
+    def spec_suffix(self) -> str:
+        return self.template.split(".")[1]
+
 
 def find_trainer(name: str) -> Trainer:
     trainer: Trainer = load(TRAINERS[name])
@@ -53,7 +57,7 @@ def writer_class(settings: Settings) -> type[Writer]:
 def parse_spec(text: str, name: str, trainer: str | None) -> TrainingSpec:
     every = list(map(find_trainer, TRAINERS))
     for each in every:
-        if each.spec_is_code and paths.suffix_of(name) == paths.suffix_of(each.template):
+        if each.spec_is_code and paths.suffix_of(name) == each.spec_suffix:
             return TrainingSpec(name=name, trainer=trainer or each.facts.name)
     tree = parse_tree(text)
     if tree.has("kitti_config", "coco_config"):

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from typing import Any
 
 from labelmill.formats.coco import writer as coco
 from labelmill.formats.tfrecord.example import blobs, encode_example, floats, integers, texts
@@ -9,6 +10,7 @@ from labelmill.formats.tfrecord.framing import TFRecordContainer
 from labelmill.formats.tfrecord.label_map import format_label_map
 from labelmill.formats.writer import ExportContents, SideFile
 from labelmill.model.attributes import DEGREES
+from labelmill.model.keypoints import to_slots
 from labelmill.model.mask_png import encode_masks
 from labelmill.model.prepared import Encoded, Prepared
 from labelmill.trainers.writer import TrainerWriter
@@ -17,10 +19,14 @@ from labelmill.trainers.writer import TrainerWriter
 class ImageRecords(TrainerWriter):
     stored_name = "LayoutC"
     container = TFRecordContainer
-    supports = frozenset({"mask", "crowd flag", "difficult flag", "pose", *DEGREES})
+    supports = frozenset({"mask", "crowd flag", "difficult flag", "pose", "keypoint", *DEGREES})
     supports -= {"degree of truncation"}
 
     def encode(self, item: Prepared) -> Encoded:
+        fragment = "" if item.split == "train" else coco.fragment(item, item.name, self.plan)
+        return Encoded(encode_example(self.features(item)), fragment=fragment)
+
+    def features(self, item: Prepared) -> dict[str, Any]:
         objects, image = item.sample.objects, item.sample.image
         width, height = image.width, image.height
         boxes = [o.box for o in objects]
@@ -47,8 +53,16 @@ class ImageRecords(TrainerWriter):
         }
         if self.masks:
             features["image/object/mask"] = blobs(encode_masks([r for r in item.runs if r]))
-        fragment = "" if item.split == "train" else coco.fragment(item, item.name, self.ids)
-        return Encoded(encode_example(features), fragment=fragment)
+        if names := self.skeleton.points:
+            slots = [slot for o in objects for slot in to_slots(o.keypoints, names)]
+            features |= {
+                "image/object/keypoint/x": floats([slot[0] / width for slot in slots]),
+                "image/object/keypoint/y": floats([slot[1] / height for slot in slots]),
+                "image/object/keypoint/visibility": integers([slot[2] for slot in slots]),
+                "image/object/keypoint/num": integers([len(o.keypoints) for o in objects]),
+                "image/object/keypoint/text": texts(list(names) * len(objects)),
+            }
+        return features
 
     def shard_name(self, split: str, index: int, count: int) -> str:
         return f"{split}-{index:05d}-of-{count:05d}.tfrecord"
@@ -57,7 +71,9 @@ class ImageRecords(TrainerWriter):
         return f"{split}-*.tfrecord"
 
     def side_files(self, contents: ExportContents) -> Iterator[SideFile]:
-        yield "label_map.pbtxt", [format_label_map(self.ids).encode()]
+        slots = {point: number for number, point in enumerate(self.skeleton.points)}
+        points = {n: {p: slots[p] for p in s.points} for n, s in self.plan.skeletons.items()}
+        yield "label_map.pbtxt", [format_label_map(self.ids, points).encode()]
         for split in contents.counts:
             if split != "train":
-                yield coco.instances_file(contents, split, self.ids, {})
+                yield coco.instances_file(contents, split, self.plan, {})

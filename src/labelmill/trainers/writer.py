@@ -35,7 +35,7 @@ class TrainerWriter(Writer):
 
     def spec(self, contents: ExportContents, locate: Locate) -> SpecFile:
         values, other = self.spec_values(contents, locate), self.trainer.second_template
-        path = f"spec/{self.settings.trainer}.{self.trainer.template.rpartition('.')[2]}"
+        path = f"spec/{self.settings.trainer}.{self.trainer.spec_suffix}"
         second = SpecFile(f"spec/{other}", _render(other, values)) if other else None
         return SpecFile(path, _render(self.trainer.template, values), self.num_classes, second)
 
@@ -69,6 +69,7 @@ class TrainerWriter(Writer):
             "classes": list(self.ids),
             "num_classes": self.num_classes,
             "masks": self.masks,
+            "keypoints": len(self.skeleton.points),
             "object_limit": max(most, usual),
             "raises_limit": most > usual,
             "width": round(width * scale),
@@ -97,6 +98,7 @@ def _render(template: str, values: dict[str, Any]) -> str:
     )
     environment.filters["proto"] = proto_string
     environment.filters["yaml"] = _yaml_string
+    environment.filters["python"] = repr
     environment.filters["java"] = json.dumps
     environment.filters["multiple_of"] = lambda size, step: -(-size // step) * step
     return environment.get_template(template).render(values)

@@ -9,16 +9,15 @@ import msgspec
 
 from labelmill.formats.coco.document import Id, as_id
 from labelmill.formats.json_text import TOO_DEEP, lower_keys
-from labelmill.model import codes, masks
+from labelmill.model import codes, keypoints, masks
 from labelmill.model.errors import BadInputError
 from labelmill.model.read_log import ReadLog
-from labelmill.model.schema import Box, Mask, Object, Place, Polygons, Runs
+from labelmill.model.schema import Box, Keypoint, Mask, Object, Place, Polygons, Runs
 from labelmill.model.text import parse_flag, parse_number, quoted
 
 _USUAL_KEYS = frozenset(
     ("id", "image_id", "category_id", "bbox", "segmentation", "area", "iscrowd", "attributes")
 )
-# Keypoints are counted by themselves.
 _READ_KEYS = _USUAL_KEYS | {
     "is_crowd",
     "score",
@@ -57,6 +56,8 @@ class Reading:
     boxes: str = "auto"
     doubts_crowds: bool = True
     crowd_classes: tuple[str, ...] | None = None
+    points: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """The names of each class's keypoints."""
     uncertain: int = 0
     """CVAT's RLEs that were taken for single objects, with nothing to tell."""
     unread: Counter[str] = field(default_factory=Counter)
@@ -139,6 +140,10 @@ def _object(
         if bbox
         else None
     )
+    points = parse_keypoints(fields.get("keypoints"), name, origin.of_object(place), log, how)
+    if points and not (fields.get("segmentation") or (box and (box.width or box.height))):
+        box = keypoints.box_around(points)
+        log.findings.append(codes.BOX_DERIVED.at(origin.of_object(place), "it has only keypoints"))
     try:
         mask = _mask(fields.get("segmentation"), origin, place, log)
     except BadInputError as error:
@@ -154,7 +159,9 @@ def _object(
     area = _optional_number(fields.get("area"))
     area = area if area and 0 < area < _MOST_AREA else None
     score, id = _optional_number(fields.get("score")), _own_id(as_id(fields.get("id")))
-    item = Object(name, box, mask, crowd, score=score, area=area, place=place, id=id)
+    item = Object(
+        name, box, mask, crowd, score=score, area=area, place=place, id=id, keypoints=points
+    )
     attributes = fields.get("attributes")
     if not isinstance(attributes, dict):
         return item
@@ -162,6 +169,19 @@ def _object(
         f"attributes.{k}" for k in attributes.keys() - _READ_ATTRIBUTES if attributes[k]
     )
     return _with_attributes(item, attributes, how)
+
+
+def parse_keypoints(
+    values: object, name: str, where: Place, log: ReadLog, how: Reading
+) -> tuple[Keypoint, ...]:
+    try:
+        if isinstance(values, list) and values and all(isinstance(v, list) for v in values):
+            values = [value for slot in values for value in slot]
+        numbers = _numbers(values, "keypoints") if values else ()
+        return keypoints.from_slots(numbers, how.points.get(name, ())) if any(numbers) else ()
+    except BadInputError as error:
+        log.findings.append(codes.KEYPOINTS_INVALID.at(where, str(error)))
+        return ()
 
 
 def _with_attributes(item: Object, attributes: dict[str, Any], how: Reading) -> Object:

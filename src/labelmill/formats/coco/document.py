@@ -13,8 +13,10 @@ from labelmill.formats.coco.by_image import AnnotationsByImage
 from labelmill.formats.json_stream import Batch, NotPlainError, as_list, stream_lists
 from labelmill.formats.json_text import TOO_DEEP, decode_json, lower_keys
 from labelmill.model.errors import BadInputError
+from labelmill.model.keypoints import distinct
 from labelmill.model.limits import MAX_JSON_BYTES
 from labelmill.model.read_log import ReadLog
+from labelmill.model.schema import Skeleton
 from labelmill.model.text import clean_name, decode_text, list_briefly, parse_number, quoted
 from labelmill.sources.listing import Listing
 from labelmill.storage.archive import ZIP_FAULTS
@@ -41,6 +43,10 @@ class NotInstancesError(BadInputError):
     """Sound JSON that holds something else."""
 
 
+class PanopticError(NotInstancesError):
+    pass
+
+
 class Image(Struct, gc=False):
     id: Id | None
     file_name: str
@@ -59,6 +65,9 @@ class Document(Struct):
     """Categories that have no name, and go by their ids."""
     annotations: AnnotationsByImage
     supercategories: list[tuple[str, str]]
+    skeletons: dict[str, Skeleton]
+    stuff: set[str]
+    """The panoptic classes that have no instances."""
 
 
 class _ImageId(Struct, gc=False):
@@ -73,16 +82,18 @@ def _whole_lists(text: str) -> Iterator[Batch]:
     return ((key, as_list(value)) for key, value in top.items())
 
 
-def load_document(listing: Listing, entry: Entry, spill: IO[bytes], log: ReadLog) -> Document:
+def load_document(
+    listing: Listing, entry: Entry, spill: IO[bytes], log: ReadLog, panoptic: bool = False
+) -> Document:
     check_size(entry.size, MAX_JSON_BYTES)
     with suppress(NotPlainError, *ZIP_FAULTS), listing.folder.open(entry.path) as file:
-        return parse_document(stream_lists(file), spill)
+        return parse_document(stream_lists(file), spill, panoptic)
     place = listing.source.place(entry.path)
     text = decode_text(listing.folder.read(entry.path), place, log.findings)
-    return parse_document(_whole_lists(text), spill)
+    return parse_document(_whole_lists(text), spill, panoptic)
 
 
-def parse_document(batches: Iterable[Batch], spill: IO[bytes]) -> Document:
+def parse_document(batches: Iterable[Batch], spill: IO[bytes], panoptic: bool = False) -> Document:
     images: list[Image] = []
     categories: list[dict[str, Any]] = []
     annotations, is_list = AnnotationsByImage(spill), {}
@@ -108,12 +119,34 @@ def parse_document(batches: Iterable[Batch], spill: IO[bytes]) -> Document:
     for key in _LISTS:
         if not is_list[key]:
             raise BadInputError(f'"{key}" is not a list')
-    if tasks and None not in tasks:
+    is_panoptic = tasks == {_OTHER_TASKS["segments_info"]}
+    if tasks and None not in tasks and not (panoptic and is_panoptic):
         held = " and ".join(sorted(filter(None, tasks)))
-        raise NotInstancesError(f"not a COCO instances file: it holds {held}")
+        kind = PanopticError if is_panoptic else NotInstancesError
+        raise kind(f"not a COCO instances file: it holds {held}")
     pairs = ((fields.get("name"), fields.get("supercategory")) for fields in categories)
     parents = [(clean_name(str(n)), p) for n, p in pairs if p and isinstance(p, str)]
-    return Document(images, *_categories(categories), annotations, parents)
+    named = {clean_name(str(fields.get("name"))): fields for fields in categories}
+    skeletons = {name: found for name, fields in named.items() if (found := _skeleton(fields))}
+    stuff = {
+        name for name, fields in named.items() if panoptic and fields.get("isthing") in (0, "0")
+    }
+    return Document(images, *_categories(categories), annotations, parents, skeletons, stuff)
+
+
+def _skeleton(fields: dict[str, Any]) -> Skeleton | None:
+    names, edges = fields.get("keypoints"), fields.get("skeleton")
+    if not (names and isinstance(names, list)):
+        return None
+    points = distinct(clean_name(str(name)) for name in names)
+    try:
+        pairs = msgspec.convert(edges or [], list[tuple[int, int]])
+    except msgspec.ValidationError:
+        pairs = []
+    # COCO counts from 1, and some tools from 0.
+    by_number = dict(enumerate(points, int(all(map(all, pairs)))))
+    known = (pair for pair in pairs if by_number.keys() >= set(pair))
+    return Skeleton(points, tuple((by_number[a], by_number[b]) for a, b in known))
 
 
 def as_id(value: object) -> Id | None:

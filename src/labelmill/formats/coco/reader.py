@@ -4,25 +4,31 @@ import re
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
 from functools import partial
+from typing import IO
 
 import msgspec
 from msgspec import Raw, Struct
 
 from labelmill.formats.base import Evidence, ReadContext, Reader, batches, spread
-from labelmill.formats.coco.annotation import Reading, parse_object
+from labelmill.formats.coco.annotation import Reading, parse_keypoints, parse_object
 from labelmill.formats.coco.document import (
     Document,
     Id,
     Image,
     NotInstancesError,
+    PanopticError,
+    as_id,
     describe,
     load_document,
 )
+from labelmill.formats.coco.panoptic import Panoptic, read_segments
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError, describe_error
+from labelmill.model.limits import MAX_IMAGE_BYTES
 from labelmill.model.read_log import Detected, ReadLog
-from labelmill.model.schema import ImageRef, Place, Sample, Split
+from labelmill.model.schema import ImageRef, Object, Place, Sample, Split
 from labelmill.model.text import list_briefly, peek_text, plural, quoted
 from labelmill.sources import paths
 from labelmill.sources.image_index import Match, homes, image_ref, splits_by_folder, unmatched
@@ -33,8 +39,7 @@ from labelmill.storage.folder import Entry
 _TOP_KEY = re.compile(r'"\s*(images|annotations|categories)\s*"\s*:\s*\[')
 _USUAL_NAME = re.compile(r"instances|coco|annotation|^result$", re.I)
 _OTHER_TASK = re.compile(r"(captions|person_keypoints|panoptic|stuff|image_info|labels)_", re.I)
-# COCO fills the list with zeros for a person whose keypoints nobody marked.
-_KEYPOINTS = re.compile(rb'"keypoints"\s*:\s*\[[-\s0.,]*[1-9]')
+_PEOPLE = "person_keypoints_"
 _SNIFFED_PER_FOLDER = 50
 _NAME_IT = "Name it in the file, or rename it with --map."
 _NONE_FOUND = (
@@ -50,6 +55,10 @@ class Listed(Struct, array_like=True, gc=False):
     split: Split | None
     annotations: bytes
     """A JSON list."""
+    keypoints: bytes = b"[]"
+    """Its annotations in the keypoints file that goes with this one."""
+    png: Entry | None = None
+    """Its panoptic segments."""
 
 
 class CocoUnit(Struct):
@@ -57,6 +66,9 @@ class CocoUnit(Struct):
     where: Place
     categories: list[tuple[Id, str | None]]
     images: Sequence[Listed]
+    points: dict[str, tuple[str, ...]] = {}
+    stuff: set[str] | None = None
+    """Set for a panoptic file."""
 
 
 def detect(listing: Listing) -> Evidence:
@@ -87,22 +99,41 @@ def divide(listing: Listing, files: list[Entry], context: ReadContext) -> Iterat
     image_folders: set[str] = set()
     has_splits = False
     folder_splits = paths.splits_of_folders([paths.folder_of(entry.path) for entry in files])
-    for entry, by_folder in zip(files, folder_splits, strict=True):
+    partners = _keypoint_files(files) if has_instances else {}
+    # A panoptic file comes round again, to be read if there are no instances.
+    queue = [(entry, split, False) for entry, split in zip(files, folder_splits, strict=True)]
+    has_read_instances = False
+    for entry, by_folder, is_panoptic in queue:
         where = source.place(entry.path)
-        with tempfile.TemporaryFile(prefix="labelmill-") as spill:
+        if entry in partners.values():
+            continue
+        with ExitStack() as stack:
+            spill, other = (stack.enter_context(_spill_file()) for _ in range(2))
             try:
+                if is_panoptic and has_read_instances:
+                    raise NotInstancesError("not a COCO instances file: it holds panoptic segments")
                 if has_instances and _OTHER_TASK.match(paths.name_of(entry.path)):
                     raise NotInstancesError("not a COCO instances file, by its name")
-                document = load_document(listing, entry, spill, log)
+                document = load_document(listing, entry, spill, log, is_panoptic)
+                if partner := partners.get(entry.path):
+                    where = source.place(partner.path)
+                points = load_document(listing, partner, other, log) if partner else None
+            except PanopticError:
+                queue.append((entry, by_folder, True))
+                continue
             except NotInstancesError as error:
                 others.append((where, str(error)))
                 continue
             except (BadInputError, PermissionError, FileNotFoundError) as error:
                 log.findings.append(codes.SOURCE_INVALID.at(where, describe_error(error)))
                 continue
-            used.append(entry.path)
+            used += [entry.path, *([partner.path] if partner else [])]
+            has_read_instances |= not is_panoptic
+            document.skeletons |= points.skeletons if points else {}
+            log.skeletons += document.skeletons.items()
             spare = _hierarchy(document).union(source.spare_classes)
-            for pair in document.classes:
+            unread = set() if context.settings.reads_class_masks else document.stuff
+            for pair in (pair for pair in document.classes if pair[0] not in unread):
                 (log.spare_classes if pair[0] in spare else log.classes).append(pair)
             log.supercategories += document.supercategories
             log.findings += [
@@ -114,8 +145,14 @@ def divide(listing: Listing, files: list[Entry], context: ReadContext) -> Iterat
             named = (None if is_trial else paths.split_in_name(stem)) or by_folder
             for unit in _units(listing, entry, named, document, image_folders, log):
                 has_splits = has_splits or any(image.split for image in unit.images)
+                unit.points = {name: each.points for name, each in document.skeletons.items()}
+                for listed in unit.images if points else ():
+                    assert points is not None and listed.id is not None
+                    listed.keypoints = b"[%s]" % b",".join(points.annotations.pop(listed.id))
+                if is_panoptic:
+                    _add_pngs(unit, listing, entry, document)
                 yield unit
-            del document
+            del document, points
     kind = codes.OTHER_FILE if used else codes.SOURCE_INVALID
     hint = None if used else "Give the file that holds images, annotations and categories."
     log.findings += [kind.at(where, message, hint) for where, message in others]
@@ -131,14 +168,17 @@ def read(unit: CocoUnit, context: ReadContext) -> Iterator[Sample]:
     how = Reading(
         context.settings.boxes, context.settings.crowds == "auto", unit.source.crowd_classes
     )
-    if count := sum(len(_KEYPOINTS.findall(listed.annotations)) for listed in unit.images):
-        message = "keypoints are not read, only the objects that they belong to"
-        log.findings.append(codes.NOT_CARRIED.at(unit.where, message, count=count))
+    how.points = unit.points
+    if unit.stuff is not None:
+        yield from _read_panoptic(unit, context)
+        return
     for listed in unit.images:
         place = Place(unit.where.file, listed.place)
         before = len(log.findings)
         parsed = [parse_object(a, categories, place, log, how) for a in decode(listed.annotations)]
         objects = tuple(item for item in parsed if item is not None)
+        if listed.keypoints != b"[]":
+            objects = _with_keypoints(objects, listed.keypoints, place, log, how)
         if not objects and any(finding.effect == "rejected" for finding in log.findings[before:]):
             # Kept, it would teach the trainer that the image is all background.
             message = "the image is left out, since none of its annotations is usable"
@@ -150,6 +190,78 @@ def read(unit: CocoUnit, context: ReadContext) -> Iterator[Sample]:
         message = f"{plural(how.uncertain, 'RLE')} with iscrowd 1 taken for single objects"
         log.findings.append(codes.CROWDS_UNKNOWN.at(unit.where, message, count=how.uncertain))
     log.note_unread(unit.where, "keys of annotations", how.unread)
+
+
+def _spill_file() -> IO[bytes]:
+    return tempfile.TemporaryFile(prefix="labelmill-")
+
+
+def _keypoint_files(files: list[Entry]) -> dict[str, Entry]:
+    """By the path of the instances file whose people each repeats."""
+    named = {
+        paths.join(paths.folder_of(e.path), "instances_" + name.removeprefix(_PEOPLE)): e
+        for e in files
+        if (name := paths.name_of(e.path)).startswith(_PEOPLE)
+    }
+    return {entry.path: named[entry.path] for entry in files if entry.path in named}
+
+
+def _with_keypoints(
+    objects: tuple[Object, ...], text: bytes, place: Place, log: ReadLog, how: Reading
+) -> tuple[Object, ...]:
+    listed = (each for each in msgspec.json.decode(text) if isinstance(each, dict))
+    by_id = {as_id(each.get("id")): each.get("keypoints") for each in listed}
+
+    def join(item: Object) -> Object:
+        values, where = by_id.pop(item.id, None), place.of_object(item.place)
+        points = parse_keypoints(values, item.name, where, log, how)
+        return msgspec.structs.replace(item, keypoints=points) if points else item
+
+    joined = tuple(map(join, objects))
+    for id in (id for id, values in by_id.items() if isinstance(values, list) and any(values)):
+        message = f"the keypoints of annotation {id} belong to none of the image's instances"
+        log.findings.append(codes.KEYPOINTS_INVALID.at(place, message))
+    return joined
+
+
+def _add_pngs(unit: CocoUnit, listing: Listing, entry: Entry, document: Document) -> None:
+    """They lie in the folder that is named like the JSON file, somewhere in the source."""
+    unit.stuff, home = document.stuff, paths.stem_of(entry.path)
+    for listed in unit.images:
+        with suppress(msgspec.DecodeError, IndexError):
+            name = msgspec.json.decode(listed.annotations, type=list[Panoptic])[0].file_name
+            found = (e for e in listing.named(name) if e.path != listed.image.path)
+            listed.png = max(found, key=lambda e: f"{home}/" in e.path, default=None)
+
+
+def _read_panoptic(unit: CocoUnit, context: ReadContext) -> Iterator[Sample]:
+    log, folder, stuff = context.log, context.scratch.storage.root(unit.source.root), Counter[str]()
+    for listed in unit.images:
+        place = Place(unit.where.file, listed.place)
+        try:
+            if not (annotations := msgspec.json.decode(listed.annotations, type=list[Panoptic])):
+                raise BadInputError("it has no panoptic annotation")
+            if listed.png is None:
+                raise BadInputError(f"there is no {annotations[0].file_name} in the source")
+            png, categories = folder.read_entry(listed.png, MAX_IMAGE_BYTES), dict(unit.categories)
+            things, regions = read_segments(annotations[0], png, categories, unit.stuff or ())
+        except (BadInputError, msgspec.DecodeError, PermissionError) as error:
+            log.reject(codes.MASK_INVALID.at(place, describe_error(error), images=1))
+            continue
+        is_kept = context.settings.reads_class_masks
+        stuff.update(
+            r.name for r in regions if r.name in (unit.stuff or ()) and r.name and not is_kept
+        )
+        more = {"source_id": listed.id if isinstance(listed.id, int) else None}
+        yield unit.source.sample(
+            listed.image,
+            things,
+            listed.split,
+            place,
+            regions=tuple(regions) if is_kept else None,
+            **more,
+        )
+    log.note_unread(unit.where, "segments of stuff", stuff)
 
 
 def _hierarchy(document: Document) -> set[str]:

@@ -10,11 +10,12 @@ import msgspec
 import numpy as np
 
 from labelmill.formats.file_names import image_name, safe_stems
-from labelmill.formats.writer import ExportContents, SideFile, Writer
+from labelmill.formats.writer import ExportContents, ExportPlan, SideFile, Writer
 from labelmill.model import masks
 from labelmill.model.attributes import DEGREES
+from labelmill.model.keypoints import to_slots
 from labelmill.model.prepared import Encoded, Prepared
-from labelmill.model.schema import Mask, Object, Polygons
+from labelmill.model.schema import Mask, Object, Polygons, Skeleton
 
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 
@@ -22,38 +23,54 @@ _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 class CocoWriter(Writer):
     stored_name = "CocoWriter"
     supports = frozenset({"mask", "crowd flag", "difficult flag", "score", "pose", *DEGREES})
+    supports |= {"keypoint"}
 
     def names_for(self, key: str, source: str) -> Iterator[str]:
         return safe_stems(key)
 
     def encode(self, item: Prepared) -> Encoded:
         name = image_name(item)
-        files = {f"images/{item.split}/{name}": item.data}
-        return Encoded(files=files, fragment=fragment(item, name, self.ids))
+        files = {f"{self.image_folder(item.split)}/{name}": item.data}
+        return Encoded(files=files, fragment=fragment(item, name, self.plan))
+
+    def image_folder(self, split: str) -> str:
+        return f"images/{split}"
 
     def side_files(self, contents: ExportContents) -> Iterator[SideFile]:
-        return (
-            instances_file(contents, split, self.ids, self.plan.supercategories)
-            for split in contents.counts
-        )
+        parents = {} if self.feeds_trainer else self.plan.supercategories
+        return (instances_file(contents, split, self.plan, parents) for split in contents.counts)
 
 
 def instances_file(
-    contents: ExportContents, split: str, ids: Mapping[str, int], parents: Mapping[str, str]
+    contents: ExportContents, split: str, plan: ExportPlan, parents: Mapping[str, str]
 ) -> SideFile:
     categories = [
-        {"id": id, "name": n, "supercategory": parents.get(n, "")} for n, id in ids.items()
+        {
+            "id": id,
+            "name": n,
+            "supercategory": parents.get(n, ""),
+            **_skeleton(plan.skeletons.get(n)),
+        }
+        for n, id in plan.ids.items()
     ]
     text = _document(lambda: contents.fragments(split), categories)
     return f"annotations/instances_{split}.json", text
 
 
-def fragment(item: Prepared, file_name: str, ids: Mapping[str, int]) -> str:
+def _skeleton(skeleton: Skeleton | None) -> dict[str, object]:
+    if skeleton is None:
+        return {}
+    numbers = {name: number for number, name in enumerate(skeleton.points, 1)}
+    edges = [[numbers[start], numbers[end]] for start, end in skeleton.edges]
+    return {"keypoints": skeleton.points, "skeleton": edges}
+
+
+def fragment(item: Prepared, file_name: str, plan: ExportPlan) -> str:
     """Lines of JSON: the image, then its annotations, each with the source's id or 0."""
     image = item.sample.image
     size = {"width": image.width, "height": image.height}
     entry = {"id": item.source_id, "file_name": file_name, **size}
-    entries = [entry, *(_annotation(o, item.source_id, ids) for o in item.sample.objects)]
+    entries = [entry, *(_annotation(o, item.source_id, plan) for o in item.sample.objects)]
     return b"\n".join(map(msgspec.json.encode, entries)).decode()
 
 
@@ -75,18 +92,21 @@ def _document(fragments: Callable[[], Iterable[str]], categories: object) -> Ite
     yield b"]}\n"
 
 
-def _annotation(item: Object, image_id: int, ids: Mapping[str, int]) -> dict[str, Any]:
+def _annotation(item: Object, image_id: int, plan: ExportPlan) -> dict[str, Any]:
     box = item.box
     entry: dict[str, Any] = {
         "id": item.id or 0,
         "image_id": image_id,
-        "category_id": ids[item.name],
+        "category_id": plan.ids[item.name],
         # Rounding undoes the error of adding a width to x and taking it away again.
         "bbox": [box.xmin, box.ymin, round(box.width, 9), round(box.height, 9)],
         "area": item.area,
         "iscrowd": int(item.crowd),
         "segmentation": _segmentation(item.mask, item.crowd),
     }
+    if skeleton := plan.skeletons.get(item.name):
+        entry["keypoints"] = [v for slot in to_slots(item.keypoints, skeleton.points) for v in slot]
+        entry["num_keypoints"] = len(item.keypoints)
     if item.score is not None:
         entry["score"] = item.score
     # CVAT and Datumaro read these from "attributes".

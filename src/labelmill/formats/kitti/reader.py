@@ -24,6 +24,7 @@ _FIELDS = (
     *("height", "width", "length", "x", "y", "z", "rotation_y", "score"),
 )
 _NUMERIC = re.compile(r"[-+\u2212]?[\d.,]*\d[\d.,]*(e[-+]?\d+)?|[-+]?(nan|inf)", re.I)
+_FRACTION = re.compile(r"-?[0-2]?([.,]\d*)?|[\d.]+e-\d+")
 _CLUTTER = re.compile(r"(readme|licen[cs]e|copying|notice|classes|label_colors|labelmap)\b", re.I)
 
 
@@ -100,7 +101,7 @@ def _parse_rows(text: str) -> tuple[list[Object], list[tuple[str, str, str | Non
             rows.append(_parse_row(fields, place))
         except BadInputError as error:
             is_yolo = len(fields) == 5 and fields[0].isdecimal()
-            hint = "This looks like YOLO: export the labels as KITTI, VOC or COCO instead."
+            hint = "This looks like YOLO: give --from yolo, or keep the two formats apart."
             faults.append((place, str(error), hint if is_yolo else None))
     return rows, faults
 
@@ -140,6 +141,9 @@ def _has_row(text: str) -> bool:
         # Calibration rows start with "P0:", and tracking rows with a frame number and an id.
         if 15 <= len(fields) <= 24 and not fields[0].endswith(":"):
             numeric = [_NUMERIC.fullmatch(field) is not None for field in fields]
+            # YOLO's polygons and poses have a class's number, and then nothing above 2.
+            if numeric[0] and all(_FRACTION.fullmatch(field) for field in fields[1:]):
+                continue
             if all(numeric[-14:]) and (not numeric[0] or len(fields) <= 16):
                 return True
     return False

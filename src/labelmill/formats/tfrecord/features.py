@@ -10,7 +10,8 @@ import numpy as np
 from labelmill.model import masks
 from labelmill.model.errors import BadInputError
 from labelmill.model.findings import Finding
-from labelmill.model.schema import Box, Kitti3d, Object, Place, Runs, Size
+from labelmill.model.keypoints import distinct, from_slots, numbered
+from labelmill.model.schema import Box, Keypoint, Kitti3d, Object, Place, Runs, Size
 from labelmill.model.text import clean_name, decode_text, list_briefly
 from labelmill.model.trainer import RecordLayout
 from labelmill.storage.images import decode_image
@@ -26,11 +27,15 @@ FRAME_3D = (
 _OF_IMAGE = ("encoded", "format", "filename", "source_id", "id", "key/sha256", "width", "height")
 _OF_OBJECT = ("class/label", "class/text", "is_crowd", "area", "difficult", "truncated", "occluded")
 _OF_TARGET = ("object_class", "object_class_id", "truncation", "occlusion")
+_KEYPOINT = "image/object/keypoint/"
+CLASS_MASK = "image/segmentation/class/encoded"
+CLASS_MASK_FORMAT = "image/segmentation/class/format"
 # Those that are read, and those that only restate what the image's bytes say.
 _KNOWN_KEYS = {
     *(*IMAGE_CORNERS, *FRAME_CORNERS, *FRAME_3D),
     *(f"image/{key}" for key in (*_OF_IMAGE, "channels", "depth", "colorspace", "shape")),
     *(f"image/object/{key}" for key in (*_OF_OBJECT, "view", "mask")),
+    *(f"{_KEYPOINT}{key}" for key in ("x", "y", "visibility", "num", "text")),
     *(f"frame/{key}" for key in ("id", "encoded", "width", "height")),
     *(f"target/{key}" for key in _OF_TARGET),
 }
@@ -81,6 +86,8 @@ class DetectionRecord:
         if any(not -(2**63) <= id < 2**63 for id in self.ids):
             raise BadInputError("a class id is too large to be a whole number of 64 bits")
         self.poses = [text(v) if v else "" for v in self._each("image/object/view", kind=bytes)]
+        self.class_mask = self._first(bytes, CLASS_MASK)
+        self._text = text
         self.masks = features.get("image/object/mask", ())
 
     def check_lengths(self) -> None:
@@ -123,6 +130,28 @@ class DetectionRecord:
             )
             for n in range(self.count)
         ]
+
+    def keypoints(self, size: Size) -> tuple[tuple[str, ...], list[tuple[Keypoint, ...]]]:
+        """The names of the slots, and each object's points. Or neither."""
+        xs, ys, flags = (self.features.get(_KEYPOINT + key, ()) for key in ("x", "y", "visibility"))
+        if not len(xs):
+            return (), []
+        slots = len(xs) // max(self.count, 1)
+        if {len(xs), len(ys), len(flags) or len(xs)} != {slots * self.count} or not slots:
+            raise BadInputError(f"its keypoint lists do not divide among its {self.count} boxes")
+        if any(isinstance(values[0], bytes) for values in (xs, ys, flags) if len(values)):
+            raise BadInputError("its keypoints are text, not numbers")
+        texts = self._list(_KEYPOINT + "text", kind=bytes)
+        names = (
+            distinct(map(self._text, texts[:slots])) if len(texts) == len(xs) else numbered(slots)
+        )
+        # The Object Detection API takes NaN for a point that is not labelled.
+        numbers = [
+            (round(x * size[0], 3), round(y * size[1], 3), flag if math.isfinite(x + y) else 0)
+            for x, y, flag in zip(xs, ys, flags if len(flags) else [2] * len(xs), strict=True)
+        ]
+        rows = (numbers[n : n + slots] for n in range(0, len(numbers), slots))
+        return names, [from_slots([value for slot in row for value in slot], names) for row in rows]
 
     def mask_values(self, size: Size) -> Sequence[Any]:
         """One entry an object: a PNG, or the Object Detection API's flat floats. Or none."""

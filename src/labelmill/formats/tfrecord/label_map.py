@@ -52,9 +52,17 @@ def read_label_map(path: str, storage: Storage, findings: list[Finding]) -> dict
         raise UsageError(f"--label-map: {path}: {error}") from None
 
 
-def format_label_map(ids: Mapping[str, int]) -> str:
-    items = sorted(ids.items(), key=lambda item: item[1])
-    return "".join(f"item {{\n  id: {id}\n  name: {proto_string(name)}\n}}\n" for name, id in items)
+def format_label_map(
+    ids: Mapping[str, int], keypoints: Mapping[str, Mapping[str, int]] | None = None
+) -> str:
+    """`keypoints` gives, by class, each point's slot."""
+    lines = []
+    for name, id in sorted(ids.items(), key=lambda item: item[1]):
+        lines += ["item {", f"  id: {id}", f"  name: {proto_string(name)}"]
+        for point, slot in (keypoints or {}).get(name, {}).items():
+            lines.append(f"  keypoints {{ id: {slot} label: {proto_string(point)} }}")
+        lines.append("}")
+    return "".join(f"{line}\n" for line in lines)
 
 
 def proto_string(text: str) -> str:

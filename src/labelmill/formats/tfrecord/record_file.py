@@ -5,23 +5,31 @@ from collections.abc import Iterator
 from functools import cached_property
 
 import google_crc32c
+import numpy as np
 from msgspec import Struct, structs
 
 from labelmill.formats.base import ReadContext
 from labelmill.formats.tfrecord.example import decode_example
-from labelmill.formats.tfrecord.features import DetectionRecord, LabelsMissingError, decode_mask
+from labelmill.formats.tfrecord.features import (
+    CLASS_MASK,
+    CLASS_MASK_FORMAT,
+    DetectionRecord,
+    LabelsMissingError,
+    decode_mask,
+)
 from labelmill.formats.tfrecord.framing import HEADER_SIZE
 from labelmill.formats.tfrecord.records import Record, TornFileError, is_compressed, read_records
 from labelmill.model import codes
+from labelmill.model.class_masks import regions_of
 from labelmill.model.errors import BadInputError, describe_error
 from labelmill.model.findings import Finding
-from labelmill.model.schema import ImageRef, Object, Place, Sample, Size, Span, Split
+from labelmill.model.schema import ImageRef, Object, Place, Sample, Size, Skeleton, Span, Split
 from labelmill.model.trainer import RecordLayout
 from labelmill.sources import paths
 from labelmill.sources.image_index import ImageIndex, Match, image_ref, unmatched
 from labelmill.sources.source import Source
 from labelmill.storage.folder import Entry
-from labelmill.storage.images import IMAGE_SUFFIXES, inspect_image
+from labelmill.storage.images import IMAGE_SUFFIXES, decode_image, inspect_image
 from labelmill.storage.roots import ZIP_PREFIX
 
 
@@ -56,7 +64,9 @@ class RecordFile:
                     continue
                 parsed = self.parse(record.payload, where)
                 objects = parsed.count
-                unread.update(parsed.unread)
+                is_read = self._reads_class_mask(parsed)
+                of_mask = (CLASS_MASK, CLASS_MASK_FORMAT) if is_read else ()
+                unread.update(key for key in parsed.unread if key not in of_mask)
                 parsed.check_lengths()
                 if sample := self._sample(record, parsed, where):
                     yield sample
@@ -106,7 +116,34 @@ class RecordFile:
             objects = self.with_masks(objects, parsed, size, where)
         is_id = parsed.source_id.isdecimal() and len(parsed.source_id) < 10
         id = int(parsed.source_id) if is_id else None
-        return self.unit.source.sample(image, objects, self.unit.split, where, source_id=id)
+        objects, regions = self._with_keypoints(objects, parsed, size, where), None
+        if self._reads_class_mask(parsed):
+            indices = np.asarray(decode_image(parsed.class_mask).getchannel(0))
+            regions = regions_of(indices, lambda id: self.unit.names.get(id, str(id)))
+            self._classes |= {
+                (r.name, int(r.name)) for r in regions if r.name and not self.unit.names
+            }
+        more = {"source_id": id, "regions": regions}
+        return self.unit.source.sample(image, objects, self.unit.split, where, **more)
+
+    def _reads_class_mask(self, parsed: DetectionRecord) -> bool:
+        is_wanted = self.context.settings.reads_class_masks or self.context.labels_only
+        return bool(parsed.class_mask and (is_wanted or not parsed.count))
+
+    def _with_keypoints(
+        self, objects: list[Object], parsed: DetectionRecord, size: Size, where: Place
+    ) -> list[Object]:
+        try:
+            names, points = parsed.keypoints(size)
+        except BadInputError as error:
+            self.log.findings.append(codes.KEYPOINTS_INVALID.at(where, str(error)))
+            return objects
+        if not points:
+            return objects
+        for pair in {(item.name, Skeleton(names)) for item in objects} - self._told:
+            self._told.add(pair)
+            self.log.skeletons.append(pair)
+        return [structs.replace(o, keypoints=p) for o, p in zip(objects, points, strict=True)]
 
     def _embedded(self, record: Record, parsed: DetectionRecord) -> ImageRef:
         pixels, scratch = parsed.pixels, self.context.scratch

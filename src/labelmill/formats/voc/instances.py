@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from labelmill.model.class_masks import VOID
 from labelmill.model.errors import BadInputError
 from labelmill.model.masks import area, bounds, from_pixels, to_pixels
 from labelmill.model.schema import Box, Runs
 from labelmill.storage.images import decode_image
 
-VOID = 255
 # The share of a mask's extent that lies in its box, and the IoU at which the two agree.
 _INSIDE, _AGREEING = 0.7, 0.5
 
@@ -33,7 +33,7 @@ def read_instances(data: bytes, objects: int) -> dict[int, Runs]:
     image = decode_image(data)
     is_coloured = image.mode in ("RGB", "RGBA")
     pixels = np.asarray(image.getchannel(0) if image.mode in ("LA", "PA") else image)
-    indices = np.asfortranarray(_indices_of_colours(pixels) if is_coloured else pixels)
+    indices = np.asfortranarray(indices_of_colours(pixels) if is_coloured else pixels)
     present = {int(index) for index in np.unique(indices)} - {0}
     # Only a 16-bit PNG can number objects past the void index.
     if indices.itemsize == 1 or objects < VOID:
@@ -70,10 +70,13 @@ def pair_with_boxes(
     return paired, moved
 
 
-def _indices_of_colours(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+def indices_of_colours(
+    pixels: NDArray[np.uint8], palette: Sequence[Sequence[int]] = PALETTE
+) -> NDArray[np.uint8]:
     weights = np.array([1 << 16, 1 << 8, 1])
     colours, inverse = np.unique(pixels[..., :3] @ weights, return_inverse=True)
-    known = {int(np.dot(colour, weights)): index for index, colour in enumerate(PALETTE)}
+    numbered = reversed([*enumerate(palette), (VOID, PALETTE[VOID])])
+    known = {int(np.dot(colour, weights)): index for index, colour in numbered}
     if not known.keys() >= set(colours.tolist()):
         raise BadInputError("it has colours outside VOC's palette; save it as a palette PNG")
     table = np.array([known[colour] for colour in colours.tolist()], np.uint8)
@@ -91,10 +94,10 @@ def draw_instances(runs: Sequence[Runs | None], classes: Sequence[int]) -> tuple
     left = np.bincount(objects.ravel(order="K"), minlength=len(runs) + 1)
     covered = sum(int(left[number]) < size for number, size in areas.items())
     by_class = np.array([0, *classes], np.uint16)[objects]
-    return _png(objects, len(runs)), _png(by_class, max(classes)), covered
+    return indexed_png(objects, len(runs)), indexed_png(by_class, max(classes)), covered
 
 
-def _png(indices: NDArray[np.uint16], highest: int) -> bytes:
+def indexed_png(indices: NDArray[np.uint16], highest: int) -> bytes:
     if highest < VOID:
         image = Image.fromarray(indices.astype(np.uint8, order="C"))
         image.putpalette([channel for colour in PALETTE for channel in colour])

@@ -2,17 +2,19 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 
 from msgspec import Struct, structs
 
 from labelmill.formats.base import Evidence, ReadContext, Reader, batches, spread
 from labelmill.formats.label_files import LabelFile, pair_labels, read_labels
+from labelmill.formats.voc.class_masks import FOLDER, ClassTable, class_table, read_class_mask
 from labelmill.formats.voc.instances import pair_with_boxes, read_instances
 from labelmill.formats.voc.xml import Annotation, new_parser, parse_annotation, root_tag
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError, describe_error
-from labelmill.model.limits import MAX_IMAGE_BYTES
+from labelmill.model.limits import MAX_IMAGE_BYTES, MAX_LABEL_BYTES
 from labelmill.model.schema import Object, Place, Runs, Sample
 from labelmill.model.text import peek_text, plural
 from labelmill.sources import paths
@@ -29,6 +31,8 @@ class VocUnit(Struct):
     """By the path of the XML file."""
     photographs: str
     """The scratch file that lists them, read only if a <filename> has to be looked up."""
+    classes: ClassTable | None = None
+    class_pngs: dict[str, Entry] = {}
 
 
 def detect(listing: Listing) -> Evidence:
@@ -46,7 +50,8 @@ def detect(listing: Listing) -> Evidence:
         )
 
     chosen = [folder for folder in folders if folder in sure or is_broken_voc(folder)]
-    return Evidence([entry for folder in chosen for entry in folders[folder]], bool(sure))
+    files = [entry for folder in chosen for entry in folders[folder]]
+    return Evidence(files or _class_masks(listing.candidates), bool(sure))
 
 
 def divide(listing: Listing, files: list[Entry], context: ReadContext) -> Iterator[VocUnit]:
@@ -56,16 +61,67 @@ def divide(listing: Listing, files: list[Entry], context: ReadContext) -> Iterat
         for entry in listing.entries
         if "segmentationobject/" in entry.path.lower()
     }
+    by_class = {paths.folded(entry.path): entry for entry in _class_masks(listing.entries)}
+    has_xml, log = paths.suffix_of(files[0].path) != "png", context.log
+    table = None
+    if by_class and (context.settings.reads_class_masks or not has_xml):
+        names = _some_names(listing, files) if has_xml else set()
+        table = class_table(listing, names, context)
+        log.classes += [(name, index or table.background) for index, name in table.names.items()]
     stems = {paths.stem_of(path) for path in pngs}
-    by_class = [e.path for e in listing.entries if "segmentationclass/" in e.path.lower()]
     # Where there is an instance mask too, it says as much of the objects.
-    if alone := [path for path in by_class if paths.folded(paths.stem_of(path)) not in stems]:
-        where = listing.source.place(paths.folder_of(alone[0]) + "/")
+    if not table and (alone := [e for p, e in by_class.items() if paths.stem_of(p) not in stems]):
+        where = listing.source.place(paths.folder_of(alone[0].path) + "/")
         message = f"{plural(len(alone), 'class mask')} without instance masks are not read"
-        context.log.findings.append(codes.NOT_CARRIED.at(where, message, count=len(alone)))
-    for labels in batches(pair_labels(listing, files, "voc", context.log)):
-        found = ((label.entry.path, _instance_png(label.entry.path, pngs)) for label in labels)
-        yield VocUnit(listing.source, labels, {xml: png for xml, png in found if png}, photographs)
+        hint = "Give --trainer model-garden-semantic, or --to voc, to keep them."
+        log.findings.append(codes.NOT_CARRIED.at(where, message, hint, count=len(alone)))
+    if table and has_xml:
+        paired = {_png_of(entry.path, by_class, FOLDER) for entry in files}
+        files = [*files, *(entry for entry in by_class.values() if entry not in paired)]
+    is_semantic = context.settings.facts.is_semantic or not has_xml
+    for labels in batches(pair_labels(listing, files, "voc", log, is_semantic)):
+        unit = VocUnit(listing.source, labels, {}, photographs, table)
+        for path in (label.entry.path for label in labels):
+            if png := _png_of(path, pngs, "segmentationobject"):
+                unit.instance_pngs[path] = png
+            if table and (png := _png_of(path, by_class, FOLDER)):
+                unit.class_pngs[path] = png
+        yield unit
+
+
+def _class_masks(entries: list[Entry]) -> list[Entry]:
+    pngs = (entry for entry in entries if entry.path[-4:].lower() == ".png")
+    return [entry for entry in pngs if f"/{FOLDER}/" in f"/{entry.path.lower()}"]
+
+
+def _some_names(listing: Listing, files: list[Entry]) -> set[str]:
+    names: set[str] = set()
+    for entry in spread(files, 20):
+        with suppress(BadInputError, PermissionError):
+            data = listing.folder.read_entry(entry, MAX_LABEL_BYTES)
+            if annotation := parse_annotation(data, new_parser(), 0):
+                names.update(o.name for o in annotation.objects if isinstance(o, Object))
+    return names
+
+
+def _with_class_mask(
+    sample: Sample, unit: VocUnit, path: str, context: ReadContext
+) -> list[Sample]:
+    """The sample, or nothing if its mask is rejected."""
+    if not (unit.classes and (png := unit.class_pngs.get(path))):
+        return [sample]
+    try:
+        data = context.scratch.storage.root(unit.source.root).read_entry(png, MAX_IMAGE_BYTES)
+        regions = read_class_mask(data, unit.classes)
+    except (BadInputError, PermissionError, FileNotFoundError) as error:
+        where, objects = unit.source.place(png.path), len(sample.objects)
+        context.log.reject(
+            codes.MASK_INVALID.at(where, describe_error(error), images=1, objects=objects)
+        )
+        return []
+    unnamed = {r.name for r in regions if r.name and r.name not in unit.classes.names.values()}
+    context.log.classes += [(name, int(name)) for name in unnamed]
+    return [structs.replace(sample, regions=regions)]
 
 
 def read(unit: VocUnit, context: ReadContext) -> Iterator[Sample]:
@@ -76,7 +132,16 @@ def read(unit: VocUnit, context: ReadContext) -> Iterator[Sample]:
         entries = context.scratch.get(unit.photographs, list[Entry])
         return ImageIndex(entries, source.images_root == source.root)
 
-    for label, data in read_labels(source, unit.labels, context):
+    is_xml = {label.entry.path: label.entry.path[-4:].lower() != ".png" for label in unit.labels}
+    for label in (label for label in unit.labels if not is_xml[label.entry.path]):
+        where = source.place(path := label.entry.path)
+        if len(label.image.entries) != 1:
+            log.reject(unmatched(where, f"{paths.stem_of(path)}.*", label.image, index().sought, 0))
+            continue
+        sample = source.sample(image_ref(source.images_root, label.image), (), label.split, where)
+        yield from _with_class_mask(sample, unit, path, context)
+    xml_files = [label for label in unit.labels if is_xml[label.entry.path]]
+    for label, data in read_labels(source, xml_files, context):
         where = source.place(label.entry.path)
         try:
             annotation = parse_annotation(data, parser, context.settings.voc_origin)
@@ -120,7 +185,8 @@ def read(unit: VocUnit, context: ReadContext) -> Iterator[Sample]:
         image = image_ref(source.images_root, match, annotation.width, annotation.height)
         if not (annotation.width and annotation.height):
             log.findings.append(codes.SIZE_WRONG.at(where, "the size is zero or absent"))
-        yield source.sample(image, objects, label.split, where)
+        sample = source.sample(image, objects, label.split, where)
+        yield from _with_class_mask(sample, unit, label.entry.path, context)
     folder = paths.folder_of(unit.labels[0].entry.path)
     log.note_unread(source.place(f"{folder or '.'}/"), "elements of objects", unread)
 
@@ -181,14 +247,14 @@ def _reconcile(label: LabelFile, by_filename: Match, where: Place, context: Read
     return by_stem
 
 
-def _instance_png(xml_path: str, pngs: dict[str, Entry]) -> Entry | None:
+def _png_of(xml_path: str, pngs: dict[str, Entry], folder: str) -> Entry | None:
     if not pngs:
         return None
     parts = paths.folded(paths.without_suffix(xml_path) + ".png").split("/")
     for depth in range(len(parts) - 1, -1, -1):
         # In place of one of the XML's folders, as with Annotations/, or inside its own.
         rest = parts[depth + 1 :] or parts[depth:]
-        if png := pngs.get("/".join([*parts[:depth], "segmentationobject", *rest])):
+        if png := pngs.get("/".join([*parts[:depth], folder, *rest])):
             return png
     return None
 

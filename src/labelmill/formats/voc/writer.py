@@ -9,8 +9,9 @@ from lxml import etree
 
 from labelmill.formats.class_names import distinct_names, renamings
 from labelmill.formats.file_names import image_name, safe_stems
-from labelmill.formats.voc.instances import PALETTE, draw_instances
+from labelmill.formats.voc.instances import PALETTE, draw_instances, indexed_png
 from labelmill.formats.writer import ExportContents, SideFile, Writer
+from labelmill.model.class_masks import VOID, paint
 from labelmill.model.findings import Finding
 from labelmill.model.prepared import Encoded, Prepared
 from labelmill.model.schema import Box, Object, Part
@@ -23,6 +24,7 @@ _BACKGROUND = "background"
 class VocWriter(Writer):
     stored_name = "VocWriter"
     supports = frozenset(("mask", "difficult flag", "truncation", "occlusion", "pose", "VOC part"))
+    supports |= {"class mask"}
 
     @cached_property
     def _indices(self) -> dict[str, int]:
@@ -51,6 +53,11 @@ class VocWriter(Writer):
             encoded.files[f"SegmentationObject/{item.name}.png"] = by_object
             encoded.files[f"SegmentationClass/{item.name}.png"] = by_class
             encoded.lost = {"overlap of a mask with a smaller one": covered} if covered else {}
+        if item.sample.regions is not None and "class mask" in self.supports:
+            size, highest = (item.sample.image.width, item.sample.image.height), len(self._indices)
+            void = VOID if highest < VOID else 65535
+            indices = paint(item.sample.regions, size, self._indices, void)
+            encoded.files[f"SegmentationClass/{item.name}.png"] = indexed_png(indices, highest)
         return encoded
 
     def side_files(self, contents: ExportContents) -> Iterator[SideFile]:
@@ -59,7 +66,7 @@ class VocWriter(Writer):
             rows = sorted(contents.rows(split), key=lambda row: row.name)
             parts.update(name for row in rows for name in json.loads(row.fragment or "[]"))
             yield f"ImageSets/Main/{split}.txt", [f"{row.name}\n".encode() for row in rows]
-            if segmented := [f"{row.name}\n".encode() for row in rows if row.masks]:
+            if segmented := [f"{row.name}\n".encode() for row in rows if row.masks or row.regions]:
                 yield f"ImageSets/Segmentation/{split}.txt", segmented
         yield _label_map([self._names[name] for name in self.ids], sorted(parts))
 

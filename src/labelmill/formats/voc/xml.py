@@ -44,7 +44,7 @@ def new_parser() -> etree.XMLParser:
 
 def parse_annotation(data: bytes, parser: etree.XMLParser, origin: int) -> Annotation | None:
     """None if it is XML, but not VOC's. `origin` is the number of the first pixel."""
-    root = _parse_xml(data, parser)
+    root = parse_xml(data, parser)
     if _tag(root) != "annotation":
         return None
     top = _children(root)
@@ -67,10 +67,10 @@ def parse_annotation(data: bytes, parser: etree.XMLParser, origin: int) -> Annot
 
 
 def root_tag(data: bytes, parser: etree.XMLParser) -> str:
-    return _tag(_parse_xml(data, parser))
+    return _tag(parse_xml(data, parser))
 
 
-def _parse_xml(data: bytes, parser: etree.XMLParser) -> Element:
+def parse_xml(data: bytes, parser: etree.XMLParser) -> Element:
     stripped = data.removeprefix(codecs.BOM_UTF8).lstrip()
     skipped_lines = data.count(b"\n", 0, len(data) - len(stripped))
     if not stripped:

@@ -1,0 +1,1 @@
+"""Parquet, in Hugging Face's convention."""

@@ -1,0 +1,121 @@
+"""Writing Parquet shards that `datasets.load_dataset` decodes into images and class names."""
+
+import json
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+from pyarrow import parquet
+
+from labelmill.formats.container import Container, HashingFile
+from labelmill.formats.writer import ExportContents, SideFile, Writer
+from labelmill.model.keypoints import to_slots
+from labelmill.model.limits import MB
+from labelmill.model.prepared import Encoded, Prepared
+
+# A reader holds a whole row group, and Hugging Face's viewer takes 100 images at a time.
+_GROUP_ROWS, _GROUP_BYTES = 100, 64 * MB
+_Column = tuple[Any, Any]
+"""An Arrow type, and the feature that describes it."""
+
+
+class ParquetContainer(Container):
+    def __init__(self, file: HashingFile) -> None:
+        super().__init__(file)
+        self._writer: Any = None
+        self._rows: list[dict[str, Any]] = []
+        self._size = 0
+
+    def append(self, record: tuple[Any, dict[str, Any]]) -> None:
+        schema, row = record
+        # Images do not compress, and their least and greatest bytes are of no use.
+        plain = {"compression": "none", "use_dictionary": False, "write_statistics": False}
+        self._writer = self._writer or parquet.ParquetWriter(self.file, schema, **plain)
+        self._rows.append(row)
+        self._size += len(row["image"]["bytes"])
+        if len(self._rows) >= _GROUP_ROWS or self._size >= _GROUP_BYTES:
+            self._flush()
+
+    def close(self) -> None:
+        if self._writer:
+            self._flush()
+            self._writer.close()
+
+    def _flush(self) -> None:
+        if self._rows:
+            self._writer.write_table(pa.Table.from_pylist(self._rows, self._writer.schema))
+        self._rows, self._size = [], 0
+
+
+class ParquetWriter(Writer):
+    stored_name = "ParquetWriter"
+    supports = frozenset({"mask", "crowd flag", "keypoint"})
+    container = ParquetContainer
+    divides = True
+
+    @cached_property
+    def _indices(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.ids)}
+
+    def shared_token(self) -> list[object]:
+        # Every shard names all the classes.
+        return [*super().shared_token(), list(self.ids)]
+
+    @cached_property
+    def _schema(self) -> Any:
+        of_objects = {
+            "id": _value("int64"),
+            "area": _value("float32"),
+            "bbox": _list(_value("float32"), 4),
+            "category": (pa.int64(), {"_type": "ClassLabel", "names": list(self.ids)}),
+            "is_crowd": _value("bool"),
+        }
+        if self.masks:
+            of_objects["segmentation"] = _value("string")
+        if points := self.skeleton.points:
+            of_objects["keypoints"] = _list(_value("float32"), 3 * len(points))
+        image = pa.struct({"bytes": pa.binary(), "path": pa.string()}), {"_type": "Image"}
+        columns = {"image": image, "image_id": _value("int64")}
+        columns |= {"width": _value("int32"), "height": _value("int32")}
+        columns["objects"] = _struct({name: _list(each) for name, each in of_objects.items()})
+        kind, features = _struct(columns)
+        return pa.schema(kind, {"huggingface": json.dumps({"info": {"features": features}})})
+
+    def encode(self, item: Prepared) -> Encoded:
+        objects, image, points = item.sample.objects, item.sample.image, self.skeleton.points
+        # The schema takes only the columns that it names.
+        of_objects = {
+            "id": [o.id or number for number, o in enumerate(objects, 1)],
+            "area": [o.area for o in objects],
+            "bbox": [(o.box.xmin, o.box.ymin, o.box.width, o.box.height) for o in objects],
+            "category": [self._indices[o.name] for o in objects],
+            "is_crowd": [o.crowd for o in objects],
+            "segmentation": [runs and runs.counts.decode() for runs in item.runs],
+            "keypoints": [[v for s in to_slots(o.keypoints, points) for v in s] for o in objects],
+        }
+        row = {"image": {"bytes": item.data, "path": item.name}, "image_id": item.source_id}
+        row |= {"width": image.width, "height": image.height, "objects": of_objects}
+        return Encoded((self._schema, row))
+
+    def shard_name(self, split: str, index: int, count: int) -> str:
+        return f"data/{split}-{index:05d}-of-{count:05d}.parquet"
+
+    def pattern(self, split: str) -> str:
+        return f"data/{split}-*.parquet"
+
+    def side_files(self, contents: ExportContents) -> Iterator[SideFile]:
+        return iter(())
+
+
+def _value(dtype: str) -> _Column:
+    return pa.type_for_alias(dtype), {"_type": "Value", "dtype": dtype}
+
+
+def _list(item: _Column, length: int = -1) -> _Column:
+    return pa.list_(item[0], length), {"_type": "Sequence", "feature": item[1], "length": length}
+
+
+def _struct(columns: dict[str, _Column]) -> _Column:
+    kinds, features = ({name: each[n] for name, each in columns.items()} for n in (0, 1))
+    return pa.struct(kinds), features

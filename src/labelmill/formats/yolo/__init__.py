@@ -1,0 +1,1 @@
+"""YOLO text labels, as Ultralytics, Roboflow and Darknet keep them."""

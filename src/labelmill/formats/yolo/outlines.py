@@ -1,0 +1,60 @@
+"""A mask as the one ring that a YOLO row holds."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labelmill.model import masks
+from labelmill.model.schema import Runs
+
+Ring = NDArray[np.float64]
+
+# Of a long ring, only so many corners are tried as the end of a link.
+_CORNERS_TRIED = 200
+
+
+def trace(runs: Runs) -> list[Ring]:
+    """The rings along the pixels' edges, of parts and of holes."""
+    box = masks.bounds(runs)
+    left, top = int(box.xmin), int(box.ymin)
+    pixels = masks.to_pixels(runs, runs.width, runs.height)[
+        top : int(box.ymax), left : int(box.xmax)
+    ]
+    padded = np.pad(pixels.astype(bool), 1)
+    following = defaultdict(list)
+    # For each side of a pixel: where its neighbour is, and the edge's start and end.
+    for (dx, dy), start, end in (
+        ((0, -1), (0, 0), (1, 0)),
+        ((1, 0), (1, 0), (1, 1)),
+        ((0, 1), (1, 1), (0, 1)),
+        ((-1, 0), (0, 1), (0, 0)),
+    ):
+        ys, xs = np.nonzero(padded & ~np.roll(padded, (-dy, -dx), (0, 1)))
+        for x, y in zip(xs.tolist(), ys.tolist(), strict=True):
+            following[x + start[0], y + start[1]].append((x + end[0], y + end[1]))
+    rings = []
+    for first in list(following):
+        corners, corner = [], first
+        while following[corner]:
+            corners.append(corner)
+            corner = following[corner].pop()
+        if corners:
+            ring = np.array(corners, np.float64) + np.array([left - 1, top - 1])
+            turns = (np.roll(ring, -1, 0) - ring != ring - np.roll(ring, 1, 0)).any(axis=1)
+            rings.append(ring[turns])
+    return rings
+
+
+def link(rings: Sequence[Ring]) -> Ring:
+    """Each ring is reached from the one before by a short line, which is walked back at the end."""
+    out, back, previous = [], [], rings[0]
+    for ring in rings[1:]:
+        steps = [-(-len(each) // _CORNERS_TRIED) for each in (previous, ring)]
+        gaps = np.square(previous[:: steps[0], None] - ring[None, :: steps[1]]).sum(axis=2)
+        leave, enter = np.multiply(np.unravel_index(gaps.argmin(), gaps.shape), steps)
+        out.append(previous[: leave + 1])
+        back.append(np.concatenate([previous[leave:], previous[:1]]))
+        previous = np.roll(ring, -enter, axis=0)
+    return np.concatenate([*out, previous, previous[: len(out) and 1], *reversed(back)])

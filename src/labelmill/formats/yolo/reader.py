@@ -1,0 +1,196 @@
+"""Finding YOLO's label files, with their images, classes and splits."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct, structs
+
+from labelmill.formats.base import Evidence, ReadContext, Reader, batches, spread
+from labelmill.formats.label_files import LabelFile, pair_labels, read_labels
+from labelmill.formats.tfrecord.label_map import read_label_map
+from labelmill.formats.yolo.config import (
+    CLASS_LIST,
+    Config,
+    config_files,
+    is_of_run,
+    load_config,
+    split_images,
+)
+from labelmill.formats.yolo.rows import has_row, parse_row, split_row
+from labelmill.model import codes
+from labelmill.model.errors import BadInputError, describe_error
+from labelmill.model.read_log import ReadLog, Unlabelled
+from labelmill.model.schema import Sample, Split
+from labelmill.model.text import decode_text, peek_text
+from labelmill.sources import paths
+from labelmill.sources.image_index import Match, image_ref, unmatched
+from labelmill.sources.listing import Listing
+from labelmill.sources.source import Source
+from labelmill.storage.folder import Entry
+
+_CLUTTER = re.compile(r"readme|licen[cs]e|copying|notice|requirements", re.I)
+_NO_FILE = Entry("", 0, "")
+
+
+class YoloUnit(Struct):
+    source: Source
+    labels: Sequence[LabelFile]
+    """One without an entry's path is an image that has no label file."""
+    config: Config
+    sought: str
+
+
+def detect(listing: Listing) -> Evidence:
+    def has_rows(entry: Entry) -> bool:
+        return has_row(peek_text(listing.head(entry)))
+
+    def is_label(entry: Entry) -> bool:
+        name, stem = paths.name_of(entry.path), paths.stem_of(entry.path)
+        is_list = CLASS_LIST.fullmatch(name) or (stem.isalpha() and paths.split_named(stem))
+        return not (is_list or _CLUTTER.match(name)) or has_rows(entry)
+
+    folders = {
+        folder: list(filter(is_label, entries))
+        for folder, entries in listing.with_suffix(".txt").items()
+        if not is_of_run(f"{folder}/")
+    }
+    filled = {folder: [e for e in entries if e.size] for folder, entries in folders.items()}
+    sure = {folder for folder in folders if any(map(has_rows, spread(filled[folder], 8)))}
+    # In a folder named for labels, files that are all empty or all wrong are labels still.
+    named = {folder for folder in folders if any(map(paths.is_label_folder, folder.split("/")))}
+    is_declared = bool(named and (listing.named("data.yaml") or listing.named("obj.data")))
+    files = [entry for folder in sorted(sure | named) for entry in folders[folder]]
+    return Evidence(files, bool(files and (sure or is_declared)))
+
+
+def divide(listing: Listing, files: list[Entry], context: ReadContext) -> Iterator[YoloUnit]:
+    log, pairing = context.log, ReadLog()
+    labels = pair_labels(listing, files, "yolo", pairing)
+    labels += _backgrounds(listing, labels, pairing.unlabelled)
+    configs, by_config = _configs(listing, context), defaultdict(list)
+    nearest: dict[str, int] = {}
+    for label in labels:
+        folder = paths.folder_of(label.entry.path or label.image.entries[0].path)
+        if folder not in nearest:
+            nearest[folder] = max(range(len(configs)), key=lambda n: _nearness(configs[n], folder))
+        by_config[nearest[folder]].append(label)
+    is_governed = False
+    for number, members in sorted(by_config.items()):
+        config = _with_names(configs[number], configs, listing, context)
+        if splits := split_images(config, listing):
+            is_governed = True
+            _apply_splits(splits, members, config, listing, log)
+            told_by = config.path if any(splits.values()) else "none"
+            pairing.detected[0] = structs.replace(pairing.detected[0], splits=told_by)
+        log.classes += [(name, index + 1) for index, name in config.names.items()]
+        for index, name in config.names.items() if config.skeletons else ():
+            log.skeletons.append((name, config.skeletons.get(index, config.skeletons[-1])))
+        for batch in batches(members):
+            yield YoloUnit(listing.source, batch, config, listing.images.sought)
+    log.detected += pairing.detected
+    log.findings += [] if is_governed else pairing.findings
+
+
+def read(unit: YoloUnit, context: ReadContext) -> Iterator[Sample]:
+    source, log = unit.source, context.log
+    files = read_labels(source, [label for label in unit.labels if label.entry.path], context)
+    blank = ((label, b"") for label in unit.labels if not label.entry.path)
+    unnamed: set[str] = set()
+    for label, data in (*files, *blank):
+        where = source.place(label.entry.path or label.image.entries[0].path)
+        try:
+            lines = decode_text(data, where, log.findings).splitlines()
+        except BadInputError as error:
+            log.reject(codes.FILE_INVALID.at(where, str(error), images=1))
+            continue
+        objects, faults = [], []
+        for number, fields in enumerate(map(split_row, lines), 1):
+            try:
+                objects += [parse_row(fields, unit.config, f"line {number}")] if fields else []
+            except BadInputError as error:
+                faults.append((where.of_object(f"line {number}"), str(error)))
+        if faults and not objects and not label.image.entries:
+            log.findings.append(codes.OTHER_FILE.at(where, "it has no YOLO row, and no image"))
+        elif faults and not objects:
+            # Kept, it would teach the trainer that the image is all background.
+            log.reject(codes.FILE_INVALID.at(*faults[0], images=1, objects=len(faults)))
+        elif len(label.image.entries) != 1:
+            name = f"{paths.stem_of(label.entry.path)}.*"
+            log.reject(unmatched(where, name, label.image, unit.sought, len(objects)))
+        else:
+            for fault in faults:
+                log.reject(codes.ANNOTATION_INVALID.at(*fault, objects=1))
+            unnamed.update(item.name for item in objects if not unit.config.names)
+            image = image_ref(source.images_root, label.image)
+            yield source.sample(image, objects, label.split, where, is_relative=True)
+    log.classes += [(name, int(name) + 1) for name in sorted(unnamed)]
+
+
+def _backgrounds(
+    listing: Listing, labels: list[LabelFile], unlabelled: list[Unlabelled]
+) -> list[LabelFile]:
+    """The images among labelled ones that have no label file. Each takes its folder's split."""
+    splits: dict[str, set[Split | None]] = defaultdict(set)
+    for label in labels:
+        for image in label.image.entries:
+            splits[paths.folder_of(image.path)].add(label.split)
+    wanted = {image.path for image in unlabelled}
+    found = (e for e in listing.images.photographs if e.path in wanted)
+    shared = {f: next(iter(each)) if len(each) == 1 else "train" for f, each in splits.items()}
+    return [LabelFile(_NO_FILE, shared[paths.folder_of(e.path)], Match([e])) for e in found]
+
+
+def _configs(listing: Listing, context: ReadContext) -> list[Config]:
+    configs: list[Config] = []
+    for entry in config_files(listing):
+        try:
+            configs += filter(None, [load_config(listing, entry)])
+        except (BadInputError, PermissionError) as error:
+            where = listing.source.place(entry.path)
+            context.log.findings.append(codes.SOURCE_INVALID.at(where, describe_error(error)))
+    return configs or [Config()]
+
+
+def _nearness(config: Config, folder: str) -> tuple[bool, bool, int]:
+    home = paths.folder_of(config.path)
+    shared = paths.shared_start(home.split("/"), folder.split("/"))
+    return f"{folder}/".startswith(f"{home}/") or not home, bool(config.splits), shared
+
+
+def _with_names(
+    config: Config, configs: list[Config], listing: Listing, context: ReadContext
+) -> Config:
+    names = config.names or next((other.names for other in configs if other.names), {})
+    if not names and (given := context.settings.label_map):
+        ids = read_label_map(given, context.scratch.storage, [])
+        names = dict(enumerate(sorted(ids, key=ids.__getitem__)))
+    if not names:
+        message = "no data.yaml, obj.names or classes.txt names the classes, so they are numbers"
+        context.log.findings.append(codes.CLASS_UNNAMED.at(listing.source.name, message))
+    return structs.replace(config, names=names, path=config.path or "--label-map")
+
+
+def _apply_splits(
+    splits: dict[str, Split | None],
+    labels: list[LabelFile],
+    config: Config,
+    listing: Listing,
+    log: ReadLog,
+) -> None:
+    is_divided = any(splits.values())
+    # Folders may still tell of splits whose paths in the file are past mending.
+    is_all_train = all(label.split in ("train", None) for label in labels)
+    for label in (label for label in labels if len(label.image.entries) == 1):
+        path = label.image.entries[0].path
+        if splits.get(path):
+            label.split = splits[path]
+        elif not is_divided and is_all_train:
+            label.split = None
+        elif is_divided and not label.split:
+            label.split = "train"
+            message = f"it is in no split of {config.path}"
+            log.findings.append(codes.SPLIT_UNLISTED.at(listing.source.place(path), message))
+
+
+READER = Reader(detect, divide, YoloUnit, read)

@@ -1,0 +1,101 @@
+"""Writing YOLO folders, as Ultralytics reads them. Every row of an export is of one kind."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+import numpy as np
+import yaml
+
+from labelmill.formats.file_names import image_name, safe_stems
+from labelmill.formats.writer import ExportContents, SideFile, Writer
+from labelmill.formats.yolo.outlines import Ring, link, trace
+from labelmill.model import codes, masks
+from labelmill.model.keypoints import to_slots
+from labelmill.model.prepared import Encoded, Prepared
+from labelmill.model.schema import Object, Polygons, Runs, Size
+
+_SIDE = re.compile(r"left|right", re.I)
+
+
+class YoloWriter(Writer):
+    stored_name = "YoloWriter"
+    supports = frozenset({"mask", "keypoint"})
+    divides = True
+
+    @cached_property
+    def _indices(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.ids)}
+
+    def names_for(self, key: str, source: str) -> Iterator[str]:
+        return safe_stems(key)
+
+    def class_token(self, name: str) -> object:
+        return self._indices[name]
+
+    def encode(self, item: Prepared) -> Encoded:
+        sample, encoded, lost, rows = item.sample, Encoded(), Counter[str](), []
+        width, height = size = sample.image.width, sample.image.height
+        for entry, runs in zip(sample.objects, item.runs, strict=True):
+            box = entry.box
+            if self.masks and not self.skeleton.points:
+                rings = _rings(entry, runs, size)
+                lost["separation of a mask into parts or holes"] += len(rings) > 1
+                values = (link(rings) / size).clip(0, 1).ravel().tolist()
+                if not runs:
+                    message = f"{entry.name} has no mask, and every row must be a polygon"
+                    encoded.findings.append(codes.MASK_FILLED.at(sample.place_of(entry), message))
+            else:
+                lost["mask"] += bool(runs)
+                x, y = (box.xmin + box.xmax) / 2, (box.ymin + box.ymax) / 2
+                values = [x / width, y / height, box.width / width, box.height / height]
+                for x, y, flag in to_slots(entry.keypoints, self.skeleton.points):
+                    values += x / width, y / height, flag
+            rows.append(f"{self._indices[entry.name]} {_numbers(values)}\n")
+        encoded.files[f"images/{item.split}/{image_name(item)}"] = item.data
+        encoded.files[f"labels/{item.split}/{item.name}.txt"] = "".join(rows).encode()
+        encoded.lost = dict(+lost)
+        return encoded
+
+    def side_files(self, contents: ExportContents) -> Iterator[SideFile]:
+        # Without "path", Ultralytics starts from the file's own folder. It needs train and val.
+        spare = next(iter(contents.counts))
+        held = {split: split for split in contents.counts}
+        splits = {"train": spare, "val": held.get("test", spare)} | held
+        fields: dict[str, object] = {key: f"images/{split}" for key, split in splits.items()}
+        fields |= {"nc": len(self.ids), "names": dict(enumerate(self.ids))}
+        if points := self.skeleton.points:
+            fields["kpt_shape"] = [len(points), 3]
+            fields["kpt_names"] = {index: list(points) for index in self._indices.values()}
+            if flips := self._flips():
+                fields["flip_idx"] = flips
+        text = yaml.safe_dump(fields, sort_keys=False, default_flow_style=None, allow_unicode=True)
+        yield "data.yaml", [text.encode()]
+
+    def _flips(self) -> list[int] | None:
+        """None unless the source or the names tell. Ultralytics then does not flip."""
+        slots = {name.lower(): slot for slot, name in enumerate(self.skeleton.points)}
+        stated = dict(self.skeleton.mirrored)
+        others = [stated.get(name) or _SIDE.sub(_other_side, name) for name in self.skeleton.points]
+        flips = [slots.get(other.lower(), -1) for other in others]
+        is_told = stated or flips != sorted(flips)
+        return flips if is_told and sorted(flips) == list(range(len(flips))) else None
+
+
+def _other_side(match: re.Match[str]) -> str:
+    return "right" if match[0].lower() == "left" else "left"
+
+
+def _rings(item: Object, runs: Runs | None, size: Size) -> list[Ring]:
+    if runs is None:
+        left, top, right, bottom = item.box.xmin, item.box.ymin, item.box.xmax, item.box.ymax
+        return [np.array([(left, top), (right, top), (right, bottom), (left, bottom)])]
+    # Moving a far corner to the edge would change the shape.
+    if isinstance(item.mask, Polygons) and masks.bounds(item.mask).fits(*size, 0.5):
+        return [np.reshape(ring, (-1, 2)) for ring in item.mask.rings]
+    return trace(runs)
+
+
+def _numbers(values: Iterable[float]) -> str:
+    return " ".join(f"{value:.7f}".rstrip("0").rstrip(".") for value in values)

@@ -1,0 +1,43 @@
+"""Sets in the formats of drawing tools and tables, written without labelmill."""
+
+import json
+
+from tests.support.datasets import put, put_image
+
+
+def labelme(root, shapes, name="a", **fields):
+    put_image(root / f"{name}.jpg")
+    document = {"version": "5.4.1", "flags": {}, "shapes": shapes, "imagePath": f"{name}.jpg"}
+    document |= {"imageData": None, "imageHeight": 48, "imageWidth": 64}
+    put(root / f"{name}.json", json.dumps(document | fields))
+    return root
+
+
+def shape(kind, *points, label="cat", **fields):
+    return {"label": label, "points": points, "group_id": None, "shape_type": kind, **fields}
+
+
+def cvat(root, body, meta="", images=("a.jpg",)):
+    for name in images:
+        put_image(root / "images" / name)
+    head = f"<annotations><version>1.1</version><meta><task>{meta}</task></meta>"
+    put(root / "annotations.xml", f"{head}{body}</annotations>")
+    return root
+
+
+def cvat_image(shapes, name="a.jpg"):
+    return f'<image id="0" name="{name}" width="64" height="48">{shapes}</image>'
+
+
+def yolo(root, rows, config="names: [cat, dog]"):
+    put_image(root / "images/a.jpg")
+    put(root / "labels/a.txt", rows)
+    if config:
+        put(root / "data.yaml", config)
+    return root
+
+
+def table(root, text, name="labels.csv"):
+    put_image(root / "a.jpg")
+    put(root / name, text)
+    return root
