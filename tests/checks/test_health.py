@@ -59,6 +59,7 @@ def test_ill_health_is_no_error_and_is_not_ruled_out(unhealthy):
         "wrong image sizes and EXIF rotation",
         "objects without a class",
         "labels that are wrong throughout",
+        "near-identical images",
     ]
 
 

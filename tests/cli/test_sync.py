@@ -45,7 +45,7 @@ def test_of_two_syncs_started_together_one_works_and_one_exits_75(tmp_path, monk
     assert sorted(results) == [0, 75]
     assert (results[0][0]["status"], results[0][1]) == ("written", "")
     assert results[75][0]["exit_status"] == 75 and "another run is writing" in results[75][1]
-    assert server.exported() == ["projects/12"]
+    assert server.exported() == ["tasks/1"]
     assert len(read_records(tmp_path / "out")) == 5
 
 

@@ -20,8 +20,18 @@ class Absent(ModuleType):
         if name.startswith("__"):
             raise AttributeError(name)
         base = Warning if name.endswith("Warning") else object
-        value = type(name, (base,), {}) if name[0].isupper() else MagicMock(name)
-        if name in ("nn", "jit", "utils", "data", "modules", "optim", "distributed"):
+        value = type(name, (base,), {}) if name[0].isupper() else MagicMock()
+        if name in (
+            "nn",
+            "jit",
+            "utils",
+            "data",
+            "modules",
+            "optim",
+            "distributed",
+            "dataloader",
+            "sampler",
+        ):
             value = __import__(f"{self.__name__}.{name}", fromlist=["_"])
         setattr(self, name, value)
         return value

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 
 import labelmill
@@ -22,6 +23,13 @@ def run(environment, script, *arguments, home):
     variables = os.environ | PEER_VARIABLES | OFFLINE | {"YOLO_CONFIG_DIR": str(home)}
     subprocess.run([*command, home / "result"], env=variables, check=True)
     return json.loads((home / "result").read_text())
+
+
+def outline(coco, annotation):
+    if isinstance(annotation["segmentation"], list):
+        return np.concatenate(annotation["segmentation"])
+    x, y, width, height = coco_mask.toBbox(coco.annToRLE(annotation))
+    return [x, y, x + width, y + height]
 
 
 @pytest.mark.parametrize(
@@ -47,7 +55,7 @@ def test_the_loader_gives_the_sources_boxes(request, tmp_path, loader, name, opt
             single = [each for each in coco.imgToAnns[id] if not each["iscrowd"]]
             for each in single if options.get("masks") == "auto" else ():
                 # A polygon's row has no box but the one around it.
-                corners = np.reshape(np.concatenate(each["segmentation"]), (-1, 2)).clip(
+                corners = np.reshape(outline(coco, each), (-1, 2)).clip(
                     0, (image["width"], image["height"])
                 )
                 each["bbox"] = [*corners.min(axis=0), *np.ptp(corners, axis=0)]

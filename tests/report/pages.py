@@ -10,9 +10,9 @@ def parse(path):
     return lxml.html.fromstring(path.read_text("utf-8"))
 
 
-def pixels(jpeg):
+def pixels(jpeg, mode="RGB"):
     data = base64.b64decode(jpeg.removeprefix("data:image/jpeg;base64,"))
-    return np.asarray(Image.open(io.BytesIO(data))).astype(int)
+    return np.asarray(Image.open(io.BytesIO(data)).convert(mode)).astype(int)
 
 
 def boxes(figure):

@@ -39,10 +39,10 @@ def test_the_gallery_shows_what_was_written(tmp_path, options):
     assert not document.find_class("error")
     figures = document.find_class("gallery")[0]
     assert [boxes(figure) for figure in figures] == [[("pet", 25, 31.25, 50, 37.5)]] * 3
-    drawn = pixels(figures[0].find(".//img").get("src"))
     has_masks = options.get("to") in ("coco", "voc") or options.get("trainer") == "tao-mask-rcnn"
-    assert (drawn[260, 500].max() > 60) == has_masks
-    assert drawn[460, 220].max() < 20
+    styles = (overlay.get("style") for overlay in figures[0].find_class("overlay"))
+    drawn = [pixels(style.partition("base64,")[2][:-1], "RGBA")[..., 3] for style in styles]
+    assert [(alpha[260, 500] > 60, alpha[460, 220]) for alpha in drawn] == [(True, 0)] * has_masks
 
 
 def test_repairs_are_pictured_from_the_sources(tmp_path, capsys):

@@ -1,7 +1,9 @@
+import re
+
 import pytest
 
 import labelmill
-from labelmill.checks.examples import Example
+from labelmill.checks.examples import Example, choose_examples
 from labelmill.checks.result import CheckResult, Histogram
 from labelmill.checks.verdict import Verdict
 from labelmill.cli import main
@@ -49,6 +51,65 @@ def test_in_a_browser_names_are_text_and_nothing_is_fetched(tmp_path):
         assert browser.evaluate("document.images[0].naturalWidth") == 0
         assert "Content Security Policy" in str(browser.console())
         assert (tmp_path / "near.png").as_uri() in browser.requests()
+
+
+@pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")
+@pytest.mark.usefixtures("without_runner")
+def test_the_controls(tmp_path):
+    make_coco(tmp_path / "in/train", numbered(4) | {"t.jpg": [("owl", (1, 1, 2, 30))]})
+    make_coco(tmp_path / "in/val", numbered(1))
+    labelmill.check(tmp_path / "in", report=tmp_path / "report.html")
+    with chromium(tmp_path / "profile") as browser:
+
+        def shown(selector):
+            every = f"[...document.querySelectorAll('{selector}')]"
+            return browser.evaluate(f"{every}.filter(e => e.checkVisibility()).length")
+
+        def choose(name, text):
+            options = f"[...document.querySelectorAll('#{name} option')]"
+            browser.evaluate(f"{options}.find(e => e.text == '{text}').selected = true")
+            return shown(".gallery figure")
+
+        browser.open(tmp_path / "report.html")
+        assert (shown(".gallery figure"), shown(".pair figure")) == (6, 2)
+        assert [choose("class", "cat"), choose("split", "val"), choose("class", "dog")] == [3, 1, 0]
+        assert [choose("class", "all"), choose("split", "all")] == [1, 6]
+        assert (choose("finding", "tiny-box"), shown(".pair")) == (1, 0)
+        choose("finding", "all")
+        for switch, selector in (
+            ("overlays", ".overlay"),
+            ("names", ".box bdi"),
+            ("boxes", ".box"),
+        ):
+            assert shown(selector)
+            browser.evaluate(f"document.getElementById('{switch}').click()")
+            assert not shown(selector)
+        image = "document.querySelector('.gallery img')"
+        widths = [browser.evaluate(f"{image}.click(), {image}.width") for _ in range(2)]
+        assert widths[0] > 1.3 * widths[1] and browser.console() == []
+
+
+@pytest.mark.usefixtures("without_runner")
+@pytest.mark.parametrize("rejected", [0, 1])
+def test_the_headline_counts_what_the_page_lists(tmp_path, rejected):
+    source = make_coco(tmp_path / "in", numbered(9) | {"b.jpg": [("cat", (40, 4, 70, 40))]})
+    if rejected:
+        (source / "images/0000.jpg").unlink()
+    labelmill.convert(source, tmp_path / "out", report=tmp_path / "r.html", max_errors=1)
+    page = parse(tmp_path / "r.html")
+    listed = [len(page.xpath(f"//article[contains(@class, '{s}')]")) for s in ("error", "warning")]
+    headline = page.find_class("conclusion")[0].text
+    assert listed[0] == rejected and re.findall(r"\d+", headline) == [str(n) for n in listed if n]
+
+
+def test_the_gallery_covers_every_class():
+    names = ["rare", *["cat"] * 999]
+    samples = (
+        Sample(f"{n}", ImageRef("", ""), (Object(name, Box(0, 0, 1, 1)),))
+        for n, name in enumerate(names)
+    )
+    chosen = choose_examples(map(Example, samples))
+    assert len(chosen) == 240 and "0" in [example.sample.key for example in chosen[:2]]
 
 
 def test_the_worst_dataset_stays_under_10_mb(tmp_path):

@@ -31,7 +31,12 @@ def picture(folder, item, name="black.png", size=(80, 60), at_fault=False, exif=
 @pytest.mark.parametrize("as_runs", [False, True])
 def test_a_mask_covers_what_pycocotools_says(folder, as_runs):
     mask = masks.to_runs(Polygons((RING,)), 80, 60) if as_runs else Polygons((RING,))
-    drawn = pixels(picture(folder, Object("a", Box(10, 5, 70, 50), mask)).jpeg)[4::9, 4::9, 1] > 50
+    drawn = (
+        pixels(picture(folder, Object("a", Box(10, 5, 70, 50), mask)).overlay, "RGBA")[
+            4::9, 4::9, 3
+        ]
+        > 50
+    )
     truth = coco_mask.decode(coco_mask.frPyObjects([RING], 60, 80))[..., 0] > 0
     assert (drawn & truth).sum() / (drawn | truth).sum() > 0.93
 

@@ -50,7 +50,7 @@ def test_a_budget_is_rounded_down_exactly(budget, total, allowed):
         ({"val_split": 1.0}, "may mean 1% or every image"),
         ({"val_split": "nan"}, "not a number"),
         ({"val_split": 0.7, "test_split": 0.3}, "no image for training"),
-        ({"from": "yolo"}, "--from: 'yolo' is not one of voc"),
+        ({"from": "via"}, "--from: 'via' is not one of voc"),
         ({"shards": 0}, "whole number from 1"),
         ({"max_errors": 2.5}, "neither a count"),
         ({"group_by": "("}, "not a regular expression"),

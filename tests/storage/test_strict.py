@@ -27,7 +27,7 @@ DAMAGE = {
 
 
 def verify(data):
-    verify_image(data, inspect_image(data))
+    return verify_image(data, inspect_image(data))
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
@@ -82,7 +82,7 @@ def test_png_streams_under_sound_chunk_checksums(change):
         + chunk(b"IEND", b"")
     )
     if change == "none":
-        assert verify(png) is None
+        assert verify(png).size == (16, 16)
     else:
         with pytest.raises(BadInputError, match="damaged"):
             verify(png)

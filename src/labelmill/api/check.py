@@ -16,14 +16,14 @@ from labelmill.checks.job import CheckJob
 from labelmill.checks.result import CheckResult
 from labelmill.checks.spec_sources import following_spec, sources_of
 from labelmill.checks.verdict import VERDICT, Verdict
-from labelmill.export.manifest import Manifest, load_manifest
+from labelmill.export.manifest import FINDINGS, Manifest, load_manifest
 from labelmill.model.errors import BadInputError, UsageError
 from labelmill.model.limits import MAX_CONFIG_BYTES
 from labelmill.model.text import decode_text
 from labelmill.report.page import claim_report, write_report
 from labelmill.rules.spec import TrainingSpec
 from labelmill.rules.spec_paths import unescape
-from labelmill.samples.job import NO_PROGRESS, Progress, new_run, with_label_map
+from labelmill.samples.job import NO_PROGRESS, Progress, new_run, with_listed_files
 from labelmill.settings import values
 from labelmill.settings.job_file import SYNC_KEYS, load_job_file
 from labelmill.settings.options import Options, Settings, make_settings
@@ -46,15 +46,18 @@ def check(
     quick: bool = False,
     report: Location | None = None,
     config: Location | None = None,
+    findings: Location | None = None,
     **options: Any,
 ) -> CheckResult:
     """Judge datasets, exports or anybody's records as they stand.
 
-    `spec` is the trainer's spec file, and `report` an HTML file to write. Other options are those
+    `spec` is the trainer's spec file, and `report` an HTML file to write, and `findings`
+    a file for all of them, as lines of JSON. Other options are those
     of `convert` that concern reading. Faults in the data are in the result, and never raised.
     Of the job file `config`, the stores and the runner apply, and its output is the default path.
     """
-    return run_check(paths, config, spec, report, {**options, "trainer": trainer}, gpus, quick)
+    options["trainer"] = trainer
+    return run_check(paths, config, spec, report, options, gpus, quick, findings=findings)
 
 
 def run_check(
@@ -66,6 +69,7 @@ def run_check(
     gpus: object,
     quick: bool,
     progress: Progress = NO_PROGRESS,
+    findings: Location | None = None,
 ) -> CheckResult:
     locations, settings, trainer = as_locations(paths), make_settings(options), options["trainer"]
     if config:
@@ -79,9 +83,16 @@ def run_check(
         raise UsageError(f"--gpus: {error}") from None
     if report:
         claim_report(absolute(report), Storage(settings.storage_options))
+    if findings:
+        claim_report(
+            absolute(findings), Storage(settings.storage_options), "--findings", (".jsonl",)
+        )
     with checking(locations, settings, settings.trainer if trainer else None, spec) as job:
         job = replace(job, gpus=gpu_count, quick=quick, examples=bool(report), progress=progress)
-        verdict = run_check_job(job)
+        verdict = run_check_job(replace(job, keeps_findings=bool(findings)))
+        if findings:
+            parent, name = split_url(absolute(findings))
+            job.storage.folder(parent).copy_from(job.scratch.folder, FINDINGS, name)
         if report:
             write_report(absolute(report), verdict, job.storage, settings.exif)
     return verdict.result
@@ -120,7 +131,7 @@ def checking(
         except BadInputError as error:
             raise UsageError(f"--spec: {job.spec.name}: {error}") from None
         facts = with_masks_flag(facts, settings.masks == "require" or None)
-        yield following_spec(with_label_map(replace(job, trainer=facts)), is_own)
+        yield following_spec(with_listed_files(replace(job, trainer=facts)), is_own)
 
 
 @contextmanager

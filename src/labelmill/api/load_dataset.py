@@ -1,103 +1,130 @@
 """labelmill.load_dataset"""
 
+import os
 from functools import partial
+from itertools import islice
 from typing import Any
 
+from labelmill.api.show import RECORDS_READ, features_in, listed, record_files
+from labelmill.api.tensors import Contents, decode_record, in_batches, resized
 from labelmill.export.manifest import load_manifest
-from labelmill.formats.tfrecord.features import CLASS_MASK
-from labelmill.model.errors import TryAgainError, UsageError
+from labelmill.formats.tfrecord.features import CLASS_MASK, IMAGE_CORNERS
+from labelmill.model.errors import BadInputError, TryAgainError, UsageError
+from labelmill.model.schema import UNSPLIT
+from labelmill.model.summary import DataError
 from labelmill.model.trainer import RecordLayout
 from labelmill.registry import DEFAULT_TRAINER
+from labelmill.settings import values
+from labelmill.settings.options import Settings
 from labelmill.storage import commit
-from labelmill.storage.roots import Location, Storage, absolute
+from labelmill.storage.roots import ZIP_PREFIX, Location, Storage, absolute
 from labelmill.storage.versions import current_export
 from labelmill.trainers.base import find_trainer
 
+_SHUFFLED_RECORDS, _FILES_AT_ONCE = 1024, 8
+_ONLY_IMAGE_RECORDS = f"load_dataset reads image/* records, as {DEFAULT_TRAINER} takes them"
 
-def load_dataset(output: Location, split: str = "train") -> Any:
-    """One split of an export as a tf.data.Dataset of decoded examples. Needs TensorFlow.
 
-    Each is a dict: `image` (uint8, height x width x 3), `boxes` (float32, N x 4, as ymin, xmin,
-    ymax, xmax from 0 to 1), `classes`, `class_names`, `is_crowd`, `area`, `source_id`,
-    `filename` and, if the export has them, `masks` (uint8 0/1, N x height x width), `keypoints`
-    (float32, N x K x 2, as y and x from 0 to 1) with `keypoint_visibility` (N x K, COCO's flags),
-    and `class_mask` (uint8, height x width).
+def load_dataset(
+    output: Location | None = None,
+    split: str = "train",
+    batch_size: int | None = None,
+    image_size: Any = None,
+    shuffle: bool = False,
+    masks: bool = True,
+    *,
+    path: Location | None = None,
+    seed: int | None = None,
+) -> Any:
+    """One split of an export, or of anybody's image/* records, as a tf.data.Dataset of dicts.
+
+    `path` is another name for `output`. `image_size` is (height, width), one number for both, or
+    text such as "640x480". docs/python.md lists the keys. Needs TensorFlow.
     """
-    storage = Storage()
-    folder = storage.folder(current_export(absolute(output), storage))
-    manifest = load_manifest(folder)
-    if manifest is None:
-        raise UsageError(f"{folder.url} is not a labelmill export: it has no manifest.json of ours")
-    if commit.is_unfinished(folder):
-        raise TryAgainError(f"the export in {folder.url} is unfinished; run convert again")
-    facts = find_trainer(manifest.settings["trainer"]).facts
-    if manifest.settings["to"] != "tfrecord" or facts.layout is not RecordLayout.IMAGE:
-        raise UsageError(f"load_dataset reads image/* records, as {DEFAULT_TRAINER} takes them")
-    if split not in manifest.shards:
-        raise UsageError(
-            f"there is no split {split!r}; the export has {', '.join(manifest.shards)}"
-        )
+    if not (location := output or path):
+        raise UsageError("load_dataset needs the path of an export, or of record files")
+    try:
+        size = _height_and_width(image_size) if image_size is not None else None
+        batch = None if batch_size is None else values.whole_number(1, 2**31)(batch_size)
+    except BadInputError as error:
+        raise UsageError(f"image_size or batch_size: {error}") from None
+    files, contents = _locate(os.fspath(location), split)
     try:
         import tensorflow as tf
     except ImportError:
         raise UsageError("load_dataset needs labelmill's [tensorflow] extra") from None
-    scheme, is_url, _ = folder.url.partition("://")
+    scheme, is_url, _ = files[0].partition("://")
     if is_url and scheme not in tf.io.gfile.get_registered_schemes():
         raise UsageError(f"this TensorFlow cannot read {scheme}:// URLs; copy the export to disk")
-    files = [f"{folder.url}/{name}" for name in manifest.shards[split]]
-    held = manifest.masks, len(manifest.keypoints or ()), facts.is_semantic
-    return tf.data.TFRecordDataset(files).map(
-        lambda record: decode_record(record, *held), num_parallel_calls=tf.data.AUTOTUNE
-    )
+    read = partial(tf.data.TFRecordDataset, compression_type=contents.compression)
+    records = read(files)
+    if shuffle:
+        names = tf.data.Dataset.from_tensor_slices(files).shuffle(len(files), seed)
+        records = names.interleave(read, _FILES_AT_ONCE).shuffle(_SHUFFLED_RECORDS, seed)
+
+    def decode(record: Any) -> dict[str, Any]:
+        example = decode_record(record, contents._replace(masks=contents.masks and masks))
+        return resized(example, size) if size else example
+
+    examples = records.map(decode, num_parallel_calls=tf.data.AUTOTUNE)
+    return in_batches(examples, batch) if batch else examples
 
 
-def decode_record(
-    record: Any, with_masks: bool, keypoints: int = 0, is_semantic: bool = False
-) -> dict[str, Any]:
-    import tensorflow as tf
+def _height_and_width(given: Any) -> tuple[int, int]:
+    if isinstance(given, str):
+        return values.size(given)[::-1]
+    return values.size([given] * 2 if isinstance(given, int) else list(given))
 
-    lists = {
-        **{f"bbox/{corner}": tf.float32 for corner in ("ymin", "xmin", "ymax", "xmax")},
-        "class/label": tf.int64,
-        "class/text": tf.string,
-        "is_crowd": tf.int64,
-        "area": tf.float32,
-        "mask": tf.string,
-        "keypoint/x": tf.float32,
-        "keypoint/y": tf.float32,
-        "keypoint/visibility": tf.int64,
-    }
-    scalar, each = tf.io.FixedLenFeature((), tf.string), partial(tf.io.FixedLenSequenceFeature, ())
-    features = {f"image/{key}": scalar for key in ("encoded", "source_id", "filename")}
-    features |= {f"image/object/{key}": each(kind, True) for key, kind in lists.items()}
-    features |= {CLASS_MASK: scalar} if is_semantic else {}
-    parsed = tf.io.parse_single_example(record, features)
-    of_objects = {key: parsed[f"image/object/{key}"] for key in lists}
-    image = tf.io.decode_image(parsed["image/encoded"], channels=3, expand_animations=False)
-    example = {
-        "image": image,
-        "boxes": tf.stack([of_objects[key] for key in lists if key.startswith("bbox/")], axis=-1),
-        "classes": of_objects["class/label"],
-        "class_names": of_objects["class/text"],
-        "is_crowd": of_objects["is_crowd"] > 0,
-        "area": of_objects["area"],
-        "source_id": tf.strings.to_number(parsed["image/source_id"], tf.int64),
-        "filename": parsed["image/filename"],
-    }
-    if keypoints:
-        points = tf.stack([of_objects["keypoint/y"], of_objects["keypoint/x"]], axis=-1)
-        example["keypoints"] = tf.reshape(points, (-1, keypoints, 2))
-        flags = of_objects["keypoint/visibility"]
-        example["keypoint_visibility"] = tf.reshape(flags, (-1, keypoints))
-    if is_semantic:
-        example["class_mask"] = tf.io.decode_png(parsed[CLASS_MASK], channels=1)[..., 0]
-    if with_masks:
-        pngs, size = of_objects["mask"], tf.shape(image)[:2]
-        decode = partial(tf.map_fn, lambda png: tf.io.decode_png(png, channels=1)[..., 0])
-        masks = tf.cond(
-            tf.size(pngs) > 0,
-            lambda: decode(pngs, fn_output_signature=tf.uint8),
-            lambda: tf.zeros(tf.concat([[0], size], 0), tf.uint8),
+
+def _locate(location: str, split: str) -> tuple[list[str], Contents]:
+    storage = Storage()
+    folder = storage.folder(url := current_export(absolute(location), storage))
+    manifest = load_manifest(folder) if storage.kind(url) == "folder" else None
+    if manifest is None:
+        return _foreign_records(url, split)
+    if commit.is_unfinished(folder):
+        raise TryAgainError(f"the export in {folder.url} is unfinished; run convert again")
+    facts = find_trainer(manifest.settings["trainer"]).facts
+    if manifest.settings["to"] != "tfrecord" or facts.layout is not RecordLayout.IMAGE:
+        raise UsageError(_ONLY_IMAGE_RECORDS)
+    if split not in manifest.shards:
+        raise UsageError(
+            f"there is no split {split!r}; the export has {', '.join(manifest.shards)}"
         )
-        example["masks"] = tf.ensure_shape(masks, (None, None, None))
-    return example
+    contents = Contents(manifest.masks, len(manifest.keypoints or ()), facts.is_semantic)
+    return [f"{folder.url}/{name}" for name in manifest.shards[split]], contents
+
+
+def _foreign_records(url: str, split: str) -> tuple[list[str], Contents]:
+    """The first records tell which keys there are, and of what types."""
+    try:
+        with listed(url, Settings(format="tfrecord")) as (units, context):
+            every = record_files(units, context)
+            splits = {file.unit.split or UNSPLIT for file in every}
+            # Records that name no split, or a file that was named, are what is asked for.
+            is_all = splits == {UNSPLIT} or (
+                split == "train" and every[0].unit.source.only == every[0].unit.entry.path
+            )
+            files = [file for file in every if is_all or (file.unit.split or UNSPLIT) == split]
+            if not files:
+                raise UsageError(
+                    f"there is no split {split!r}; {url} has {', '.join(sorted(splits))}"
+                )
+            first = list(
+                islice((each for file in files for each in features_in(file)), RECORDS_READ)
+            )
+            head = files[0].folder.read(files[0].unit.entry.path, 0, 2)
+    except DataError:
+        raise UsageError(f"{url} is not a labelmill export, and holds no records") from None
+    types = {key: type(each[key][0]) for each in first for key in each if len(each[key])}
+    if "image/encoded" not in types or files[0].folder.url.startswith(ZIP_PREFIX):
+        raise UsageError(f"{_ONLY_IMAGE_RECORDS}, with their images and not in a zip")
+    boxed = (each for each in first if len(each.get(IMAGE_CORNERS[0], ())))
+    slots = max(
+        (len(e.get("image/object/keypoint/x", ())) // len(e[IMAGE_CORNERS[0]]) for e in boxed),
+        default=0,
+    )
+    packing = ("GZIP" if head == b"\x1f\x8b" else "ZLIB") if files[0].is_compressed else ""
+    has_masks, names = types.get("image/object/mask") is bytes, files[0].unit.names
+    contents = Contents(has_masks, slots, CLASS_MASK in types, packing, types, names)
+    return [f"{file.folder.url}/{file.unit.entry.path}" for file in files], contents

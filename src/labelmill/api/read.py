@@ -17,7 +17,7 @@ from labelmill.model.trainer import ANY_TRAINER, TrainerFacts
 from labelmill.rules.apply import apply_rules
 from labelmill.rules.base import RuleContext
 from labelmill.rules.statistics import Statistics
-from labelmill.samples.job import ReadJob, with_label_map
+from labelmill.samples.job import ReadJob, with_listed_files
 from labelmill.samples.prepare import prepare, with_images
 from labelmill.samples.select import choose_classes, label_policy, select_samples
 from labelmill.samples.stage import StagedBatch, load_staged, stage_all
@@ -53,7 +53,7 @@ def read_samples(
         with explaining_faults(), tempfile.TemporaryDirectory(prefix="labelmill-") as folder:
             scratch = Scratch(storage, folder)
             job = ReadJob(command="read", settings=settings, scratch=scratch, trainer=trainer)
-            yield from _samples(located, with_label_map(job), report, labels_only)
+            yield from _samples(located, with_listed_files(job), report, labels_only)
 
     return samples()
 
@@ -82,7 +82,7 @@ def _samples(
             for finding in found:
                 report(finding)
             if repaired and all(finding.effect != "fatal" for finding in found):
-                yield repaired.sample
+                yield repaired.sample.replace(framing=repaired.framing)
     apply_rules(rules := RuleContext(job, stats, log))
     if rules.has_failed:
         counts, groups = Counts(read=Tally(log.images, log.objects)), group_findings(log.findings)

@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from typing import Any
 
 from labelmill.api.check import checking, run_check_job
 from labelmill.beam.faults import explaining_faults
@@ -20,6 +21,7 @@ from labelmill.settings.options import Settings
 from labelmill.sources.source import Source
 from labelmill.storage.scratch import Scratch
 
+_AS_THEY_ARE: dict[str, Any] = {"max_side": None, "tile": None, "overlap": 0.0}
 # Only for these is it worth reading the sources again.
 _PICTURED = {
     *("box-clipped", "box-empty", "box-swapped", "mask-invalid", "mask-box-mismatch"),
@@ -45,7 +47,7 @@ def report_conversion(
         if not is_read_back or found & _PICTURED:
             home = stack.enter_context(tempfile.TemporaryDirectory(prefix="labelmill-"))
             scratch = Scratch(job.storage, f"{home}/{new_run()}")
-            settings = replace(job.settings, beam=(), resize=None, letterbox=False)
+            settings = replace(job.settings, beam=(), resize=None, letterbox=False, **_AS_THEY_ARE)
             before = run(
                 CheckJob(
                     settings=settings, scratch=scratch, sources=list(sources), spec=TrainingSpec()

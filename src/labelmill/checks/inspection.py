@@ -45,18 +45,20 @@ def inspect_batch(name: str, job: CheckJob) -> str:
     earlier = defaultdict(list)
     for finding in task.earlier:
         earlier[finding.place].append(finding)
-    for sample, data in with_images(load_staged(task.slots, job.scratch), job.storage):
+    loaded = with_images(load_staged(task.slots, job.scratch), job.storage)
+    for slot, (sample, data) in zip(task.slots, loaded, strict=True):
         found: list[Finding] = []
         repaired, signs = prepare(sample, data, job, task.policy, found)
         result.stats.add_signs(signs)
         pixels = data if isinstance(data, bytes) else b""
         if repaired:
             found += _box_findings(repaired.sample)
-            _count(repaired, pixels, job, result.stats)
+            _count(repaired, pixels, slot, job, result.stats)
             if job.examples and pixels:
                 standing = repaired.unrepaired
                 pictured = (None, *found, *earlier[sample.place], *set(signs.examples.values()))
-                result.examples += [Example(standing, finding) for finding in pictured]
+                has = sorted({finding.code for finding in (*found, *earlier[sample.place])})
+                result.examples += [Example(standing, finding, has) for finding in pictured]
         # TensorFlow takes BMP, and has had its own say on the other rare kinds.
         decodes = task.used_tensorflow or pixels.startswith(b"BM")
         result.findings += [as_it_stands(finding, job, task.layout, decodes) for finding in found]
@@ -65,9 +67,14 @@ def inspect_batch(name: str, job: CheckJob) -> str:
     return job.scratch.put(result)
 
 
-def _count(repaired: Repaired, pixels: bytes, job: CheckJob, stats: Statistics) -> None:
-    digest = hashlib.sha256(pixels).digest()[:16] if pixels else b""
-    stats.add_sample(repaired.sample, digest, job.trainer.object_limit)
+def _count(
+    repaired: Repaired, pixels: bytes, slot: ByteRange, job: CheckJob, stats: Statistics
+) -> None:
+    digest = hashlib.sha256(repaired.image.data if repaired.sample.window else pixels).digest()
+    more = repaired.image.likeness.to_bytes(32), structs.astuple(slot)
+    stats.add_sample(
+        repaired.sample, digest[:16] if pixels else b"", job.trainer.object_limit, *more
+    )
     stats.done.add("boxes")
     (stats.done if pixels else stats.skipped).add("headers")
     (stats.done if pixels and not job.quick else stats.skipped).add("pixels")

@@ -20,6 +20,8 @@ class CheckJob(ReadJob):
     quick: bool = False
     examples: bool = False
     """Whether to keep samples for a report to draw."""
+    keeps_findings: bool = False
+    """Whether to save them all, beside the verdict."""
     tensorflow: bool = True
     """Whether TensorFlow may be imported, if it is installed."""
     exports: tuple[str, ...] = ()

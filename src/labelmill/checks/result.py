@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from labelmill.model.findings import Finding, FindingGroup
 from labelmill.model.read_log import Detected
-from labelmill.model.summary import SplitCounts
+from labelmill.model.summary import SplitCounts, notebook_view
 from labelmill.model.text import plural
 
 
@@ -29,6 +29,13 @@ class CheckResult(Struct, kw_only=True):
     """The commonest, as WxH."""
     box_sizes: Histogram
     """The square root of a box's area, in pixels."""
+
+    def __repr__(self) -> str:
+        images = plural(sum(split.images for split in self.splits.values()), "image")
+        return f"<CheckResult: {images}. {self.conclusion()}>"
+
+    def _repr_html_(self) -> str:
+        return notebook_view(self.conclusion(), self.splits, self.groups)
 
     def conclusion(self) -> str:
         errors, warnings = (

@@ -1,24 +1,30 @@
 """The one step of a check that sees everything."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from msgspec import Struct, structs
 
 from labelmill.checks.coverage import not_checked, ruled_out
-from labelmill.checks.examples import Example, choose_examples, finding_order
+from labelmill.checks.examples import EXAMPLES_PER_CODE, Example, choose_examples, finding_order
 from labelmill.checks.inspection import Inspected
 from labelmill.checks.job import CheckJob
 from labelmill.checks.reading import Parsed
 from labelmill.checks.result import CheckResult, Histogram
+from labelmill.export.manifest import FINDINGS
+from labelmill.export.publish import finding_lines
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError, UsageError
 from labelmill.model.findings import FINDING_TYPES, Finding, group_findings
+from labelmill.model.prepared import LabelPolicy
 from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import UNSPLIT
 from labelmill.model.summary import SplitCounts
 from labelmill.rules.apply import apply_rules
 from labelmill.rules.base import Rule, RuleContext, shown_path
 from labelmill.rules.statistics import BOX_SIZE_EDGES, Statistics
+from labelmill.samples.prepare import prepare, with_images
+from labelmill.samples.stage import ByteRange, load_staged
 from labelmill.trainers.base import find_trainer
 
 VERDICT = "verdict"
@@ -40,13 +46,16 @@ def judge(job: CheckJob, selected: str, inspected: Iterable[str]) -> Verdict:
     for part in job.scratch.folder.each(lambda name: job.scratch.get(name, Inspected), inspected):
         stats.merge(part.stats)
         log.findings += part.findings
-        examples += part.examples
+        examples = choose_examples([*examples, *part.examples]) if part.examples else examples
     stats.put_in_order()
     for file in stats.files:
         stats.splits.get(file.split or UNSPLIT, SplitCounts()).shards += 1
     ran = apply_check_rules(job, stats, log)
     findings = _tidy(log.findings, job, {file.where for file in stats.files})
     groups = group_findings(findings)
+    if job.keeps_findings:
+        job.scratch.folder.write(FINDINGS, b"".join(finding_lines(findings)))
+    examples += _copies_side_by_side(job, stats) if job.examples else []
     examples = choose_examples(_with_evidence(examples, {group.code for group in groups}))
     for group in groups:
         group.title = FINDING_TYPES[group.code].check_title or group.title
@@ -66,6 +75,18 @@ def judge(job: CheckJob, selected: str, inspected: Iterable[str]) -> Verdict:
     return Verdict(result, [example for example in examples if not example.finding], offenders)
 
 
+def _copies_side_by_side(job: CheckJob, stats: Statistics) -> Iterator[Example]:
+    shown = Counter[str]()
+    for finding, *pair in sorted(stats.pairs, key=lambda pair: finding_order(pair[0])):
+        shown[finding.code] += 1
+        if shown[finding.code] <= EXAMPLES_PER_CODE:
+            staged = load_staged([ByteRange(*image.slot) for image in pair], job.scratch)
+            fetched = with_images(staged, job.storage)
+            both = [prepare(*each, job, LabelPolicy(), [])[0] for each in fetched]
+            if both[0] and both[1]:
+                yield Example(both[0].unrepaired, finding, twin=both[1].unrepaired)
+
+
 def _with_evidence(examples: list[Example], found: set[str]) -> Iterator[Example]:
     """Signs of a fault are pictured only if it was found. A box outside is a sign of several."""
     boxes = (codes.BOXES_ARE_CORNERS, codes.AXES_SWAPPED)
@@ -73,7 +94,7 @@ def _with_evidence(examples: list[Example], found: set[str]) -> Iterator[Example
     for example in examples:
         finding = example.finding
         if finding and shown_as and finding.code == codes.BOXES_OUTSIDE.code:
-            yield Example(example.sample, structs.replace(finding, code=shown_as))
+            yield structs.replace(example, finding=structs.replace(finding, code=shown_as))
         elif not finding or finding.code in found:
             yield example
 

@@ -12,12 +12,12 @@ from contextlib import suppress
 
 from labelmill import __version__
 from labelmill.beam.workers import GC_THRESHOLD
-from labelmill.cli import anchors, check, convert, dataset_convert, sync
+from labelmill.cli import anchors, check, convert, dataset_convert, diff, show, sync
 from labelmill.cli.parsing import Parser
 from labelmill.cli.terminal import UnwritableOutputError, print_json, printable
 from labelmill.model.errors import LabelmillError, TryAgainError
 
-_COMMANDS = (convert, check, anchors, dataset_convert, sync)
+_COMMANDS = (convert, check, show, diff, anchors, dataset_convert, sync)
 
 
 class _Terminated(KeyboardInterrupt):

@@ -25,6 +25,7 @@ def register(commands: Commands) -> None:
     parser.add_argument("--gpus", default=1, metavar="N", help="how many GPUs will train (1)")
     parser.add_argument("--quick", action="store_true", help="decode no images or masks")
     parser.add_argument("--report", metavar="FILE.html", help="write a page with pictures")
+    parser.add_argument("--findings", metavar="FILE.jsonl", help="write every finding")
     add_options(
         parser,
         _OPTIONS,
@@ -45,7 +46,9 @@ def run(arguments: argparse.Namespace, extras: list[str]) -> int:
     options, more_paths = given_options(arguments, extras)
     files = [*arguments.paths, *more_paths], arguments.config, arguments.spec, arguments.report
     with showing_progress(reading="Checking") as progress:
-        result = run_check(*files, options, arguments.gpus, arguments.quick, progress)
+        result = run_check(
+            *files, options, arguments.gpus, arguments.quick, progress, arguments.findings
+        )
     if arguments.json:
         print_json(result)
         return int(not result.ok)

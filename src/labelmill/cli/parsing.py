@@ -13,6 +13,14 @@ else:
     Commands = object
 
 
+_HEADINGS = {
+    "read": "reading the sources",
+    "prepare": "preparing each image",
+    "write": "choosing and writing the export",
+    "run": "running",
+}
+
+
 class Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         # An abbreviation of one of our flags could be the whole of one of Beam's.
@@ -21,12 +29,14 @@ class Parser(argparse.ArgumentParser):
 
 def add_options(parser: argparse.ArgumentParser, names: Iterable[str], **helps: str) -> None:
     """`helps` words an option anew for one command."""
-    for name in names:
+    wanted = sorted(names, key=lambda name: list(_HEADINGS).index(OPTIONS[name].stage))
+    groups = {stage: parser.add_argument_group(title) for stage, title in _HEADINGS.items()}
+    for name in wanted:
         option = OPTIONS[name]
         if option.help is None:
             continue
         help = helps.get(name, option.help).replace("%", "%%")
-        add = partial(parser.add_argument, flag_of(name), dest=name, help=help)
+        add = partial(groups[option.stage].add_argument, flag_of(name), dest=name, help=help)
         if option.metavar is None:
             add(action="store_true", default=None)
         else:

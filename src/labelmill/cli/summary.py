@@ -82,6 +82,9 @@ def _outcome(summary: Summary) -> list[str]:
             f"Since the last export: {changes.added:,} added, {changes.changed:,} changed, "
             f"{changes.removed:,} removed{shards if summary.patterns else ''}"
         )
+        for change, names in summary.changed_images.items():
+            more = getattr(changes, change) - len(names)
+            lines.append(f"  {change}: {', '.join(names)}{f' and {more:,} more' if more else ''}")
     return lines
 
 

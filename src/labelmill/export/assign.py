@@ -7,7 +7,7 @@ from labelmill.export import identity
 from labelmill.export.index import Assignment, Previous
 from labelmill.export.job import Job
 from labelmill.export.manifest import recorded_settings
-from labelmill.export.splits import Member, assign_splits
+from labelmill.export.splits import Member, assign_folds, assign_splits
 from labelmill.formats.writer import Writer
 from labelmill.model import codes
 from labelmill.model.findings import Finding
@@ -33,12 +33,11 @@ def assign_images(
     settings = writer.settings
     was = previous.manifest.settings if previous.manifest else {}
     now = recorded_settings(settings)
-    identity.recover_checksums(previous.images, job.former_roots, job.storage)
     earlier = identity.match_earlier(summaries, previous.images)
     pairs = list(zip(summaries, earlier, strict=True))
 
     known = [e.content if e and e.digest == s.digest else "" for s, e in pairs]
-    is_split = writer.divides or settings.val_split or settings.test_split
+    is_split = writer.divides or settings.val_split or settings.test_split or settings.fold
     has_splits = is_split or any(s.split or (e and e.split != UNSPLIT) for s, e in pairs)
     twins = _twins(summaries, known, job.storage) if has_splits else [None] * len(pairs)
     members = [
@@ -49,9 +48,15 @@ def assign_images(
     changed = any(now[share] not in (None, was.get(share)) for share in shares)
     gone = gone_images(previous, earlier)
     deleted = [Member(e.key, (), e.group, None, e.split, augmented_from(e.key)) for e in gone]
-    splits = assign_splits(
-        members, settings, divide=writer.divides, shares_changed=changed, deleted=deleted
-    )
+    folds = [0] * len(members)
+    if settings.fold:
+        is_same = was.get("fold", [0, 0])[1] == settings.fold[1]
+        folds = assign_folds(members, [e.fold if e and is_same else 0 for e in earlier], settings)
+        splits = ["val" if n == settings.fold[0] else "train" if n else "test" for n in folds]
+    else:
+        splits = assign_splits(
+            members, settings, divide=writer.divides, shares_changed=changed, deleted=deleted
+        )
     outcomes = zip(members, splits, strict=True)
     moved = [member.key for member, s in outcomes if member.earlier not in (None, UNSPLIT, s)]
     if moved:
@@ -74,8 +79,8 @@ def assign_images(
         Assignment(s.key, s.source, name, split, id, s.size, s.digest, s.group, content=content)
         for s, name, split, id, content in zip(summaries, names, splits, ids, known, strict=True)
     ]
-    for image, summary in zip(images, summaries, strict=True):
-        image.checksum = summary.checksum
+    for image, summary, fold in zip(images, summaries, folds, strict=True):
+        image.checksum, image.fold = summary.checksum, fold
     return images, earlier
 
 
@@ -84,7 +89,10 @@ def _twins(
 ) -> list[str | None]:
     """For each image, a name that it shares with all its copies, identical or augmented."""
     identical = identical_files([summary.image for summary in summaries], known, storage)
-    originals = [augmented_from(summary.key) for summary in summaries]
+    originals = [
+        augmented_from(summary.window.of if summary.window else summary.key)
+        for summary in summaries
+    ]
     leaders: dict[str, str] = {}
 
     def leader(name: str) -> str:
@@ -97,7 +105,8 @@ def _twins(
             # The original's name leads, since deleted images are known only by that.
             leaders[leader(content)] = leader(original)
     names = (original or content for content, original in zip(identical, originals, strict=True))
-    return [name and leader(name) for name in names]
+    wholes = (f"tiles {s.source} {s.window.of}" if s.window else None for s in summaries)
+    return [leader(name) if name else whole for name, whole in zip(names, wholes, strict=True)]
 
 
 def _unused_seed(
@@ -107,9 +116,11 @@ def _unused_seed(
     is_split: bool,
     is_redrawn: bool,
 ) -> Iterator[Finding]:
-    if settings.seed == was.get("seed", 0):
+    if settings.seed == was.get("seed", 0) or settings.sample or settings.max_background:
         return
-    asks = settings.val_split is not None or settings.test_split is not None
+    asks = any(
+        each is not None for each in (settings.val_split, settings.test_split, settings.fold)
+    )
     if not (asks or (is_split and any(member.own is None for member in members))):
         yield codes.SEED_UNUSED.at("--seed", "no split is drawn")
     elif not is_redrawn and any(member.earlier in SPLITS for member in members):

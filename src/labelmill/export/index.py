@@ -16,6 +16,7 @@ from labelmill.storage.folder import WORK_FOLDER, Folder
 INDEX = f"{WORK_FOLDER}/index"
 IMAGES = f"{INDEX}/images.jsonl"
 SHARDS = f"{INDEX}/shards.jsonl"
+CHANGES = f"{INDEX}/changes.jsonl"
 STAMP = f"{WORK_FOLDER}/stamp"
 SUMMARY = f"{WORK_FOLDER}/summary.json"
 FAILED_FINDINGS = f"{WORK_FOLDER}/{FINDINGS}"
@@ -39,6 +40,8 @@ class Assignment(Struct, gc=False):
     """What was read of the image in the search for identical files."""
     checksum: str = ""
     """Of the image, if its source's listing told it. Release 0.1.0 recorded none."""
+    fold: int = 0
+    """Its part under --fold, from 1."""
 
 
 class ShardEntry(Struct):

@@ -9,7 +9,7 @@ from labelmill.formats.writer import ExportPlan, Writer
 from labelmill.model.errors import UsageError
 from labelmill.model.trainer import ANY_TRAINER
 from labelmill.samples.classes import check_fixed_ids
-from labelmill.samples.job import Command, ReadJob, new_run, with_label_map
+from labelmill.samples.job import Command, ReadJob, new_run, with_listed_files
 from labelmill.samples.select import Selection
 from labelmill.samples.stage import SampleSummary
 from labelmill.settings.options import Settings
@@ -80,7 +80,7 @@ def new_job(destination: Destination, settings: Settings) -> Job:
     scratch = Scratch(destination.storage, f"{destination.home.url}/{SCRATCH}/{run}")
     trainer = find_trainer(settings.trainer).facts if has_trainer else ANY_TRAINER
     job = Job(settings=settings, scratch=scratch, trainer=trainer, destination=destination, run=run)
-    job = with_label_map(job)
+    job = with_listed_files(job)
     # Both raise now what would otherwise fail the job late.
     check_fixed_ids(job.fixed_ids or {})
     job.locate()

@@ -2,12 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import groupby
 
 import msgspec
 from msgspec import Struct, structs
 
 from labelmill.export.assign import assign_images, gone_images
 from labelmill.export.destination import Destination
+from labelmill.export.identity import match_earlier, recover_checksums
 from labelmill.export.index import IMAGES, Assignment, Previous, json_lines, load_previous
 from labelmill.export.job import Job
 from labelmill.export.manifest import Manifest, later_options
@@ -73,6 +76,7 @@ class CommitTask(Struct):
     changes: Changes
     before: Tally | None
     """What the previous export holds, if there is one."""
+    changed_images: dict[str, list[str]]
 
 
 def make_plan(job: Job, staged: Iterable[str], logs: Iterable[str]) -> tuple[int, str, list[str]]:
@@ -80,7 +84,13 @@ def make_plan(job: Job, staged: Iterable[str], logs: Iterable[str]) -> tuple[int
     sequence = commit.finish_pending(job.destination.folder)
     previous = _previous(job.destination)
     read = job.scratch.folder.each(lambda url: job.storage.read(url, MAX_JSON_BYTES), logs)
-    selection = select_samples(job, staged, (msgspec.msgpack.decode(d, type=ReadLog) for d in read))
+    recover_checksums(previous.images, job.former_roots, job.storage)
+
+    def written(summaries: list[SampleSummary]) -> list[int]:
+        return [n for n, e in enumerate(match_earlier(summaries, previous.images)) if e and e.shard]
+
+    logged = (msgspec.msgpack.decode(data, type=ReadLog) for data in read)
+    selection = select_samples(job, staged, logged, written)
     log, findings = selection.log, selection.log.findings
     selection.summaries = summaries = job.partitioner.arrange(selection, job.storage)
     probes = [summary.probe for summary in summaries if summary.probe]
@@ -102,24 +112,29 @@ def make_plan(job: Job, staged: Iterable[str], logs: Iterable[str]) -> tuple[int
         facts = summary.digest, summary.key, image.name, image.split, image.source_id, own
         # The key is the same in either Unicode form, but a record that names the file is not.
         path = summary.image.path
-        named = [path] if plan.images and plan.images.root and paths.normal(path) != path else []
-        image.record = fingerprint(style, *facts, *named)
+        spelling = [path] if plan.images and plan.images.root and paths.normal(path) != path else []
+        image.record = fingerprint(style, *facts, *spelling)
     planned, tasks = _plan_shards(job, plan, summaries, images, earlier, previous)
 
     gone = gone_images(previous, earlier)
-    changes = Changes(removed=sum(bool(image.shard) for image in gone))
+    named = {"added": [], "changed": [], "removed": [image.key for image in gone if image.shard]}
     for image, before in zip(images, earlier, strict=True):
         if before is None or not before.shard:
-            changes.added += 1
+            named["added"].append(image.key)
         elif before.record != image.record:
-            changes.changed += 1
+            named["changed"].append(image.key)
+    changes = Changes(*map(len, named.values()))
     retired = (structs.replace(image, record="", shard="") for image in gone)
     with job.scratch.folder.create(IMAGES.rpartition("/")[2]) as file:
         file.writelines(json_lines([*images, *retired]))
     findings += _lost_unseen(log, changes, job.settings)
     log.classes, log.supercategories, log.skeletons = [], [], []
     held = previous.manifest.counts.written if previous.manifest else None
-    return sequence, job.scratch.put(CommitTask(plan, log, planned, changes, held)), tasks
+    return (
+        sequence,
+        job.scratch.put(CommitTask(plan, log, planned, changes, held, named if held else {})),
+        tasks,
+    )
 
 
 def _previous(destination: Destination) -> Previous:
@@ -137,13 +152,18 @@ def _class_ids(job: Job, selection: Selection, manifest: Manifest | None) -> dic
     # Release 0.1.0 kept no-break spaces. Such a class keeps its id under the plain name.
     earlier = {n if clean_name(n) in earlier else clean_name(n): id for n, id in earlier.items()}
     found = choose_classes(job, selection, earlier)
+    if job.settings.renumber and not job.trainer.sorts_classes:
+        used = {name: found[name] for name in selection.used_classes if name in found}
+        if manifest and manifest.settings.get("renumber"):
+            return number_classes(used, earlier, [])
+        return {name: n for n, name in enumerate(number_classes(used, {}, []), 1)}
     was_sorted = manifest and find_trainer(manifest.settings["trainer"]).facts.sorts_classes
     if job.trainer.sorts_classes and job.fixed_ids:
         fixed = {name.lower(): id for name, id in job.fixed_ids.items()}
         return sorted_ids(fixed, fixed, "reorder --label-map or leave it out")
     if job.trainer.sorts_classes:
-        used = selection.used_classes.union(earlier if was_sorted else ())
-        return sorted_ids(used, earlier, "start over with --fresh, and train anew")
+        known = selection.used_classes.union(earlier if was_sorted else ())
+        return sorted_ids(known, earlier, "start over with --fresh, and train anew")
     if job.fixed_ids:
         return check_fixed_ids(job.fixed_ids)
     if was_sorted:
@@ -184,6 +204,10 @@ def _style(writer: Writer) -> str:
     )
 
 
+def _whole_image(summaries: Sequence[SampleSummary], n: int) -> object:
+    return summaries[n].order if summaries[n].window else n
+
+
 def _plan_shards(
     job: Job,
     plan: ExportPlan,
@@ -205,13 +229,16 @@ def _plan_shards(
         mask_bytes = _MASK_BYTES * plan.labels.write
         size = sum(summaries[n].size + mask_bytes * summaries[n].objects for n in members)
         asked = job.partitioner.shards_asked(split, job.settings)
-        count = shard_count(split, len(members), size, asked, 0 if was_asked else len(numbers))
+        # An image's tiles follow each other in one shard, so that it is decoded once.
+        wholes = [list(run) for _, run in groupby(members, partial(_whole_image, summaries))]
+        size -= sum(summaries[n].size for whole in wholes for n in whole[1:])
+        count = shard_count(split, len(wholes), size, asked, 0 if was_asked else len(numbers))
         if count != len(numbers):
             numbers = {}
-        was_in = [numbers.get(before.shard) if (before := earlier[n]) else None for n in members]
+        was_in = [numbers.get(before.shard) if (before := earlier[w[0]]) else None for w in wholes]
         dealt: list[list[int]] = [[] for _ in range(count)]
-        for n, number in zip(members, assign_shards(was_in, count), strict=True):
-            dealt[number].append(n)
+        for whole, number in zip(wholes, assign_shards(was_in, count), strict=True):
+            dealt[number] += whole
         for group in dealt:
             name = fingerprint([images[n].record for n in group])
             items = []

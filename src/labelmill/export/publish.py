@@ -26,6 +26,8 @@ from labelmill.storage import commit
 from labelmill.storage.exports import MANIFEST
 from labelmill.trainers.base import find_trainer
 
+_NAMES_SHOWN = 5
+
 
 def publish(job: Job, sequence: int, task_name: str, written: Iterable[Attempt]) -> None:
     """Safe to run twice, or late."""
@@ -106,6 +108,9 @@ def _conclude(job: Job, task: CommitTask, written: Iterable[Attempt]) -> None:
         manifest.changes = repeated.changes
     summary = manifest.summary("unchanged" if repeated else "written", job.run)
     summary.changes = task.changes if task.before else None
+    summary.changed_images = {
+        k: keys[:_NAMES_SHOWN] for k, keys in task.changed_images.items() if keys
+    }
     summary.shards_kept = sum(shard.planned.kept for shard in shards if shard.name)
     summary.shards_written = sum(not shard.planned.kept for shard in shards if shard.name)
     summary.findings, summary.patterns = group_findings(findings), patterns
@@ -114,6 +119,13 @@ def _conclude(job: Job, task: CommitTask, written: Iterable[Attempt]) -> None:
         destination.home.write(index.SUMMARY, msgspec.json.encode(summary))
     else:
         closing = {each.path: each.text.encode() for each in specs}
+        lines = (
+            {"change": k, "image": key} for k, keys in task.changed_images.items() for key in keys
+        )
+        if repeated:
+            staging.keep(index.CHANGES)
+        elif task.before:
+            closing[index.CHANGES] = b"".join(index.json_lines(lines))
         journal = _journal(job, staging, shards, summary, closing | {MANIFEST: manifest.encode()})
         commit.commit(destination.folder, task.plan.sequence, job.run, journal)
 

@@ -84,6 +84,33 @@ def assign_splits(
     return splits
 
 
+def assign_folds(
+    members: Sequence[Member], earlier: Sequence[int], settings: Settings
+) -> list[int]:
+    """Each member's part from 1, or 0 in the source's test split. Which part is val has no say."""
+    parts = range(1, (settings.fold or (1, 1))[1] + 1)
+    pool = [n for n, member in enumerate(members) if member.own != "test"]
+    groups = _with_twins(_groups(members, pool, settings), members, [], ())
+    counts = Counter(name for group in groups for name in group.classes)
+    folds, sizes, held = [0] * len(members), Counter[int](), Counter[tuple[int, str]]()
+
+    def rarest(group: _Group) -> tuple[int, str]:
+        return min(((counts[name], name) for name in group.classes), default=(len(groups) + 1, ""))
+
+    def settled(group: _Group) -> int:
+        return max(earlier[n] for n in group.members)
+
+    # Dealt in this order to the smallest part, each class is spread over all.
+    for group in sorted(groups, key=lambda g: (not settled(g), -len(g.members), rarest(g), g.rank)):
+        name = rarest(group)[1]
+        part = settled(group) or min((sizes[k], held[k, name], k) for k in parts)[2]
+        sizes[part] += len(group.members)
+        held.update((part, each) for each in group.classes)
+        for n in group.members:
+            folds[n] = part
+    return folds
+
+
 def _size(share: float, total: int) -> int:
     """To the nearest image, but neither side is left empty by rounding."""
     return min(max(int(share * total + 0.5), 1), total - 1) if share and total else 0

@@ -76,11 +76,7 @@ def pasted(
     """A mask that is given within its own box."""
     if not 0 < size[0] * size[1] <= MAX_PIXELS:
         raise BadInputError("a mask needs the image's width and height")
-    inside = np.zeros(size[::-1], bool, order="F")
-    patch = patch[max(-top, 0) :, max(-left, 0) :]
-    window = inside[max(top, 0) :, max(left, 0) :][: patch.shape[0], : patch.shape[1]]
-    window[:] = patch[: window.shape[0], : window.shape[1]]
-    if not window.any():
+    if not (inside := masks.pasted(patch, left, top, size)).any():
         raise BadInputError("its mask has no pixel in the image")
     runs = masks.from_pixels(inside)
     return Object(label, masks.bounds(runs), runs, place=place)

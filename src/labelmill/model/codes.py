@@ -187,6 +187,21 @@ OBJECT_IGNORED = _filtered(
 CROWD_DROPPED = _filtered(
     "crowd-dropped", "crowd left out", "Give --crowds objects to keep it as an object."
 )
+BOX_SMALL = _filtered("box-small", "object under --min-box left out", "Lower --min-box to keep it.")
+DIFFICULT_DROPPED = _filtered(
+    "difficult-dropped", "difficult object left out", "Leave out --drop-difficult to keep it."
+)
+IMAGE_EXCLUDED = _filtered("image-excluded", "image left out by --exclude", "Take it off the list.")
+DUPLICATE_DROPPED = _filtered(
+    "duplicate-dropped", "copy of an image left out", "Leave out --dedupe to keep it."
+)
+IMAGE_UNSAMPLED = _filtered("image-unsampled", "image outside the sample", "Raise --sample.")
+BACKGROUND_CAPPED = _filtered(
+    "background-capped", "image without objects left out", "Raise --max-background to keep it."
+)
+SLIVER_DROPPED = _filtered(
+    "sliver-dropped", "sliver of an object left out of a tile", "Raise --overlap to cut fewer."
+)
 IMAGE_UNSEGMENTED = _filtered(
     "image-unsegmented",
     "image without a class mask left out",
@@ -303,6 +318,15 @@ MANY_CROWDS = warning(
     "many-crowds",
     "most objects are crowds",
     "If they are single objects, give --crowds objects; if not, --crowds keep.",
+)
+EXCLUDE_UNUSED = warning(
+    "exclude-unused", "--exclude names an image that is not there", "Check its spelling."
+)
+NEAR_DUPLICATE = warning(
+    "near-duplicate",
+    "nearly the same picture twice",
+    "List the unwanted ones in a file, and run {convert} --exclude FILE. For frames of a video, "
+    "divide anew with --val-split and --group-by.",
 )
 CROWDS_UNKNOWN = warning(
     "crowds-unknown",
@@ -630,5 +654,5 @@ DUPLICATE_BOX = warning("duplicate-box", "an object is labelled twice", "Delete 
 TINY_BOX = warning(
     "tiny-box",
     "box only a few pixels across",
-    "Delete it if it is a stray click, or train at a higher resolution.",
+    "Train at a higher resolution, or leave stray clicks out: {convert} --min-box 3",
 )

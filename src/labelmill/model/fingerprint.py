@@ -19,6 +19,8 @@ def sample_digest(sample: Sample) -> str:
     """Changes when the sample's pixels or labels do."""
     image, labels = sample.image, list(map(_object, (*sample.objects, *sample.dont_care)))
     later: list[object] = ["relative"] * sample.is_relative
+    if window := sample.window:
+        later.append((window.left, window.top, window.size, window.frame))
     if sample.regions is not None:
         later.append([(region.name, _mask(region.mask)) for region in sample.regions])
     return fingerprint(image.size, image.stamp, image.width, image.height, labels, *later)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
 import numpy as np
+from msgspec import structs
 from numpy.typing import NDArray
 from pycocotools import mask as coco_mask
 
@@ -37,6 +38,27 @@ def to_pixels(mask: Mask, width: int, height: int) -> Pixels:
         warnings.simplefilter("ignore", DeprecationWarning)
         pixels: Pixels = coco_mask.decode(_as_coco(to_runs(mask, width, height)))
     return pixels
+
+
+def patch(runs: Runs) -> tuple[NDArray[np.bool_], int, int]:
+    """The pixels within a mask's own box, and that box's left and top. It must not be empty."""
+    left, top, right, bottom = map(int, structs.astuple(bounds(runs)))
+    edges = run_lengths(runs.counts).cumsum() - left * runs.height
+    flips = np.zeros((right - left) * runs.height + 1, bool)
+    np.logical_xor.at(flips, edges.clip(0, len(flips) - 1), True)
+    columns = np.logical_xor.accumulate(flips[:-1]).reshape(right - left, runs.height)
+    return columns[:, top:bottom].T, left, top
+
+
+def pasted(
+    part: NDArray[np.bool_], left: int, top: int, size: tuple[int, int]
+) -> NDArray[np.bool_]:
+    """An image of this width and height, with as much of `part` as falls in it."""
+    inside = np.zeros(size[::-1], bool, order="F")
+    part = part[max(-top, 0) :, max(-left, 0) :]
+    window = inside[max(top, 0) :, max(left, 0) :][: part.shape[0], : part.shape[1]]
+    window[:] = part[: window.shape[0], : window.shape[1]]
+    return inside
 
 
 def from_pixels(inside: NDArray[np.bool_]) -> Runs:

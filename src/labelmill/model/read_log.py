@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from labelmill.model import codes
 from labelmill.model.findings import Finding
+from labelmill.model.prepared import Signs
 from labelmill.model.schema import Place, Skeleton
 from labelmill.model.text import list_briefly
 
@@ -41,6 +42,8 @@ class ReadLog(Struct):
     """Each after its class."""
     skeletons: list[tuple[str, Skeleton]] = []
     """Each after its class."""
+    signs: list[Signs] = []
+    """Of images that were judged before they were cut into tiles."""
     spare_classes: list[tuple[str, int | None]] = []
     """Declared, but classes only if an object has them."""
 
@@ -62,6 +65,7 @@ class ReadLog(Struct):
         self.objects += other.objects
         self.classes += other.classes
         self.skeletons += other.skeletons
+        self.signs += other.signs
         self.spare_classes += other.spare_classes
         self.detected += other.detected
         self.unlabelled += other.unlabelled

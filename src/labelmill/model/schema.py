@@ -6,7 +6,8 @@ a bad box in order to describe it.
 """
 
 import math
-from typing import Literal
+from pkgutil import resolve_name
+from typing import Any, Literal
 
 from msgspec import Struct, structs
 
@@ -157,6 +158,9 @@ class Object(Struct, frozen=True, array_like=True, gc=False):
     """The number that the source gives it, such as a COCO annotation's id."""
     keypoints: tuple[Keypoint, ...] = ()
 
+    def replace(self, **fields: Any) -> "Object":
+        return structs.replace(self, **fields)
+
 
 class Place(Struct, frozen=True, order=True, omit_defaults=True, gc=False):
     """Where something stands in a source."""
@@ -219,6 +223,28 @@ class ImageRef(Struct, frozen=True, array_like=True, gc=False):
         return self.match_distance
 
 
+class Window(Struct, frozen=True, array_like=True, gc=False):
+    """The part of an image that is a tile."""
+
+    left: int
+    top: int
+    size: Size
+    frame: Size
+    """The whole image's size, the way up that it was labelled."""
+    of: str
+    """The whole image's key."""
+
+
+class Framing(Struct, frozen=True, array_like=True, gc=False):
+    """What was done to an image file's pixels to fit the labels that `read` gives."""
+
+    is_turned: bool
+    inner: Size
+    left: int = 0
+    top: int = 0
+    is_stretched: bool = False
+
+
 class Sample(Struct, frozen=True, array_like=True, gc=False):
     key: str
     """Names the image from one export to the next."""
@@ -240,6 +266,19 @@ class Sample(Struct, frozen=True, array_like=True, gc=False):
     """Its class mask, if it has one. What no region covers is background."""
     is_relative: bool = False
     """Whether coordinates are fractions of the image, as YOLO's are until the image is read."""
+    window: Window | None = None
+    framing: Framing | None = None
+
+    def replace(self, **fields: Any) -> "Sample":
+        return structs.replace(self, **fields)
+
+    def pixels(self, storage_options: Any = None) -> Any:
+        """The image as a uint8 array of height x width x 3, in the frame of the labels."""
+        return resolve_name("labelmill.samples.arrays:pixels_of")(self, storage_options)
+
+    def masks(self) -> Any:
+        """A uint8 array of objects x height x width. An object without a mask has zeros."""
+        return resolve_name("labelmill.samples.arrays:masks_of")(self)
 
     @property
     def region_names(self) -> list[str]:

@@ -1,5 +1,7 @@
 """How a conversion went."""
 
+from collections.abc import Sequence
+from html import escape
 from typing import Literal
 
 from msgspec import Struct, field
@@ -7,6 +9,7 @@ from msgspec import Struct, field
 from labelmill.model.errors import LabelmillError
 from labelmill.model.findings import FindingGroup
 from labelmill.model.read_log import Detected
+from labelmill.model.text import plural
 
 
 class Tally(Struct):
@@ -54,6 +57,8 @@ class Summary(Struct, kw_only=True):
     counts: Counts = field(default_factory=Counts)
     changes: Changes | None = None
     """None for a first export."""
+    changed_images: dict[str, list[str]] = {}
+    """The first few that were added, changed and removed."""
     shards_written: int = 0
     shards_kept: int = 0
     findings: list[FindingGroup] = []
@@ -64,6 +69,27 @@ class Summary(Struct, kw_only=True):
     spec_file: str | None = None
     spec: str | None = None
     """The data block of the trainer's spec."""
+
+    def __repr__(self) -> str:
+        written, place = self.counts.written, f" in {self.output}" * bool(self.output)
+        held = f"{plural(written.images, 'image')}, {plural(written.objects, 'object')}"
+        found = f"{plural(len(self.findings), 'kind')} of finding"
+        return f"<Summary: {self.status}, {held}{place}, {found}>"
+
+    def _repr_html_(self) -> str:
+        return notebook_view(repr(self).strip("<>"), self.counts.splits, self.findings)
+
+
+def notebook_view(title: str, splits: dict[str, SplitCounts], groups: list[FindingGroup]) -> str:
+    def table(*rows: Sequence[object]) -> str:
+        cells = ("".join(f"<td>{escape(str(cell))}</td>" for cell in row) for row in rows)
+        return f"<table>{''.join(f'<tr>{row}</tr>' for row in cells)}</table>"
+
+    counts = ((name, each.images, each.objects, each.masks) for name, each in splits.items())
+    found = ((g.severity, g.title, g.count, *(f.hint for f in g.examples[:1])) for g in groups)
+    return (
+        f"<b>{escape(title)}</b>{table(('', 'images', 'objects', 'masks'), *counts)}{table(*found)}"
+    )
 
 
 class DataError(LabelmillError):

@@ -3,24 +3,27 @@
 import re
 import uuid
 import zlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from importlib import resources
 
 import jinja2
+from msgspec import structs
 
 from labelmill.checks.examples import Example
+from labelmill.checks.result import CheckResult
 from labelmill.checks.verdict import Verdict
 from labelmill.model.errors import UsageError
 from labelmill.model.summary import Summary
 from labelmill.model.text import plural
 from labelmill.report.charts import charts, class_totals
-from labelmill.report.pictures import draw
+from labelmill.report.pictures import Thumbnail, draw
 from labelmill.storage.roots import Storage, split_url
 from labelmill.storage.schemes import without_credentials
 
 MAX_REPORT_BYTES = 10_000_000
-_EXAMPLES, _PICTURES = 8, 256
+_EXAMPLES, _PICTURES, _LARGE_PICTURES, _CHOICES = 8, 256, 24, 300
 # Light enough for dark text. None is the red of a fault.
 _PALETTE = (
     *("#4cc9f0", "#ffd23f", "#7ae582", "#c8a2ff", "#ff9f45", "#2ee6c5"),
@@ -39,22 +42,24 @@ class Conversion:
     is_read_back: bool = True
 
 
-def claim_report(url: str, storage: Storage) -> None:
+def claim_report(
+    url: str, storage: Storage, flag: str = "--report", endings: tuple[str, ...] = (".html", ".htm")
+) -> None:
     """Refuse a path that could not be written, before the work rather than after it."""
     parent, name = split_url(url)
     shown = without_credentials(url)
-    if not name.lower().endswith((".html", ".htm")):
-        raise UsageError(f"--report: {shown} does not end in .html; name the page to write")
+    if not name.lower().endswith(endings):
+        raise UsageError(f"{flag}: {shown} does not end in {endings[0]}; name the file to write")
     try:
         if storage.kind(url) == "folder":
-            raise UsageError(f"--report: {shown} is a folder; name a file")
+            raise UsageError(f"{flag}: {shown} is a folder; name a file")
         folder, probe = storage.folder(parent), f".{uuid.uuid4().hex}.partial"
         folder.size(name)
         folder.write(probe, b"")
         folder.remove(probe)
     except OSError as error:
         reason = without_credentials(str(error.strerror or error))
-        raise UsageError(f"--report: cannot write {shown}: {reason}; name another path") from None
+        raise UsageError(f"{flag}: cannot write {shown}: {reason}; name another path") from None
 
 
 def write_report(
@@ -73,12 +78,19 @@ def write_report(
         "source_offenders": (made.offenders, made.exif) if made else ([], exif),
     }
     pictures = {
-        name: list(filter(None, (draw(e, storage, frame, colour_of) for e in examples[:_PICTURES])))
+        name: list(
+            _drawn(
+                examples[:_PICTURES],
+                partial(draw, storage=storage, exif=frame, colour_of=colour_of),
+            )
+        )
         for name, (examples, frame) in sets.items()
     }
     template, examples, is_cut = _template(), _EXAMPLES, False
     while True:
         page = template.render(
+            choices=_choices([picture for each in pictures.values() for picture in each]),
+            conclusion=_conclusion(result, made),
             result=result,
             summary=made.summary if made else None,
             is_read_back=bool(made and made.is_read_back),
@@ -92,10 +104,42 @@ def write_report(
         if len(page) < MAX_REPORT_BYTES or not any(pictures.values()):
             break
         most = max(pictures, key=lambda name: len(pictures[name]))
-        del pictures[most][len(pictures[most]) * 2 // 3 :]
+        del pictures[most][len(pictures[most]) * 5 // 6 :]
         examples, is_cut = max(examples - 1, 2), True
     parent, name = split_url(url)
     storage.folder(parent).write(name, page)
+
+
+def _drawn(
+    examples: Sequence[Example], draw_one: Callable[..., Thumbnail | None]
+) -> Iterator[Thumbnail]:
+    for number, example in enumerate(examples):
+        picture = draw_one(example, is_large=number < _LARGE_PICTURES)
+        twin = draw_one(Example(example.twin), is_large=False) if example.twin else None
+        if picture:
+            yield replace(picture, twin=twin)
+
+
+def _choices(pictures: Sequence[Thumbnail]) -> dict[str, dict[str, int]]:
+    """Each filter's values, numbered, since a user's text must not become a CSS selector."""
+    filters = ("split", "class", "finding")
+    values = {name: sorted({v for p in pictures for v in p.tags[name]}) for name in filters}
+    return {
+        name: {value: n for n, value in enumerate(each[:_CHOICES])} for name, each in values.items()
+    }
+
+
+def _conclusion(result: CheckResult, made: Conversion | None) -> str:
+    """It counts what the page lists, which is the conversion's findings as well."""
+    own = made.summary.findings if made else []
+    listed = structs.replace(result, groups=[*result.groups, *own])
+    if not result.ok or all(group.severity != "error" for group in own):
+        return listed.conclusion()
+    errors, warnings = (sum(g.severity == s for g in listed.groups) for s in ("error", "warning"))
+    return (
+        f"Published without what was rejected: {plural(errors, 'kind')} of error "
+        f"and {plural(warnings, 'kind')} of warning."
+    )
 
 
 def _clip(text: str, most: int = 400) -> str:

@@ -14,13 +14,13 @@ from PIL import Image, ImageColor, ImageDraw
 from labelmill.checks.examples import Example
 from labelmill.model import masks
 from labelmill.model.errors import BadInputError
-from labelmill.model.schema import Box, Mask, Object, Runs, Sample, Size
+from labelmill.model.schema import UNSPLIT, Box, Mask, Object, Runs, Sample, Size
 from labelmill.storage.images import decode_image, inspect_image, turn_upright
 from labelmill.storage.roots import Storage
 
 FAULT_COLOUR = "#ff2d55"
 _BACKDROP = "#232833"
-_GALLERY_SIDE, _OFFENDER_SIDE, _QUALITY = 720, 400, 78
+_GALLERY_SIDE, _SMALL_SIDE, _QUALITY = 720, 400, 72
 _MOST_OBJECTS, _MOST_POINTS = 150, 20_000
 # The usual size of a label, in percent of a picture's height.
 _LABEL_HEIGHT, _LABEL_WIDTH = 6, 20
@@ -51,10 +51,27 @@ class Thumbnail:
     height: int
     marks: list[Mark]
     note: str
+    overlay: str
+    """A transparent PNG of the masks and keypoints in base64, if there are any."""
+    twin: "Thumbnail | None" = None
+
+    @property
+    def tags(self) -> dict[str, set[str]]:
+        """What the page's filters know it by."""
+        sample, finding = self.example.sample, self.example.finding
+        return {
+            "split": {sample.split or UNSPLIT},
+            "class": {*sample.region_names, *(item.name for item in sample.objects)},
+            "finding": {finding.code} if finding else set(self.example.codes),
+        }
 
 
 def draw(
-    example: Example, storage: Storage, exif: str, colour_of: Callable[[str], str]
+    example: Example,
+    storage: Storage,
+    exif: str,
+    colour_of: Callable[[str], str],
+    is_large: bool = True,
 ) -> Thumbnail | None:
     """None if the image cannot be had."""
     sample = example.sample
@@ -65,9 +82,11 @@ def draw(
     frame = Box(0, 0, image.width, image.height)
     fault = _offending_object(example)
     view = _view_around(fault, frame) if fault else frame
-    scale = (_OFFENDER_SIDE if example.finding else _GALLERY_SIDE) / max(view.width, view.height)
+    scale = (_GALLERY_SIDE if is_large and not example.finding else _SMALL_SIDE) / max(
+        view.width, view.height
+    )
     size = max(1, round(view.width * scale)), max(1, round(view.height * scale))
-    pixels = np.array(_crop(image, view, size))
+    pixels = np.zeros((size[1], size[0], 4), np.uint8)
 
     for region in sample.regions or () if not sample.objects else ():
         if region.name:
@@ -89,18 +108,26 @@ def draw(
         note = "The box is too far away to show; the mark points to it."
     elif len(shown) < len(sample.objects):
         note = f"The first {len(shown)} objects are drawn."
-    buffer = io.BytesIO()
     picture = Image.fromarray(pixels)
     for item, colour in shown:
         _dot_keypoints(picture, item, view, colour)
-    picture.save(buffer, "jpeg", quality=_QUALITY)
-    return Thumbnail(example, base64.b64encode(buffer.getvalue()).decode(), *size, marks, note)
+    jpeg = _in_base64(_crop(image, view, size), "jpeg", quality=_QUALITY)
+    overlay = _in_base64(picture.quantize(64), "png") if picture.getbbox() else ""
+    return Thumbnail(example, jpeg, *size, marks, note, overlay)
+
+
+def _in_base64(image: Image.Image, format: str, **options: int) -> str:
+    image.save(buffer := io.BytesIO(), format, **options)
+    return base64.b64encode(buffer.getvalue()).decode()
 
 
 def _in_label_frame(data: bytes, sample: Sample, exif: str) -> Image.Image:
     header = inspect_image(data)
-    is_turned = header.is_labelled_upright((sample.image.width, sample.image.height), exif)
+    window, size = sample.window, (sample.image.width, sample.image.height)
+    is_turned = header.is_labelled_upright(window.frame if window else size, exif)
     image = turn_upright(decode_image(data), header.orientation if is_turned else 1)
+    if window:
+        image = image.crop((window.left, window.top, window.left + size[0], window.top + size[1]))
     if image.mode.startswith(("I", "F")):
         # Pillow would clip 16 bits to white.
         levels = np.nan_to_num(np.asarray(image, np.float32), posinf=0, neginf=0).clip(0)
@@ -238,8 +265,7 @@ def _dot_keypoints(picture: Image.Image, item: Object, view: Box, colour: str) -
 
 def _tint(pixels: NDArray[np.uint8], inside: NDArray[np.bool_], colour: str) -> None:
     """With a pale outline, so that a mask shows on an object of its own colour."""
-    rgb = np.array(ImageColor.getrgb(colour))
-    pixels[inside] = pixels[inside] * (1 - _MASK_OPACITY) + rgb * _MASK_OPACITY
+    pixels[inside] = (*ImageColor.getrgb(colour), round(255 * _MASK_OPACITY))
     edge = np.zeros_like(inside)
     edge[1:-1] = inside[2:] != inside[:-2]
     edge[:, 1:-1] |= inside[:, 2:] != inside[:, :-2]

@@ -11,6 +11,8 @@ def apply_rules(context: RuleContext, own: Iterable[Rule] = ()) -> list[Rule]:
     # The rules in `outcome` come last, since some apply only if nothing else has failed.
     general = _rules_in(throughout, spec_files, image_paths, labels, training, health)
     ran = []
+    for signs in context.log.signs:
+        context.stats.add_signs(signs)
     for each in (*general, *own, *_rules_in(outcome)):
         if context.job.command in each.commands and each.when(context):
             context.log.findings += list(each.find(context))

@@ -5,10 +5,11 @@ import math
 import zlib
 from bisect import bisect_right
 from collections import Counter
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct, field
 
+from labelmill.model.findings import Finding
 from labelmill.model.prepared import ImageResult, Signs
 from labelmill.model.schema import SPLITS, UNSPLIT, Sample
 from labelmill.model.summary import SplitCounts
@@ -31,6 +32,9 @@ class ImageDigest(Struct, array_like=True, gc=False):
     key: str
     where: str
     split: str
+    likeness: bytes = b""
+    slot: tuple[str, int, int] = ("", 0, 0)
+    """Where its sample is staged, for a report to draw."""
 
 
 class RecordFileStats(Struct):
@@ -70,6 +74,8 @@ class Statistics(Struct):
     unmasked: list[str] = []
     """The first few images that have an object without a mask."""
     digests: list[ImageDigest] = []
+    pairs: list[tuple[Finding, ImageDigest, ImageDigest]] = []
+    """What the rules for copies found, each with the copy and its original."""
     files: list[RecordFileStats] = []
     signs: dict[tuple[str, str], Signs] = {}
     """By source and the source's own split."""
@@ -85,15 +91,20 @@ class Statistics(Struct):
         if limit and (count := objects - (not limit.counts_crowds) * row.crowds) > limit.most:
             self.crowded.append((row.name, count))
 
-    def add_sample(self, sample: Sample, digest: bytes, limit: ObjectLimit | None) -> None:
-        """`digest` is of the image's bytes, and empty if the labels come without them."""
+    def add_sample(
+        self, sample: Sample, digest: bytes, limit: ObjectLimit | None, *more: Any
+    ) -> None:
+        """`digest` is of the image's bytes, and empty if the labels come without them.
+
+        `more` are the further fields of its ImageDigest.
+        """
         split, image, objects = sample.split or UNSPLIT, sample.image, sample.objects
         where = str(sample.image_place() if digest else sample.place_of())
         self.add_image(row := image_result(sample, where), split, limit)
         if row.masks < len(objects):
             self.unmasked = sorted([*self.unmasked, where])[:_PLACES_KEPT]
         if digest:
-            self.digests.append(ImageDigest(digest, sample.key, where, split))
+            self.digests.append(ImageDigest(digest, sample.key, where, split, *more))
         seed = zlib.crc32(where.encode())
         for number, item in enumerate(objects):
             self.box_sizes[bisect_right(BOX_SIZE_EDGES, math.sqrt(item.box.area)) - 1] += 1

@@ -60,6 +60,27 @@ def drop_crowds(sample: Sample, settings: Settings, findings: list[Finding]) -> 
     return structs.replace(sample, objects=tuple(o for o in sample.objects if not o.crowd))
 
 
+@sample_filter("drop_difficult", "before planning")
+def drop_difficult(sample: Sample, settings: Settings, findings: list[Finding]) -> Sample:
+    for item in (item for item in sample.objects if item.difficult):
+        message = f"{item.name} is marked as difficult"
+        findings.append(codes.DIFFICULT_DROPPED.at(sample.place_of(item), message, objects=1))
+    return sample.replace(objects=tuple(item for item in sample.objects if not item.difficult))
+
+
+@sample_filter("min_box", "after repair")
+def drop_small(sample: Sample, settings: Settings, findings: list[Finding]) -> Sample:
+    kept = []
+    for item in sample.objects:
+        # x + width - x may fall short of the width by a rounding error.
+        if round(min(item.box.width, item.box.height), 6) >= (settings.min_box or 0):
+            kept.append(item)
+        else:
+            message = f"{item.name} is {item.box.width:.3g}x{item.box.height:.3g} pixels"
+            findings.append(codes.BOX_SMALL.at(sample.place_of(item), message, objects=1))
+    return sample.replace(objects=tuple(kept))
+
+
 @sample_filter("drop_empty", "before planning")
 @sample_filter("drop_empty", "after repair")
 def drop_empty(sample: Sample, settings: Settings, findings: list[Finding]) -> Sample | None:

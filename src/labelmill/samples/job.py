@@ -8,10 +8,13 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, TypeVar
 
 from labelmill.formats.tfrecord.label_map import read_label_map
+from labelmill.model.errors import BadInputError, UsageError
 from labelmill.model.findings import Finding
+from labelmill.model.limits import MAX_IMAGE_BYTES
+from labelmill.model.text import decode_text
 from labelmill.model.trainer import ANY_TRAINER, TrainerFacts
 from labelmill.settings.options import Settings
-from labelmill.storage.roots import Storage
+from labelmill.storage.roots import Storage, absolute
 from labelmill.storage.scratch import Scratch
 
 Command = Literal["convert", "check", "read"]
@@ -41,6 +44,8 @@ class ReadJob:
     trainer: TrainerFacts = ANY_TRAINER
     fixed_ids: dict[str, int] | None = None
     """From --label-map."""
+    excluded: tuple[str, ...] = ()
+    """The lines of --exclude."""
     respell: Callable[[str], str] | None = None
     """Applied to each class name before --map."""
     same_roots: dict[str, str] = field(default_factory=dict)
@@ -59,9 +64,18 @@ def new_run() -> str:
     return f"{time.time_ns():020d}-{uuid.uuid4().hex[:12]}"
 
 
-def with_label_map(job: _Job) -> _Job:
-    if not job.settings.label_map:
-        return job
-    findings = list(job.findings)
-    ids = read_label_map(job.settings.label_map, job.storage, findings)
-    return replace(job, fixed_ids=ids, findings=tuple(findings))
+def with_listed_files(job: _Job) -> _Job:
+    """With what the files of --label-map and --exclude say, which only the launcher can open."""
+    settings, findings = job.settings, list(job.findings)
+    if settings.label_map:
+        job = replace(job, fixed_ids=read_label_map(settings.label_map, job.storage, findings))
+    if settings.exclude:
+        try:
+            data = job.storage.read(absolute(settings.exclude), MAX_IMAGE_BYTES)
+            lines = decode_text(data, "--exclude", findings).splitlines()
+        except (OSError, BadInputError) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise UsageError(f"--exclude: cannot read {settings.exclude}: {reason}") from None
+        names = {line.strip(' \t\u00a0",;') for line in lines if not line.lstrip().startswith("#")}
+        job = replace(job, excluded=tuple(sorted(names - {""})))
+    return replace(job, findings=tuple(findings))

@@ -1,7 +1,7 @@
 """From a selected sample to a sound one: fetch, repair, resize and filter."""
 
 from collections.abc import Iterable, Iterator
-from functools import partial
+from functools import lru_cache, partial
 
 from msgspec import Struct, structs
 
@@ -9,14 +9,14 @@ from labelmill.model import codes
 from labelmill.model.errors import BadInputError
 from labelmill.model.findings import Finding
 from labelmill.model.prepared import LabelPolicy, Signs
-from labelmill.model.schema import Runs, Sample
+from labelmill.model.schema import Framing, Runs, Sample, Size
 from labelmill.samples.filters import apply_filters
 from labelmill.samples.interpret import has_fractions, to_pixel_frame
 from labelmill.samples.job import ReadJob
 from labelmill.samples.objects import repair_objects
 from labelmill.samples.pixels import EncodedImage, repair_pixels
 from labelmill.samples.regions import fit_regions
-from labelmill.samples.resize import Placement, place, resize_image, resize_labels
+from labelmill.samples.resize import Placement, place, resize_image, resize_labels, shrunk
 from labelmill.samples.signs import note_boxes, note_size
 from labelmill.storage.folder import ahead
 from labelmill.storage.roots import Storage
@@ -36,6 +36,11 @@ class Repaired(Struct):
     """Each object's mask, drawn."""
     unrepaired: Sample
     """In the pixels of its image, before any resizing."""
+    framing: Framing
+
+
+# An image's tiles come one after the other.
+_read_whole = lru_cache(maxsize=2)(Storage.read_image)
 
 
 def fetch_image(sample: Sample, storage: Storage) -> Fetched:
@@ -43,7 +48,7 @@ def fetch_image(sample: Sample, storage: Storage) -> Fetched:
     if not sample.image.root:
         return None
     try:
-        return storage.read_image(sample.image)
+        return (_read_whole if sample.window else Storage.read_image)(storage, sample.image)
     except BadInputError as error:
         kind, message = codes.IMAGE_INVALID, str(error)
     except (FileNotFoundError, PermissionError) as error:
@@ -72,7 +77,8 @@ def prepare(
     try:
         if data is not None:
             image = repair_pixels(sample, data, settings, findings)
-        own, size = (image.width, image.height), settings.resize
+        own = image.width, image.height
+        size = settings.resize or shrunk(own, settings.max_side)
         to = place(own, size, settings.letterbox) if size and size != own else None
         signs.add("images")
         if image.flatness:
@@ -83,10 +89,8 @@ def prepare(
         where, objects = sample.image_place(), len(sample.objects)
         findings.append(codes.IMAGE_INVALID.at(where, str(error), images=1, objects=objects))
         return None, signs
-    if not has_fractions(sample, policy.fractions):
-        note_size(sample, own, signs)
-    sample = to_pixel_frame(sample, own, job, policy, findings)
-    note_boxes(sample, signs)
+    if not sample.window:
+        sample = judge_labels(sample, own, job, policy, signs, findings)
     if sample.regions is not None or job.trainer.is_semantic:
         try:
             sample = structs.replace(
@@ -97,6 +101,22 @@ def prepare(
             findings.append(codes.MASK_INVALID.at(where, str(error), images=1, objects=objects))
             return None, signs
     return _fit_labels(sample, image, to, job, policy, findings), signs
+
+
+def judge_labels(
+    sample: Sample,
+    size: Size,
+    job: ReadJob,
+    policy: LabelPolicy,
+    signs: Signs,
+    findings: list[Finding],
+) -> Sample:
+    """The sample in the pixels of its true `size`, once its signs have been noted."""
+    if not has_fractions(sample, policy.fractions):
+        note_size(sample, size, signs)
+    sample = to_pixel_frame(sample, size, job, policy, findings)
+    note_boxes(sample, signs)
+    return sample
 
 
 def _fit_labels(
@@ -117,7 +137,9 @@ def _fit_labels(
     thick = _without_thin(sample, least_side, findings) if least_side else sample
     if (left := apply_filters("after repair", thick, job.settings, findings)) is None:
         return None
-    return Repaired(left, image, [drawn[id(item)] for item in left.objects], before)
+    inner = (to.inner, to.left, to.top) if to else ((image.width, image.height), 0, 0)
+    framing = Framing(image.is_turned, *inner, job.settings.stretch)
+    return Repaired(left, image, [drawn[id(item)] for item in left.objects], before, framing)
 
 
 def _without_thin(sample: Sample, least: float, findings: list[Finding]) -> Sample:

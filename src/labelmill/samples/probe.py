@@ -11,6 +11,7 @@ from labelmill.model.findings import Finding
 from labelmill.model.schema import Sample, Size
 from labelmill.model.trainer import RecordLayout
 from labelmill.samples.job import ReadJob
+from labelmill.samples.resize import shrunk
 from labelmill.storage.folder import WORK_FOLDER
 from labelmill.storage.images import inspect_image
 from labelmill.storage.roots import ZIP_PREFIX, scheme_of
@@ -36,8 +37,8 @@ def probe_image(sample: Sample, job: ReadJob) -> Probe | None:
     extension = image.path.rpartition(".")[2]
     spelling = extension if trainer.needs_lower_case_extension else extension.lower()
     obstacle = ""
-    if settings.resize:
-        obstacle = "they are resized"
+    if settings.resize or settings.max_side or settings.tile:
+        obstacle = "they are cut into tiles" if settings.tile else "they are resized"
     elif settings.keep or f"/{WORK_FOLDER}/" in image.root:
         obstacle = "they may change while the export must not"
     elif image.span or image.root.startswith(ZIP_PREFIX) or scheme_of(image.root):
@@ -52,6 +53,7 @@ def probe_image(sample: Sample, job: ReadJob) -> Probe | None:
             # The image is rejected later, so it must not affect the choice made for the others.
             return None
         size = header.labelled_size((image.width, image.height), settings.exif)
+        size = shrunk(sample.window.size if sample.window else size, settings.max_side)
         if header.orientation != 1 or not header.regular:
             obstacle = "some need a repair"
     return Probe(image.root, extension, obstacle, size)

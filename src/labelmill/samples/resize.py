@@ -32,6 +32,11 @@ class Placement(NamedTuple):
         return Box(self.x(box.xmin), self.y(box.ymin), self.x(box.xmax), self.y(box.ymax))
 
 
+def shrunk(size: Size, most: int | None) -> Size:
+    """In the same shape, with no side over `most`."""
+    return place(size, (most, most), True).inner if most and max(size) > most else size
+
+
 def place(old: Size, new: Size, letterbox: bool) -> Placement:
     if not letterbox:
         return Placement(old, new, new, 0, 0)
@@ -48,7 +53,8 @@ def resize_image(encoded: EncodedImage, to: Placement) -> EncodedImage:
     image = image.convert("I" if is_deep else "L" if image.mode in ("L", "1") else "RGB")
     canvas = Image.new(image.mode, to.new)
     canvas.paste(image.resize(to.inner, Image.Resampling.BICUBIC), (to.left, to.top))
-    return encode_image(canvas, encoded.format)
+    resized = encode_image(canvas, encoded.format)
+    return structs.replace(resized, is_turned=encoded.is_turned, likeness=encoded.likeness)
 
 
 def resize_labels(

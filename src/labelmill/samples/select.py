@@ -1,6 +1,6 @@
 """The decisions that need every sample: which are kept, their classes, and their masks."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 
 from msgspec import structs
@@ -11,11 +11,13 @@ from labelmill.model.keypoints import joined
 from labelmill.model.prepared import LabelPolicy
 from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import Skeleton
+from labelmill.model.summary import Tally
 from labelmill.model.text import list_briefly, plural
 from labelmill.samples.classes import Classes, check_fixed_ids, own_ids, source_classes
 from labelmill.samples.job import ReadJob
 from labelmill.samples.repeats import once_each
 from labelmill.samples.stage import SampleSummary, StagedBatch, file_identity
+from labelmill.samples.subset import choose_images, chooses_images
 
 
 @dataclass
@@ -33,18 +35,28 @@ class Selection:
         return {name for summary in self.summaries for name in summary.classes}
 
 
-def select_samples(job: ReadJob, staged: Iterable[str], logs: Iterable[ReadLog]) -> Selection:
+def select_samples(
+    job: ReadJob,
+    staged: Iterable[str],
+    logs: Iterable[ReadLog],
+    written: Callable[[list[SampleSummary]], list[int]] = lambda _: [],
+) -> Selection:
+    """`written` gives the positions of those that a previous export holds."""
     log, arrived = ReadLog(list(job.findings)), ReadLog()
     for part in logs:
         log.extend(part)
-    summaries: list[SampleSummary] = []
+    summaries, gained = list[SampleSummary](), Tally()
     names, points = set[str](), set[tuple[str, str]]()
     for batch in job.scratch.folder.each(lambda name: job.scratch.get(name, StagedBatch), staged):
         summaries += batch.summaries
         names.update(batch.names)
         points.update(batch.points)
         arrived.extend(batch.log)
+        gained.images += batch.gained.images
+        gained.objects += batch.gained.objects
     _account_for_steps(log, arrived)
+    log.images, log.objects = log.images + gained.images, log.objects + gained.objects
+    log.signs += arrived.signs
     log.findings += arrived.findings
     _settle_spare_classes(log, names.union(job.settings.classes or ()))
     summaries = once_each(summaries, job, log.findings)
@@ -53,6 +65,8 @@ def select_samples(job: ReadJob, staged: Iterable[str], logs: Iterable[ReadLog])
         if file_identity(job.storage, image.root, image.path) not in claimed:
             log.reject(codes.IMAGE_UNLABELLED.at(image.place, "it has no label file", images=1))
     log.unlabelled = []
+    if chooses_images(job):
+        summaries = choose_images(job, summaries, written(summaries), log.findings)
     return Selection(summaries, log, names, points)
 
 

@@ -7,16 +7,18 @@ from functools import partial
 from itertools import accumulate, islice
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from labelmill.model.fingerprint import fingerprint, sample_digest
 from labelmill.model.read_log import ReadLog
-from labelmill.model.schema import ImageRef, Place, Sample
+from labelmill.model.schema import ImageRef, Place, Sample, Window
+from labelmill.model.summary import Tally
 from labelmill.samples.classes import map_classes, rename_classes
 from labelmill.samples.interpret import has_fractions, interpret
 from labelmill.samples.job import ReadJob
 from labelmill.samples.probe import Probe, probe_image
 from labelmill.samples.regions import with_regions
+from labelmill.samples.tiles import cut_into_tiles
 from labelmill.storage.roots import Storage, split_url
 from labelmill.storage.scratch import Scratch
 
@@ -57,6 +59,7 @@ class SampleSummary(Struct, array_like=True, gc=False):
     probe: Probe | None
     image: ImageRef
     has_fractions: bool
+    window: Window | None
 
     @property
     def size(self) -> int:
@@ -75,6 +78,8 @@ class StagedBatch(Struct):
     """The class names that arrived, before --map."""
     points: list[tuple[str, str]] = []
     """Each keypoint that is labelled anywhere, after its class."""
+    gained: Tally = field(default_factory=Tally)
+    """How many more images and objects there are for being cut into tiles."""
 
 
 def stage_all(samples: Iterable[Sample], job: ReadJob) -> list[str]:
@@ -89,7 +94,12 @@ def stage_samples(samples: Sequence[Sample], job: ReadJob) -> str:
         samples = [rename_classes(sample, job.respell) for sample in samples]
     log = ReadLog(images=len(samples), objects=sum(len(sample.objects) for sample in samples))
     read = (interpret(sample, job, log.findings) for sample in samples)
-    kept = list(filter(None, (map_classes(s, job.settings, log.findings) for s in read)))
+    kept, gained = (
+        list(filter(None, (map_classes(s, job.settings, log.findings) for s in read))),
+        Tally(),
+    )
+    if job.settings.tile:
+        kept, gained = cut_into_tiles(kept, job, log)
     if job.trainer.is_semantic:
         kept = list(filter(None, (with_regions(sample, log.findings) for sample in kept)))
     if job.command == "convert" and job.trainer.sorts_classes:
@@ -98,12 +108,15 @@ def stage_samples(samples: Sequence[Sample], job: ReadJob) -> str:
     names.update(name for sample in samples for name in sample.region_names)
     points = {(o.name, p.name) for sample in kept for o in sample.objects for p in o.keypoints}
     return job.scratch.put(
-        StagedBatch(store_samples(kept, job), log, sorted(names), sorted(points))
+        StagedBatch(store_samples(kept, job), log, sorted(names), sorted(points), gained)
     )
 
 
 def store_samples(kept: Sequence[Sample], job: ReadJob) -> list[SampleSummary]:
-    orders, encoded = [_order(sample.key) for sample in kept], list(map(_encode, kept))
+    orders, encoded = (
+        [_order(sample.window.of if sample.window else sample.key) for sample in kept],
+        list(map(_encode, kept)),
+    )
     # A shard is a stretch of this order, so its samples lie together in the file.
     stored = sorted(range(len(kept)), key=orders.__getitem__)
     file = job.scratch.put_bytes(b"".join(encoded[n] for n in stored))
@@ -148,14 +161,15 @@ def _summary(
     image, digest, in_fractions = sample.image, sample_digest(sample), has_fractions(sample)
     # Records name one image by the same name and bytes, wherever they stand in a split.
     embedded = sample.source, sample.split, image.path, image.size, image.stamp
-    root = job.same_roots.get(image.root, image.root)
+    root, window = job.same_roots.get(image.root, image.root), sample.window
+    file = fingerprint(embedded) if image.span else file_identity(job.storage, root, image.path)
     return SampleSummary(
         sample.key,
         sample.source,
         order,
         # Release 0.1.0 took fractions for pixels, so its records of them must not be kept.
         fingerprint(digest, "fractions") if in_fractions else digest,
-        fingerprint(embedded) if image.span else file_identity(job.storage, root, image.path),
+        fingerprint(file, window.left, window.top) if window else file,
         sample.split,
         sample.group,
         sample.source_id,
@@ -168,6 +182,7 @@ def _summary(
         probe,
         image,
         in_fractions,
+        window,
     )
 
 

@@ -25,9 +25,19 @@ def augmented_from(key: str) -> str | None:
 def identical_files(
     images: Sequence[ImageRef], known: list[str], storage: Storage
 ) -> list[str | None]:
-    """For each image, a name that it shares with its identical copies, or None if it has none.
+    """For each image, a name that it shares with its identical copies, or None if it has none."""
+    # The tiles of an image are one file.
+    first: dict[ImageRef, int] = {}
+    owners = [first.setdefault(image, n) for n, image in enumerate(images)]
+    learned = [known[n] for n in first.values()]
+    names = dict(zip(first.values(), _identical(list(first), learned, storage), strict=True))
+    texts = dict(zip(first.values(), learned, strict=True))
+    known[:] = map(texts.__getitem__, owners)
+    return list(map(names.__getitem__, owners))
 
-    Only files of one size can be identical, and checksums from the listing tell those apart.
+
+def _identical(images: Sequence[ImageRef], known: list[str], storage: Storage) -> list[str | None]:
+    """Only files of one size can be identical, and checksums from the listing tell those apart.
     Failing that, a few bytes of each are compared, and only then the whole. `known` holds what an
     earlier run read of each image, and gets what this one reads.
     """

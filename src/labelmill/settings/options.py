@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from typing import Any, Literal
 
 from labelmill.model.errors import BadInputError, UsageError
+from labelmill.model.limits import MAX_SIDE
 from labelmill.model.schema import Size
 from labelmill.model.trainer import TrainerFacts
 from labelmill.registry import DEFAULT_TRAINER, READERS, TRAINERS, WRITERS, load
@@ -20,6 +21,11 @@ Stage = Literal["read", "prepare", "write", "run"]
 """read: how the sources are understood. prepare: what is done to each sample. write: how the
 export is laid out. run: how the work is carried out, which changes nothing in the export."""
 
+_RIVALS = (
+    *(("resize", "max_side"), ("fold", "val_split")),
+    *(("fold", "test_split"), ("renumber", "label_map")),
+)
+_LEAST_TILE, _MOST_OVERLAP = 8, 0.9
 # "from" is a keyword in Python.
 _ALIASES = {"from": "format", "from_": "format"}
 
@@ -95,6 +101,29 @@ class Settings:
         "prepare", None, values.size, "WxH", "resize pixels, boxes and masks"
     )
     letterbox: bool = switch("prepare", "keep shapes when resizing, with black bars")
+    max_side: int | None = option(
+        "prepare", None, values.whole_number(1, MAX_SIDE), "N", "shrink larger images, in shape"
+    )
+    tile: Size | None = option("prepare", None, values.size, "WxH", "cut images into tiles")
+    overlap: float = option("prepare", 0.0, values.share, "SHARE", "by which tiles overlap (0)")
+    min_box: float | None = option(
+        "prepare", None, values.pixels, "N", "leave out objects under N pixels wide or high"
+    )
+    drop_difficult: bool = switch("prepare", "leave out objects marked as difficult")
+    exclude: str | None = option(
+        "write", None, values.text, "FILE", "leave out these images, one a line", is_path=True
+    )
+    dedupe: bool = switch("write", "write identical images once")
+    sample: Budget | None = option(
+        "write", None, values.amount, "N|SHARE", "write only so many images, which later runs keep"
+    )
+    max_background: float | None = option(
+        "write", None, values.share, "SHARE", "the most images without objects, of those written"
+    )
+    fold: tuple[int, int] | None = option(
+        "write", None, values.fold, "K/N", "validate on the K-th of N equal parts"
+    )
+    renumber: bool = switch("write", "number the classes that are written from 1, without gaps")
     mount: tuple[Mount, ...] = option(
         "run",
         (),
@@ -241,6 +270,18 @@ def checked_together(settings: Settings) -> Settings:
         raise UsageError(f"{trainer.name} reads {trainer.format}; leave out --to or --trainer")
     if settings.letterbox and not settings.resize:
         raise UsageError("--letterbox needs a size; add --resize WxH")
+    for first, second in _RIVALS:
+        if {first, second} <= settings.changed("read", "prepare", "write").keys():
+            raise UsageError(
+                f"{flag_of(first)} and {flag_of(second)} decide the same; give only one"
+            )
+    if settings.overlap and not settings.tile:
+        raise UsageError("--overlap is for tiles; add --tile WxH")
+    if settings.overlap > _MOST_OVERLAP or min(settings.tile or [_LEAST_TILE]) < _LEAST_TILE:
+        raise UsageError(
+            f"a tile has at least {_LEAST_TILE} pixels a side, "
+            f"and overlaps by at most {_MOST_OVERLAP:.0%}"
+        )
     if settings.fresh and settings.previous:
         raise UsageError("--fresh starts over and --previous continues; give only one")
     return settings

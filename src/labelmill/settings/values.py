@@ -96,6 +96,27 @@ def budget(value: object) -> Budget:
     return Budget(number, is_percent)
 
 
+def amount(value: object) -> Budget:
+    """A count of images, or a share of them."""
+    if not _number_or_percent(value)[0]:
+        raise BadInputError("0 would leave no image")
+    return budget(value)
+
+
+def pixels(value: object) -> float:
+    if (number := parse_number(value, "it")) < 0:
+        raise BadInputError(f"{quoted(value)} is not a number of pixels")
+    return number
+
+
+def fold(value: object) -> tuple[int, int]:
+    parts = value.split("/") if isinstance(value, str) else _as_list(value)
+    numbers = list(map(whole_number(1, 1000), parts))
+    if len(numbers) != 2 or not numbers[0] <= numbers[1] > 1:
+        raise BadInputError(f"{quoted(value)} is not a part such as 1/5, counted from 1")
+    return numbers[0], numbers[1]
+
+
 def size(value: object) -> tuple[int, int]:
     sides = re.split(r"[x\u00d7*]", value.lower()) if isinstance(value, str) else _as_list(value)
     if len(sides) != 2:

@@ -4,7 +4,10 @@ import re
 import struct
 import zlib
 
+from PIL import Image
+
 from labelmill.model.errors import BadInputError
+from labelmill.model.likeness import HASH_SIDE
 from labelmill.storage.image_structure import png_chunks
 from labelmill.storage.images import Header, decode_image
 
@@ -22,43 +25,46 @@ _ZEROS = bytes(1024)
 _CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
 
 
-def verify_image(data: bytes, header: Header) -> None:
-    """Raises BadInputError if the pixels are damaged."""
-    if header.format == "jpeg" and _verify_jpeg(data):
-        return
+def verify_image(data: bytes, header: Header) -> Image.Image:
+    """The picture, perhaps small and grey. Raises BadInputError if the pixels are damaged."""
+    if header.format == "jpeg" and (small := _verify_jpeg(data)):
+        return small
     if header.format == "png":
         _verify_png(data)
-    decode_image(data)
+    return decode_image(data)
 
 
-def _verify_jpeg(data: bytes) -> bool:
-    """False if it is of a kind that the strict decoder does not take."""
+def _verify_jpeg(data: bytes) -> Image.Image | None:
+    """None if it passes, but is left to another decoder."""
     bare, components = _essentials(data)
-    complaint = _complaint(bare, components)
+    small, complaint = _decode(bare, components)
     if extra := _EXTRA.search(complaint):
         # Cameras pad the last scan. It is whole if it does not need the padding.
         scan = bare.removesuffix(_END)
         unpadded = scan[: len(scan.rstrip(b"\0")) + 2] + _END
         if int(extra[1]) > _HARMLESS_EXTRA:
-            extra = _EXTRA.search(complaint := _complaint(unpadded, components))
+            small, complaint = _decode(unpadded, components)
+            extra = _EXTRA.search(complaint)
         if extra and int(extra[1]) <= _HARMLESS_EXTRA:
-            return True
+            return None
     if _DAMAGE.search(complaint):
         raise BadInputError(f"the image is damaged ({complaint.rpartition('(): ')[2]})")
-    return not complaint
+    return small
 
 
-def _complaint(jpeg: bytes, components: int) -> str:
+def _decode(jpeg: bytes, components: int) -> tuple[Image.Image | None, str]:
+    """The picture, or the complaint."""
     # Imported late, since most runs decode nothing.
     import simplejpeg
 
     try:
         # An eighth of the size in grey still reads every coefficient.
         colours = "CMYK" if components == 4 else "GRAY"
-        simplejpeg.decode_jpeg(jpeg, colours, True, True, min_height=1, min_width=1, strict=True)
+        least = {"min_height": HASH_SIDE, "min_width": HASH_SIDE}
+        pixels = simplejpeg.decode_jpeg(jpeg, colours, True, True, strict=True, **least)
     except ValueError as error:
-        return str(error)
-    return ""
+        return None, str(error)
+    return Image.fromarray(pixels[..., 0]) if colours == "GRAY" else None, ""
 
 
 def _essentials(data: bytes) -> tuple[bytes, int]:

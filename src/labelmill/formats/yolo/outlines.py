@@ -17,12 +17,8 @@ _CORNERS_TRIED = 200
 
 def trace(runs: Runs) -> list[Ring]:
     """The rings along the pixels' edges, of parts and of holes."""
-    box = masks.bounds(runs)
-    left, top = int(box.xmin), int(box.ymin)
-    pixels = masks.to_pixels(runs, runs.width, runs.height)[
-        top : int(box.ymax), left : int(box.xmax)
-    ]
-    padded = np.pad(pixels.astype(bool), 1)
+    pixels, left, top = masks.patch(runs)
+    padded = np.pad(pixels, 1)
     following = defaultdict(list)
     # For each side of a pixel: where its neighbour is, and the edge's start and end.
     for (dx, dy), start, end in (

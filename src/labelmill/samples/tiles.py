@@ -1,0 +1,157 @@
+"""Cutting an image's labels into tiles. The pixels are cut later, in `pixels.py`."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labelmill.model import codes, masks
+from labelmill.model.errors import BadInputError
+from labelmill.model.findings import Finding
+from labelmill.model.keypoints import moved
+from labelmill.model.prepared import LabelPolicy, Signs
+from labelmill.model.read_log import ReadLog
+from labelmill.model.schema import Box, Object, Part, Region, Runs, Sample, Size, Window
+from labelmill.model.summary import Tally
+from labelmill.samples.filters import apply_filters
+from labelmill.samples.job import ReadJob
+from labelmill.samples.objects import repair_objects
+from labelmill.samples.prepare import judge_labels, with_images
+from labelmill.samples.regions import fit_regions
+from labelmill.sources import paths
+from labelmill.storage.images import inspect_image
+
+# A cut piece is a sliver under so many pixels, or this share of the object's or the tile's side.
+_LEAST_PIXELS, _LEAST_SHARE = 2, 0.1
+_Patch = tuple[NDArray[np.bool_], int, int]
+
+
+def cut_into_tiles(
+    samples: Sequence[Sample], job: ReadJob, log: ReadLog
+) -> tuple[list[Sample], Tally]:
+    """The tiles, and how many more images and objects they are. Other samples pass as they are."""
+    tiles: list[Sample] = []
+    start, tile = len(log.findings), job.settings.tile or (0, 0)
+    for sample, data in with_images(samples, job.storage):
+        pieces = [sample]
+        # What cannot be read is reported when it is prepared.
+        with suppress(BadInputError):
+            if isinstance(data, bytes):
+                declared = sample.image.width, sample.image.height
+                size = inspect_image(data).labelled_size(declared, job.settings.exif)
+                if size[0] > tile[0] or size[1] > tile[1]:
+                    pieces = _tiles(sample, size, job, log)
+        tiles += pieces
+    found = log.findings[start:]
+    images = len(tiles) + sum(f.images for f in found) - len(samples)
+    objects = sum(len(s.objects) for s in tiles) + sum(f.objects for f in found)
+    return tiles, Tally(images, objects - sum(len(sample.objects) for sample in samples))
+
+
+def _tiles(sample: Sample, size: Size, job: ReadJob, log: ReadLog) -> list[Sample]:
+    settings, findings, declared = (
+        job.settings,
+        list[Finding](),
+        (sample.image.width, sample.image.height),
+    )
+    signs = Signs(source=sample.source, split=sample.split or "")
+    sample = judge_labels(sample, size, job, LabelPolicy(), signs, findings)
+    regions = fit_regions(sample, None, job.trainer.is_semantic)
+    if all(declared) and declared != size:
+        message = "declared as {}x{}, but the image is {}x{}".format(*declared, *size)
+        findings.append(codes.SIZE_WRONG.at(sample.image_place(), message))
+    objects, drawn = repair_objects(sample, LabelPolicy(settings.masks != "off"), findings)
+    width, height = map(min, zip(settings.tile or size, size, strict=True))
+    lefts, tops = (
+        _starts(size[0], width, settings.overlap),
+        _starts(size[1], height, settings.overlap),
+    )
+
+    def windows(box: Box) -> Iterator[Window]:
+        across = [left for left in lefts if left < box.xmax and box.xmin < left + width]
+        for top in (top for top in tops if top < box.ymax and box.ymin < top + height):
+            yield from (Window(left, top, (width, height), size, sample.key) for left in across)
+
+    held: dict[Window, list[Object]] = defaultdict(list)
+    for item, runs in zip(objects, drawn, strict=True):
+        patch = masks.patch(runs) if runs else None
+        for window in windows(masks.bounds(runs) if runs else item.box):
+            if (piece := _piece(item, patch, window)) and _is_sliver(piece.box, item.box, window):
+                message = (
+                    f"{item.name} is {piece.box.width:.3g}x{piece.box.height:.3g} in {_key(window)}"
+                )
+                findings.append(codes.SLIVER_DROPPED.at(sample.place_of(item), message, objects=1))
+            elif piece:
+                held[window].append(piece)
+    solid = [(r.name, masks.to_runs(r.mask, *size)) for r in regions or ()]
+    patches = [(name, masks.patch(runs)) for name, runs in solid if not masks.is_empty(runs)]
+    tiles: list[Sample] = []
+    for window in windows(Box(0, 0, *size)):
+        parts = (Region(name, runs) for name, patch in patches if (runs := _cut(patch, window)))
+        ignored = (_piece(region, None, window) for region in sample.dont_care)
+        tile = sample.at_size(width, height).replace(
+            key=_key(window),
+            objects=tuple(held[window]),
+            dont_care=tuple(filter(None, ignored)),
+            regions=None if regions is None else tuple(parts),
+            source_id=None,
+            window=window,
+        )
+        tiles += filter(None, [apply_filters("before planning", tile, settings, findings)])
+    log.findings += findings
+    log.signs.append(signs)
+    return tiles
+
+
+def _starts(side: int, tile: int, overlap: float) -> list[int]:
+    """The last tile ends at the edge, so that all are of one size."""
+    return [*range(0, side - tile, max(round(tile * (1 - overlap)), 1)), side - tile]
+
+
+def _key(window: Window) -> str:
+    stem = paths.without_suffix(window.of)
+    return f"{stem}_x{window.left}_y{window.top}{window.of[len(stem) :]}"
+
+
+def _within(box: Box, window: Window) -> Box | None:
+    (width, height), left, top = window.size, window.left, window.top
+    inside = Box(
+        *(max(box.xmin - left, 0.0), max(box.ymin - top, 0.0)),
+        *(min(box.xmax - left, float(width)), min(box.ymax - top, float(height))),
+    )
+    return inside if inside.width > 0 and inside.height > 0 else None
+
+
+def _cut(patch: _Patch, window: Window) -> Runs | None:
+    inside = masks.pasted(patch[0], patch[1] - window.left, patch[2] - window.top, window.size)
+    return masks.from_pixels(inside) if inside.any() else None
+
+
+def _piece(item: Object, patch: _Patch | None, window: Window) -> Object | None:
+    box, mask = _within(item.box, window), patch and _cut(patch, window)
+    if patch and not mask:
+        return None
+    is_whole = bool(box and box.area > item.box.area * (1 - 1e-9))
+    if not (box := masks.bounds(mask) if mask and not is_whole else box):
+        return None
+    points = moved(item.keypoints, lambda x: x - window.left, lambda y: y - window.top)
+    return item.replace(
+        box=box,
+        mask=mask,
+        area=item.area if is_whole else None,
+        parts=tuple(Part(p.name, part) for p in item.parts if (part := _within(p.box, window))),
+        keypoints=tuple(
+            p for p in points if 0 <= p.x <= window.size[0] and 0 <= p.y <= window.size[1]
+        ),
+        id=None,
+    )
+
+
+def _is_sliver(piece: Box, whole: Box, window: Window) -> bool:
+    sides = zip((piece.width, piece.height), (whole.width, whole.height), window.size, strict=True)
+    return any(
+        cut < min(side - 1e-6, max(_LEAST_PIXELS, _LEAST_SHARE * min(side, tile)))
+        for cut, side, tile in sides
+    )
