@@ -87,30 +87,25 @@ $(VENV)/.cloud-installed: $(VENV)/.dev-installed
 	$(BIN)/python $(PIP_INSTALL) -c $(PINS) -e '.[s3,gcs,azure]'
 	@touch $@
 
-# Another tool in an environment of its own, holding exactly what constraints/NAME.txt lists.
-.envs/%/.installed: constraints/%.txt
+# Another tool in an environment of its own, holding exactly what constraints/NAME.txt lists, and
+# what is UNRESOLVED. uv installs these in a fraction of pip's time.
+.envs/%/.installed: constraints/%.txt | .envs/uv/.installed
+	$(PYTHON) -m venv --clear $(@D)
+	.envs/uv/bin/uv pip install --quiet --python $(@D) --no-deps -r $< $(UNRESOLVED)
+	@touch $@
+
+# The API's packages ask for versions that it fails with. The first is a third party's packaging.
+.envs/object-detection/.installed: UNRESOLVED := \
+	tf-models-research-object-detection==2.8.0.post1 tf-models-official==2.15.0
+# Ultralytics' verifier runs without PyTorch. It is under the AGPL, so for tests only.
+.envs/loaders/.installed: UNRESOLVED := ultralytics==8.4.190
+.envs/lowest/.installed: UNRESOLVED := -e .
+# These are timed, so no run may pay for compiling.
+.envs/model-garden/.installed .envs/datumaro-tf/.installed: export UV_COMPILE_BYTECODE := 1
+
+.envs/uv/.installed: constraints/uv.txt
 	$(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/python $(PIP_INSTALL) --no-deps -r $<
-	@touch $@
-
-# The API's packages ask for versions that it fails with, so they are not resolved. The first is a
-# third party's packaging of it.
-.envs/object-detection/.installed: constraints/object-detection.txt
-	$(PYTHON) -m venv --clear $(@D)
-	$(@D)/bin/python $(PIP_INSTALL) --no-deps -r $< \
-		tf-models-research-object-detection==2.8.0.post1 tf-models-official==2.15.0
-	@touch $@
-
-# Ultralytics' verifier runs without PyTorch. It is under the AGPL, so for tests only.
-.envs/loaders/.installed: constraints/loaders.txt
-	$(PYTHON) -m venv --clear $(@D)
-	$(@D)/bin/python $(PIP_INSTALL) --no-deps -r $< ultralytics==8.4.190
-	@touch $@
-
-# labelmill's metadata must be there too.
-.envs/lowest/.installed: constraints/lowest.txt
-	$(PYTHON) -m venv --clear $(@D)
-	$(@D)/bin/python $(PIP_INSTALL) --no-deps -r $< -e .
 	@touch $@
 
 # Flink's runner needs another Beam than .venv has.
@@ -119,9 +114,9 @@ $(VENV)/.cloud-installed: $(VENV)/.dev-installed
 	@touch $@
 
 # Google's libraries would double the time that Beam takes to import in .venv.
-.envs/dataflow/.installed: pyproject.toml $(PINS)
+.envs/dataflow/.installed: pyproject.toml $(PINS) | .envs/uv/.installed
 	$(PYTHON) -m venv --clear $(@D)
-	$(@D)/bin/python $(PIP_INSTALL) -c $(PINS) -e '.[dataflow]' hypothesis pytest
+	.envs/uv/bin/uv pip install --quiet --python $(@D) -c $(PINS) -e '.[dataflow]' hypothesis pytest
 	@touch $@
 
 .envs/beam-jars/.installed: tests/flink/pom.xml

@@ -15,6 +15,7 @@ os.environ.setdefault("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 _OF_STEPS = {"checks", "export", "formats", "remotes", "samples", "trainers", "test_pairs.py"}
+_OF_STEPS |= {"test_anchors.py", "test_dataset_convert.py", "test_conversion.py"}
 
 settings.register_profile(
     "seeded",

@@ -113,6 +113,18 @@ def test_splits_through_stale_paths_and_images_without_labels_are_background(tmp
     }
 
 
+def test_the_yaml_as_the_source_and_a_split_that_nobody_has_labelled(tmp_path):
+    yolo(tmp_path / "train", ROW, None)
+    put_image(tmp_path / "test/images/t.jpg")
+    put(tmp_path / "data.yaml", "names: [a, b]\ntrain: train/images")
+    put(tmp_path / "weights.data", b"\0\1")
+    result = read(
+        put(tmp_path / "pets.yaml", "names: [cat, dog]\ntrain: train/images\ntest: test/images")
+    )
+    assert [o.name for sample in result.samples for o in sample.objects] == ["dog"]
+    assert result.codes == ["image-unlabelled"]
+
+
 def test_voc_with_derived_labels_beside_it_is_still_voc(tmp_path):
     table(yolo(make_voc(tmp_path, numbered(3)), ROW), "a.jpg,1,1,9,9,cat")
     assert [sample.key[:10] for sample in read(tmp_path).samples] == ["JPEGImages"] * 3

@@ -13,7 +13,7 @@ from labelmill.trainers.base import find_trainer
 from tests.support.checking import errors
 from tests.support.corpus import CORPUS
 
-pytestmark = pytest.mark.peers
+pytestmark = [pytest.mark.peers, pytest.mark.usefixtures("without_runner")]
 
 SETS = sorted(path.name for path in CORPUS.glob("*/")) or ["absent"]
 WITHOUT_PIXELS = ("coco-cvat", "tfrecord-cvat")

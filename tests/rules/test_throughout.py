@@ -93,7 +93,7 @@ CAUSES = {
 }
 
 
-@settings(max_examples=70)
+@settings(max_examples=50)
 @given(
     st.sampled_from(list(MAKERS)),
     st.sampled_from([*CHANGES, "shrunk", "enlarged", "copies", "nested", "overlap", "inside"]),

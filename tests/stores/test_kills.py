@@ -10,7 +10,8 @@ from tests.stores.dying import convert_and_die
 from tests.support.datasets import make_voc, numbered
 from tests.support.outputs import published
 
-pytestmark = pytest.mark.stores
+# The run that is killed is in a process of its own, and on Beam.
+pytestmark = [pytest.mark.stores, pytest.mark.usefixtures("without_runner")]
 
 
 class Disk:

@@ -104,6 +104,10 @@ def _locate(url: str, images_root: str | None, storage: Storage, output: str) ->
     root, only = url, ""
     if kind == "file" and storage.is_zip(url):
         root = ZIP_PREFIX + url
+    elif kind == "file" and paths.suffix_of(name) in ("yaml", "yml", "data"):
+        # YOLO's trainers are given this file, and the labels lie around it.
+        root = split_url(url)[0]
+        return Source(name, root, images_root or root, output=output, format="yolo")
     else:
         root = _above_labels(split_url(url)[0] if kind == "file" else url)
         only = url.replace(os.sep, "/")[len(root) :].lstrip("/")

@@ -48,7 +48,8 @@ def config_files(listing: Listing) -> list[Entry]:
 
     # A training run saves its own settings as YAML, with other classes or none.
     ranked = ((rank(paths.name_of(e.path)), e) for e in listing.entries if not is_of_run(e.path))
-    return [entry for number, entry in sorted(ranked) if number >= 0]
+    found = [entry for number, entry in sorted(ranked) if number >= 0]
+    return sorted(found, key=lambda entry: entry.path != listing.source.name)
 
 
 def is_of_run(path: str) -> bool:
@@ -58,7 +59,7 @@ def is_of_run(path: str) -> bool:
 def load_config(listing: Listing, entry: Entry) -> Config | None:
     """None if the file is about something else."""
     suffix, name = paths.suffix_of(entry.path), paths.name_of(entry.path)
-    if entry.size > MAX_CONFIG_BYTES and suffix == "data":
+    if suffix == "data" and not re.search(rb"^\s*(names|train)\s*=", listing.head(entry), re.M):
         return None
     text = listing.text(entry, MAX_CONFIG_BYTES)
     if suffix in ("yaml", "yml"):

@@ -81,6 +81,12 @@ def divide(listing: Listing, files: list[Entry], context: ReadContext) -> Iterat
         if splits := split_images(config, listing):
             is_governed = True
             _apply_splits(splits, members, config, listing, log)
+            # A whole folder without labels has not been labelled yet, and is no background.
+            paired = {image.path for label in labels for image in label.image.entries}
+            log.unlabelled += [
+                Unlabelled(listing.source.images_root, path, listing.source.place(path))
+                for path in sorted(splits.keys() - paired)
+            ]
             told_by = config.path if any(splits.values()) else "none"
             pairing.detected[0] = structs.replace(pairing.detected[0], splits=told_by)
         log.classes += [(name, index + 1) for index, name in config.names.items()]
