@@ -33,6 +33,8 @@ def test_pascals_indices_and_void_reach_records_and_voc(tmp_path):
     for origin in (source, tmp_path / "out"):
         labelmill.convert(origin, tmp_path / "voc", to="voc", fresh=True)
         assert np.array_equal(Image.open(tmp_path / "voc/SegmentationClass/0000.png"), INDICES)
+    assert (tmp_path / "voc/labelmap.txt").read_text().endswith("ignored:224,224,192::\n")
+    assert labelmill.convert(tmp_path / "voc", tmp_path / "back", **SEMANTIC).num_classes == 21
 
 
 def test_coloured_masks_without_xml(tmp_path):

@@ -3,72 +3,47 @@
 import re
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from functools import partial
 from typing import IO
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Raw
 
 from labelmill.formats.base import Evidence, ReadContext, Reader, batches, spread
-from labelmill.formats.coco.annotation import Reading, parse_keypoints, parse_object
+from labelmill.formats.coco.annotation import Reading, parse_object
 from labelmill.formats.coco.document import (
     Document,
     Id,
     Image,
     NotInstancesError,
     PanopticError,
-    as_id,
     describe,
     load_document,
 )
-from labelmill.formats.coco.panoptic import Panoptic, read_segments
+from labelmill.formats.coco.keypoint_files import keypoint_files, with_keypoints
+from labelmill.formats.coco.panoptic import add_pngs, read_panoptic
+from labelmill.formats.coco.unit import CocoUnit, Listed
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError, describe_error
-from labelmill.model.limits import MAX_IMAGE_BYTES
 from labelmill.model.read_log import Detected, ReadLog
-from labelmill.model.schema import ImageRef, Object, Place, Sample, Split
+from labelmill.model.schema import Place, Sample
 from labelmill.model.text import list_briefly, peek_text, plural, quoted
 from labelmill.sources import paths
 from labelmill.sources.image_index import Match, homes, image_ref, splits_by_folder, unmatched
 from labelmill.sources.listing import Listing
-from labelmill.sources.source import Source
 from labelmill.storage.folder import Entry
 
 _TOP_KEY = re.compile(r'"\s*(images|annotations|categories)\s*"\s*:\s*\[')
 _USUAL_NAME = re.compile(r"instances|coco|annotation|^result$", re.I)
 _OTHER_TASK = re.compile(r"(captions|person_keypoints|panoptic|stuff|image_info|labels)_", re.I)
-_PEOPLE = "person_keypoints_"
 _SNIFFED_PER_FOLDER = 50
 _NAME_IT = "Name it in the file, or rename it with --map."
 _NONE_FOUND = (
     "None of this file's images is there. Name their folder with --images, or give as sources "
     "only the JSON files whose images you have."
 )
-
-
-class Listed(Struct, array_like=True, gc=False):
-    id: Id | None
-    place: str
-    image: ImageRef
-    split: Split | None
-    annotations: bytes
-    """A JSON list."""
-    keypoints: bytes = b"[]"
-    """Its annotations in the keypoints file that goes with this one."""
-    png: Entry | None = None
-    """Its panoptic segments."""
-
-
-class CocoUnit(Struct):
-    source: Source
-    where: Place
-    categories: list[tuple[Id, str | None]]
-    images: Sequence[Listed]
-    points: dict[str, tuple[str, ...]] = {}
-    stuff: set[str] | None = None
-    """Set for a panoptic file."""
 
 
 def detect(listing: Listing) -> Evidence:
@@ -99,7 +74,7 @@ def divide(listing: Listing, files: list[Entry], context: ReadContext) -> Iterat
     image_folders: set[str] = set()
     has_splits = False
     folder_splits = paths.splits_of_folders([paths.folder_of(entry.path) for entry in files])
-    partners = _keypoint_files(files) if has_instances else {}
+    partners = keypoint_files(files) if has_instances else {}
     # A panoptic file comes round again, to be read if there are no instances.
     queue = [(entry, split, False) for entry, split in zip(files, folder_splits, strict=True)]
     has_read_instances = False
@@ -150,7 +125,7 @@ def divide(listing: Listing, files: list[Entry], context: ReadContext) -> Iterat
                     assert points is not None and listed.id is not None
                     listed.keypoints = b"[%s]" % b",".join(points.annotations.pop(listed.id))
                 if is_panoptic:
-                    _add_pngs(unit, listing, entry, document)
+                    add_pngs(unit, listing, entry, document)
                 yield unit
             del document, points
     kind = codes.OTHER_FILE if used else codes.SOURCE_INVALID
@@ -170,7 +145,7 @@ def read(unit: CocoUnit, context: ReadContext) -> Iterator[Sample]:
     )
     how.points = unit.points
     if unit.stuff is not None:
-        yield from _read_panoptic(unit, context)
+        yield from read_panoptic(unit, context)
         return
     for listed in unit.images:
         place = Place(unit.where.file, listed.place)
@@ -178,7 +153,7 @@ def read(unit: CocoUnit, context: ReadContext) -> Iterator[Sample]:
         parsed = [parse_object(a, categories, place, log, how) for a in decode(listed.annotations)]
         objects = tuple(item for item in parsed if item is not None)
         if listed.keypoints != b"[]":
-            objects = _with_keypoints(objects, listed.keypoints, place, log, how)
+            objects = with_keypoints(objects, listed.keypoints, place, log, how)
         if not objects and any(finding.effect == "rejected" for finding in log.findings[before:]):
             # Kept, it would teach the trainer that the image is all background.
             message = "the image is left out, since none of its annotations is usable"
@@ -194,74 +169,6 @@ def read(unit: CocoUnit, context: ReadContext) -> Iterator[Sample]:
 
 def _spill_file() -> IO[bytes]:
     return tempfile.TemporaryFile(prefix="labelmill-")
-
-
-def _keypoint_files(files: list[Entry]) -> dict[str, Entry]:
-    """By the path of the instances file whose people each repeats."""
-    named = {
-        paths.join(paths.folder_of(e.path), "instances_" + name.removeprefix(_PEOPLE)): e
-        for e in files
-        if (name := paths.name_of(e.path)).startswith(_PEOPLE)
-    }
-    return {entry.path: named[entry.path] for entry in files if entry.path in named}
-
-
-def _with_keypoints(
-    objects: tuple[Object, ...], text: bytes, place: Place, log: ReadLog, how: Reading
-) -> tuple[Object, ...]:
-    listed = (each for each in msgspec.json.decode(text) if isinstance(each, dict))
-    by_id = {as_id(each.get("id")): each.get("keypoints") for each in listed}
-
-    def join(item: Object) -> Object:
-        values, where = by_id.pop(item.id, None), place.of_object(item.place)
-        points = parse_keypoints(values, item.name, where, log, how)
-        return msgspec.structs.replace(item, keypoints=points) if points else item
-
-    joined = tuple(map(join, objects))
-    for id in (id for id, values in by_id.items() if isinstance(values, list) and any(values)):
-        message = f"the keypoints of annotation {id} belong to none of the image's instances"
-        log.findings.append(codes.KEYPOINTS_INVALID.at(place, message))
-    return joined
-
-
-def _add_pngs(unit: CocoUnit, listing: Listing, entry: Entry, document: Document) -> None:
-    """They lie in the folder that is named like the JSON file, somewhere in the source."""
-    unit.stuff, home = document.stuff, paths.stem_of(entry.path)
-    for listed in unit.images:
-        with suppress(msgspec.DecodeError, IndexError):
-            name = msgspec.json.decode(listed.annotations, type=list[Panoptic])[0].file_name
-            found = (e for e in listing.named(name) if e.path != listed.image.path)
-            listed.png = max(found, key=lambda e: f"{home}/" in e.path, default=None)
-
-
-def _read_panoptic(unit: CocoUnit, context: ReadContext) -> Iterator[Sample]:
-    log, folder, stuff = context.log, context.scratch.storage.root(unit.source.root), Counter[str]()
-    for listed in unit.images:
-        place = Place(unit.where.file, listed.place)
-        try:
-            if not (annotations := msgspec.json.decode(listed.annotations, type=list[Panoptic])):
-                raise BadInputError("it has no panoptic annotation")
-            if listed.png is None:
-                raise BadInputError(f"there is no {annotations[0].file_name} in the source")
-            png, categories = folder.read_entry(listed.png, MAX_IMAGE_BYTES), dict(unit.categories)
-            things, regions = read_segments(annotations[0], png, categories, unit.stuff or ())
-        except (BadInputError, msgspec.DecodeError, PermissionError) as error:
-            log.reject(codes.MASK_INVALID.at(place, describe_error(error), images=1))
-            continue
-        is_kept = context.settings.reads_class_masks
-        stuff.update(
-            r.name for r in regions if r.name in (unit.stuff or ()) and r.name and not is_kept
-        )
-        more = {"source_id": listed.id if isinstance(listed.id, int) else None}
-        yield unit.source.sample(
-            listed.image,
-            things,
-            listed.split,
-            place,
-            regions=tuple(regions) if is_kept else None,
-            **more,
-        )
-    log.note_unread(unit.where, "segments of stuff", stuff)
 
 
 def _hierarchy(document: Document) -> set[str]:

@@ -12,7 +12,7 @@ from labelmill.formats.base import ReadContext
 from labelmill.formats.tfrecord.label_map import read_label_map
 from labelmill.formats.voc.instances import PALETTE, indices_of_colours
 from labelmill.model import codes
-from labelmill.model.class_masks import regions_of
+from labelmill.model.class_masks import VOID, regions_of
 from labelmill.model.limits import MAX_CONFIG_BYTES
 from labelmill.model.schema import Region
 from labelmill.model.text import clean_name
@@ -65,9 +65,10 @@ def _listed_classes(listing: Listing) -> tuple[list[str], list[tuple[int, ...]]]
     for entry in listing.named("labelmap.txt"):
         lines = listing.text(entry, MAX_CONFIG_BYTES).splitlines()
         if rows := [row for line in lines if (row := _ROW.fullmatch(line.strip()))]:
-            return [clean_name(r[1]) for r in rows], [
-                tuple(map(int, r.groups()[1:4])) for r in rows
-            ]
+            colours = [tuple(map(int, row.groups()[1:4])) for row in rows]
+            # Datumaro lists void as a last class.
+            count = len(rows) - (colours[-1] == PALETTE[VOID])
+            return [clean_name(row[1]) for row in rows[:count]], colours[:count]
     for entry in listing.named("class_names.txt"):
         listed = map(clean_name, listing.text(entry, MAX_CONFIG_BYTES).splitlines())
         return [name for name in listed if name and name != "__ignore__"], []

@@ -61,14 +61,15 @@ class VocWriter(Writer):
         return encoded
 
     def side_files(self, contents: ExportContents) -> Iterator[SideFile]:
-        parts: set[str] = set()
+        parts, has_void = set[str](), False
         for split in contents.counts:
             rows = sorted(contents.rows(split), key=lambda row: row.name)
             parts.update(name for row in rows for name in json.loads(row.fragment or "[]"))
+            has_void = has_void or any(row.regions for row in rows)
             yield f"ImageSets/Main/{split}.txt", [f"{row.name}\n".encode() for row in rows]
             if segmented := [f"{row.name}\n".encode() for row in rows if row.masks or row.regions]:
                 yield f"ImageSets/Segmentation/{split}.txt", segmented
-        yield _label_map([self._names[name] for name in self.ids], sorted(parts))
+        yield _label_map([self._names[name] for name in self.ids], sorted(parts), has_void)
 
     def review(self, contents: ExportContents) -> Iterable[Finding]:
         return renamings(self._names, self.spell, contents)
@@ -113,7 +114,7 @@ class VocWriter(Writer):
         _add(etree.SubElement(parent, "bndbox"), xmin=xmin, ymin=ymin, xmax=xmax, ymax=ymax)
 
 
-def _label_map(classes: list[str], parts: list[str]) -> SideFile:
+def _label_map(classes: list[str], parts: list[str], has_void: bool) -> SideFile:
     """CVAT's and Datumaro's table of name:colour:parts:actions, or their JSON for any text."""
     background = _BACKGROUND
     while background in classes:
@@ -126,6 +127,9 @@ def _label_map(classes: list[str], parts: list[str]) -> SideFile:
     for index, name in enumerate(names):
         colour = ",".join(map(str, PALETTE[index % len(PALETTE)]))
         lines.append(f"{name}:{colour}:{','.join(parts if index else [])}:\n")
+    if has_void:
+        # Datumaro refuses a colour that the table lacks, and has this name for void.
+        lines.append(f"ignored:{','.join(map(str, PALETTE[VOID]))}::\n")
     return "labelmap.txt", ["".join(lines).encode()]
 
 
