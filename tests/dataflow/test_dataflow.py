@@ -95,7 +95,7 @@ def test_the_job_file_passes_beam_s_validation(service):
         (["--region=r", "--temp_location=gs://my-bucket/t"], "project"),
         (["--region=r", "--project=my-project"], "--temp_location"),
         (["--region=r", "--project=my-project", "--temp_location=gs://b"], "--temp_location"),
-        (["--temp_location=gs://my-bucket/t", "--max_num_worker=3"], "--max_num_workers?"),
+        (["--temp_location=gs://my-bucket/t", "--max_num_worker=3"], "no option --max_num_worker;"),
     ],
 )
 def test_wrong_options_are_refused_in_one_line(service, arguments, words):
