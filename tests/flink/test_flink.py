@@ -95,6 +95,8 @@ def test_check_and_a_detached_sync_take_beam_s_options_from_their_files(cluster,
     )
     assert done.returncode == 0 and "Submitted" in done.stdout, done.stderr
     wait_for((tmp_path / "out/manifest.json").exists, "the commit")
+    # The job goes on to clear its work files after the manifest is there.
+    wait_for(lambda: cluster.last_job()["state"] == "FINISHED", "the job's end")
     assert published(tmp_path / "out") == published(data / "voc-local")
     done = labelmill_command("check", tmp_path / "out", "--quick", "--json", *cluster.beam_options)
     assert done.returncode == 0, done.stderr
