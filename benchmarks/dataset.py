@@ -211,6 +211,10 @@ def generate(
     folder: Path, count: int, *, small: bool = False, formats: Collection[str] = FORMATS
 ) -> int:
     """Write images 1 to `count` under folder/coco, voc and kitti. Returns the number of objects."""
+    return write_coco(folder, count, functools.partial(write_batch, folder, small, formats))
+
+
+def write_coco(folder: Path, count: int, write: Callable[[range], Batch]) -> int:
     (folder / COCO_IMAGES).mkdir(parents=True, exist_ok=True)
     (folder / COCO_ANNOTATIONS).parent.mkdir(exist_ok=True)
     images, pieces, objects = [], [], 0
@@ -219,7 +223,7 @@ def generate(
         tempfile.TemporaryFile(dir=folder) as spill,
         (folder / COCO_ANNOTATIONS).open("wb") as document,
     ):
-        for batch in in_batches(functools.partial(write_batch, folder, small, formats), count):
+        for batch in in_batches(write, count):
             images.append(batch.images)
             objects += batch.objects
             for group, text in batch.annotations.items():

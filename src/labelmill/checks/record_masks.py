@@ -4,18 +4,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
 from labelmill.checks.job import CheckJob
-from labelmill.formats.tfrecord.features import DetectionRecord, decode_mask
-from labelmill.model import codes, masks
+from labelmill.formats.tfrecord.features import DetectionRecord
+from labelmill.formats.tfrecord.record_masks import decode_mask
+from labelmill.model import codes
 from labelmill.model.errors import BadInputError
 from labelmill.model.findings import Finding
 from labelmill.model.schema import Runs
 from labelmill.model.text import plural
 from labelmill.rules.statistics import RecordFileStats
-from labelmill.storage.image_structure import outline
-from labelmill.storage.images import decode_image, inspect_image
+from labelmill.storage.image_structure import outline, plain_png_parts
+from labelmill.storage.images import inspect_image
 
 _RECONVERT = "Use labels that have masks: labelmill convert SOURCE -o OUTPUT --masks require."
 _PNG, _EIGHT_BIT_GREY = b"\x89PNG\r\n\x1a\n", b"\x08\x00"
@@ -46,7 +45,7 @@ def inspect_masks(
             )
             yield kind.at(where, message, _RECONVERT).graded(is_used)
             return
-        decoded = [] if job.quick else list(map(_decode, values))
+        decoded = [] if job.quick else [decode_mask(value, strict=True) for value in values]
     except BadInputError as error:
         message = f"a mask cannot be decoded: {error}; a trainer that reads masks stops on it"
         yield codes.MASK_INVALID.at(where, message).graded(is_used)
@@ -83,6 +82,8 @@ def unusual_masks(record: DetectionRecord) -> list[bytes]:
 
 def _is_plain(png: bytes) -> bool:
     """Whether it is a whole 8-bit grey PNG. Pillow passes over checksums that libpng verifies."""
+    if png[24:26] == _EIGHT_BIT_GREY and plain_png_parts(png):
+        return True
     with suppress(BadInputError):
         found = outline(png) if png.startswith(_PNG) and png[24:26] == _EIGHT_BIT_GREY else None
         return bool(found and found.regular)
@@ -96,23 +97,3 @@ def _mask_list(record: DetectionRecord) -> Sequence[Any]:
         return record.mask_values((record.width, record.height))
     header = inspect_image(record.pixels)
     return record.mask_values((header.width, header.height))
-
-
-def _decode(value: Any) -> tuple[Runs | None, float]:
-    """What the mask covers, and the highest value that TensorFlow gets from it."""
-    if not isinstance(value, bytes):
-        return decode_mask(value), float(value.max())
-    image = decode_image(value)
-    if image.mode != "L":
-        # A 1-bit PNG gives 255, a palette its grey level, and 16 bits the top 8.
-        is_deep = image.mode.startswith("I")
-        grey = np.asarray(image) >> 8 if is_deep else np.asarray(image.convert("L"))
-        return decode_mask(value), int(grey.max())
-    if (extent := image.getbbox()) is None:
-        return None, 0
-    # Most of a mask is empty, and pycocotools wants columns: only the object is transposed.
-    left, top, right, bottom = extent
-    patch = np.asarray(image.crop(extent))
-    inside = np.zeros((image.height, image.width), np.bool_, order="F")
-    inside[top:bottom, left:right] = patch
-    return masks.from_pixels(inside), int(patch.max())

@@ -5,11 +5,14 @@ import os
 import re
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
 from labelmill.formats.tfrecord.features import FRAME_CORNERS, IMAGE_CORNERS
+from labelmill.model.errors import BadInputError
 from labelmill.model.trainer import RecordLayout
+from labelmill.storage.image_structure import outline
 
 _OP_PREFIX = re.compile(r"\{\{.*?\}\}\s*|\s*\[Op:.*|\s*\[\[.*", re.S)
 
@@ -38,15 +41,37 @@ def tensorflow_parser() -> Callable[[bytes, RecordLayout, list[bytes]], str | No
             "frame/encoded": tf.string,
         },
     }
+    defaults = {layout: [tf.zeros((), k) for k in of.values()] for layout, of in kinds.items()}
+
+    def decode(image: bytes) -> Any:
+        with suppress(BadInputError):
+            if (found := outline(image)) and found.format == "jpeg" and found.regular:
+                # TensorFlow judges the header, the tables and the first rows. The whole scan goes
+                # through the same libjpeg-turbo, strictly, when the image is inspected.
+                return tf.raw_ops.DecodeAndCropJpeg(
+                    contents=tf.constant(image), crop_window=corner, channels=3
+                )
+        return tf.io.decode_image(image, channels=3)
+
+    corner = tf.constant([0, 0, 1, 1])
 
     def parse(payload: bytes, layout: RecordLayout, masks: list[bytes]) -> str | None:
-        keys = {key: tf.io.FixedLenSequenceFeature((), k, True) for key, k in kinds[layout].items()}
+        keys = list(kinds[layout])
         try:
             with tf.device("CPU"):
-                parsed = tf.io.parse_single_example(payload, keys)
-                encoded = parsed.get("image/encoded", parsed.get("frame/encoded"))
-                for image in filter(None, () if encoded is None else encoded.numpy()[:1]):
-                    if tf.io.decode_image(image, channels=3).shape.rank != 3:
+                # tf.io.parse_single_example builds this call anew each time, at ten times its cost.
+                parsed = tf.raw_ops.ParseSingleExample(
+                    serialized=tf.constant(payload),
+                    dense_defaults=defaults[layout],
+                    num_sparse=0,
+                    sparse_keys=[],
+                    sparse_types=[],
+                    dense_keys=keys,
+                    dense_shapes=[[None]] * len(keys),
+                ).dense_values
+                encoded = [v for k, v in zip(keys, parsed, strict=True) if k.endswith("/encoded")]
+                for image in filter(None, encoded[0].numpy()[:1] if encoded else ()):
+                    if decode(image).shape.rank != 3:
                         return "the image decodes with a frame axis, as GIF and WebP do"
                 for png in masks:
                     tf.io.decode_png(png, channels=1)

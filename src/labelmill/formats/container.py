@@ -17,8 +17,8 @@ class HashingFile(io.RawIOBase):
         return True
 
     def write(self, data: Any) -> int:
-        self._file.write(data)
         self.sha256.update(data)
+        self._file.write(data)
         self._size += len(data)
         return len(data)
 

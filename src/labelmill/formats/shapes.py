@@ -76,9 +76,8 @@ def pasted(
     """A mask that is given within its own box."""
     if not 0 < size[0] * size[1] <= MAX_PIXELS:
         raise BadInputError("a mask needs the image's width and height")
-    if not (inside := masks.pasted(patch, left, top, size)).any():
+    if (runs := masks.from_patch(patch, left, top, size)) is None:
         raise BadInputError("its mask has no pixel in the image")
-    runs = masks.from_pixels(inside)
     return Object(label, masks.bounds(runs), runs, place=place)
 
 

@@ -1,6 +1,5 @@
 """What a sample may carry besides classes and boxes, so that a loss can be named and counted."""
 
-from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import Literal
 
@@ -19,10 +18,16 @@ _PLACEHOLDERS = {0, -1, -10, -1000}
 
 
 def count_lost(sample: Sample, held: Collection[Attribute]) -> dict[str, int]:
-    found = Counter(attribute for item in sample.objects for attribute in _attributes(item))
-    found["KITTI DontCare region"] = len(sample.dont_care)
-    found["class mask"] = int(sample.regions is not None)
-    return {name: count for name, count in found.items() if count and name not in held}
+    lost: dict[str, int] = {}
+    for item in sample.objects:
+        for attribute in _attributes(item):
+            if attribute not in held:
+                lost[attribute] = lost.get(attribute, 0) + 1
+    if sample.dont_care and "KITTI DontCare region" not in held:
+        lost["KITTI DontCare region"] = len(sample.dont_care)
+    if sample.regions is not None and "class mask" not in held:
+        lost["class mask"] = 1
+    return lost
 
 
 def is_measured(box: Kitti3d | None) -> bool:

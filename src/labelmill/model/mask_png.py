@@ -74,7 +74,7 @@ def _encode(masks: Sequence[Runs], width: int, height: int) -> Iterator[bytes]:
             deflater.flush(isal_zlib.Z_FULL_FLUSH),
             _zeros(below),
             _FINAL_BLOCK,
-            _adler(above, band, below),
+            adler(above, band, below),
         )
         yield head + _chunk(b"IDAT", b"".join(stream)) + _END
 
@@ -113,7 +113,7 @@ def _zero_block(size: int) -> bytes:
     return deflater.compress(bytes(size)) + deflater.flush(zlib.Z_SYNC_FLUSH)
 
 
-def _adler(zeros_before: int, band: memoryview, zeros_after: int) -> bytes:
+def adler(zeros_before: int, band: bytes | memoryview, zeros_after: int) -> bytes:
     # A zero byte leaves Adler-32's low sum as it is, and adds that sum to the high one.
     state = isal_zlib.adler32(band, (zeros_before % _ADLER_MODULUS) << 16 | 1)
     high, low = divmod(state, 1 << 16)

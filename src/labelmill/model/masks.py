@@ -50,15 +50,28 @@ def patch(runs: Runs) -> tuple[NDArray[np.bool_], int, int]:
     return columns[:, top:bottom].T, left, top
 
 
-def pasted(
-    part: NDArray[np.bool_], left: int, top: int, size: tuple[int, int]
-) -> NDArray[np.bool_]:
-    """An image of this width and height, with as much of `part` as falls in it."""
-    inside = np.zeros(size[::-1], bool, order="F")
-    part = part[max(-top, 0) :, max(-left, 0) :]
-    window = inside[max(top, 0) :, max(left, 0) :][: part.shape[0], : part.shape[1]]
-    window[:] = part[: window.shape[0], : window.shape[1]]
-    return inside
+def from_patch(part: NDArray[np.bool_], left: int, top: int, size: tuple[int, int]) -> Runs | None:
+    """As much of `part` as falls in an image of this width and height, if any does."""
+    width, height = size
+    part = part[max(-top, 0) : max(height - top, 0), max(-left, 0) : max(width - left, 0)]
+    left, top, (rows, columns) = max(left, 0), max(top, 0), part.shape
+    # A gap before and after each column ends every run within it.
+    padded = np.zeros((columns, rows + 2), bool)
+    padded[:, 1:-1] = part.T
+    flat = padded.ravel()
+    changes = (flat[1:] != flat[:-1]).nonzero()[0]
+    if not len(changes):
+        return None
+    edges = changes + changes // (rows + 2) * (height - rows - 2) + (left * height + top)
+    if rows == height:
+        # A run goes on from the foot of one column to the head of the next.
+        distinct, times = np.unique(edges, return_counts=True)
+        edges = distinct[times == 1]
+    counts = [int(edges[0]), *(edges[1:] - edges[:-1]).tolist()]
+    if rest := width * height - int(edges[-1]):
+        counts.append(rest)
+    plain = {"size": [height, width], "counts": counts}
+    return Runs(width, height, coco_mask.frPyObjects(plain, height, width)["counts"])
 
 
 def from_pixels(inside: NDArray[np.bool_]) -> Runs:

@@ -1,7 +1,8 @@
 """Labels that can be read in two ways, where an option or the labels themselves say which."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
+from itertools import chain
 
 from msgspec import structs
 
@@ -39,8 +40,7 @@ def interpret(sample: Sample, job: ReadJob, findings: list[Finding]) -> Sample:
 
 def has_fractions(sample: Sample, among_fractions: bool = False) -> bool:
     """Whether all its boxes, or all its outlines, are in fractions of the image."""
-    every = () if sample.is_relative else _coordinates(sample)
-    return any(_are_fractions(values, among_fractions) for values in every)
+    return not sample.is_relative and any(_fractions(sample, among_fractions))
 
 
 def to_pixel_frame(
@@ -48,12 +48,12 @@ def to_pixel_frame(
 ) -> Sample:
     """The sample with its true size, and its labels in the pixels of that size."""
     declared = sample.image.width, sample.image.height
-    in_boxes, in_outlines = (_are_fractions(v, policy.fractions) for v in _coordinates(sample))
+    in_boxes, in_outlines = _fractions(sample, policy.fractions)
     if sample.is_relative:
         in_boxes = in_outlines = True
     is_scaled = job.settings.declared_size == "scale" and all(declared) and declared != size
     if not (in_boxes or in_outlines or is_scaled):
-        return sample.at_size(*size)
+        return sample if declared == size else sample.at_size(*size)
     if (in_boxes or in_outlines) and not sample.is_relative:
         message, count = "its coordinates all lie between 0 and 1", len(sample.objects)
         findings.append(codes.BOX_NORMALISED.at(sample.place_of(), message, count=count))
@@ -84,12 +84,17 @@ def to_pixel_frame(
     )
 
 
-def _coordinates(sample: Sample) -> tuple[Iterator[float], Iterator[float]]:
-    """Lazily, since the first of an ordinary image settles it."""
-    polygons = (item.mask for item in sample.objects if isinstance(item.mask, Polygons))
+def _fractions(sample: Sample, among_fractions: bool) -> tuple[bool, bool]:
+    """Whether its boxes are, and whether its outlines are."""
+    objects = sample.objects
+    rings = [ring for item in objects if type(item.mask) is Polygons for ring in item.mask.rings]
+    boxes = (value for item in objects for value in structs.astuple(item.box))
+    # The first number of an ordinary image settles it.
     return (
-        (value for item in sample.objects for value in structs.astuple(item.box)),
-        (value for mask in polygons for ring in mask.rings for value in ring),
+        bool(objects)
+        and objects[0].box.xmax <= _MOST_FRACTION
+        and _are_fractions(boxes, among_fractions),
+        bool(rings) and _are_fractions(chain.from_iterable(rings), among_fractions),
     )
 
 

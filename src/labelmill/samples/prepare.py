@@ -133,13 +133,15 @@ def _fit_labels(
     if to:
         sample, runs = resize_labels(sample, runs, to)
         least_side = max(least_side, _LEAST_RESIZED_SIDE)
-    drawn = dict(zip(map(id, sample.objects), runs, strict=True))
     thick = _without_thin(sample, least_side, findings) if least_side else sample
     if (left := apply_filters("after repair", thick, job.settings, findings)) is None:
         return None
     inner = (to.inner, to.left, to.top) if to else ((image.width, image.height), 0, 0)
     framing = Framing(image.is_turned, *inner, job.settings.stretch)
-    return Repaired(left, image, [drawn[id(item)] for item in left.objects], before, framing)
+    if left is not sample:
+        drawn = dict(zip(map(id, sample.objects), runs, strict=True))
+        runs = [drawn[id(item)] for item in left.objects]
+    return Repaired(left, image, runs, before, framing)
 
 
 def _without_thin(sample: Sample, least: float, findings: list[Finding]) -> Sample:

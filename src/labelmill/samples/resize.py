@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import pic_scale
 from msgspec import structs
 from numpy.typing import NDArray
 from PIL import Image
@@ -10,7 +11,10 @@ from PIL import Image
 from labelmill.model import keypoints, masks
 from labelmill.model.schema import Box, Mask, Object, Part, Polygons, Runs, Sample, Size
 from labelmill.samples.pixels import EncodedImage, encode_image
-from labelmill.storage.images import decode_image
+from labelmill.storage.images import decode_image, opened
+
+# Smaller JPEGs gain nothing from the quicker way.
+_LEAST_PHOTOGRAPH = 256 * 256
 
 
 class Placement(NamedTuple):
@@ -27,6 +31,12 @@ class Placement(NamedTuple):
 
     def y(self, value: float) -> float:
         return value * self.inner[1] / self.old[1] + self.top
+
+    def ring(self, ring: tuple[float, ...]) -> tuple[float, ...]:
+        (wide, high), (width, height), moved = self.inner, self.old, list(ring)
+        moved[::2] = [round(x * wide / width + self.left, 3) for x in ring[::2]]
+        moved[1::2] = [round(y * high / height + self.top, 3) for y in ring[1::2]]
+        return tuple(moved)
 
     def box(self, box: Box) -> Box:
         return Box(self.x(box.xmin), self.y(box.ymin), self.x(box.xmax), self.y(box.ymax))
@@ -46,15 +56,34 @@ def place(old: Size, new: Size, letterbox: bool) -> Placement:
 
 
 def resize_image(encoded: EncodedImage, to: Placement) -> EncodedImage:
-    image = decode_image(encoded.data)
-    # Pillow warns of a palette's transparency, which trainers ignore.
-    image.info.pop("transparency", None)
-    is_deep = image.mode.startswith("I")
-    image = image.convert("I" if is_deep else "L" if image.mode in ("L", "1") else "RGB")
-    canvas = Image.new(image.mode, to.new)
-    canvas.paste(image.resize(to.inner, Image.Resampling.BICUBIC), (to.left, to.top))
+    if encoded.format == "jpeg" and encoded.width * encoded.height > _LEAST_PHOTOGRAPH:
+        inner = _resized_photograph(encoded.data, to.inner)
+    else:
+        image = decode_image(encoded.data)
+        # Pillow warns of a palette's transparency, which trainers ignore.
+        image.info.pop("transparency", None)
+        is_deep = image.mode.startswith("I")
+        image = image.convert("I" if is_deep else "L" if image.mode in ("L", "1") else "RGB")
+        inner = image.resize(to.inner, Image.Resampling.BICUBIC)
+    canvas = Image.new(inner.mode, to.new)
+    canvas.paste(inner, (to.left, to.top))
     resized = encode_image(canvas, encoded.format)
     return structs.replace(resized, is_turned=encoded.is_turned, likeness=encoded.likeness)
+
+
+def _resized_photograph(jpeg: bytes, size: Size) -> Image.Image:
+    """libjpeg halves it while that leaves enough. The rest is Pillow's bicubic, to 2 levels."""
+    with opened(jpeg) as file:
+        drafted = file.draft(None, size)
+        file.load()
+        image = file if file.mode in ("L", "RGB") else file.convert("RGB")
+    if drafted and drafted[1][2:] != image.size:
+        # Its last row or column stands for less than the others, which only Pillow can allow for.
+        return image.resize(size, Image.Resampling.BICUBIC, drafted[1])
+    resized: Image.Image = pic_scale.resize(
+        image, size, pic_scale.Resampling.CATMULL_ROM, workers=1
+    )
+    return resized
 
 
 def resize_labels(
@@ -83,19 +112,13 @@ def move_mask(item: Object, before: Runs, to: Placement) -> tuple[Mask, Runs]:
     extent = masks.bounds(item.mask or before)
     # A polygon that overshoots the image would spill into the letterbox's bars.
     is_inside = min(extent.xmin, extent.ymin, to.old[0] - extent.xmax, to.old[1] - extent.ymax) >= 0
-    mask: Mask
+    mask: Mask | None
     if isinstance(item.mask, Polygons) and is_inside:
-        axes = (to.x, to.y)
-        mask = Polygons(
-            tuple(tuple(round(axes[n % 2](v), 3) for n, v in enumerate(r)) for r in item.mask.rings)
-        )
+        mask = Polygons(tuple(map(to.ring, item.mask.rings)))
     else:
-        inside = np.zeros(to.new[::-1], bool, order="F")
-        window = inside[to.top : to.top + to.inner[1], to.left : to.left + to.inner[0]]
-        window[:] = _scale_mask(before, to)
-        mask = masks.from_pixels(inside)
-    runs = masks.to_runs(mask, *to.new)
-    if masks.is_empty(runs):
+        mask = masks.from_patch(_scale_mask(before, to), to.left, to.top, to.new)
+    runs = mask and masks.to_runs(mask, *to.new)
+    if not (mask and runs) or masks.is_empty(runs):
         # It has shrunk to less than a pixel, and an empty mask would teach nothing.
         mask = runs = masks.from_box(item.box, *to.new)
     return mask, runs

@@ -13,6 +13,7 @@ MUCH_LOST = 0.25
 _LEAST_AGREEMENT, _CLOSE_AGREEMENT, _SAME_AREA = 0.5, 0.8, 0.01
 # Outlines are long, and a few of an image tell as much as all.
 _OUTLINES_COMPARED = 3
+_COUNTED = ("boxes", "fit as corners", "fit as sizes", "fit with axes swapped", "outlined")
 
 
 def note_size(sample: Sample, size: Size, signs: Signs) -> None:
@@ -21,7 +22,7 @@ def note_size(sample: Sample, size: Size, signs: Signs) -> None:
     if not (sample.objects and all(declared)):
         return
     signs.add("sized")
-    if max(abs(a - b) for a, b in zip(declared, size, strict=True)) <= SLACK:
+    if declared == size or max(abs(a - b) for a, b in zip(declared, size, strict=True)) <= SLACK:
         return
     fit_true, fit_declared = (
         all(item.box.fits(*frame, max(SLACK, max(frame) / 100)) for item in sample.objects)
@@ -40,65 +41,82 @@ def note_size(sample: Sample, size: Size, signs: Signs) -> None:
 
 def note_boxes(sample: Sample, signs: Signs) -> None:
     """`sample` has its true size, and boxes that have not been repaired."""
-    width, height, outlines = sample.image.width, sample.image.height, 0
-    frame = Box(0, 0, width, height)
-
-    def case(kind: FindingType, item: Object, fault: str) -> Finding:
-        return kind.at(sample.place_of(item), f"{item.name} at {item.box} {fault}")
-
+    width, height = sample.image.width, sample.image.height
+    across, down = width + SLACK, height + SLACK
+    boxes = as_corners = as_sizes = swapped = outlined = 0
+    # Every box passes through here, so a sound one is judged on plain numbers.
     for item in sample.objects:
         box = item.box
         left, top, right, bottom = box.xmin, box.ymin, box.xmax, box.ymax
         if left == right or top == bottom:
             continue
-        signs.add("boxes")
-        # The box as it would be if its second pair of numbers had the other meaning.
-        corners, sized = (
-            Box(left, top, right - left, bottom - top),
-            Box(left, top, left + right, top + bottom),
-        )
-        as_corners = corners.fits(width, height, SLACK)
-        if as_corners:
-            signs.add("fit as corners")
-        if sized.fits(width, height, SLACK):
-            signs.add("fit as sizes")
-        if max(left, right) <= height + SLACK and max(top, bottom) <= width + SLACK:
-            signs.add("fit with axes swapped")
-        if left > right or top > bottom:
-            signs.add("reversed", case(codes.BOXES_ARE_SIZES, item, f"would be {sized}"))
-            box = Box(min(left, right), min(top, bottom), max(left, right), max(top, bottom))
-        if not box.fits(width, height, SLACK):
-            outside = f"reaches outside the {width}x{height} image"
-            signs.add("outside", case(codes.BOXES_OUTSIDE, item, outside))
-            if box.overlap(frame) < (1 - MUCH_LOST) * box.area:
-                signs.add("mostly outside", case(codes.BOXES_OUTSIDE, item, outside))
+        boxes += 1
+        # Whether it would fit if its second pair of numbers had the other meaning.
+        fits = -SLACK <= left < right - left <= across and -SLACK <= top < bottom - top <= down
+        as_corners += fits
+        as_sizes += -SLACK <= left < left + right <= across and -SLACK <= top < top + bottom <= down
+        swapped += left <= down and right <= down and top <= across and bottom <= across
+        if not (-SLACK <= left < right <= across and -SLACK <= top < bottom <= down):
+            box = _note_misfit(sample, item, signs)
         extent = None
-        if item.mask and outlines < _OUTLINES_COMPARED:
-            extent, outlines = masks.bounds(item.mask), outlines + 1
-            signs.add("outlined")
-            if disagree(_within(box, frame), _within(extent, frame)):
-                signs.add(
-                    "off outline", case(codes.BOXES_OFF_MASKS, item, f"has a mask at {extent}")
-                )
-        # At the origin, the two readings are the same box.
-        if as_corners and corners.iou(box) < _CLOSE_AGREEMENT + 0.1:
-            by_outline = extent and corners.iou(extent) > max(_CLOSE_AGREEMENT, box.iou(extent))
-            by_area = item.area and abs(item.area / corners.area - 1) < _SAME_AREA
-            if by_outline or (by_area and not (extent and box.iou(extent) > _CLOSE_AGREEMENT)):
-                proof = "outline" if by_outline else "area"
-                fault = f"has the {proof} of {corners}, so its last two numbers are a corner"
-                signs.add("proved corners", case(codes.BOXES_ARE_CORNERS, item, fault))
+        if item.mask and outlined < _OUTLINES_COMPARED:
+            extent, outlined = masks.bounds(item.mask), outlined + 1
+            if disagree(_within(box, width, height), _within(extent, width, height)):
+                fault = f"has a mask at {extent}"
+                signs.add("off outline", _case(codes.BOXES_OFF_MASKS, sample, item, fault))
+        if fits and (extent or item.area):
+            _note_corners(sample, item, box, extent, signs)
+    counts = boxes, as_corners, as_sizes, swapped, outlined
+    for sign, count in zip(_COUNTED, counts, strict=True):
+        if count:
+            signs.counts[sign] = signs.counts.get(sign, 0) + count
+
+
+def _note_misfit(sample: Sample, item: Object, signs: Signs) -> Box:
+    """Returns the box with its corners in order."""
+    box, width, height = item.box, sample.image.width, sample.image.height
+    left, top, right, bottom = structs.astuple(box)
+    if left > right or top > bottom:
+        fault = f"would be {Box(left, top, left + right, top + bottom)}"
+        signs.add("reversed", _case(codes.BOXES_ARE_SIZES, sample, item, fault))
+        box = Box(min(left, right), min(top, bottom), max(left, right), max(top, bottom))
+    if not box.fits(width, height, SLACK):
+        fault = f"reaches outside the {width}x{height} image"
+        signs.add("outside", case := _case(codes.BOXES_OUTSIDE, sample, item, fault))
+        if box.overlap(Box(0, 0, width, height)) < (1 - MUCH_LOST) * box.area:
+            signs.add("mostly outside", case)
+    return box
+
+
+def _note_corners(sample: Sample, item: Object, box: Box, extent: Box | None, signs: Signs) -> None:
+    left, top, right, bottom = structs.astuple(item.box)
+    corners = Box(left, top, right - left, bottom - top)
+    by_outline = extent and corners.iou(extent) > max(_CLOSE_AGREEMENT, box.iou(extent))
+    by_area = item.area and abs(item.area / corners.area - 1) < _SAME_AREA
+    is_proved = by_outline or (by_area and not (extent and box.iou(extent) > _CLOSE_AGREEMENT))
+    # At the origin, the two readings are the same box.
+    if is_proved and corners.iou(box) < _CLOSE_AGREEMENT + 0.1:
+        proof = "outline" if by_outline else "area"
+        fault = f"has the {proof} of {corners}, so its last two numbers are a corner"
+        signs.add("proved corners", _case(codes.BOXES_ARE_CORNERS, sample, item, fault))
+
+
+def _case(kind: FindingType, sample: Sample, item: Object, fault: str) -> Finding:
+    return kind.at(sample.place_of(item), f"{item.name} at {item.box} {fault}")
 
 
 def disagree(box: Box, extent: Box) -> bool:
-    if box.iou(extent) >= _LEAST_AGREEMENT:
-        return False
     # A pixel or two is a large share of a small object, and is only rounding.
-    gaps = (a - b for a, b in zip(structs.astuple(box), structs.astuple(extent), strict=True))
-    return any(abs(gap) > SLACK for gap in gaps)
-
-
-def _within(box: Box, frame: Box) -> Box:
-    return Box(
-        max(box.xmin, 0), max(box.ymin, 0), min(box.xmax, frame.xmax), min(box.ymax, frame.ymax)
+    is_rounding = (
+        abs(box.xmin - extent.xmin) <= SLACK
+        and abs(box.ymin - extent.ymin) <= SLACK
+        and abs(box.xmax - extent.xmax) <= SLACK
+        and abs(box.ymax - extent.ymax) <= SLACK
     )
+    return not is_rounding and box.iou(extent) < _LEAST_AGREEMENT
+
+
+def _within(box: Box, width: int, height: int) -> Box:
+    if box.xmin >= 0 and box.ymin >= 0 and box.xmax <= width and box.ymax <= height:
+        return box
+    return Box(max(box.xmin, 0), max(box.ymin, 0), min(box.xmax, width), min(box.ymax, height))

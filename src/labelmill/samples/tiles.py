@@ -125,8 +125,7 @@ def _within(box: Box, window: Window) -> Box | None:
 
 
 def _cut(patch: _Patch, window: Window) -> Runs | None:
-    inside = masks.pasted(patch[0], patch[1] - window.left, patch[2] - window.top, window.size)
-    return masks.from_pixels(inside) if inside.any() else None
+    return masks.from_patch(patch[0], patch[1] - window.left, patch[2] - window.top, window.size)
 
 
 def _piece(item: Object, patch: _Patch | None, window: Window) -> Object | None:

@@ -28,6 +28,7 @@ _MODES = {1: "L", 3: "RGB", 4: "CMYK"}
 _TOO_MANY_SAMPLES = 1 << 29
 
 _PNG = b"\x89PNG\r\n\x1a\n"
+_PNG_START, _PNG_END = _PNG + b"\0\0\0\x0dIHDR", b"\0\0\0\0IEND\xaeB`\x82"
 _PALETTE = 3
 _DEPTHS = {0: (1, 2, 4, 8, 16), 2: (8, 16), _PALETTE: (1, 2, 4, 8), 4: (8, 16), 6: (8, 16)}
 _CHUNK_ORDER = re.compile(rb"IHDR\.*+(PLTE)?\.*+(?:IDAT)++\.*+IEND")
@@ -156,6 +157,22 @@ def _png_outline(data: bytes) -> Outline:
     if in_order and kinds_fit and found.width and found.height:
         found.regular = bool(in_order[1]) or not needs_palette
     return found
+
+
+def plain_png_parts(data: bytes) -> tuple[bytes, bytes] | None:
+    """The header and the stream of a PNG that has no other chunks, if its checksums are right."""
+    if not (data.startswith(_PNG_START) and data.endswith(_PNG_END)):
+        return None
+    bodies, position, end = list[bytes](), len(_PNG), len(data) - len(_PNG_END)
+    while position < end:
+        stop = position + 8 + int.from_bytes(data[position : position + 4])
+        chunk = data[position + 4 : stop]
+        is_sound = isal_zlib.crc32(chunk) == int.from_bytes(data[stop : stop + 4])
+        if not is_sound or (bodies and not chunk.startswith(b"IDAT")):
+            return None
+        bodies.append(chunk[4:])
+        position = stop + 4
+    return (bodies[0], b"".join(bodies[1:])) if position == end and bodies[1:] else None
 
 
 def png_chunks(data: bytes) -> Iterator[_Chunk]:

@@ -21,10 +21,10 @@ class LocalFolder(WritableFolder):
     remote = False
 
     def __init__(self, path: str) -> None:
-        self.url = path
+        self.url, self._prefix = path, os.path.join(path, "")
 
     def path(self, relative: str) -> str:
-        return os.path.join(self.url, relative)
+        return self._prefix + relative
 
     def walk(self, under: str = "", found: Contents | None = None) -> Iterator[Entry]:
         """Without `found` to put it in, a folder that may not be read is an error."""
@@ -97,7 +97,8 @@ class LocalFolder(WritableFolder):
             return None
 
     def read(self, path: str, start: int = 0, end: int | None = None) -> bytes:
-        with self.open(path) as file:
+        # A buffer would only add a copy, but without one a single read may come back short.
+        with open(self.path(path), "rb", buffering=0 if end is None else -1) as file:
             if start:
                 file.seek(start)
             return file.read(-1 if end is None else end - start)
@@ -131,8 +132,11 @@ class LocalFolder(WritableFolder):
         return True
 
     def move(self, path: str, target: str) -> None:
-        os.makedirs(os.path.dirname(self.path(target)), exist_ok=True)
-        os.replace(self.path(path), self.path(target))
+        try:
+            os.replace(self.path(path), self.path(target))
+        except FileNotFoundError:
+            os.makedirs(os.path.dirname(self.path(target)), exist_ok=True)
+            os.replace(self.path(path), self.path(target))
 
     def copy_from(self, other: Folder, path: str, target: str) -> None:
         if isinstance(other, LocalFolder):

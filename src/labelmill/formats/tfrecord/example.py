@@ -1,6 +1,9 @@
 """tf.train.Example."""
 
+import sys
+from array import array
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -8,8 +11,7 @@ from google.protobuf.message import DecodeError
 from labelmill.formats.tfrecord.protos import message_classes
 from labelmill.model.errors import BadInputError
 
-# On the wire a map is a list of entries. Declared as that list, it keeps our order of keys,
-# so that the same features always give the same bytes.
+# On the wire a map is a list of entries. Declared as that list, it is quicker to go through.
 Example = message_classes(
     {
         "BytesList": {"value": "[bytes]"},
@@ -26,36 +28,69 @@ Example = message_classes(
     }
 )["Example"]
 
-Feature = tuple[str, list[bytes] | list[float] | list[int]]
+# Features are encoded by hand: the library takes three times as long, and copies an image twice.
+Feature = tuple[int, bytes]
+"""The number of its list's field, and that list as it is on the wire."""
+_BYTES_LIST, _FLOAT_LIST, _INT64_LIST = 1, 2, 3
 
 
 def blobs(values: Iterable[bytes]) -> Feature:
-    return "bytes_list", list(values)
+    return _BYTES_LIST, b"".join([part for v in values for part in (_field(1, len(v)), v)])
 
 
 def texts(values: Iterable[str]) -> Feature:
-    return "bytes_list", [value.encode() for value in values]
+    return _BYTES_LIST, b"".join(map(_text, values))
 
 
 def floats(values: Iterable[float]) -> Feature:
-    return "float_list", list(values)
+    numbers = array("f", values)
+    if sys.byteorder == "big":
+        numbers.byteswap()
+    return _FLOAT_LIST, _packed(numbers.tobytes())
 
 
 def integers(values: Iterable[int]) -> Feature:
-    return "int64_list", list(map(int, values))
+    return _INT64_LIST, _packed(b"".join(map(_varint, values)))
 
 
 def encode_example(features: Mapping[str, Feature]) -> bytes:
-    example = Example()
-    add = example.features.feature.add
-    for key, (kind, values) in features.items():
-        typed = getattr(add(key=key).value, kind)
-        if values:
-            typed.value.extend(values)
-        else:
-            # Loaders that take their schema from the first record need even empty lists typed.
-            typed.SetInParent()
-    return bytes(example.SerializeToString())
+    """Even an empty list has its type, for loaders that take their schema from the first record."""
+    parts: list[bytes] = []
+    for key, (kind, body) in features.items():
+        parts += _entry(key, kind, len(body)), body
+    return b"".join([_field(1, sum(map(len, parts))), *parts])
+
+
+@lru_cache(maxsize=4096)
+def _entry(key: str, kind: int, size: int) -> bytes:
+    """All of a feature's entry but its list, which has this size."""
+    typed = _field(kind, size)
+    start = _text(key) + _field(2, len(typed) + size) + typed
+    return _field(1, len(start) + size) + start
+
+
+@lru_cache(maxsize=4096)
+def _text(value: str) -> bytes:
+    return _field(1, len(data := value.encode())) + data
+
+
+def _packed(numbers: bytes) -> bytes:
+    return numbers and _field(1, len(numbers)) + numbers
+
+
+@lru_cache(maxsize=4096)
+def _field(number: int, size: int) -> bytes:
+    """What comes before a field of this many bytes."""
+    return _varint(number << 3 | 2) + _varint(size)
+
+
+@lru_cache(maxsize=4096)
+def _varint(value: int) -> bytes:
+    value, digits = int(value) % (1 << 64), bytearray()
+    while value > 0x7F:
+        digits.append(value & 0x7F | 0x80)
+        value >>= 7
+    return bytes([*digits, value])
 
 
 def decode_example(payload: bytes) -> dict[str, Sequence[Any]]:

@@ -7,14 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from labelmill.model import masks
 from labelmill.model.errors import BadInputError
 from labelmill.model.findings import Finding
 from labelmill.model.keypoints import distinct, from_slots, numbered
-from labelmill.model.schema import Box, Keypoint, Kitti3d, Object, Place, Runs, Size
+from labelmill.model.schema import Box, Keypoint, Kitti3d, Object, Place, Size
 from labelmill.model.text import clean_name, decode_text, list_briefly
 from labelmill.model.trainer import RecordLayout
-from labelmill.storage.images import decode_image
 
 Features = Mapping[str, Sequence[Any]]
 
@@ -185,14 +183,3 @@ class DetectionRecord:
         except BadInputError:
             values = ()
         return values if len(values) == self.count else [0] * self.count
-
-
-def decode_mask(value: Any) -> Runs | None:
-    """Anything but zero is inside."""
-    if isinstance(value, bytes):
-        if not value:
-            return None
-        image = decode_image(value)
-        pixels = np.asarray(image.convert("RGB") if len(image.getbands()) > 1 else image)
-        value = pixels.any(axis=2) if pixels.ndim == 3 else pixels
-    return masks.from_pixels(value != 0) if value.any() else None

@@ -15,9 +15,9 @@ from labelmill.formats.tfrecord.features import (
     CLASS_MASK_FORMAT,
     DetectionRecord,
     LabelsMissingError,
-    decode_mask,
 )
 from labelmill.formats.tfrecord.framing import HEADER_SIZE
+from labelmill.formats.tfrecord.record_masks import decode_mask
 from labelmill.formats.tfrecord.records import Record, TornFileError, is_compressed, read_records
 from labelmill.model import codes
 from labelmill.model.class_masks import regions_of
@@ -153,7 +153,7 @@ class RecordFile:
             span = Span(scratch.url, scratch.put_bytes(pixels), 0, len(pixels))
         else:
             assert record.payload is not None
-            start = record.offset + HEADER_SIZE + record.payload.find(pixels)
+            start = record.offset + HEADER_SIZE + _position(pixels, record.payload)
             span = Span(self.unit.source.root, self.unit.entry.path, start, start + len(pixels))
         name = parsed.name or parsed.source_id
         parts = paths.foreign_parts(name)
@@ -217,7 +217,7 @@ class RecordFile:
         self, objects: list[Object], parsed: DetectionRecord, size: Size, where: Place
     ) -> list[Object]:
         try:
-            found = list(map(decode_mask, parsed.mask_values(size)))
+            found = [decode_mask(value)[0] for value in parsed.mask_values(size)]
         except BadInputError as error:
             self.log.findings.append(codes.MASK_INVALID.at(where, str(error)))
             return objects
@@ -229,3 +229,9 @@ class RecordFile:
         source = self.unit.source
         entries = self.context.scratch.get(self.unit.photographs, list[Entry])
         return ImageIndex(entries, source.images_root == source.root)
+
+
+def _position(pixels: bytes, payload: bytes) -> int:
+    """To search for the whole image takes longer than to read it."""
+    place = payload.find(pixels[:32])
+    return place if payload.startswith(pixels, place) else payload.find(pixels)

@@ -1,0 +1,115 @@
+"""From an 8-bit grey PNG to runs. Only the part of the frame that the object covers is decoded.
+
+Under any of PNG's filters, a row of zeros below rows of zeros is stored as zeros.
+"""
+
+import struct
+import zlib
+from functools import lru_cache
+from types import ModuleType
+
+import numpy as np
+from isal import isal_zlib
+from numpy.typing import NDArray
+from PIL import Image
+
+from labelmill.model import masks
+from labelmill.model.limits import MAX_PIXELS, MAX_SIDE
+from labelmill.model.mask_png import adler
+from labelmill.model.schema import Runs
+
+# What ends a flushed deflate block, and an empty last block.
+_FLUSH, _FINAL_BLOCK = b"\0\0\xff\xff", b"\x03\x00"
+_RAW_DEFLATE = -15
+_UP, _PAETH = 2, 4
+_CODE_BYTES, _MOST_ZEROS = 24, 1 << 20
+
+
+class UnusualPngError(Exception):
+    """It may be sound or not. A full decoder has to tell."""
+
+
+def decode_grey_mask(header: bytes, stream: bytes, strict: bool) -> tuple[Runs | None, int]:
+    """What is not zero, and the highest value, from the bodies of IHDR and of all IDAT chunks.
+
+    ISA-L is quicker than zlib, but takes some streams that libpng refuses, as `strict` must not.
+    """
+    codec: ModuleType = zlib if strict else isal_zlib
+    width, height, *kind = struct.unpack(">IIBBBBB", header)
+    if kind != [8, 0, 0, 0, 0] or width * height > MAX_PIXELS or max(width, height) > MAX_SIDE:
+        raise UnusualPngError
+    stride = width + 1
+    try:
+        size = height * stride
+        start, data = _between_zeros(stream, size, codec) or _whole(stream, size, codec)
+    except codec.error:
+        raise UnusualPngError from None
+    top, lead = divmod(start, stride)
+    rows = np.zeros((-(-(lead + len(data)) // stride), stride), np.uint8)
+    rows.ravel()[lead : lead + len(data)] = np.frombuffer(data, np.uint8)
+    if rows[:, 0].max(initial=0) > _PAETH:
+        raise UnusualPngError
+    patch, left, first = _unfiltered(rows)
+    runs = masks.from_patch(patch != 0, left, top + first, (width, height))
+    return runs, int(patch.max(initial=0))
+
+
+def _unfiltered(rows: NDArray[np.uint8]) -> tuple[NDArray[np.uint8], int, int]:
+    """The pixels of a box that holds all but zeros, with its left and top."""
+    filters, body = rows[:, 0], rows[:, 1:]
+    used = body.max(axis=1).nonzero()[0]
+    if not len(used):
+        return body[:0], 0, 0
+    first, last = int(used[0]), int(used[-1]) + 1
+    # Rows of zeros go on repeating the row above, until one is filtered without it.
+    last += len((filters[last:].tobytes().replace(b"\1", b"\0")).partition(b"\0")[0])
+    filters, body = filters[first:last], body[first:last]
+    columns = body.max(axis=0).nonzero()[0]
+    left = int(columns[0])
+    if filters.tobytes().count(_UP) == last - first:
+        return body[:, left : columns[-1] + 1].cumsum(axis=0, dtype=np.uint8), left, first
+    cut = np.concatenate([filters[:, None], body[:, left:]], axis=1)
+    size, stream = (cut.shape[1] - 1, len(cut)), isal_zlib.compress(cut.data, 0)
+    return np.asarray(Image.frombytes("L", size, stream, "zip", "L")), left, first
+
+
+def _whole(stream: bytes, size: int, codec: ModuleType) -> tuple[int, bytes]:
+    inflater = codec.decompressobj()
+    data = inflater.decompress(stream, size + 1)
+    if len(data) != size or not inflater.eof:
+        raise UnusualPngError
+    return 0, data
+
+
+def _between_zeros(stream: bytes, size: int, codec: ModuleType) -> tuple[int, bytes] | None:
+    """Where the rest starts, and the rest, if zeros have blocks to themselves, as in our masks."""
+    *pieces, end = stream[2:-4].split(_FLUSH)
+    if end != _FINAL_BLOCK or not stream.startswith(b"\x78\x01"):
+        return None
+    # Deflated zeros are mostly zeros themselves, which spares inflating the object twice.
+    zeros = [
+        _zeros_in(piece) if piece.count(0) + _CODE_BYTES >= len(piece) else 0 for piece in pieces
+    ]
+    if zeros.count(0) != 1:
+        return None
+    middle = zeros.index(0)
+    above, below = sum(zeros[:middle]), sum(zeros[middle:])
+    data = _inflate(pieces[middle], size - above - below, codec)
+    is_whole = data is not None and above + len(data) + below == size
+    return (above, data) if data and is_whole and adler(above, data, below) == stream[-4:] else None
+
+
+@lru_cache(maxsize=1024)
+def _zeros_in(piece: bytes) -> int:
+    """0 unless it is nothing else."""
+    data = _inflate(piece, _MOST_ZEROS, zlib)
+    return len(data) if data and data == bytes(len(data)) else 0
+
+
+def _inflate(piece: bytes, most: int, codec: ModuleType) -> bytes | None:
+    inflater = codec.decompressobj(_RAW_DEFLATE)
+    try:
+        data: bytes = inflater.decompress(piece + _FLUSH + _FINAL_BLOCK, max(most, 0) + 1)
+    except codec.error:
+        return None
+    return data if inflater.eof and not inflater.unused_data else None
