@@ -59,6 +59,20 @@ def runner_only_where_it_matters(request):
         request.getfixturevalue("without_runner")
 
 
+@pytest.fixture(autouse=True)
+def short_lists_spill(monkeypatch):
+    """In this process, small sets take the way of large ones. The command's own runs do not."""
+    monkeypatch.setattr("labelmill.storage.spill.HELD", 5)
+
+
+@pytest.fixture(autouse=True)
+def repeated_runs_go_the_whole_way(request, monkeypatch):
+    """Or no test of an unchanged source would reach the planner."""
+    if request.path.name != "test_last_run.py":
+        api = importlib.import_module("labelmill.api.convert")
+        monkeypatch.setattr(api, "input_state", lambda *_: None)
+
+
 def _files(sources, destination):
     """Every local file of the sources but those of the export, as the disk describes it."""
     from labelmill.storage.exports import owned_files

@@ -14,11 +14,13 @@ import pytest
 import labelmill
 from benchmarks.servers import wait_for
 from labelmill.beam import Pipeline, ReadVoc, WriteDataset, steps
+from labelmill.export.written import records_beside
+from labelmill.storage import commit
 from tests.support.command import COMMAND, labelmill_command
 from tests.support.datasets import make_voc, numbered, put, put_image
 from tests.support.outputs import published
 
-STEPS = ("stage_samples", "make_plan", "write_shard", "publish")
+STEPS = ("stage_samples", "make_plan", "write_shard", "claim_commit", "move_files", "publish")
 
 # Loaded into the launcher and every worker. Whoever opens the named image waits there.
 STALL = """
@@ -43,6 +45,7 @@ def source(tmp_path):
 def repeat_steps(monkeypatch, between=lambda name: None):
     """Makes each step run twice and keeps the first result. Returns the calls, to make again."""
     calls = []
+    monkeypatch.setattr(commit, "_PART_MOVES", 3)
 
     def twice(name, step, *arguments):
         calls.append(partial(step, *arguments))
@@ -84,23 +87,23 @@ def test_a_repeat_that_reads_other_pixels_cannot_mix_with_the_first(source, tmp_
             for image in (source / "JPEGImages").iterdir():
                 put_image(image, (70, 50))
 
-    def publish(*arguments):
+    def claim_commit(*arguments):
         for result, data in hidden.items():
             put(result, data)
-        real(*arguments)
+        return real(*arguments)
 
-    hidden, real = {}, steps.publish
+    hidden, real = {}, steps.claim_commit
     repeat_steps(monkeypatch, replace_images)
-    monkeypatch.setattr(steps, "publish", publish)
+    monkeypatch.setattr(steps, "claim_commit", claim_commit)
     labelmill.convert(source, tmp_path / "out", workers=1, shards=1, val_split=0)
     assert hidden and labelmill.check(tmp_path / "out", workers=1).ok
 
 
 def test_a_shard_that_the_store_cut_short_is_not_published(source, tmp_path, monkeypatch):
     def write_and_cut(*arguments):
-        attempt, result = real(*arguments)
-        os.truncate(tmp_path / "out" / attempt.records, result.size - 1)
-        return attempt, result
+        (shard,) = (written := real(*arguments)).shards
+        os.truncate(tmp_path / "out" / records_beside(shard.result), shard.size - 1)
+        return written
 
     real = steps.write_shard
     with (

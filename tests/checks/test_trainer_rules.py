@@ -102,7 +102,7 @@ def statistics_of(root, trainer):
     )
     stats, layout = Statistics(), trainer.layout
     sample = Sample("k", ImageRef("", "0.jpg", 1224, 370), objects, "train")
-    stats.add_sample(sample, b"", trainer.object_limit)
+    stats.add_sample(sample, "k", trainer.object_limit)
     folds = {"a-fold-000-of-002": None, "a-fold-001-of-002": None}
     splits = (
         {"train-0": "train", "train-1": "train", "val-0": "val"}

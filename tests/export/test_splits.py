@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from labelmill.export.splits import Member, assign_splits
+from labelmill.export.groups import Member
+from labelmill.export.splits import assign_splits
 from labelmill.settings.options import make_settings
 
 CLASSES = st.lists(st.sets(st.sampled_from("abcdef"), max_size=3), min_size=1, max_size=60)

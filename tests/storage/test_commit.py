@@ -39,7 +39,15 @@ def staged_journal(folder, sequence, content):
         path = f"{commit.staging_folder(sequence)}/{content}-{name}"
         folder.write(path, content.encode())
         moves.append(Move(path, name, len(content)))
-    return Journal(moves[:2], ["stale"], moves[2:])
+    folder.write(
+        part := f"{commit.staging_folder(sequence)}/{content}", msgspec.json.encode(moves[1:2])
+    )
+    return Journal(moves[:1], ["stale"], moves[2:], [part])
+
+
+def committed(folder, sequence, run, journal):
+    commit.claim(folder, sequence, run, journal)
+    commit.carry_out(folder, sequence)
 
 
 def contents(folder):
@@ -55,7 +63,7 @@ def test_a_commit_cut_at_any_step_is_absent_or_gets_finished(tmp_path):
         for name, data in old.items():
             folder.write(name, data)
         try:
-            commit.commit(Dying(folder.url, changes), 1, "run", staged_journal(folder, 1, "new"))
+            committed(Dying(folder.url, changes), 1, "run", staged_journal(folder, 1, "new"))
             break
         except Killed:
             assert commit.is_unfinished(folder) or contents(folder) in (old, new)
@@ -69,18 +77,18 @@ def test_a_commit_cut_at_any_step_is_absent_or_gets_finished(tmp_path):
 def test_the_loser_of_a_sequence_number_publishes_nothing(tmp_path):
     folder = LocalFolder(str(tmp_path))
     winner, loser = staged_journal(folder, 1, "winner"), staged_journal(folder, 1, "loser")
-    commit.commit(folder, 1, "first", winner)
+    committed(folder, 1, "first", winner)
     with pytest.raises(TryAgainError):
-        commit.commit(folder, 1, "second", loser)
+        committed(folder, 1, "second", loser)
     assert set(contents(folder).values()) == {b"winner"}
 
 
 def test_a_late_repeat_changes_nothing(tmp_path):
     folder = LocalFolder(str(tmp_path))
     first = staged_journal(folder, 1, "first")
-    commit.commit(folder, 1, "first", first)
-    commit.commit(folder, 2, "second", staged_journal(folder, 2, "second"))
-    commit.commit(folder, 1, "first", first)
+    committed(folder, 1, "first", first)
+    committed(folder, 2, "second", staged_journal(folder, 2, "second"))
+    committed(folder, 1, "first", first)
     assert set(contents(folder).values()) == {b"second"}
 
 

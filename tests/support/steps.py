@@ -1,19 +1,23 @@
 """The graphs' steps, called in turn."""
 
 import importlib
+from collections import defaultdict
 
 import msgspec
 
-from labelmill.beam import checking, transforms
-from labelmill.checks.inspection import inspect_batch
+from labelmill.beam import checking, steps, transforms
+from labelmill.checks.copies import find_alike, find_identical
+from labelmill.checks.inspection import Inspected, inspect_batch
 from labelmill.checks.reading import list_check_units, parse_unit, select_for_check
 from labelmill.checks.verdict import VERDICT, judge
 from labelmill.export.plan import make_plan
-from labelmill.export.publish import publish
+from labelmill.export.publish import claim_commit, move_files, publish
 from labelmill.export.write_shard import write_shard
+from labelmill.export.written import Written
 from labelmill.formats.base import ReadContext
 from labelmill.formats.reading import list_units, read_unit
 from labelmill.model.read_log import ReadLog
+from labelmill.samples.contents import sizes_in, with_contents
 from labelmill.samples.stage import stage_samples
 
 
@@ -25,17 +29,40 @@ def _read(_, sources, job):
     return samples, f"{scratch.url}/{scratch.put(context.log)}"
 
 
+def _merged(total, parts):
+    for part in parts:
+        total.merge(part)
+    return total
+
+
+def _grouped(lists):
+    groups = defaultdict(list)
+    for key, data in (pair for pairs in lists for pair in pairs):
+        groups[key].append(data)
+    return groups.items()
+
+
 def _write(dataset, job):
     samples, log = dataset
-    sequence, plan, tasks = make_plan(job, [stage_samples(samples, job)], [log])
-    publish(job, sequence, plan, [write_shard(job, task)[0] for task in tasks])
+    batch = stage_samples(samples, job)
+    shared = steps.sizes_to_compare(sizes_in(batch), job)
+    staged = with_contents(job.scratch.put(batch), shared, job)
+    sequence, plan, tasks = make_plan(job, [staged], [log])
+    written = _merged(Written(), (write_shard(job, task) for task in tasks))
+    for part in claim_commit(job, sequence, plan, written):
+        move_files(job, part)
+    publish(job, sequence)
 
 
 def _check(_, job):
     units, listed = zip(*(list_check_units(source, job) for source in job.sources), strict=True)
     parsed = [parse_unit(unit, job) for of_source in units for unit in of_source]
     tasks, selected = select_for_check(job, [*listed, *parsed])
-    verdict = judge(job, selected, [inspect_batch(task, job) for task in tasks])
+    inspected = [inspect_batch(task, job) for task in tasks]
+    identical = [find_identical(*each, job) for each in _grouped(pair[0] for pair in inspected)]
+    alike = [find_alike(*each, job) for each in _grouped(pair[0] for pair in identical)]
+    merged = _merged(Inspected(), (pair[1] for pair in inspected))
+    verdict = judge(job, selected, merged, [*(pair[1] for pair in identical), *alike])
     job.scratch.folder.write(VERDICT, msgspec.msgpack.encode(verdict))
 
 

@@ -11,6 +11,7 @@ from labelmill.beam.arguments import BeamFlags, is_detached, refuse_unreachable
 from labelmill.beam.faults import explaining_faults
 from labelmill.beam.launch import launch
 from labelmill.export.job import SCRATCH, Job, destination_at, new_job
+from labelmill.export.last_run import input_state, remember, summary_if_repeated
 from labelmill.export.overlap import refuse_overlap
 from labelmill.export.publish import load_summary
 from labelmill.model.errors import LabelmillError, TryAgainError
@@ -98,7 +99,11 @@ def run_conversion(
 
         claim_report(absolute(report), job.storage)
     with explaining_faults(), lock_for(job), progress("Reading") as counts:
-        summary = convert_under_lock(replace(job, progress=counts), sources)
+        state = input_state(job, sources)
+        if not (summary := summary_if_repeated(job, state) if state else None):
+            summary = convert_under_lock(replace(job, progress=counts), sources)
+            if state:
+                remember(job, state, summary)
     # Shown first, so that no fault of the page can hide what was published.
     show(summary)
     if not report or is_detached(job.settings):

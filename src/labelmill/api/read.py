@@ -23,6 +23,7 @@ from labelmill.samples.select import choose_classes, label_policy, select_sample
 from labelmill.samples.stage import StagedBatch, load_staged, stage_all
 from labelmill.settings.options import Settings, make_settings
 from labelmill.sources.source import Source, locate_sources
+from labelmill.storage.hashed import HashSet, Lookup
 from labelmill.storage.roots import Storage
 from labelmill.storage.scratch import Scratch
 from labelmill.trainers.base import find_trainer
@@ -70,10 +71,10 @@ def _samples(
     for finding in log.findings:
         report(finding)
     lacks_masks = any(finding.code == codes.MASKS_MISSING.code for finding in log.findings)
-    stats, waiting = Statistics(), {summary.file: summary for summary in selection.summaries}
+    stats, kept, met = Statistics(), Lookup(selection.summaries, lambda s: s.file), HashSet()
     for name in () if lacks_masks else staged:
         files = (summary.file for summary in job.scratch.get(name, StagedBatch).summaries)
-        slots = [waiting.pop(file).slot for file in files if file in waiting]
+        slots = [summary.slot for file in files if met.add(file) for summary in kept.get(file)]
         for sample, data in with_images(load_staged(slots, job.scratch), job.storage):
             found: list[Finding] = []
             repaired, signs = prepare(sample, data, job, policy, found)

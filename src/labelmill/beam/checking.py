@@ -1,49 +1,59 @@
-"""The graph of a check: List -> Parse -> Select -> Inspect -> Judge."""
+"""The graph of a check. Transforms only wire."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import apache_beam as beam
 import msgspec
 
-from labelmill.beam.faults import marking_faults
-from labelmill.checks.inspection import inspect_batch
+from labelmill.beam.exchange import GroupBytes, fan_out, list_by_folder, merge, run, serial
+from labelmill.checks.copies import Key, Keyed, find_alike, find_identical
+from labelmill.checks.inspection import Inspected, inspect_batch
 from labelmill.checks.job import CheckJob
 from labelmill.checks.reading import list_check_units, parse_unit, select_for_check
 from labelmill.checks.verdict import VERDICT, judge
 
-_SIDE = "side"
-
 
 def check_sources(start: Any, job: CheckJob) -> Any:
-    def fan_out(function: object, *more: object) -> Any:
-        return beam.FlatMap(_fan_out, function, job, *more).with_outputs(_SIDE, main="tasks")
-
     as_list = beam.pvalue.AsList
-    listed = start | "Sources" >> beam.Create(job.sources) | "List" >> fan_out(list_check_units)
+    folders = list_by_folder(start, job.sources, job.scratch)
+    sources = start | "Sources" >> beam.Create(job.sources)
+    listed = sources | "List" >> fan_out(list_check_units, job, folders, on=start)
     units = listed.tasks | "SpreadUnits" >> beam.Reshuffle()
-    parsed = units | "Parse" >> beam.Map(_run, parse_unit, job)
+    parsed = units | "Parse" >> beam.Map(run, parse_unit, job)
     parts = (listed.side, parsed) | "Parts" >> beam.Flatten()
-    selected = start | "Once" >> beam.Create([None]) | "Select" >> fan_out(_select, as_list(parts))
+    once = start | "Once" >> beam.Create([None])
+    selected = once | "Select" >> fan_out(_select, job, as_list(parts), on=start)
     batches = selected.tasks | "SpreadBatches" >> beam.Reshuffle()
-    inspected = batches | "Inspect" >> beam.Map(_run, inspect_batch, job)
-    return selected.side | "Judge" >> beam.Map(_run, _judge, job, as_list(inspected))
-
-
-def _run(element: object, function: Callable[..., Any], *more: object) -> Any:
-    with marking_faults():
-        return function(element, *more)
-
-
-def _fan_out(element: object, function: Callable[..., Any], *more: object) -> Iterator[Any]:
-    tasks, side = _run(element, function, *more)
-    yield from tasks
-    yield beam.pvalue.TaggedOutput(_SIDE, side)
+    inspected = batches | "Inspect" >> fan_out(_inspect, job)
+    by_digest = inspected.tasks | "ByDigest" >> GroupBytes(job.scratch)
+    identical = by_digest | "FindIdentical" >> fan_out(_identical, job)
+    by_likeness = identical.tasks | "ByLikeness" >> GroupBytes(job.scratch)
+    alike = by_likeness | "FindAlike" >> beam.Map(run, _alike, job)
+    copies = as_list((identical.side, alike) | "Copies" >> beam.Flatten())
+    merged = as_list(inspected.side | "MergeStatistics" >> merge(Inspected))
+    judging = beam.Map(run, _judge, job, merged, copies)
+    return selected.side | "Judge" >> serial(judging, start)
 
 
 def _select(_: None, job: CheckJob, parts: list[str]) -> tuple[list[str], str]:
     return select_for_check(job, parts)
 
 
-def _judge(selected: str, job: CheckJob, inspected: list[str]) -> None:
-    job.scratch.folder.write(VERDICT, msgspec.msgpack.encode(judge(job, selected, inspected)))
+def _inspect(name: str, job: CheckJob) -> tuple[list[Keyed], Inspected]:
+    keyed, inspected = inspect_batch(name, job)
+    return [keyed], inspected
+
+
+def _identical(bucket: tuple[Key, Iterable[bytes]], job: CheckJob) -> tuple[list[Keyed], str]:
+    keyed, copies = find_identical(*bucket, job)
+    return [keyed], copies
+
+
+def _alike(bucket: tuple[Key, Iterable[bytes]], job: CheckJob) -> str:
+    return find_alike(*bucket, job)
+
+
+def _judge(selected: str, job: CheckJob, inspected: list[Inspected], copies: list[str]) -> None:
+    verdict = judge(job, selected, inspected[0] if inspected else Inspected(), copies)
+    job.scratch.folder.write(VERDICT, msgspec.msgpack.encode(verdict))

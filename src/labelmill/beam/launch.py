@@ -1,6 +1,5 @@
 """Running a graph to its end. Beam is imported only once the workers have been started."""
 
-import gc
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import islice
@@ -8,6 +7,7 @@ from typing import Any
 
 from labelmill.beam.arguments import BeamFlags, is_detached, refuse_unreachable
 from labelmill.beam.faults import marked_fault
+from labelmill.beam.local.imports import importing_beam
 from labelmill.beam.quiet import quiet
 from labelmill.beam.workers import WorkerPool, available_cores
 from labelmill.model.errors import LabelmillError, TryAgainError, UsageError
@@ -33,17 +33,13 @@ def launch(
     workers = 1 if "memory" in schemes else settings.workers or flags.workers
     if flags.runner == "local" and not workers:
         workers = 1 if all(map(_is_small, roots)) else available_cores()
-    pool = WorkerPool(workers) if flags.runner == "local" and workers and workers > 1 else None
+    is_pooled = flags.runner == "local" and workers and workers > 1
+    pool = WorkerPool(workers or 1, runs_only_ours=True) if is_pooled else None
     try:
         with quiet():
-            collects = gc.isenabled()
-            gc.disable()
-            try:
+            with importing_beam(flags.runner == "local"):
                 from labelmill.beam.local.flags import sort_arguments
                 from labelmill.beam.runners import Pipeline
-            finally:
-                if collects:
-                    gc.enable()
             if settings.beam and (words := sort_arguments(settings.beam)[1]):
                 raise UsageError(f"{words[0]!r} is not one of Beam's options")
             pipeline = Pipeline(settings.beam, workers=workers, _pool=pool, _schemes=schemes)

@@ -2,36 +2,42 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from copy import deepcopy
 from typing import Any
 
 import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows
 
 from labelmill.beam.faults import marking_faults
+from labelmill.export.index import IMAGES
 from labelmill.export.job import Job
 from labelmill.export.plan import make_plan
-from labelmill.export.publish import publish
-from labelmill.export.write_shard import Attempt, write_shard
+from labelmill.export.publish import claim_commit, move_files, publish
+from labelmill.export.routing import receive_samples, send_samples
+from labelmill.export.write_shard import write_shard
+from labelmill.export.written import Written
 from labelmill.formats.base import ReadContext
 from labelmill.formats.reading import UnitName, list_units, read_unit
 from labelmill.model.findings import Finding
 from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import Sample
 from labelmill.samples.classes import map_classes, map_declared
+from labelmill.samples.contents import Sizes, sizes_in, with_contents
 from labelmill.samples.job import ReadJob
-from labelmill.samples.stage import SAMPLES_PER_BATCH, stage_samples
+from labelmill.samples.stage import SAMPLES_PER_BATCH, Staged, stage_samples
+from labelmill.sources.folders import Listed
 from labelmill.sources.source import Source
 
-LOGS, TASKS = "logs", "tasks"
+LOGS = "logs"
 
 
 def with_log(
-    element: Any, function: Callable[[Any, ReadContext], Iterable[object]], job: ReadJob
+    element: Any, function: Callable[..., Iterable[object]], job: ReadJob, *more: Any
 ) -> Iterator[Any]:
     """Run a reading function, and send the URL of its log to a second output."""
     context = ReadContext(job.settings, job.scratch, ReadLog())
     with marking_faults():
-        yield from function(element, context)
+        yield from function(element, context, *more)
         url = f"{job.scratch.url}/{job.scratch.put(context.log)}"
     job.progress.add("read", context.log.images)
     _count(images_read=context.log.images, objects_read=context.log.objects)
@@ -39,8 +45,8 @@ def with_log(
     yield beam.pvalue.TaggedOutput(LOGS, url)
 
 
-def list_mapped(source: Source, context: ReadContext) -> Iterator[UnitName]:
-    yield from list_units(source, context)
+def list_mapped(source: Source, context: ReadContext, listed: Listed) -> Iterator[UnitName]:
+    yield from list_units(source, context, listed)
     map_declared(context.log, context.settings)
 
 
@@ -59,7 +65,7 @@ class StageSamples(beam.DoFn):
     def start_bundle(self) -> None:
         self._samples: list[Sample] = []
 
-    def process(self, sample: Sample) -> Iterator[str]:
+    def process(self, sample: Sample) -> Iterator[Any]:
         self._samples.append(sample)
         if len(self._samples) >= SAMPLES_PER_BATCH:
             yield self._flush()
@@ -68,35 +74,62 @@ class StageSamples(beam.DoFn):
         if self._samples:
             yield GlobalWindows.windowed_value(self._flush())
 
-    def _flush(self) -> str:
+    def _flush(self) -> tuple[str, Sizes]:
         samples, self._samples = self._samples, []
         with marking_faults():
-            return stage_samples(samples, self._job)
+            batch = stage_samples(samples, self._job)
+            return self._job.scratch.put(batch), sizes_in(batch)
 
 
-def plan(_: None, job: Job, staged: list[str], logs: list[str]) -> Iterator[Any]:
+def sizes_to_compare(sizes: Sizes, job: Job) -> bytes:
+    """There are none after an earlier export, whose index tells what was read of each image."""
+    is_first = not (job.destination.previous and job.destination.previous_folder.size(IMAGES))
+    return sizes.shared() if is_first and (job.draws_splits or sizes.has_splits) else b""
+
+
+def probe(staged: str, job: Job, shared: bytes) -> str:
+    return with_contents(staged, shared, job)
+
+
+def plan(
+    _: None, job: Job, staged: list[str], logs: list[str]
+) -> tuple[list[str], tuple[int, str]]:
+    sequence, plan_name, tasks = make_plan(job, staged, logs)
+    return tasks, (sequence, plan_name)
+
+
+def send(asked: tuple[str, Iterable[bytes]], job: Job) -> Iterator[tuple[int, bytes]]:
     with marking_faults():
-        sequence, plan_name, tasks = make_plan(job, staged, logs)
-    yield sequence, plan_name
-    for task in tasks:
-        yield beam.pvalue.TaggedOutput(TASKS, task)
+        yield from send_samples(*asked, job)
 
 
-def write(task: str, job: Job) -> tuple[str, str]:
-    with marking_faults():
-        attempt, result = write_shard(job, task)
-    rows = result.rows
-    objects = sum(count for row in rows for count in row.classes.values())
-    _count(images_written=sum(row.written for row in rows), objects_written=objects)
-    _count(shards_written=1)
-    _count(**_by_severity([finding for row in rows for finding in row.findings]))
-    return attempt.shard, attempt.stem
+def write_received(shard: tuple[int, Iterable[bytes]], job: Job) -> Written:
+    task, staged = receive_samples(shard[1])
+    return write(task, job, staged)
 
 
-def commit(planned: tuple[int, str], job: Job, written: list[tuple[str, str]]) -> str:
+def write(task: str, job: Job, staged: Staged | None = None) -> Written:
+    written = write_shard(job, task, staged)
+    if not written.shards[0].planned.kept:
+        total = written.stats.total()
+        _count(images_written=total.images, objects_written=total.objects, shards_written=1)
+        _count(**{f"findings_{name}": count for name, count in written.severities.items()})
+    return written
+
+
+def claim(planned: tuple[int, str], job: Job, written: list[Written]) -> tuple[list[str], int]:
     """The runner hands over one attempt at each shard, however many it made."""
-    with marking_faults():
-        publish(job, *planned, list(map(Attempt._make, written)))
+    # A step must leave its side input as it is, and the commit adds to what it is given.
+    return claim_commit(job, *planned, deepcopy(written[0]) if written else Written()), planned[0]
+
+
+def move(part: str, job: Job) -> str:
+    move_files(job, part)
+    return part
+
+
+def finish(sequence: int, job: Job, moved: list[str]) -> str:
+    publish(job, sequence)
     return job.destination.url
 
 

@@ -1,4 +1,4 @@
-"""The graph. Transforms only wire, and only the names of scratch files are shuffled."""
+"""The graph. Transforms only wire."""
 
 import atexit
 import os
@@ -13,10 +13,14 @@ import apache_beam as beam
 from apache_beam.options.pipeline_options import GoogleCloudOptions
 
 from labelmill.beam import steps
+from labelmill.beam.exchange import fan_out, is_on_cluster, list_by_folder, merge, run, serial
 from labelmill.export.job import Job, destination_at, new_job
 from labelmill.export.overlap import refuse_overlap
+from labelmill.export.routing import ask_for_samples
+from labelmill.export.written import Written
 from labelmill.formats.reading import list_units, read_unit
 from labelmill.model.schema import Sample
+from labelmill.samples.contents import Sizes
 from labelmill.samples.job import ReadJob, new_run
 from labelmill.settings.options import Settings, checked_together, make_settings, option_name
 from labelmill.sources.source import Source, locate_sources
@@ -129,22 +133,50 @@ class WriteDataset(_DatasetTransform):
 def read_sources(
     start: Any, sources: Sequence[Source], job: ReadJob, functions: Any = (list_units, read_unit)
 ) -> Dataset:
-    logging = (beam.FlatMap(steps.with_log, function, job) for function in functions)
-    listing, parsing = (step.with_outputs(steps.LOGS, main="main") for step in logging)
-    listed = start | "Sources" >> beam.Create(sources) | "List" >> listing
+    folders = list_by_folder(start, sources, job.scratch)
+    listing = serial(
+        beam.FlatMap(steps.with_log, functions[0], job, folders), getattr(start, "pipeline", start)
+    )
+    parsing = beam.FlatMap(steps.with_log, functions[1], job).with_outputs(steps.LOGS, main="main")
+    listed = (
+        start
+        | "Sources" >> beam.Create(sources)
+        | "List" >> listing.with_outputs(steps.LOGS, main="main")
+    )
     read = listed.main | "SpreadUnits" >> beam.Reshuffle() | "Parse" >> parsing
     return Dataset(read.main, (listed.logs, read.logs) | "Logs" >> beam.Flatten())
 
 
 def write_dataset(dataset: Dataset, job: Job) -> Any:
-    as_list = beam.pvalue.AsList
+    as_list, pipeline = beam.pvalue.AsList, dataset.samples.pipeline
     staged = dataset.samples | "Stage" >> beam.ParDo(steps.StageSamples(job))
-    plan = beam.FlatMap(steps.plan, job, as_list(staged), as_list(dataset.notes))
-    once = staged.pipeline | "Once" >> beam.Create([None])
-    planned = once | "Plan" >> plan.with_outputs(steps.TASKS, main="plan")
-    tasks = planned.tasks | "SpreadShards" >> beam.Reshuffle()
-    written = tasks | "WriteShards" >> beam.Map(steps.write, job)
-    return planned.plan | "Commit" >> beam.Map(steps.commit, job, as_list(written))
+    sizes = staged | "Sizes" >> beam.Values() | "MergeSizes" >> merge(Sizes)
+    shared = beam.pvalue.AsSingleton(sizes | beam.Map(run, steps.sizes_to_compare, job), b"")
+    probed = (
+        staged
+        | "Batches" >> beam.Keys()
+        | "SpreadBatches" >> beam.Reshuffle()
+        | "Probe" >> beam.Map(run, steps.probe, job, shared)
+    )
+    planning = fan_out(steps.plan, job, as_list(probed), as_list(dataset.notes), on=pipeline)
+    planned = pipeline | "Once" >> beam.Create([None]) | "Plan" >> planning
+    written = as_list(_write_shards(planned.tasks, job) | "MergeStatistics" >> merge(Written))
+    claimed = planned.side | "Commit" >> fan_out(steps.claim, job, written, on=pipeline)
+    parts = claimed.tasks | "SpreadMoves" >> beam.Reshuffle()
+    moved = parts | "MoveFiles" >> beam.Map(run, steps.move, job)
+    return claimed.side | "Publish" >> beam.Map(run, steps.finish, job, as_list(moved))
+
+
+def _write_shards(tasks: Any, job: Job) -> Any:
+    tasks = tasks | "SpreadShards" >> beam.Reshuffle()
+    if not is_on_cluster(tasks.pipeline):
+        return tasks | "WriteShards" >> beam.Map(run, steps.write, job)
+    asked = tasks | "AskForSamples" >> fan_out(ask_for_samples, job)
+    sent = (
+        asked.tasks | "ByFile" >> beam.GroupByKey() | "SendSamples" >> beam.FlatMap(steps.send, job)
+    )
+    shards = (sent, asked.side) | "Samples" >> beam.Flatten() | "ByShard" >> beam.GroupByKey()
+    return shards | "WriteShards" >> beam.Map(run, steps.write_received, job)
 
 
 def _apply(sample: Sample, function: Callable[[Sample], Sample | None]) -> Iterator[Sample]:

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 # Steps build long lists and hardly a cycle, and each collection walks those lists.
 GC_THRESHOLD = 100_000
+ONLY_OURS = "--only-our-steps"
 
 
 def available_cores() -> int:
@@ -16,14 +17,20 @@ def available_cores() -> int:
 
 
 class WorkerPool:
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, runs_only_ours: bool = False) -> None:
         # Workers must find whatever the launcher can import, such as a user's own step.
         path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
         environment = {**os.environ, "PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1"}
         self.processes = [
             # In a session of its own, a worker leaves Ctrl-C to the launcher.
             subprocess.Popen(
-                [sys.executable, "-P", "-m", "labelmill.beam.local.worker_main"],
+                [
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    "labelmill.beam.local.worker_main",
+                    *[ONLY_OURS] * runs_only_ours,
+                ],
                 stdin=subprocess.PIPE,
                 env=environment,
                 start_new_session=True,

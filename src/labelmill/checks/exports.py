@@ -60,10 +60,10 @@ def _list_units(source: Source, tag: str, job: CheckJob, findings: list[Finding]
         return
     files: list[FileInfo] = []
     size = 0
-    for file in manifest.files:
+    for number, file in enumerate(manifest.files, 1):
         files.append(file)
         size += file.size
-        if size >= _UNIT_BYTES or len(files) >= _UNIT_FILES or file is manifest.files[-1]:
+        if size >= _UNIT_BYTES or len(files) >= _UNIT_FILES or number == len(manifest.files):
             yield job.scratch.put(_Unit(source, tag, files))
             files, size = [], 0
 

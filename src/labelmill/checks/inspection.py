@@ -7,17 +7,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
-from msgspec import Struct, structs
+from msgspec import Struct, field, structs
 
+from labelmill.checks.copies import Keyed, by_digest
 from labelmill.checks.examples import Example, choose_examples
 from labelmill.checks.job import CheckJob
 from labelmill.checks.severity import as_it_stands
 from labelmill.model import codes
 from labelmill.model.findings import Finding
 from labelmill.model.prepared import LabelPolicy
-from labelmill.model.schema import Object, Sample
+from labelmill.model.schema import UNSPLIT, Object, Sample
 from labelmill.model.trainer import RecordLayout
-from labelmill.rules.statistics import Statistics
+from labelmill.rules.statistics import ImageDigest, Statistics
 from labelmill.samples.prepare import Repaired, prepare, with_images
 from labelmill.samples.stage import ByteRange, load_staged
 
@@ -31,16 +32,27 @@ class InspectTask(Struct):
     used_tensorflow: bool
     earlier: list[Finding]
     """What the rules for records found, which a report pictures too."""
+    buckets: int
+    """How many the search for copies has."""
 
 
 class Inspected(Struct):
-    stats: Statistics
-    findings: list[Finding]
+    stats: Statistics = field(default_factory=Statistics)
+    findings: list[str] = []
+    """The scratch files that hold them."""
     examples: list[Example] = []
 
+    def merge(self, other: "Inspected") -> None:
+        self.stats.merge(other.stats)
+        self.findings += other.findings
+        if other.examples:
+            self.examples = choose_examples([*self.examples, *other.examples])
 
-def inspect_batch(name: str, job: CheckJob) -> str:
-    task, result = job.scratch.get(name, InspectTask), Inspected(Statistics(), [])
+
+def inspect_batch(name: str, job: CheckJob) -> tuple[Keyed, Inspected]:
+    """Returns the images, keyed for the search for copies, and all else that was learned."""
+    task, result = job.scratch.get(name, InspectTask), Inspected()
+    findings, digests = list[Finding](), list[ImageDigest]()
     job = replace(job, settings=replace(job.settings, verify=not job.quick))
     earlier = defaultdict(list)
     for finding in task.earlier:
@@ -53,7 +65,9 @@ def inspect_batch(name: str, job: CheckJob) -> str:
         pixels = data if isinstance(data, bytes) else b""
         if repaired:
             found += _box_findings(repaired.sample)
-            _count(repaired, pixels, slot, job, result.stats)
+            where = str(repaired.sample.image_place() if pixels else repaired.sample.place_of())
+            _count(repaired, bool(pixels), where, job, result.stats)
+            digests += [_digest(repaired, pixels, where, slot)] if pixels else []
             if job.examples and pixels:
                 standing = repaired.unrepaired
                 pictured = (None, *found, *earlier[sample.place], *set(signs.examples.values()))
@@ -61,23 +75,27 @@ def inspect_batch(name: str, job: CheckJob) -> str:
                 result.examples += [Example(standing, finding, has) for finding in pictured]
         # TensorFlow takes BMP, and has had its own say on the other rare kinds.
         decodes = task.used_tensorflow or pixels.startswith(b"BM")
-        result.findings += [as_it_stands(finding, job, task.layout, decodes) for finding in found]
+        findings += [as_it_stands(finding, job, task.layout, decodes) for finding in found]
     result.examples = choose_examples(result.examples)
     job.progress.add("read", len(task.slots))
-    return job.scratch.put(result)
+    result.findings += [job.scratch.put(findings)] if findings else []
+    return by_digest(digests, task.buckets), result
+
+
+def _digest(repaired: Repaired, pixels: bytes, where: str, slot: ByteRange) -> ImageDigest:
+    sample, likeness = repaired.sample, repaired.image.likeness
+    digest = hashlib.sha256(repaired.image.data if sample.window else pixels).digest()[:16]
+    hashed, split = likeness.to_bytes(32) if likeness else b"", sample.split or UNSPLIT
+    return ImageDigest(digest, sample.key, where, split, hashed, structs.astuple(slot))
 
 
 def _count(
-    repaired: Repaired, pixels: bytes, slot: ByteRange, job: CheckJob, stats: Statistics
+    repaired: Repaired, has_pixels: bool, where: str, job: CheckJob, stats: Statistics
 ) -> None:
-    digest = hashlib.sha256(repaired.image.data if repaired.sample.window else pixels).digest()
-    more = repaired.image.likeness.to_bytes(32), structs.astuple(slot)
-    stats.add_sample(
-        repaired.sample, digest[:16] if pixels else b"", job.trainer.object_limit, *more
-    )
+    stats.add_sample(repaired.sample, where, job.trainer.object_limit)
     stats.done.add("boxes")
-    (stats.done if pixels else stats.skipped).add("headers")
-    (stats.done if pixels and not job.quick else stats.skipped).add("pixels")
+    (stats.done if has_pixels else stats.skipped).add("headers")
+    (stats.done if has_pixels and not job.quick else stats.skipped).add("pixels")
     if any(repaired.runs):
         stats.done.add("masks")
 
@@ -95,6 +113,8 @@ def _box_findings(sample: Sample) -> Iterator[Finding]:
 
 def _twins(objects: Sequence[Object]) -> Iterator[tuple[Object, Object]]:
     """Each object with the next of its class that has much the same box."""
+    if len({item.name for item in objects}) == len(objects):
+        return
     in_order = sorted(objects, key=lambda item: (item.name, item.box.xmin))
     starts = [(item.name, item.box.xmin) for item in in_order]
     boxes = np.array([structs.astuple(item.box) for item in in_order])

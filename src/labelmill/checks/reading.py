@@ -1,10 +1,12 @@
 """A check's List, Parse and Select steps. They call what convert's do, and add to it."""
 
+from array import array
 from collections import defaultdict
 from collections.abc import Iterable
 
 from msgspec import Struct, structs
 
+from labelmill.checks.copies import IMAGES_PER_BUCKET
 from labelmill.checks.exports import list_export_units, verify_files
 from labelmill.checks.inspection import InspectTask
 from labelmill.checks.job import CheckJob
@@ -20,7 +22,9 @@ from labelmill.model.trainer import RecordLayout
 from labelmill.rules.statistics import Statistics
 from labelmill.samples.select import choose_classes, label_policy, select_samples
 from labelmill.samples.stage import stage_all
+from labelmill.sources.folders import Listed
 from labelmill.sources.source import Source
+from labelmill.storage.spill import Taken
 
 _MANIFEST_UNIT = "manifest"
 
@@ -35,9 +39,13 @@ class Parsed(Struct):
     staged: list[str] = []
 
 
-def list_check_units(source: Source, job: CheckJob) -> tuple[list[UnitName], str]:
+def list_check_units(
+    source: Source, job: CheckJob, listed: Listed = ()
+) -> tuple[list[UnitName], str]:
     parsed = Parsed(ReadLog(), Statistics())
-    units = list(list_units(source, ReadContext(job.settings, job.scratch, parsed.log, True)))
+    units = list(
+        list_units(source, ReadContext(job.settings, job.scratch, parsed.log, True), listed)
+    )
     if source.root in job.exports and not source.only:
         units += [(_MANIFEST_UNIT, n) for n in list_export_units(source, job, parsed.findings)]
     return units, job.scratch.put(parsed)
@@ -97,14 +105,15 @@ def select_for_check(job: CheckJob, names: Iterable[str]) -> tuple[list[str], st
 
     log = selection.log
     log.findings = [as_it_stands(each, job, layout_at(each.place)) for each in log.findings]
-    batches, tasks = defaultdict(list), []
-    for summary in selection.summaries:
-        batches[summary.slot.file].append(summary)
-    for members in batches.values():
-        place, places = members[0].place, {summary.place for summary in members}
+    batches, tasks = defaultdict[str, "array[int]"](lambda: array("q")), []
+    for position, summary in enumerate(selection.summaries):
+        batches[summary.slot.file].append(position)
+    buckets = -(-len(selection.summaries) // IMAGES_PER_BUCKET)
+    for members in (list(Taken(selection.summaries, each)) for each in batches.values()):
+        place, places = members[0].place, {summary.place for summary in members if job.examples}
         own = by_file.get(place.file) or Parsed(ReadLog(), Statistics())
-        earlier = [finding for finding in own.findings if job.examples and finding.place in places]
+        earlier = [finding for finding in own.findings if finding.place in places]
         slots, used_tensorflow = [summary.slot for summary in members], own.stats.did("tensorflow")
-        task = InspectTask(slots, policy, layout_at(place), used_tensorflow, earlier)
+        task = InspectTask(slots, policy, layout_at(place), used_tensorflow, earlier, buckets)
         tasks.append(job.scratch.put(task))
     return tasks, job.scratch.put(merged)

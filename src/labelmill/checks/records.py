@@ -38,6 +38,7 @@ class CheckedRecordFile(RecordFile):
         stats.files.append(self.seen)
         self.findings: list[Finding] = []
         self._drawn: list[Runs | None] = []
+        self._source_ids, self._frames = list[str](), list[str]()
 
     def records(self) -> Iterator[Record]:
         spans = []
@@ -46,6 +47,7 @@ class CheckedRecordFile(RecordFile):
             if record.payload is not None:
                 spans += [record.offset, HEADER_SIZE + len(record.payload) + FOOTER_SIZE]
             yield record
+        self.seen.source_ids, self.seen.frames = self._source_ids, self._frames
         if self.is_compressed and not self.job.trainer.reads_compressed:
             message = "trainers read plain records, and report a corrupted record at 0"
             self.findings.append(
@@ -74,7 +76,7 @@ class CheckedRecordFile(RecordFile):
         if record.layout is RecordLayout.FRAME_IMAGE:
             self.findings += _frame_image_faults(record)
         if record.layout is RecordLayout.IMAGE:
-            seen.source_ids.append(record.source_id)
+            self._source_ids.append(record.source_id)
             self.findings += _image_faults(record, self.job)
             self.findings += inspect_masks(record, seen, self.job, self._drawn)
             if self._drawn and not self.job.trainer.binarises_masks:
@@ -98,7 +100,7 @@ class CheckedRecordFile(RecordFile):
 
     def _frame_path_faults(self, record: DetectionRecord, payload: bytes) -> Iterator[Finding]:
         if isinstance(frame_id := next(iter(record.features.get("frame/id", ())), b""), bytes):
-            self.seen.frames.append(frame_id.decode(errors="replace"))
+            self._frames.append(frame_id.decode(errors="replace"))
         else:
             message = "frame/id is a number, so TAO cannot make the image's path from it"
             yield codes.RECORD_KEYS.at(record.place, message)

@@ -1,4 +1,4 @@
-"""The one step of a check that sees everything."""
+"""The last step of a check, which applies the rules to the merged statistics."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -22,7 +22,7 @@ from labelmill.model.schema import UNSPLIT
 from labelmill.model.summary import SplitCounts
 from labelmill.rules.apply import apply_rules
 from labelmill.rules.base import Rule, RuleContext, shown_path
-from labelmill.rules.statistics import BOX_SIZE_EDGES, Statistics
+from labelmill.rules.statistics import BOX_SIZE_EDGES, Copies, Statistics
 from labelmill.samples.prepare import prepare, with_images
 from labelmill.samples.stage import ByteRange, load_staged
 from labelmill.trainers.base import find_trainer
@@ -39,14 +39,17 @@ class Verdict(Struct):
     offenders: list[Example]
 
 
-def judge(job: CheckJob, selected: str, inspected: Iterable[str]) -> Verdict:
-    parsed, examples = job.scratch.get(selected, Parsed), list[Example]()
+def judge(job: CheckJob, selected: str, inspected: Inspected, copies: Iterable[str]) -> Verdict:
+    parsed, examples, scratch = job.scratch.get(selected, Parsed), inspected.examples, job.scratch
     stats, log = parsed.stats, parsed.log
+    stats.merge(inspected.stats)
     log.findings += parsed.findings
-    for part in job.scratch.folder.each(lambda name: job.scratch.get(name, Inspected), inspected):
-        stats.merge(part.stats)
-        log.findings += part.findings
-        examples = choose_examples([*examples, *part.examples]) if part.examples else examples
+    for part in scratch.folder.each(lambda n: scratch.get(n, list[Finding]), inspected.findings):
+        log.findings += part
+    for found in scratch.folder.each(lambda name: scratch.get(name, Copies), copies):
+        stats.copies.identical += found.identical
+        stats.copies.alike += found.alike
+        stats.copies.leaks += found.leaks
     stats.put_in_order()
     for file in stats.files:
         stats.splits.get(file.split or UNSPLIT, SplitCounts()).shards += 1
@@ -55,7 +58,7 @@ def judge(job: CheckJob, selected: str, inspected: Iterable[str]) -> Verdict:
     groups = group_findings(findings)
     if job.keeps_findings:
         job.scratch.folder.write(FINDINGS, b"".join(finding_lines(findings)))
-    examples += _copies_side_by_side(job, stats) if job.examples else []
+    examples = [*examples, *(_copies_side_by_side(job, stats) if job.examples else [])]
     examples = choose_examples(_with_evidence(examples, {group.code for group in groups}))
     for group in groups:
         group.title = FINDING_TYPES[group.code].check_title or group.title

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from labelmill import __version__
+from labelmill.beam.local.imports import own_process
 from labelmill.beam.workers import GC_THRESHOLD
 from labelmill.cli import anchors, check, convert, dataset_convert, diff, show, sync
 from labelmill.cli.parsing import Parser
@@ -74,6 +75,7 @@ def _prepare_process() -> None:
         # Under cron the locale may be plain ASCII, and class names may be anything.
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
+    own_process()
     gc.set_threshold(GC_THRESHOLD)
     # Or Python would walk all of Beam's objects on its way out.
     atexit.register(gc.freeze)

@@ -1,7 +1,7 @@
 """The index under .labelmill/: what a later run needs in order to carry on from this one."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import msgspec
@@ -10,8 +10,11 @@ from msgspec import Struct
 from labelmill.export.manifest import FINDINGS, Manifest, load_manifest
 from labelmill.model.errors import UsageError
 from labelmill.model.findings import Finding
+from labelmill.model.limits import MB
 from labelmill.model.prepared import ImageResult
-from labelmill.storage.folder import WORK_FOLDER, Folder
+from labelmill.storage.folder import WORK_FOLDER, Folder, WritableFolder
+from labelmill.storage.hashed import HashSet
+from labelmill.storage.spill import SpillList, in_blocks
 
 INDEX = f"{WORK_FOLDER}/index"
 IMAGES = f"{INDEX}/images.jsonl"
@@ -77,30 +80,42 @@ def load_shard_result(folder: Folder, path: str) -> ShardResult:
 
 
 def json_lines(items: Iterable[object]) -> Iterable[bytes]:
-    return (msgspec.json.encode(item) + b"\n" for item in items)
+    return map(msgspec.json.Encoder().encode_lines, in_blocks(items, 1000))
+
+
+def whole_lines(folder: Folder, path: str) -> Iterator[bytes]:
+    """A large file, in blocks that end where a line does."""
+    with folder.open(path) as file:
+        rest = b""
+        while block := file.read(MB):
+            lines, mark, rest = (rest + block).rpartition(b"\n")
+            yield lines + mark
+        yield rest
 
 
 @dataclass
 class Previous:
     manifest: Manifest | None = None
-    images: list[Assignment] = field(default_factory=list)
+    images: Sequence[Assignment] = field(default_factory=list)
     shards: list[ShardEntry] = field(default_factory=list)
     intact: set[str] = field(default_factory=set)
     """The shards whose files are all still there, at their sizes."""
 
 
-def load_previous(folder: Folder) -> Previous:
+def load_previous(folder: WritableFolder) -> Previous:
     manifest = load_manifest(folder)
     if manifest is None:
         return Previous()
-    if not (listed := folder.read_if_there(IMAGES)):
+    if not folder.size(IMAGES):
         raise UsageError(
             f"{folder.url}/{IMAGES} is missing or empty, and without it images would change split "
             f"and id; restore the hidden folder {WORK_FOLDER}, or start over with --fresh"
         )
     try:
         path = IMAGES
-        images = msgspec.json.Decoder(Assignment).decode_lines(listed)
+        images, decoder = SpillList[Assignment](Assignment), msgspec.json.Decoder(Assignment)
+        for block in whole_lines(folder, path):
+            images.extend(decoder.decode_lines(block))
         path = SHARDS
         shards = msgspec.json.Decoder(ShardEntry).decode_lines(folder.read_if_there(path) or b"")
     except msgspec.DecodeError as error:
@@ -134,8 +149,8 @@ def _has_many_faults(folder: Folder, manifest: Manifest) -> bool:
 
 def lost_files(folder: Folder, manifest: Manifest) -> set[str]:
     """Those that are gone, or have another size."""
-    sizes = {entry.path: entry.size for entry in folder.files()}
-    return {file.path for file in manifest.files if sizes.get(file.path) != file.size}
+    present = HashSet((entry.path, entry.size) for entry in folder.files())
+    return {file.path for file in manifest.files if (file.path, file.size) not in present}
 
 
 def _damaged(folder: Folder, path: str, error: Exception) -> UsageError:

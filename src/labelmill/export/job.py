@@ -1,6 +1,7 @@
 """What every step of one conversion knows."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from labelmill.export.destination import Destination
@@ -24,7 +25,7 @@ SCRATCH = f"{WORK_FOLDER}/scratch"
 class Partitioner:
     """Divides the images into train, val and test. A subclass may have parts of its own."""
 
-    def arrange(self, selection: Selection, storage: Storage) -> list[SampleSummary]:
+    def arrange(self, selection: Selection, storage: Storage) -> Sequence[SampleSummary]:
         """The images to write, with any splits that are settled already."""
         return selection.summaries
 
@@ -46,6 +47,12 @@ class Job(ReadJob):
     """By name, the sources of the previous export that are still there but no longer read."""
     stamp: str = ""
     """The state of the labelling tools that a sync fetched, kept with the export."""
+
+    @property
+    def draws_splits(self) -> bool:
+        settings = self.settings
+        asked = settings.val_split or settings.test_split or settings.fold
+        return bool(asked or writer_class(settings).divides)
 
     def opened(self) -> "Job":
         return replace(self, destination=self.destination.opened())

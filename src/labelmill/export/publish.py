@@ -1,20 +1,25 @@
-"""The last step: put the export together from the shards' results, and commit it or fail."""
+"""The last steps: put the export together from the shards' results, and commit it or fail."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
+from functools import partial
+from itertools import chain, starmap
 
 import msgspec
 
 from labelmill.export import index
-from labelmill.export.collect import FinishedShard, collect, include_shards
+from labelmill.export.collect import collect, include_shards
+from labelmill.export.index import whole_lines
 from labelmill.export.job import SCRATCH, Job
 from labelmill.export.manifest import FINDINGS, Manifest, recorded_settings
 from labelmill.export.plan import CommitTask
 from labelmill.export.staging import Staging
-from labelmill.export.write_shard import Attempt
+from labelmill.export.written import FinishedShard, Written
 from labelmill.formats.writer import SpecFile
 from labelmill.model import codes
 from labelmill.model.findings import SEVERITIES, Finding, group_findings
+from labelmill.model.prepared import FileInfo
 from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import NOWHERE
 from labelmill.model.summary import Changes, Counts, DataError, Summary, Tally
@@ -24,21 +29,34 @@ from labelmill.rules.statistics import Statistics
 from labelmill.sources.paths import name_of
 from labelmill.storage import commit
 from labelmill.storage.exports import MANIFEST
+from labelmill.storage.folder import WritableFolder
+from labelmill.storage.spill import spill_sorted
 from labelmill.trainers.base import find_trainer
 
-_NAMES_SHOWN = 5
+_Closing = dict[str, Callable[[], Iterable[bytes]]]
+"""The files that are put in place last, each with what gives its text."""
 
 
-def publish(job: Job, sequence: int, task_name: str, written: Iterable[Attempt]) -> None:
-    """Safe to run twice, or late."""
-    destination, folder = job.destination, job.destination.folder
-    if commit.claimant(folder, sequence) == job.run:
-        commit.carry_out(folder, sequence)
-    elif not load_summary(job):
+def claim_commit(job: Job, sequence: int, task_name: str, written: Written) -> list[str]:
+    """Returns the parts of the commit, for `move_files`. All three steps may run twice, or late."""
+    folder = job.destination.folder
+    if commit.claimant(folder, sequence) != job.run and not load_summary(job):
         if commit.latest_sequence(folder) >= sequence:
             raise commit.lost_race()
         _conclude(job, job.scratch.get(task_name, CommitTask), written)
+    is_ours = commit.claimant(folder, sequence) == job.run
+    return commit.pending_parts(folder, sequence) if is_ours else []
+
+
+def move_files(job: Job, part: str) -> None:
+    commit.move_part(job.destination.folder, part)
+
+
+def publish(job: Job, sequence: int) -> None:
+    """Once the parts have been moved, put the manifest in place and clear up."""
+    destination, folder = job.destination, job.destination.folder
     if commit.claimant(folder, sequence) == job.run:
+        commit.carry_out(folder, sequence, parts_are_moved=True)
         destination.finish()
     else:
         destination.abandon()
@@ -60,11 +78,11 @@ def load_summary(job: Job) -> Summary | None:
     return None
 
 
-def _conclude(job: Job, task: CommitTask, written: Iterable[Attempt]) -> None:
-    """Apply the rules, and then commit, or store a summary that says why not."""
+def _conclude(job: Job, task: CommitTask, written: Written) -> None:
+    """Apply the rules, and then claim the commit, or store a summary that says why not."""
     destination, log = job.destination, task.log
     writer = job.partitioner.make_writer(job.settings, task.plan)
-    shards, stats, contents = collect(job, task, written, writer)
+    (shards, contents), stats = collect(job, task, written, writer), written.stats
     counts = _counts(log, stats)
     floor = task.before if job.refuses_shrinking else None
     context = RuleContext(job, stats, log, must_not_shrink_from=floor)
@@ -89,14 +107,14 @@ def _conclude(job: Job, task: CommitTask, written: Iterable[Attempt]) -> None:
 
     staging = Staging(job, task.plan.sequence)
     patterns = {split: pattern for split in counts.splits if (pattern := writer.pattern(split))}
-    foreign = _foreign_matches(staging, list(patterns.values()))
+    foreign = foreign_matches(staging.foreign, list(patterns.values()))
     findings = [*log.findings, *writer.review(contents), *writer.location_faults(job.locate)]
     findings = _sorted(findings + foreign)
-    files = include_shards(staging, task.plan.sequence, shards)
-    files += [staging.add(path, chunks) for path, chunks in writer.side_files(contents)]
-    files.append(staging.add(FINDINGS, finding_lines(findings)))
+    others = chain(writer.side_files(contents), [(FINDINGS, finding_lines(findings))])
+    files = chain(include_shards(job, staging, shards), starmap(staging.add, others))
+    manifest.files = spill_sorted(FileInfo, files, lambda file: file.path)
     spec = writer.spec(contents, job.locate)
-    manifest.spec, manifest.files = spec.path if spec else None, sorted(files, key=lambda f: f.path)
+    manifest.spec = spec.path if spec else None
     specs = [each for each in (spec, spec and spec.second) if each]
     manifest.second_spec = specs[1].path if specs[1:] else msgspec.UNSET
 
@@ -108,9 +126,7 @@ def _conclude(job: Job, task: CommitTask, written: Iterable[Attempt]) -> None:
         manifest.changes = repeated.changes
     summary = manifest.summary("unchanged" if repeated else "written", job.run)
     summary.changes = task.changes if task.before else None
-    summary.changed_images = {
-        k: keys[:_NAMES_SHOWN] for k, keys in task.changed_images.items() if keys
-    }
+    summary.changed_images = task.changed_images
     summary.shards_kept = sum(shard.planned.kept for shard in shards if shard.name)
     summary.shards_written = sum(not shard.planned.kept for shard in shards if shard.name)
     summary.findings, summary.patterns = group_findings(findings), patterns
@@ -118,16 +134,15 @@ def _conclude(job: Job, task: CommitTask, written: Iterable[Attempt]) -> None:
     if repeated and destination.stay_at_latest(job.stamp):
         destination.home.write(index.SUMMARY, msgspec.json.encode(summary))
     else:
-        closing = {each.path: each.text.encode() for each in specs}
-        lines = (
-            {"change": k, "image": key} for k, keys in task.changed_images.items() for key in keys
-        )
+        closing: _Closing = {each.path: partial(list, [each.text.encode()]) for each in specs}
         if repeated:
             staging.keep(index.CHANGES)
         elif task.before:
-            closing[index.CHANGES] = b"".join(index.json_lines(lines))
-        journal = _journal(job, staging, shards, summary, closing | {MANIFEST: manifest.encode()})
-        commit.commit(destination.folder, task.plan.sequence, job.run, journal)
+            closing[index.CHANGES] = partial(
+                whole_lines, job.scratch.folder, name_of(index.CHANGES)
+            )
+        journal = _journal(job, staging, shards, summary, closing | {MANIFEST: manifest.encode})
+        commit.claim(destination.folder, task.plan.sequence, job.run, journal)
 
 
 def _counts(log: ReadLog, stats: Statistics) -> Counts:
@@ -151,7 +166,7 @@ def _journal(
     staging: Staging,
     shards: list[FinishedShard],
     summary: Summary,
-    closing: dict[str, bytes],
+    closing: _Closing,
 ) -> commit.Journal:
     entries = (
         index.ShardEntry(
@@ -160,25 +175,34 @@ def _journal(
         for s in shards
     )
     last = [
-        staging.stage(index.IMAGES, [job.scratch.folder.read(name_of(index.IMAGES))]),
+        staging.stage(index.IMAGES, whole_lines(job.scratch.folder, name_of(index.IMAGES))),
         staging.stage(index.SHARDS, index.json_lines(entries)),
         staging.stage(index.STAMP, [job.stamp.encode()]),
         staging.stage(index.SUMMARY, [msgspec.json.encode(summary)]),
     ]
-    for path, data in closing.items():
-        if staging.current and job.destination.folder.read_if_there(path) == data:
+    for path, text in closing.items():
+        if staging.current and _holds(job.destination.folder, path, text()):
             staging.keep(path)
         else:
-            last.append(staging.stage(path, [data]))
+            last.append(staging.stage(path, text()))
     journal = staging.journal(last)
     journal.removals.append(index.FAILED_FINDINGS)
     return journal
 
 
-def _foreign_matches(staging: Staging, patterns: Sequence[str]) -> list[Finding]:
+def _holds(folder: WritableFolder, path: str, chunks: Iterable[bytes]) -> bool:
+    with (
+        suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError),
+        folder.open(path) as file,
+    ):
+        return all(file.read(len(chunk)) == chunk for chunk in chunks) and not file.read(1)
+    return False
+
+
+def foreign_matches(foreign: Iterable[str], patterns: Sequence[str]) -> list[Finding]:
     return [
         codes.FOREIGN_FILES.at(path, f"labelmill did not write it, but {pattern} matches it")
-        for path in staging.present.keys() - staging.owned
+        for path in foreign
         for pattern in patterns
         if fnmatchcase(path, pattern) and path.count("/") == pattern.count("/")
     ]

@@ -1,6 +1,7 @@
 """From the files that an export should have to the moves and removals that get it there."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
 
 from labelmill.export.index import INDEX
 from labelmill.export.job import Job
@@ -11,33 +12,39 @@ from labelmill.model.fingerprint import fingerprint
 from labelmill.model.prepared import FileInfo
 from labelmill.model.text import list_briefly
 from labelmill.sources import paths
-from labelmill.storage.commit import Journal, Move, lost_race, staging_folder
+from labelmill.storage.commit import Journal, Move, in_parts, lost_race, staging_folder
 from labelmill.storage.exports import owned_files
+from labelmill.storage.hashed import HashSet, Lookup
+from labelmill.storage.spill import SpillList
 
 
 class Staging:
     def __init__(self, job: Job, sequence: int) -> None:
         self._run, self._destination = job.run, job.destination
         self._folder = job.destination.folder
-        self._home = staging_folder(sequence)
+        self.sequence, self._home = sequence, staging_folder(sequence)
         self.current = sound_manifest(self._folder)
-        self.owned = self.current.owned if self.current else owned_files(self._folder)
-        self._is_incomplete = bool(self.owned and not self.current)
-        self.present = {entry.path: entry.size for entry in self._folder.files()}
-        self._index = {entry.path for entry in self._folder.files(INDEX)}
-        self._staged = {entry.path: entry.size for entry in self._folder.files(self._home)}
+        owned = self.current.owned() if self.current else owned_files(self._folder)
+        self._owned = SpillList[str](str, owned)
+        self._is_incomplete = bool(self._owned and not self.current)
+        present, is_owned = self._folder.files(), HashSet(self._owned)
+        self.foreign = {entry.path for entry in present if entry.path not in is_owned}
+        self._owned.extend(entry.path for entry in self._folder.files(INDEX))
+        self._staged = Lookup(self._folder.files(self._home), attrgetter("path"))
+        self._own_sizes: dict[str, int] = {}
         trusted = self.current.files if self.current and not job.settings.fresh else []
-        self._in_place = {file for file in trusted if self.present.get(file.path) == file.size}
-        self._wanted: set[str] = set()
-        self._moves: list[Move] = []
-        self._copies: list[tuple[str, str]] = []
+        sizes = HashSet((entry.path, entry.size) for entry in present)
+        self._in_place = HashSet(file for file in trusted if (file.path, file.size) in sizes)
+        self._wanted = SpillList[str](str)
+        self._moves = SpillList[Move](Move)
+        self._copies = SpillList[tuple[str, str]](tuple[str, str])
 
     def stage(self, path: str, chunks: Iterable[bytes]) -> tuple[FileInfo, str]:
         """Write a file under a name of this run's own. Returns its facts and that name."""
         staged = self._own_name(path)
         with self._folder.create(staged) as opened:
             (file := HashingFile(opened)).writelines(chunks)
-        self._staged[staged] = file.tell()
+        self._own_sizes[staged] = file.tell()
         return FileInfo(path, file.tell(), file.sha256.hexdigest()), staged
 
     def add(self, path: str, chunks: Iterable[bytes]) -> FileInfo:
@@ -47,13 +54,16 @@ class Staging:
 
     def include(self, file: FileInfo, staged: str, earlier: str | None = None) -> None:
         """Take the file from staging if it is there, and else from the previous export."""
-        self._wanted.add(file.path)
+        self._wanted.append(file.path)
         if file in self._in_place:
             return
-        if self._staged.get(staged, file.size) != file.size:
+        size = self._own_sizes.get(staged)
+        if size is None and (found := self._staged.get(staged)):
+            size = found[0].size
+        if size not in (None, file.size):
             self._folder.remove(staged)
             raise TryAgainError(f"{file.path} did not arrive whole in the output; try again")
-        if staged not in self._staged:
+        if size is None:
             if earlier is None:
                 raise lost_race()
             if self._destination.previous not in (None, self._destination.url):
@@ -69,20 +79,22 @@ class Staging:
         return f"{self._home}/{self._run}-{fingerprint(path)}"
 
     def keep(self, path: str) -> None:
-        self._wanted.add(path)
+        self._wanted.append(path)
 
     def journal(self, last: Iterable[tuple[FileInfo, str]]) -> Journal:
         closing = [Move(staged, file.path, file.size) for file, staged in last]
-        wanted = self._wanted | {move.target for move in closing}
+        self._wanted.extend(move.target for move in closing)
+        wanted = HashSet(self._wanted)
         # A cut manifest no longer names all of its files, and those at our names must be ours.
-        owned = self.owned | wanted if self._is_incomplete else self.owned
-        refuse_foreign(self._destination.root, wanted, self.present.keys() - owned)
+        foreign = {path for path in self.foreign if not (self._is_incomplete and path in wanted)}
+        refuse_foreign(self._destination.root, self._wanted, foreign)
         previous = self._destination.previous_folder
         list(self._folder.each(lambda pair: self._folder.copy_from(previous, *pair), self._copies))
-        return Journal(self._moves, sorted((owned | self._index) - wanted), closing)
+        moves, parts = in_parts(self._folder, self.sequence, self._run, self._moves)
+        return Journal(moves, sorted({p for p in self._owned if p not in wanted}), closing, parts)
 
 
-def refuse_foreign(output: str, wanted: set[str], foreign: set[str]) -> None:
+def refuse_foreign(output: str, wanted: Sequence[str], foreign: set[str]) -> None:
     """A file may be in the way of a file, of a folder, or be inside what must be a file."""
     if not foreign:
         return

@@ -5,93 +5,94 @@ import uuid
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, cast
 
 import msgspec
 from msgspec import structs
 
+from labelmill.export.dealing import PlannedImage, ShardTask
 from labelmill.export.index import ShardResult, load_shard_result, shard_result_path
 from labelmill.export.job import Job
-from labelmill.export.plan import PlannedImage, ShardTask
+from labelmill.export.written import (
+    RESULT,
+    ShardCount,
+    Written,
+    is_settled,
+    records_beside,
+    staged_file,
+)
 from labelmill.formats.container import HashingFile
 from labelmill.formats.writer import Writer
-from labelmill.model import codes
 from labelmill.model.attributes import count_lost
 from labelmill.model.findings import Finding
-from labelmill.model.fingerprint import fingerprint
 from labelmill.model.prepared import Encoded, FileInfo, ImageResult, Prepared
 from labelmill.model.schema import Sample
 from labelmill.rules.statistics import image_result
 from labelmill.samples.prepare import Fetched, fetch_image, prepare
-from labelmill.samples.stage import ByteRange, decode_sample, fetch_staged
+from labelmill.samples.stage import Staged, decode_sample, fetch_staged
 from labelmill.storage.commit import staging_folder
 from labelmill.storage.folder import ahead
 
 _PROGRESS_STEP = 50
+_encode_row = msgspec.json.Encoder().encode
 # An earlier result with its record, or a sample with its image.
 _Fetched = tuple[ImageResult, Any] | tuple[Sample, Fetched]
 
 
-class Attempt(NamedTuple):
-    """One writing of a shard. Two may run at once, so each has files of its own."""
+def write_shard(job: Job, task_name: str, staged: Staged | None = None) -> Written:
+    """`staged` holds its samples, unless they are to be fetched from the scratch files.
 
-    shard: str
-    stem: str
-
-    @property
-    def records(self) -> str:
-        return f"{self.stem}.records"
-
-    @property
-    def result(self) -> str:
-        return f"{self.stem}.result"
-
-
-def staged_file(sequence: int, file: FileInfo) -> str:
-    return f"{staging_folder(sequence)}/files/{fingerprint(file)}"
-
-
-def is_settled(row: ImageResult, verify: bool = False) -> bool:
-    """Whether the result can stand in a later run, which may `verify`."""
-    is_unread = any(finding.code == codes.IMAGE_UNREADABLE.code for finding in row.findings)
-    return not (row.retry or is_unread or (verify and row.written and not row.verified))
-
-
-def write_shard(job: Job, task_name: str) -> tuple[Attempt, ShardResult]:
-    """The result is stored last, so a shard that has one is complete."""
+    Two attempts may run at once, so each has files of its own. The result is stored last, so an
+    attempt that has one is complete.
+    """
     task, folder = job.scratch.get(task_name, ShardTask), job.destination.folder
-    home = f"{staging_folder(task.plan.sequence)}/{task.fingerprint}"
-    for name in folder.names(home):
-        attempt = Attempt(task.fingerprint, f"{home}/{name.partition('.')[0]}")
-        if attempt.result == f"{home}/{name}":
-            result = load_shard_result(folder, attempt.result)
-            is_usable = all(is_settled(row, job.settings.verify) for row in result.rows)
-            if is_usable and folder.size(attempt.records) == result.size:
-                job.progress.add("written", len(task.items))
-                return attempt, result
-    attempt, rows = Attempt(task.fingerprint, f"{home}/{uuid.uuid4().hex}"), []
-    writer = job.partitioner.make_writer(job.settings, task.plan)
+    if task.shard.kept:
+        path = shard_result_path(task.shard.fingerprint)
+        return _recount(job, task, path, load_shard_result(job.destination.previous_folder, path))
+    home = f"{staging_folder(task.plan.sequence)}/{task.shard.fingerprint}"
+    for path in (f"{home}/{name}" for name in folder.names(home) if name.endswith(RESULT)):
+        result = load_shard_result(folder, path)
+        is_usable = all(is_settled(row, job.settings.verify) for row in result.rows)
+        if is_usable and folder.size(records_beside(path)) == result.size:
+            job.progress.add("written", len(task.items))
+            return _recount(job, task, path, result)
+    path, rows = f"{home}/{uuid.uuid4().hex}{RESULT}", list[msgspec.Raw]()
+    writer, count = (
+        job.partitioner.make_writer(job.settings, task.plan),
+        ShardCount(job, task, path),
+    )
     # The plan may have chosen a size that the user did not ask for.
     job = replace(job, settings=replace(job.settings, resize=task.plan.size))
-    with folder.create(attempt.records) as opened:
+    if staged is None:
+        staged = fetch_staged((item.slot for item in task.items), job.scratch)
+    with folder.create(records_beside(path)) as opened:
         container = writer.container(file := HashingFile(opened))
-        for row, record in _outcomes(job, task, writer):
+        for row, record in _outcomes(job, task, staged, writer):
             row.start = file.tell()
             if record is not None:
                 container.append(record)
             row.end = file.tell()
-            rows.append(row)
+            count.add(row)
+            rows.append(msgspec.Raw(_encode_row(row)))
             if len(rows) % _PROGRESS_STEP == 0:
                 job.progress.add("written", _PROGRESS_STEP)
         container.close()
     job.progress.add("written", len(rows) % _PROGRESS_STEP)
-    result = ShardResult(rows, file.tell(), file.sha256.hexdigest())
-    folder.write(attempt.result, msgspec.json.encode(result))
-    return attempt, result
+    size, sha256 = file.tell(), file.sha256.hexdigest()
+    folder.write(path, msgspec.json.encode(ShardResult(cast(Any, rows), size, sha256)))
+    return count.finish(size, sha256)
 
 
-def _outcomes(job: Job, task: ShardTask, writer: Writer) -> Iterator[tuple[ImageResult, Any]]:
-    staged = fetch_staged((item.slot for item in task.items), job.scratch)
+def _recount(job: Job, task: ShardTask, path: str, result: ShardResult) -> Written:
+    count = ShardCount(job, task, path)
+    for row in result.rows:
+        count.add(row)
+    return count.finish(result.size, result.sha256)
+
+
+def _outcomes(
+    job: Job, task: ShardTask, staged: Staged, writer: Writer
+) -> Iterator[tuple[ImageResult, Any]]:
     folder, previous = job.destination.folder, job.destination.previous_folder
     results = (load_shard_result(previous, shard_result_path(s)) for s in task.earlier_files)
     rows = (row for result in results for row in result.rows)
@@ -135,7 +136,13 @@ def _encode(
     image, runs = repaired.image, repaired.runs
     encoded = writer.encode(
         Prepared(
-            repaired.sample, image.data, image.format, runs, task.split, item.source_id, item.name
+            repaired.sample,
+            image.data,
+            image.format,
+            runs,
+            task.shard.split,
+            item.source_id,
+            item.name,
         )
     )
     row = image_result(repaired.sample, item.name, item.record)
@@ -148,6 +155,6 @@ def _encode(
     return row, encoded
 
 
-def _is_remote(job: Job, staged: dict[ByteRange, bytes], item: PlannedImage) -> bool:
+def _is_remote(job: Job, staged: Staged, item: PlannedImage) -> bool:
     image = decode_sample(staged[item.slot]).image
     return job.storage.root(image.span.root if image.span else image.root).remote

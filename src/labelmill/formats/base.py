@@ -29,7 +29,7 @@ class ReadContext:
 
 @dataclass(frozen=True)
 class Evidence:
-    files: list[Entry]
+    files: Sequence[Entry]
     sure: bool
     """Whether the content was recognised, rather than just the names."""
 
@@ -37,7 +37,7 @@ class Evidence:
 @dataclass(frozen=True)
 class Reader(Generic[U]):
     detect: Callable[[Listing], Evidence]
-    divide: Callable[[Listing, list[Entry], ReadContext], Iterator[U]]
+    divide: Callable[[Listing, Sequence[Entry], ReadContext], Iterator[U]]
     """Cut the annotation files into units that can be read side by side."""
     unit: type[U]
     read: Callable[[U, ReadContext], Iterator[Sample]]

@@ -1,7 +1,9 @@
 """What the formats with one label file an image share: each is paired by name."""
 
+from array import array
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
 from msgspec import Struct
 
@@ -13,11 +15,13 @@ from labelmill.model.read_log import Detected, ReadLog, Unlabelled
 from labelmill.model.schema import Split
 from labelmill.model.text import list_briefly
 from labelmill.sources import paths
-from labelmill.sources.image_index import Match, homes, splits_by_folder
-from labelmill.sources.listing import Listing
+from labelmill.sources.listing import Listing, by_folder
+from labelmill.sources.matching import Match, homes, match_images, splits_by_folder
 from labelmill.sources.source import Source
 from labelmill.sources.split_lists import SplitLists
 from labelmill.storage.folder import Entry
+from labelmill.storage.hashed import HashSet
+from labelmill.storage.spill import SpillList, Taken
 
 
 class LabelFile(Struct, array_like=True, gc=False):
@@ -27,70 +31,68 @@ class LabelFile(Struct, array_like=True, gc=False):
 
 
 def pair_labels(
-    listing: Listing, files: list[Entry], format: str, log: ReadLog, is_semantic: bool = False
-) -> list[LabelFile]:
+    listing: Listing, files: Sequence[Entry], format: str, log: ReadLog, is_semantic: bool = False
+) -> Sequence[LabelFile]:
     """Find each label file's image and split."""
-    folders = defaultdict(list)
-    for entry in files:
-        folders[paths.folder_of(entry.path)].append(entry)
-    named_splits = paths.splits_of_folders(list(folders))
-    lists = SplitLists(listing, files, log, is_semantic)
-    labels: list[LabelFile] = []
-    governed: dict[str, list[LabelFile]] = defaultdict(list)
-    for (folder, entries), named in zip(folders.items(), named_splits, strict=True):
+    folders, lists = by_folder(files), SplitLists(listing, files, log, is_semantic)
+    entries, matches = SpillList[Entry](Entry), SpillList[Match](Match)
+    splits: list[Split | None] = []
+    governed: dict[str, array[int]] = defaultdict(partial(array, "q"))
+    for (folder, own), named in zip(
+        folders.items(), paths.splits_of_folders(list(folders)), strict=True
+    ):
         split = paths.settled(named) or listing.source.split
-        stems = [paths.stem_of(entry.path) for entry in entries]
-        matches = listing.images.match(stems, folder, split, stems=True)
-        found = [LabelFile(e, split, match) for e, match in zip(entries, matches, strict=True)]
-        labels += found
         if not paths.settled(named) and (place := lists.place_for(folder)) is not None:
-            governed[place] += found
+            governed[place].extend(range(len(splits), len(splits) + len(own)))
+        stems = (paths.stem_of(entry.path) for entry in own)
+        matches.extend(match_images(listing.images, stems, folder, split, stems=True))
+        entries.extend(own)
+        splits += [split] * len(own)
 
     if len(folders) > 1:
-        _release_namesakes(labels)
-    if not any(label.split for label in labels):
-        by_folder = splits_by_folder([label.image for label in labels])
-        for label, split in zip(labels, by_folder or (), strict=False):
-            label.split = split
+        matches = SpillList(Match, _without_namesakes(entries, matches))
+    image_folders = homes(matches)
+    if not any(splits):
+        splits = splits_by_folder(matches, image_folders) or splits
 
-    told_by = ["folder names"] if any(label.split for label in labels) else []
-    for place, members in governed.items():
-        if splits := lists.assign(place, [label.entry for label in members]):
+    told_by = ["folder names"] if any(splits) else []
+    for place, positions in governed.items():
+        if listed := lists.assign(place, Taken(entries, positions)):
             told_by += lists.names(place)
-            for label, split in zip(members, splits, strict=True):
-                label.split = split
+            for position, split in zip(positions, listed, strict=True):
+                splits[position] = split
 
-    image_folders = homes(label.image for label in labels)
     places = paths.describe_folders(folders), paths.describe_folders(image_folders)
     split_by = list_briefly(told_by, 4) or "none"
     log.detected.append(Detected(listing.source.name, format, *places, split_by))
-    if [entry.path for entry in files] != [listing.source.only]:
-        _note_unlabelled(listing, labels, image_folders, log)
-    return labels
+    if [entry.path for entry in files[:2]] != [listing.source.only]:
+        _note_unlabelled(listing, matches, image_folders, log)
+    return SpillList(LabelFile, map(LabelFile, entries, splits, matches))
 
 
-def _release_namesakes(labels: list[LabelFile]) -> None:
+def _without_namesakes(labels: Sequence[Entry], matches: Sequence[Match]) -> Iterator[Match]:
     """If a/1.jpg is missing, a/1.xml must not take b/1.jpg from b/1.xml."""
 
     def last_folder(entry: Entry) -> str:
         return paths.name_of(paths.folder_of(entry.path))
 
-    pairs = ((label.entry, image) for label in labels for image in label.image.entries)
-    owned = {image.path for entry, image in pairs if last_folder(image) == last_folder(entry)}
-    for label in labels:
-        own = last_folder(label.entry)
+    pairs = (
+        (e, image) for e, match in zip(labels, matches, strict=True) for image in match.entries
+    )
+    owned = HashSet(
+        image.path for entry, image in pairs if last_folder(image) == last_folder(entry)
+    )
+    for label, match in zip(labels, matches, strict=True):
+        own, images = last_folder(label), match.entries
         if owned and own and not paths.is_label_folder(own):
-            label.image.entries = [
-                image
-                for image in label.image.entries
-                if image.path not in owned or last_folder(image) == own
-            ]
+            images = [each for each in images if last_folder(each) == own or each.path not in owned]
+        yield Match(images, match.match_distance)
 
 
 def _note_unlabelled(
-    listing: Listing, labels: list[LabelFile], image_folders: set[str], log: ReadLog
+    listing: Listing, matches: Iterable[Match], image_folders: set[str], log: ReadLog
 ) -> None:
-    paired = {entry.path for label in labels for entry in label.image.entries}
+    paired = HashSet(entry.path for match in matches for entry in match.entries)
     source = listing.source
     log.unlabelled += [
         Unlabelled(source.images_root, entry.path, source.place(entry.path))

@@ -6,8 +6,8 @@ from labelmill.model.read_log import Detected
 from labelmill.model.schema import Split
 from labelmill.model.text import list_briefly
 from labelmill.sources import paths
-from labelmill.sources.image_index import Match, homes, splits_by_folder
 from labelmill.sources.listing import Listing
+from labelmill.sources.matching import Match, homes, match_images, splits_by_folder
 from labelmill.storage.folder import Entry
 
 
@@ -27,9 +27,9 @@ class NamedImages:
         named = paths.split_in_name(subset) or (None if is_trial else paths.split_in_name(stem))
         split = paths.settled(named or self._by_folder[entry]) or source.split
         folder = paths.folder_of(entry.path)
-        matches = self._listing.images.match(names, folder, split, title=subset or stem)
-        splits = (None if split else splits_by_folder(matches)) or [split] * len(names)
-        self._homes |= homes(matches)
+        matches = match_images(self._listing.images, names, folder, split, title=subset or stem)
+        self._homes |= (folders := homes(matches))
+        splits = (None if split else splits_by_folder(matches, folders)) or [split] * len(names)
         self._has_splits |= any(splits)
         return list(zip(matches, splits, strict=True))
 

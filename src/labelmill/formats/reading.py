@@ -1,6 +1,6 @@
 """From a source to units of work, and from a unit to samples."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from labelmill.formats.base import AnyReader, ReadContext
 from labelmill.formats.unknown import describe_strangers
@@ -9,10 +9,11 @@ from labelmill.model.errors import BadInputError, UsageError
 from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import Sample
 from labelmill.registry import FORMATS, READERS, load
+from labelmill.sources.folders import Listed, contents_of
 from labelmill.sources.listing import Listing
 from labelmill.sources.source import Source
 from labelmill.storage.exports import MANIFEST, is_ours
-from labelmill.storage.folder import Entry
+from labelmill.storage.folder import Contents, Entry
 
 # The format, and the scratch file that holds the unit.
 UnitName = tuple[str, str]
@@ -23,10 +24,13 @@ def reader_of(format: str) -> AnyReader:
     return reader
 
 
-def list_units(source: Source, context: ReadContext) -> Iterator[UnitName]:
-    def attempt(hides_exports: bool) -> tuple[Listing, dict[str, list[Entry]]]:
+def list_units(source: Source, context: ReadContext, listed: Listed = ()) -> Iterator[UnitName]:
+    def known(root: str) -> Contents | None:
+        return contents_of(root, listed, context.scratch)
+
+    def attempt(hides_exports: bool) -> tuple[Listing, dict[str, Sequence[Entry]]]:
         needs_all, storage = context.settings.max_errors.is_percent, context.scratch.storage
-        listing = Listing(source, storage, context.log, needs_all, hides_exports)
+        listing = Listing(source, storage, context.log, needs_all, hides_exports, known)
         return listing, _detect(listing, context)
 
     log = context.log
@@ -63,11 +67,11 @@ def counted(samples: Iterable[Sample], log: ReadLog) -> Iterator[Sample]:
         yield sample
 
 
-def _detect(listing: Listing, context: ReadContext) -> dict[str, list[Entry]]:
+def _detect(listing: Listing, context: ReadContext) -> dict[str, Sequence[Entry]]:
     """The annotation files, by format."""
     if given := listing.source.format or context.settings.format:
         files = reader_of(given).detect(listing).files
-        is_one_file = [entry.path for entry in listing.candidates] == [listing.source.only]
+        is_one_file = [entry.path for entry in listing.candidates[:2]] == [listing.source.only]
         return {given: listing.candidates if is_one_file else files}
     usual = [format for format in READERS if not FORMATS[format].is_derived]
     evidence = {format: reader_of(format).detect(listing) for format in usual}
@@ -94,7 +98,7 @@ def _detect(listing: Listing, context: ReadContext) -> dict[str, list[Entry]]:
     return {format: evidence[format].files}
 
 
-def _detect_derived(listing: Listing, context: ReadContext) -> dict[str, list[Entry]]:
+def _detect_derived(listing: Listing, context: ReadContext) -> dict[str, Sequence[Entry]]:
     formats = (format for format in READERS if FORMATS[format].is_derived)
     found = [(f, e.files) for f in formats if (e := reader_of(f).detect(listing)).sure]
     for format, files in found[1:]:

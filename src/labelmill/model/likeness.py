@@ -12,7 +12,7 @@ _KEPT, _MOST_DIFFERING = 16, 40
 _COSINES = np.cos(np.pi * np.outer(np.arange(_KEPT), np.arange(HASH_SIDE) + 0.5) / HASH_SIDE)
 _BY_FREQUENCY = np.argsort(np.add.outer(np.arange(_KEPT), np.arange(_KEPT)).ravel(), kind="stable")
 # Two hashes are compared only if they agree in one band, and with only so many of its holders.
-_BAND_BITS, _BANDS, _MOST_COMPARED = 16, 8, 32
+_BAND_BITS, BANDS, _MOST_COMPARED = 16, 8, 32
 _LEAST_CONTRAST = 0.005
 
 
@@ -30,11 +30,17 @@ def perceptual_hash(image: Image.Image) -> int:
     return int.from_bytes(np.packbits(signs, bitorder="little").tobytes(), "little")
 
 
-def near_pairs(hashes: Sequence[int]) -> Iterator[tuple[int, int]]:
-    """Each position that has a like one before it, with the earliest such."""
+def band_of(value: int, band: int) -> int:
+    return value >> band * _BAND_BITS & (1 << _BAND_BITS) - 1
+
+
+def near_pairs(
+    hashes: Sequence[int], compared: Sequence[int] = range(BANDS)
+) -> Iterator[tuple[int, int]]:
+    """Each position that has a like one before it, with the earliest such, in those bands."""
     holders: dict[tuple[int, int], list[int]] = defaultdict(list)
     for number, value in ((n, value) for n, value in enumerate(hashes) if value):
-        bands = [holders[n, value >> n * _BAND_BITS & (1 << _BAND_BITS) - 1] for n in range(_BANDS)]
+        bands = [holders[band, band_of(value, band)] for band in compared]
         others = {other for band in bands for other in band}
         near = (n for n in others if (hashes[n] ^ value).bit_count() <= _MOST_DIFFERING)
         if (earliest := min(near, default=None)) is not None:

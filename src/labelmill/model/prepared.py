@@ -1,11 +1,14 @@
 """What a writer is given for one image, and what it gives back."""
 
-from typing import Any, Literal
+from collections.abc import Mapping
+from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
 
 from labelmill.model.findings import Finding
 from labelmill.model.schema import Runs, Sample
+
+K = TypeVar("K")
 
 
 class LabelPolicy(Struct, frozen=True):
@@ -67,8 +70,7 @@ class Signs(Struct, omit_defaults=True, gc=False):
             self.examples.setdefault(sign, example)
 
     def merge(self, other: "Signs") -> None:
-        for sign, count in other.counts.items():
-            self.counts[sign] = self.counts.get(sign, 0) + count
+        add_to(self.counts, other.counts)
         for sign, example in other.examples.items():
             self.examples[sign] = min(self.examples.get(sign, example), example)
 
@@ -100,3 +102,8 @@ class ImageResult(Struct, omit_defaults=True, gc=False):
     verified: bool = False
     retry: bool = False
     """Whether its bytes could not be had, which another run may manage."""
+
+
+def add_to(counts: dict[K, int], more: Mapping[K, int]) -> None:
+    for key, count in more.items():
+        counts[key] = counts.get(key, 0) + count

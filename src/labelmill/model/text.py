@@ -120,8 +120,19 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{ending}"
 
 
+def parse_side(value: object) -> int:
+    """An image's declared width or height, or 0 if it is no use."""
+    if type(value) is int and 0 <= value <= 1e9:
+        return value
+    try:
+        return int(max(min(parse_number(value, "the size"), 1e9), 0))
+    except BadInputError:
+        return 0
+
+
 def list_briefly(names: Iterable[str], most: int = 3) -> str:
     """The first few names, and how many more there are."""
-    listed = list(names)
-    more = f" and {len(listed) - most:,} more" if len(listed) > most else ""
-    return ", ".join(listed[:most]) + more
+    rest = iter(names)
+    listed, count = list(islice(rest, most)), sum(1 for _ in rest)
+    more = f" and {count:,} more" if count else ""
+    return ", ".join(listed) + more

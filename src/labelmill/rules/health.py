@@ -9,11 +9,8 @@ from msgspec import structs
 
 from labelmill.model import codes
 from labelmill.model.findings import Finding
-from labelmill.model.likeness import near_pairs
 from labelmill.model.text import list_briefly, plural
 from labelmill.rules.base import ALWAYS, RuleContext, rule
-from labelmill.rules.statistics import ImageDigest, split_order
-from labelmill.samples.twins import augmented_from, leaks
 from labelmill.settings.values import map_flag
 
 _IMBALANCE = 20
@@ -57,40 +54,26 @@ def imbalance(context: RuleContext) -> Iterator[Finding]:
     codes.SPLIT_LEAK,
 )
 def duplicate_images(context: RuleContext) -> Iterator[Finding]:
-    copies, hint = defaultdict(list), f"Write each once: {context.convert} --dedupe"
-    for image in context.stats.digests:
-        copies[image.digest].append(image)
-
-    def paired(finding: Finding, copy: ImageDigest, original: ImageDigest) -> Finding:
-        context.stats.pairs.append((finding, copy, original))
-        return finding
-
-    for group in (group for group in copies.values() if len(group) > 1):
-        first_in: dict[str, ImageDigest] = {}
-        for image in sorted(group, key=lambda i: (split_order(i.split), i.where)):
-            if twin := first_in.get(image.split):
-                message = f"it is the same image as {twin.key}, so it weighs double"
-                yield paired(codes.DUPLICATE_IMAGE.at(image.where, message, hint), image, twin)
-            elif twin := next(iter(first_in.values()), None):
-                message = (
-                    f"it is in {image.split} and, as {twin.key}, in "
-                    f"{twin.split}; evaluation then flatters the model"
-                )
-                yield paired(codes.SPLIT_LEAK.at(image.where, message, hint), image, twin)
-            first_in.setdefault(image.split, image)
-    # Those that are identical as well have been reported above.
-    distinct = sorted((group[0] for group in copies.values()), key=lambda image: image.where)
-    yield from leaks((augmented_from(i.key), i.split, i.key, i.where) for i in distinct)
+    hint = f"Write each once: {context.convert} --dedupe"
+    for image, twin in context.stats.copies.identical:
+        message = f"it is the same image as {twin.key}, so it weighs double"
+        finding = codes.DUPLICATE_IMAGE.at(image.where, message, hint)
+        if image.split != twin.split:
+            message = (
+                f"it is in {image.split} and, as {twin.key}, in "
+                f"{twin.split}; evaluation then flatters the model"
+            )
+            finding = codes.SPLIT_LEAK.at(image.where, message, hint)
+        context.stats.pairs.append((finding, image, twin))
+        yield finding
+    yield from context.stats.copies.leaks
 
 
 @rule(lambda c: c.stats.did("pixels"), "near-identical images", codes.NEAR_DUPLICATE)
 def near_duplicates(context: RuleContext) -> Iterator[Finding]:
     """Within a split they may well be meant, as a video's frames are."""
-    ordered = sorted(context.stats.digests, key=lambda i: (split_order(i.split), i.where))
-    firsts = {image.digest: image for image in reversed(ordered)}
-    images = [image for image in ordered if firsts[image.digest] is image]
-    for pair in near_pairs([int.from_bytes(image.likeness) for image in images]):
-        copy, original = (images[n] for n in pair)
+    latest_first = sorted(context.stats.copies.alike, key=lambda pair: pair[1].order, reverse=True)
+    for copy, original in {pair[0].digest: pair for pair in latest_first}.values():
         message = f"it looks like {original.key}"
         finding = structs.replace(codes.NEAR_DUPLICATE.at(copy.where, message), severity="info")
         if copy.split != original.split:

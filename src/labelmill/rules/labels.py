@@ -10,6 +10,7 @@ from labelmill.model.text import list_briefly, plural, quoted
 from labelmill.model.trainer import RecordLayout, SourceIds
 from labelmill.rules.base import UNPLACED, RuleContext, rule
 from labelmill.rules.statistics import Statistics
+from labelmill.storage.hashed import HashSet
 
 _EFFECT = "Mask R-CNN trains with zero loss, or fails with an index error"
 
@@ -113,8 +114,8 @@ def source_ids(context: RuleContext) -> Iterator[Finding]:
             )
             finding = codes.SOURCE_ID.at(file.where, message, hint, count=len(huge))
             yield finding.graded(needs.parsed_in)
-    uses = Counter(id for file in roles.val for id in file.source_ids if id)
-    if repeated := list_briefly(id for id, count in uses.items() if count > 1):
+    met, given = HashSet(), (id for file in roles.val for id in file.source_ids if id)
+    if repeated := list_briefly(dict.fromkeys(id for id in given if not met.add(id))):
         message = f"several records have image/source_id {repeated}; evaluation mixes them up"
         where = list_briefly(file.where for file in roles.val)
         yield codes.SOURCE_ID.at(where, message, hint).graded(needs.parsed_in)

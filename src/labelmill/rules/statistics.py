@@ -1,16 +1,14 @@
 """What the rules know of a dataset. Parts made by different workers merge in any order."""
 
-import heapq
 import math
 import zlib
 from bisect import bisect_right
-from collections import Counter
-from typing import Any, Literal
+from typing import Literal
 
-from msgspec import Struct, field
+from msgspec import Struct, field, msgpack
 
 from labelmill.model.findings import Finding
-from labelmill.model.prepared import ImageResult, Signs
+from labelmill.model.prepared import ImageResult, Signs, add_to
 from labelmill.model.schema import SPLITS, UNSPLIT, Sample
 from labelmill.model.summary import SplitCounts
 from labelmill.model.trainer import ObjectLimit, RecordLayout
@@ -32,9 +30,25 @@ class ImageDigest(Struct, array_like=True, gc=False):
     key: str
     where: str
     split: str
-    likeness: bytes = b""
-    slot: tuple[str, int, int] = ("", 0, 0)
+    likeness: bytes
+    slot: tuple[str, int, int]
     """Where its sample is staged, for a report to draw."""
+
+    @property
+    def order(self) -> tuple[tuple[int, str], str]:
+        """Of two copies, the earlier is the original."""
+        return split_order(self.split), self.where
+
+
+class Copies(Struct):
+    """What the keyed steps of a check found."""
+
+    identical: list[tuple[ImageDigest, ImageDigest]] = []
+    """Each copy with its original."""
+    alike: list[tuple[ImageDigest, ImageDigest]] = []
+    """The same for near-identical images. A copy may be listed with several."""
+    leaks: list[Finding] = []
+    """Among augmented copies."""
 
 
 class RecordFileStats(Struct):
@@ -46,9 +60,9 @@ class RecordFileStats(Struct):
     class_ids: set[int] = set()
     class_texts: set[str] = set()
     named_ids: set[tuple[str, int]] = set()
-    source_ids: list[str] = []
-    frames: list[str] = []
-    """The frame/id of each record that names its image."""
+    packed_ids: bytes = b"\x90"
+    packed_frames: bytes = b"\x90"
+    """Both are MessagePack lists, which take a fraction of the memory."""
     with_masks: int = 0
     """Records that have boxes and masks."""
     without_masks: int = 0
@@ -56,6 +70,23 @@ class RecordFileStats(Struct):
     drawn_masks: int = 0
     blank_masks: int = 0
     is_empty: bool = False
+
+    @property
+    def source_ids(self) -> list[str]:
+        return msgpack.decode(self.packed_ids, type=list[str])
+
+    @source_ids.setter
+    def source_ids(self, ids: list[str]) -> None:
+        self.packed_ids = msgpack.encode(ids)
+
+    @property
+    def frames(self) -> list[str]:
+        """The frame/id of each record that names its image."""
+        return msgpack.decode(self.packed_frames, type=list[str])
+
+    @frames.setter
+    def frames(self, frames: list[str]) -> None:
+        self.packed_frames = msgpack.encode(frames)
 
 
 class Statistics(Struct):
@@ -73,7 +104,7 @@ class Statistics(Struct):
     """Training objects that are difficult or occluded, which TAO takes for the same."""
     unmasked: list[str] = []
     """The first few images that have an object without a mask."""
-    digests: list[ImageDigest] = []
+    copies: Copies = field(default_factory=Copies)
     pairs: list[tuple[Finding, ImageDigest, ImageDigest]] = []
     """What the rules for copies found, each with the copy and its original."""
     files: list[RecordFileStats] = []
@@ -84,27 +115,21 @@ class Statistics(Struct):
 
     def add_image(self, row: ImageResult, split: str, limit: ObjectLimit | None) -> None:
         """What a stored shard still tells of an image."""
-        counts, objects = self.splits.setdefault(split, SplitCounts()), sum(row.classes.values())
+        counts = self.splits.get(split) or self.splits.setdefault(split, SplitCounts())
+        objects = sum(row.classes.values())
         _add_counts(counts, SplitCounts(1, objects, row.masks, row.crowds, 0, objects, row.classes))
         self.sizes[row.width, row.height] = self.sizes.get((row.width, row.height), 0) + 1
         self.segmented += row.regions > 0
         if limit and (count := objects - (not limit.counts_crowds) * row.crowds) > limit.most:
             self.crowded.append((row.name, count))
 
-    def add_sample(
-        self, sample: Sample, digest: bytes, limit: ObjectLimit | None, *more: Any
-    ) -> None:
-        """`digest` is of the image's bytes, and empty if the labels come without them.
-
-        `more` are the further fields of its ImageDigest.
-        """
+    def add_sample(self, sample: Sample, where: str, limit: ObjectLimit | None) -> None:
         split, image, objects = sample.split or UNSPLIT, sample.image, sample.objects
-        where = str(sample.image_place() if digest else sample.place_of())
         self.add_image(row := image_result(sample, where), split, limit)
-        if row.masks < len(objects):
+        if row.masks < len(objects) and (
+            len(self.unmasked) < _PLACES_KEPT or where < self.unmasked[-1]
+        ):
             self.unmasked = sorted([*self.unmasked, where])[:_PLACES_KEPT]
-        if digest:
-            self.digests.append(ImageDigest(digest, sample.key, where, split, *more))
         seed = zlib.crc32(where.encode())
         for number, item in enumerate(objects):
             self.box_sizes[bisect_right(BOX_SIZE_EDGES, math.sqrt(item.box.area)) - 1] += 1
@@ -114,21 +139,24 @@ class Statistics(Struct):
 
     def add_signs(self, signs: Signs) -> None:
         key = signs.source, signs.split
-        self.signs.setdefault(key, Signs(source=signs.source, split=signs.split)).merge(signs)
+        if key not in self.signs:
+            self.signs[key] = Signs(source=signs.source, split=signs.split)
+        self.signs[key].merge(signs)
 
     def merge(self, other: "Statistics") -> None:
         for signs in other.signs.values():
             self.add_signs(signs)
         for split, counts in other.splits.items():
             _add_counts(self.splits.setdefault(split, SplitCounts()), counts)
-        self.sizes = dict(Counter(self.sizes) + Counter(other.sizes))
+        add_to(self.sizes, other.sizes)
         self.box_sizes = [a + b for a, b in zip(self.box_sizes, other.box_sizes, strict=True)]
-        self.boxes = list(heapq.merge(self.boxes, sorted(other.boxes)))[:_BOXES_KEPT]
+        self.boxes += other.boxes
+        if len(self.boxes) > 2 * _BOXES_KEPT:
+            self._keep_sample_of_boxes()
         self.segmented += other.segmented
         self.difficult += other.difficult
         self.unmasked = sorted(self.unmasked + other.unmasked)[:_PLACES_KEPT]
         self.crowded += other.crowded
-        self.digests += other.digests
         self.files += other.files
         self.done |= other.done
         self.skipped |= other.skipped
@@ -140,6 +168,10 @@ class Statistics(Struct):
             counts.classes = dict(sorted(counts.classes.items()))
         self.sizes = dict(sorted(self.sizes.items(), key=lambda pair: (-pair[1], pair[0])))
         self.files.sort(key=lambda file: file.where)
+        self._keep_sample_of_boxes()
+
+    def _keep_sample_of_boxes(self) -> None:
+        self.boxes = sorted(self.boxes)[:_BOXES_KEPT]
 
     def total(self, *splits: str) -> SplitCounts:
         """Of these splits, or of all."""
@@ -183,5 +215,4 @@ def _add_counts(total: SplitCounts, part: SplitCounts) -> None:
     total.masks += part.masks
     total.crowds += part.crowds
     total.most_objects = max(total.most_objects, part.most_objects)
-    for name, count in part.classes.items():
-        total.classes[name] = total.classes.get(name, 0) + count
+    add_to(total.classes, part.classes)

@@ -1,6 +1,6 @@
 """Decisions about all images at once, which some trainers need before any record is written."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 
 from msgspec import Struct
 
@@ -59,7 +59,9 @@ def probe_image(sample: Sample, job: ReadJob) -> Probe | None:
     return Probe(image.root, extension, obstacle, size)
 
 
-def image_home(probes: Sequence[Probe], job: ReadJob, findings: list[Finding]) -> ImageHome | None:
+def image_home(
+    probes: Collection[Probe], job: ReadJob, findings: list[Finding]
+) -> ImageHome | None:
     """Records that name their images reach them all by one root and one extension."""
     if job.trainer.layout is not RecordLayout.FRAME_PATH:
         return None
@@ -78,7 +80,7 @@ def image_home(probes: Sequence[Probe], job: ReadJob, findings: list[Finding]) -
     return ImageHome(None, "png" if {e.lower() for e in extensions} == {"png"} else "jpg")
 
 
-def target_size(probes: Sequence[Probe], job: ReadJob, findings: list[Finding]) -> Size | None:
+def target_size(probes: Collection[Probe], job: ReadJob, findings: list[Finding]) -> Size | None:
     settings, sizes = job.settings, {probe.size for probe in probes}
     if settings.resize or job.trainer.sizes != "one" or len(sizes) < 2:
         return settings.resize

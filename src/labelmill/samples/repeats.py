@@ -1,8 +1,10 @@
 """The one rule for an image that several samples claim."""
 
-from collections import defaultdict
-from itertools import islice
+import heapq
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby, islice
 
+import numpy as np
 from msgspec import structs
 
 from labelmill.model import codes
@@ -10,27 +12,45 @@ from labelmill.model.findings import Finding
 from labelmill.model.text import list_briefly
 from labelmill.samples.job import ReadJob
 from labelmill.samples.stage import SAMPLES_PER_BATCH, SampleSummary, load_staged, store_samples
+from labelmill.storage.hashed import hashes, is_repeated, repeats
+from labelmill.storage.spill import Positions, SpillList, Taken, fetch, spill_sorted
 
 _PRECEDENCE = {"train": 0, "val": 1, None: 2, "test": 3}
 
 
 def once_each(
-    summaries: list[SampleSummary], job: ReadJob, findings: list[Finding]
-) -> list[SampleSummary]:
+    summaries: Iterable[SampleSummary], job: ReadJob, findings: list[Finding]
+) -> Sequence[SampleSummary]:
     """At most one sample an image file, in an order that does not depend on who read what."""
-    claims = defaultdict(list)
-    for summary in summaries:
-        claims[summary.file].append(summary)
-    kept = [group[0] for group in claims.values() if len(group) == 1]
-    scattered = []
-    for group in (sorted(group, key=_rank) for group in claims.values() if len(group) > 1):
-        if group[0].image.span and len({summary.digest for summary in group}) > 1:
+    ordered = spill_sorted(SampleSummary, summaries, _order)
+    files = hashes(summary.file for summary in ordered)
+    is_shared = is_repeated(files)
+    if not is_shared.any():
+        return ordered
+    kept, scattered = SpillList[SampleSummary](SampleSummary), []
+    for group in _claims(ordered, files):
+        if len(group) > 1 and group[0].image.span and len({each.digest for each in group}) > 1:
             scattered.append(group)
         else:
-            kept += _settle(group, job, findings)
-    for start in range(0, len(scattered), SAMPLES_PER_BATCH):
-        kept += _join(scattered[start : start + SAMPLES_PER_BATCH], job, findings)
-    return sorted(kept, key=lambda summary: (summary.key, summary.source, str(summary.place)))
+            kept.extend(_settle(group, job, findings))
+        if len(scattered) == SAMPLES_PER_BATCH:
+            kept.extend(_join(scattered, job, findings))
+            scattered = []
+    kept.extend(_join(scattered, job, findings) if scattered else ())
+    alone = Taken(ordered, np.flatnonzero(~is_shared))
+    settled = spill_sorted(SampleSummary, kept, _order)
+    return SpillList(SampleSummary, heapq.merge(alone, settled, key=_order))
+
+
+def _order(summary: SampleSummary) -> tuple[str, str, str]:
+    return summary.key, summary.source, str(summary.place)
+
+
+def _claims(summaries: Sequence[SampleSummary], files: Positions) -> Iterator[list[SampleSummary]]:
+    """Those of each file that has several, the best first."""
+    for positions in repeats(files):
+        alike = sorted(fetch(summaries, positions), key=lambda each: (each.file, _rank(each)))
+        yield from (list(group) for _, group in groupby(alike, lambda each: each.file))
 
 
 def _rank(summary: SampleSummary) -> tuple[object, ...]:
@@ -94,9 +114,7 @@ def _join(
             new = [item for item in other.objects if (item.name, item.box) not in seen]
             seen.update((item.name, item.box) for item in new)
             objects += new
-            message, repeats = f"it has the image of {first.place}", len(other.objects) - len(new)
-            findings.append(
-                codes.RECORDS_JOINED.at(other.place, message, images=1, objects=repeats)
-            )
+            message, again = f"it has the image of {first.place}", len(other.objects) - len(new)
+            findings.append(codes.RECORDS_JOINED.at(other.place, message, images=1, objects=again))
         joined.append(structs.replace(first, objects=tuple(objects)))
     return store_samples(joined, job)

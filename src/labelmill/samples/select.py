@@ -1,12 +1,15 @@
 """The decisions that need every sample: which are kept, their classes, and their masks."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from labelmill.model import codes
 from labelmill.model.errors import UsageError
+from labelmill.model.findings import Finding
 from labelmill.model.keypoints import joined
 from labelmill.model.prepared import LabelPolicy
 from labelmill.model.read_log import ReadLog
@@ -15,14 +18,16 @@ from labelmill.model.summary import Tally
 from labelmill.model.text import list_briefly, plural
 from labelmill.samples.classes import Classes, check_fixed_ids, own_ids, source_classes
 from labelmill.samples.job import ReadJob
+from labelmill.samples.probe import Probe
 from labelmill.samples.repeats import once_each
 from labelmill.samples.stage import SampleSummary, StagedBatch, file_identity
 from labelmill.samples.subset import choose_images, chooses_images
+from labelmill.storage.hashed import HashSet
 
 
 @dataclass
 class Selection:
-    summaries: list[SampleSummary]
+    summaries: Sequence[SampleSummary]
     """One for each image file, in an order that does not depend on who read what."""
     log: ReadLog
     names: set[str]
@@ -30,49 +35,75 @@ class Selection:
     points: set[tuple[str, str]] = field(default_factory=set)
     """Each keypoint that is labelled anywhere, after its class."""
 
-    @property
-    def used_classes(self) -> set[str]:
-        return {name for summary in self.summaries for name in summary.classes}
+    @cached_property
+    def totals(self) -> "Totals":
+        """Of the summaries as they are when it is first asked for."""
+        totals = Totals()
+        for summary in self.summaries:
+            totals.classes.update(summary.classes)
+            totals.sources.add(summary.source)
+            totals.objects += summary.objects
+            totals.masks += summary.masks
+            totals.labelled += summary.objects > 0
+            totals.in_fractions += summary.objects > 0 and summary.has_fractions
+            if summary.probe:
+                totals.probes.add(summary.probe)
+        return totals
+
+
+class Totals(Struct):
+    classes: set[str] = set()
+    sources: set[str] = set()
+    probes: set[Probe] = set()
+    objects: int = 0
+    masks: int = 0
+    labelled: int = 0
+    """Images that have an object."""
+    in_fractions: int = 0
 
 
 def select_samples(
     job: ReadJob,
     staged: Iterable[str],
     logs: Iterable[ReadLog],
-    written: Callable[[list[SampleSummary]], list[int]] = lambda _: [],
+    written: Callable[[Sequence[SampleSummary]], list[int]] = lambda _: [],
 ) -> Selection:
     """`written` gives the positions of those that a previous export holds."""
     log, arrived = ReadLog(list(job.findings)), ReadLog()
     for part in logs:
         log.extend(part)
-    summaries, gained = list[SampleSummary](), Tally()
+    gained, found = Tally(), list[Finding]()
     names, points = set[str](), set[tuple[str, str]]()
-    for batch in job.scratch.folder.each(lambda name: job.scratch.get(name, StagedBatch), staged):
-        summaries += batch.summaries
+
+    def load(batch: StagedBatch) -> list[SampleSummary]:
         names.update(batch.names)
         points.update(batch.points)
         arrived.extend(batch.log)
         gained.images += batch.gained.images
         gained.objects += batch.gained.objects
+        return batch.summaries
+
+    batches = job.scratch.folder.each(lambda name: job.scratch.get(name, StagedBatch), staged)
+    summaries = once_each(chain.from_iterable(map(load, batches)), job, found)
     _account_for_steps(log, arrived)
     log.images, log.objects = log.images + gained.images, log.objects + gained.objects
     log.signs += arrived.signs
     log.findings += arrived.findings
     _settle_spare_classes(log, names.union(job.settings.classes or ()))
-    summaries = once_each(summaries, job, log.findings)
-    claimed = {summary.file for summary in summaries} if log.unlabelled else set()
+    log.findings += found
+    claimed = HashSet(summary.file for summary in (summaries if log.unlabelled else ()))
     for image in dict.fromkeys(log.unlabelled):
         if file_identity(job.storage, image.root, image.path) not in claimed:
             log.reject(codes.IMAGE_UNLABELLED.at(image.place, "it has no label file", images=1))
     log.unlabelled = []
     if chooses_images(job):
-        summaries = choose_images(job, summaries, written(summaries), log.findings)
+        summaries = choose_images(job, list(summaries), written(summaries), log.findings)
     return Selection(summaries, log, names, points)
 
 
 def choose_classes(job: ReadJob, selection: Selection, earlier: Collection[str] = ()) -> Classes:
     """What convert refuses as wrong usage is an error finding for the other commands."""
-    log, trainer, used = selection.log, job.trainer, selection.used_classes
+    log, trainer, used = selection.log, job.trainer, selection.totals.classes
     spell = str.lower if trainer.sorts_classes else str
     try:
         known = job.fixed_ids or earlier
@@ -107,15 +138,14 @@ def choose_skeletons(job: ReadJob, selection: Selection) -> dict[str, Skeleton]:
 
 
 def label_policy(job: ReadJob, selection: Selection, holds_masks: bool = True) -> LabelPolicy:
-    labelled = [summary.has_fractions for summary in selection.summaries if summary.objects]
+    totals = selection.totals
     policy = _mask_policy(job, selection) if holds_masks else LabelPolicy()
-    return structs.replace(policy, fractions=2 * sum(labelled) > len(labelled))
+    return structs.replace(policy, fractions=2 * totals.in_fractions > totals.labelled)
 
 
 def _mask_policy(job: ReadJob, selection: Selection) -> LabelPolicy:
     """A trainer needs a mask for every object or for none. A check takes masks as they are."""
-    settings, summaries = job.settings, selection.summaries
-    objects, masked = sum(s.objects for s in summaries), sum(s.masks for s in summaries)
+    settings, objects, masked = job.settings, selection.totals.objects, selection.totals.masks
     required = settings.masks == "require" or job.trainer.masks == "needed"
     if settings.masks == "off":
         return LabelPolicy()
@@ -125,7 +155,7 @@ def _mask_policy(job: ReadJob, selection: Selection) -> LabelPolicy:
         return LabelPolicy(True, settings.missing_masks or "box")
     if masked or required:
         kind = codes.MASKS_MISSING if required else codes.MASKS_FEW
-        where = list_briefly(sorted({summary.source for summary in summaries})) or "samples"
+        where = list_briefly(sorted(selection.totals.sources)) or "samples"
         share = f"only {masked:,}" if masked else "none"
         message = f"{share} of {plural(objects, 'object')} have a mask"
         selection.log.findings.append(kind.at(where, message))

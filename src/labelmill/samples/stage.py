@@ -1,10 +1,11 @@
 """Samples wait in scratch files between reading and writing. Planning sees only summaries."""
 
 import hashlib
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from itertools import accumulate, islice
+from itertools import accumulate
+from operator import attrgetter
 
 import msgspec
 from msgspec import Struct, field
@@ -21,11 +22,12 @@ from labelmill.samples.regions import with_regions
 from labelmill.samples.tiles import cut_into_tiles
 from labelmill.storage.roots import Storage, split_url
 from labelmill.storage.scratch import Scratch
+from labelmill.storage.spill import in_blocks
 
 SAMPLES_PER_BATCH = 1000
 # Reading past this much unwanted data is cheaper than a second request.
 _REMOTE_GAP, _LOCAL_GAP = 256_000, 4096
-_encode = msgspec.msgpack.encode
+_encode, _name = msgspec.msgpack.Encoder().encode, attrgetter("name")
 decode_sample = msgspec.msgpack.Decoder(Sample).decode
 
 
@@ -33,6 +35,10 @@ class ByteRange(Struct, frozen=True, array_like=True, order=True, gc=False):
     file: str
     start: int
     end: int
+
+
+Staged = dict[ByteRange, bytes]
+"""Encoded samples."""
 
 
 class SampleSummary(Struct, array_like=True, gc=False):
@@ -60,6 +66,8 @@ class SampleSummary(Struct, array_like=True, gc=False):
     image: ImageRef
     has_fractions: bool
     window: Window | None
+    content: str = ""
+    """What has been read of the image in the search for identical files."""
 
     @property
     def size(self) -> int:
@@ -83,13 +91,12 @@ class StagedBatch(Struct):
 
 
 def stage_all(samples: Iterable[Sample], job: ReadJob) -> list[str]:
-    waiting = iter(samples)
-    batches = iter(lambda: list(islice(waiting, SAMPLES_PER_BATCH)), [])
-    return [stage_samples(batch, job) for batch in batches]
+    batches = in_blocks(samples, SAMPLES_PER_BATCH)
+    return [job.scratch.put(stage_samples(batch, job)) for batch in batches]
 
 
-def stage_samples(samples: Sequence[Sample], job: ReadJob) -> str:
-    """Returns the scratch name of a StagedBatch, whose summaries are in the samples' order."""
+def stage_samples(samples: Sequence[Sample], job: ReadJob) -> StagedBatch:
+    """Its summaries are in the samples' order."""
     if job.respell:
         samples = [rename_classes(sample, job.respell) for sample in samples]
     log = ReadLog(images=len(samples), objects=sum(len(sample.objects) for sample in samples))
@@ -107,9 +114,7 @@ def stage_samples(samples: Sequence[Sample], job: ReadJob) -> str:
     names = {item.name for sample in samples for item in sample.objects}
     names.update(name for sample in samples for name in sample.region_names)
     points = {(o.name, p.name) for sample in kept for o in sample.objects for p in o.keypoints}
-    return job.scratch.put(
-        StagedBatch(store_samples(kept, job), log, sorted(names), sorted(points), gained)
-    )
+    return StagedBatch(store_samples(kept, job), log, sorted(names), sorted(points), gained)
 
 
 def store_samples(kept: Sequence[Sample], job: ReadJob) -> list[SampleSummary]:
@@ -131,12 +136,12 @@ def load_staged(slots: Sequence[ByteRange], scratch: Scratch) -> Iterator[Sample
     return (decode_sample(staged[slot]) for slot in slots)
 
 
-def fetch_staged(slots: Iterable[ByteRange], scratch: Scratch) -> dict[ByteRange, bytes]:
+def fetch_staged(slots: Iterable[ByteRange], scratch: Scratch) -> Staged:
     """The encoded samples, with neighbours fetched together."""
     folder = scratch.folder
     gap = _REMOTE_GAP if folder.remote else _LOCAL_GAP
     stretches: dict[str, list[list[ByteRange]]] = defaultdict(list)
-    for slot in sorted(slots):
+    for slot in sorted(slots, key=attrgetter("start")):
         in_file = stretches[slot.file]
         if not in_file or slot.start - in_file[-1][-1].end > gap:
             in_file.append([])
@@ -163,6 +168,12 @@ def _summary(
     embedded = sample.source, sample.split, image.path, image.size, image.stamp
     root, window = job.same_roots.get(image.root, image.root), sample.window
     file = fingerprint(embedded) if image.span else file_identity(job.storage, root, image.path)
+    classes, learnable, masks = dict.fromkeys(sample.region_names, 0), set(sample.region_names), 0
+    for item in sorted(sample.objects, key=_name):
+        classes[item.name] = classes.get(item.name, 0) + 1
+        masks += item.mask is not None
+        if not item.crowd:
+            learnable.add(item.name)
     return SampleSummary(
         sample.key,
         sample.source,
@@ -173,10 +184,10 @@ def _summary(
         sample.split,
         sample.group,
         sample.source_id,
-        dict.fromkeys(sample.region_names, 0) | Counter(sorted(o.name for o in sample.objects)),
-        sorted({*sample.region_names, *(item.name for item in sample.objects if not item.crowd)}),
+        classes,
+        sorted(learnable),
         len(sample.objects),
-        sum(item.mask is not None for item in sample.objects),
+        masks,
         sample.place_of(),
         slot,
         probe,

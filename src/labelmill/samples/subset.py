@@ -10,7 +10,7 @@ from labelmill.model.schema import SPLITS
 from labelmill.model.text import list_briefly
 from labelmill.samples.job import ReadJob
 from labelmill.samples.stage import SampleSummary
-from labelmill.samples.twins import identical_files
+from labelmill.samples.twins import identical_files, no_contents
 from labelmill.sources import paths
 
 Summaries = Sequence[SampleSummary]
@@ -99,7 +99,9 @@ def _copies(
     """The one that was written before stays, else one with objects, else the one in train."""
     images, groups = [summary.image for summary in summaries], defaultdict(list)
     for summary, name in zip(
-        summaries, identical_files(images, [""] * len(images), job.storage), strict=True
+        summaries,
+        identical_files(images, no_contents(len(images)), job.storage).tolist(),
+        strict=True,
     ):
         if name:
             groups[name, summary.window and (summary.window.left, summary.window.top)].append(

@@ -1,6 +1,9 @@
 """The files of one source, without those that labelmill wrote."""
 
-from functools import cached_property
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 
 from msgspec import structs
 
@@ -9,12 +12,14 @@ from labelmill.model.errors import BadInputError, UsageError
 from labelmill.model.read_log import ReadLog
 from labelmill.model.text import decode_text
 from labelmill.sources import paths
-from labelmill.sources.image_index import ImageIndex, is_image_folder
+from labelmill.sources.image_index import ImageIndex, folded_name, is_image_folder
 from labelmill.sources.source import Source
 from labelmill.storage.exports import MANIFEST, owned_files, replaced_among
 from labelmill.storage.folder import Contents, Entry, Folder, Gap
+from labelmill.storage.hashed import Lookup
 from labelmill.storage.images import IMAGE_SUFFIXES
 from labelmill.storage.roots import ZIP_PREFIX, Storage, path_under
+from labelmill.storage.spill import Taken, filtered
 from labelmill.storage.versions import LATEST, version_number
 
 
@@ -28,13 +33,17 @@ class Listing:
         log: ReadLog,
         needs_all: bool = True,
         hides_exports: bool = True,
+        known: Callable[[str], Contents | None] = lambda root: None,
     ) -> None:
-        """`needs_all` makes a part of unknown size that cannot be reached fatal."""
+        """`needs_all` makes a part of unknown size that cannot be reached fatal.
+
+        `known` gives the contents of a root, if other workers have listed it.
+        """
         self._needs_all, self._hides_exports = needs_all, hides_exports
         self.has_hidden_exports = False
         self.source = source
         self.folder = storage.root(source.root)
-        self._storage, self._log = storage, log
+        self._storage, self._log, self._known = storage, log, known
         # `only` may be a file, which has nothing under it.
         named = [] if source.images_under is None else self._list(source.root, source.only)
         self.entries = named or self._list(source.root)
@@ -45,41 +54,41 @@ class Listing:
     def images(self) -> ImageIndex:
         if (under := self.source.images_under) is not None:
             entries = self._list(self.source.images_root, under)
-            fitting = [entry for entry in entries if entry.path.endswith(self.source.images_suffix)]
+            fitting = filtered(
+                entries, lambda entry: entry.path.endswith(self.source.images_suffix)
+            )
             return ImageIndex(fitting or entries, shares_root=False)
         shared = self.source.images_root == self.source.root
         return ImageIndex(self.entries if shared else self._list(self.source.images_root), shared)
 
     @cached_property
-    def candidates(self) -> list[Entry]:
+    def candidates(self) -> Sequence[Entry]:
         """The files that annotations may be taken from."""
         only = self.source.only
         if not only:
             return self.entries
-        return [e for e in self.entries if e.path == only or e.path.startswith(f"{only}/")]
-
-    def named(self, path: str) -> list[Entry]:
-        """The files, anywhere in the source, that have this path's last name."""
-        return self._by_name.get(paths.folded("".join(paths.foreign_parts(path)[-1:])), [])
+        return filtered(self.entries, lambda e: e.path == only or e.path.startswith(f"{only}/"))
 
     @cached_property
-    def _by_name(self) -> dict[str, list[Entry]]:
-        table: dict[str, list[Entry]] = {}
-        for entry in self.entries:
-            table.setdefault(paths.folded(paths.name_of(entry.path)), []).append(entry)
-        return table
+    def documents(self) -> Sequence[Entry]:
+        """The candidates that are not images, which in many sources are few."""
+        return filtered(self.candidates, lambda e: paths.suffix_of(e.path) not in IMAGE_SUFFIXES)
+
+    def named(self, path: str) -> Sequence[Entry]:
+        """The files, anywhere in the source, that have this path's last name."""
+        return self._by_name.get(paths.folded("".join(paths.foreign_parts(path)[-1:])))
+
+    @cached_property
+    def _by_name(self) -> Lookup[Entry]:
+        return Lookup(self.entries, folded_name)
 
     def text(self, entry: Entry, limit: int) -> str:
         data = self.folder.read_entry(entry, limit)
         return decode_text(data, self.source.place(entry.path), self._log.findings)
 
-    def with_suffix(self, suffix: str) -> dict[str, list[Entry]]:
-        """Candidates by folder."""
-        folders: dict[str, list[Entry]] = {}
-        for entry in self.candidates:
-            if entry.path[-len(suffix) :].lower() == suffix:
-                folders.setdefault(paths.folder_of(entry.path), []).append(entry)
-        return folders
+    def with_suffix(self, suffix: str) -> dict[str, Sequence[Entry]]:
+        """Documents by folder."""
+        return by_folder(self.documents, lambda path: path[-len(suffix) :].lower() == suffix)
 
     def head(self, entry: Entry, size: int = 4096) -> bytes:
         """The first bytes. If they cannot be read, whoever reads the whole file says so."""
@@ -88,20 +97,13 @@ class Listing:
         except (BadInputError, PermissionError, FileNotFoundError):
             return b""
 
-    def _list(self, root: str, under: str = "") -> list[Entry]:
+    def _list(self, root: str, under: str = "") -> Sequence[Entry]:
         folder = self._storage.root(root)
-        found = folder.tree(under)
-        hidden, entries = self._exported(folder, found), []
-        for gap in found.gaps:
+        found = (None if under else self._known(root)) or folder.tree(under)
+        hidden = self._exported(folder, found)
+        for gap in sorted(found.gaps):
             self._note_gap(gap)
-        for entry in (entry for entry in found.entries if entry.path not in hidden):
-            shown = entry.path.encode(errors="replace").decode()
-            if shown == entry.path:
-                entries.append(entry)
-            else:
-                where = self.source.place(shown)
-                self._log.findings.append(codes.FILE_SKIPPED.at(where, "its name is not UTF-8"))
-        return entries
+        return filtered(found.entries, lambda e: e.path not in hidden) if hidden else found.entries
 
     def _exported(self, folder: Folder, found: Contents) -> set[str]:
         """The files of exports in it, which would be read as more data."""
@@ -138,6 +140,9 @@ class Listing:
 
     def _note_gap(self, gap: Gap) -> None:
         where = self.source.place(gap.path.encode(errors="replace").decode())
+        if gap.is_misnamed:
+            self._log.findings.append(codes.FILE_SKIPPED.at(where, "its name is not UTF-8"))
+            return
         name, suffix = paths.name_of(gap.path), paths.suffix_of(gap.path)
         message = "it is a link that leads nowhere" if gap.is_link else "permission denied"
         is_data = paths.split_named(name) or paths.is_label_folder(name) or is_image_folder(name)
@@ -154,7 +159,17 @@ class Listing:
             self._log.findings.append(kind.at(where, message))
 
 
-def _wrapper(entries: list[Entry]) -> str:
+def by_folder(
+    entries: Sequence[Entry], is_wanted: Callable[[str], bool] = bool
+) -> dict[str, Sequence[Entry]]:
+    positions: dict[str, array[int]] = defaultdict(partial(array, "q"))
+    for position, entry in enumerate(entries):
+        if is_wanted(entry.path):
+            positions[paths.folder_of(entry.path)].append(position)
+    return {folder: Taken(entries, each) for folder, each in positions.items()}
+
+
+def _wrapper(entries: Sequence[Entry]) -> str:
     if not entries:
         return ""
     first, last = (entry.path.split("/")[:-1] for entry in (entries[0], entries[-1]))

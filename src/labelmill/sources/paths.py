@@ -40,8 +40,8 @@ def name_of(path: str) -> str:
 
 
 def suffix_of(path: str) -> str:
-    _, dot, suffix = name_of(path).rpartition(".")
-    return suffix.lower() if dot else ""
+    _, dot, suffix = path.rpartition(".")
+    return suffix.lower() if dot and "/" not in suffix else ""
 
 
 def without_suffix(path: str) -> str:
@@ -65,7 +65,7 @@ def normal(text: str) -> str:
 
 
 def folded(text: str) -> str:
-    return normal(text).casefold()
+    return text.lower() if text.isascii() else normal(text).casefold()
 
 
 def foreign_parts(path: str) -> list[str]:

@@ -1,9 +1,10 @@
 """train.txt, val.txt and their kin, as VOC and KITTI keep them."""
 
+import io
 import re
 from collections import defaultdict
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Literal
 
 from labelmill.model import codes
@@ -16,6 +17,8 @@ from labelmill.sources import paths
 from labelmill.sources.listing import Listing
 from labelmill.sources.paths import NamedSplit
 from labelmill.storage.folder import Entry
+from labelmill.storage.hashed import HashSet, Lookup
+from labelmill.storage.spill import SpillList
 
 # Where lists are kept, relative to a folder above the labels, the most telling first.
 _PLACES = ("imagesets/main", "imagesets", "splits", "", "imagesets/segmentation")
@@ -23,6 +26,7 @@ _Listed = NamedSplit | Literal["default"]
 _PRECEDENCE: tuple[_Listed, ...] = ("train", "val", "trainval", "test", "default")
 # A name and one of these, as in cat_train.txt. Other lists have columns of their own.
 _PER_CLASS_ROW = re.compile(r"\S+\s+(-1|0|1)")
+_FOLDERS_COMPARED = 3
 _COLUMNS = re.compile(r"[\s,;]+")
 
 
@@ -35,7 +39,7 @@ class SplitLists:
         self._places = (_PLACES[-1], *_PLACES) if is_semantic else _PLACES
         self._by_folder: dict[str, list[tuple[_Listed, Entry]]] = defaultdict(list)
         # KITTI keeps the labels of test.jpg in a test.txt.
-        label_paths = {entry.path for entry in labels}
+        label_paths = HashSet(e.path for e in labels if e.path[-4:].lower() == ".txt")
         texts = (e for e in listing.entries if e.path[-4:].lower() == ".txt")
         unsplit = []
         for entry in (entry for entry in texts if entry.path not in label_paths):
@@ -63,22 +67,23 @@ class SplitLists:
 
     def assign(self, place: str, labels: Sequence[Entry]) -> list[Split | None] | None:
         """The split of each label file, or None if the lists name none of them."""
-        by_stem = defaultdict(list)
-        for number, entry in enumerate(labels):
-            stem = paths.without_image_suffix(paths.stem_of(entry.path))
-            parent = paths.name_of(paths.folder_of(entry.path))
-            by_stem[paths.folded(stem)].append(number)
-            by_stem[paths.folded(f"{parent}/{stem}")].append(number)
-        listed: list[set[_Listed]] = [set() for _ in labels]
+        by_stem = cache(lambda depth: Lookup(labels, partial(_ending, depth)))
+        labels_of = partial(_labels_of, by_stem=by_stem, labels=labels)
+        # For each label file, a bit for each kind of list that names it.
+        listed = bytearray(len(labels))
         strangers = {}
         for split, entry in self._by_folder[place]:
             unknown, lines = [], self._lines(entry)
             rows = {row[1] for row in map(_PER_CLASS_ROW.fullmatch, lines) if row}
-            for line in lines:
+            # A bare name that every video's folder has may stand in it once for each.
+            found = HashSet()
+            for line in (line for line in lines if line not in found):
                 is_per_class = "-1" in rows and _PER_CLASS_ROW.fullmatch(line)
-                numbers = [] if is_per_class else _labels_of(line, by_stem, labels)
+                numbers = [] if is_per_class else labels_of(line)
                 for number in numbers:
-                    listed[number].add(split)
+                    listed[number] |= 1 << _PRECEDENCE.index(split)
+                if len(numbers) > 1:
+                    found.add(line)
                 if not numbers and not is_per_class:
                     unknown.append(line)
             strangers[entry.path] = unknown
@@ -90,8 +95,13 @@ class SplitLists:
                 where = self._listing.source.place(path)
                 finding = codes.SPLIT_UNKNOWN_IMAGE.at(where, message, count=len(unknown))
                 self._log.findings.append(finding)
-        has_train = any("train" in splits or "val" in splits for splits in listed)
-        return list(map(partial(self._choose, has_train=has_train), labels, listed))
+        kinds = {
+            bits: {s for n, s in enumerate(_PRECEDENCE) if bits >> n & 1} for bits in set(listed)
+        }
+        has_train = any("train" in splits or "val" in splits for splits in kinds.values())
+        return list(
+            map(partial(self._choose, has_train=has_train), labels, map(kinds.__getitem__, listed))
+        )
 
     def _choose(self, entry: Entry, splits: set[_Listed], has_train: bool) -> Split | None:
         where = self._listing.source.place(entry.path)
@@ -113,7 +123,7 @@ class SplitLists:
             self._log.findings.append(codes.SPLIT_OVERLAP.at(where, message, action=action))
         return "train" if first == "trainval" and has_train else paths.settled(first)
 
-    def _lines(self, entry: Entry) -> list[str]:
+    def _lines(self, entry: Entry) -> Sequence[str]:
         where = self._listing.source.place(entry.path)
         try:
             data = self._listing.folder.read_entry(entry, MAX_IMAGE_BYTES)
@@ -121,20 +131,37 @@ class SplitLists:
         except (BadInputError, PermissionError, FileNotFoundError) as error:
             self._log.findings.append(codes.SOURCE_INVALID.at(where, describe_error(error)))
             return []
-        lines = (line.strip() for line in text.splitlines())
-        return [line for line in lines if line and not line.startswith("#")]
+        lines = (line.strip() for part in io.StringIO(text) for line in part.splitlines())
+        return SpillList(str, (line for line in lines if line and not line.startswith("#")))
 
 
-def _labels_of(line: str, by_stem: dict[str, list[int]], labels: Sequence[Entry]) -> list[int]:
+def _ending(depth: int, label: Entry) -> str:
+    """Its stem, after so many of its folders."""
+    *folders, name = label.path.split("/")
+    stem = paths.without_image_suffix(paths.without_suffix(name))
+    return paths.folded("/".join([*folders[max(len(folders) - depth, 0) :], stem]))
+
+
+def _labels_of(
+    line: str, by_stem: Callable[[int], Lookup[Entry]], labels: Sequence[Entry]
+) -> list[int]:
     # Some lists give "image annotation" on a line, or columns of numbers after the name.
     readings = [line, line.strip("\"',;"), _COLUMNS.split(line)[0].strip("\"'")]
     for text in readings:
         *folders, name = paths.foreign_parts(text) or [""]
         is_label = paths.suffix_of(name) in ("xml", "txt")
         stems = (name, paths.without_suffix(name) if is_label else paths.without_image_suffix(name))
-        # With its folder first, since every video's folder may have a frame of that name.
-        keys = [f"{parent}/{stem}" for parent in folders[-1:] for stem in stems] + [*stems]
-        if numbers := next(filter(None, (by_stem.get(paths.folded(key)) for key in keys)), None):
+        # With its folders first, since every video's folder may have a frame of that name.
+        tried = (
+            by_stem(depth).positions(
+                paths.folded("/".join([*folders[len(folders) - depth :], stem]))
+            )
+            for depth in range(min(len(folders), _FOLDERS_COMPARED), -1, -1)
+            for stem in stems
+        )
+        if numbers := next(filter(None, tried), None):
+            if len(numbers) == 1:
+                return list(numbers)
             fit = {n: paths.shared_end(folders, labels[n].path.split("/")[:-1]) for n in numbers}
             best = max(fit.values())
             return [number for number in numbers if fit[number] == best]

@@ -5,14 +5,19 @@ number with a create-only write. Whoever holds the claim has committed: from the
 may carry the journal out, any number of times. The journal's removal marks the end.
 """
 
+from collections.abc import Iterable
+
 from msgspec import Struct, json
 
 from labelmill.model.errors import LabelmillError, TryAgainError
+from labelmill.model.limits import MB
 from labelmill.storage.folder import WORK_FOLDER, WritableFolder, is_inside
 
 _CLAIMS = f"{WORK_FOLDER}/commits"
 _STAGING = f"{WORK_FOLDER}/staging"
 _CLAIMS_KEPT = 16
+# On a store a move is a copy, so there a part is about a shard.
+_PART_MOVES, _PART_BYTES = 1000, 100 * MB
 
 
 class Move(Struct, frozen=True, array_like=True):
@@ -26,6 +31,8 @@ class Journal(Struct):
     removals: list[str]
     last: list[Move]
     """Made in order once all else is done."""
+    parts: list[str] = []
+    """Files that hold further moves, so that several workers can make them."""
 
 
 def staging_folder(sequence: int) -> str:
@@ -54,13 +61,39 @@ def finish_pending(folder: WritableFolder) -> int:
     return sequence + 1
 
 
-def commit(folder: WritableFolder, sequence: int, run: str, journal: Journal) -> None:
+def in_parts(
+    folder: WritableFolder, sequence: int, run: str, moves: Iterable[Move]
+) -> tuple[list[Move], list[str]]:
+    """The moves that are left for a journal itself, and its parts."""
+    parts, waiting, size = list[str](), list[Move](), 0
+    for move in moves:
+        waiting.append(move)
+        size += move.size * folder.remote
+        if len(waiting) >= _PART_MOVES or size >= _PART_BYTES:
+            parts.append(f"{staging_folder(sequence)}/moves-{run}-{len(parts)}")
+            folder.write(parts[-1], json.encode(waiting))
+            waiting, size = [], 0
+    return waiting, parts
+
+
+def claim(folder: WritableFolder, sequence: int, run: str, journal: Journal) -> None:
     if claimant(folder, sequence) is None and latest_sequence(folder) < sequence:
         folder.write(f"{staging_folder(sequence)}/journal-{run}", json.encode(journal))
         folder.claim(f"{_CLAIMS}/{sequence:08d}", run.encode())
     if claimant(folder, sequence) != run:
         raise lost_race()
-    carry_out(folder, sequence)
+
+
+def pending_parts(folder: WritableFolder, sequence: int) -> list[str]:
+    data = folder.read_if_there(_journal_path(folder, sequence))
+    return json.decode(data, type=Journal).parts if data else []
+
+
+def move_part(folder: WritableFolder, part: str) -> None:
+    """A part is gone once its commit has ended, so a late repeat moves nothing."""
+    moves = json.decode(folder.read_if_there(part) or b"[]", type=list[Move])
+    _refuse_outside(part, moves)
+    list(folder.each(lambda move: _move(folder, move), moves))
 
 
 def lost_race() -> TryAgainError:
@@ -69,14 +102,13 @@ def lost_race() -> TryAgainError:
     )
 
 
-def carry_out(folder: WritableFolder, sequence: int) -> None:
+def carry_out(folder: WritableFolder, sequence: int, *, parts_are_moved: bool = False) -> None:
     path = _journal_path(folder, sequence)
     if (data := folder.read_if_there(path)) is not None:
         journal = json.decode(data, type=Journal)
-        moves = journal.moves + journal.last
-        named = [*journal.removals, *(m.path for m in moves), *(m.target for m in moves)]
-        if not all(map(is_inside, named)):
-            raise LabelmillError(f"{path} names files outside the output; delete it")
+        _refuse_outside(path, journal.moves + journal.last, *journal.removals, *journal.parts)
+        for part in () if parts_are_moved else journal.parts:
+            move_part(folder, part)
         list(folder.each(lambda move: _move(folder, move), journal.moves))
         list(folder.each(folder.remove, journal.removals))
         for move in journal.last:
@@ -89,6 +121,11 @@ def carry_out(folder: WritableFolder, sequence: int) -> None:
         # What is no number is the temporary file of a claim that was cut short.
         if not name.isdecimal() or int(name) <= sequence - _CLAIMS_KEPT:
             folder.remove(f"{_CLAIMS}/{name}")
+
+
+def _refuse_outside(where: str, moves: list[Move], *paths: str) -> None:
+    if not all(map(is_inside, (*paths, *(m.path for m in moves), *(m.target for m in moves)))):
+        raise LabelmillError(f"{where} names files outside the output; delete it")
 
 
 def _move(folder: WritableFolder, move: Move) -> None:

@@ -2,21 +2,24 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
+from operator import attrgetter
 from typing import IO, NamedTuple, TypeVar
 
 from msgspec import Struct
 
 from labelmill.model.errors import BadInputError
 from labelmill.model.limits import MB
+from labelmill.storage.spill import spill_sorted
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 WORK_FOLDER = ".labelmill"
 _CONCURRENT_REQUESTS = 16
+_NO_NAMES = frozenset(("", ".", ".."))
 
 
 class Entry(Struct, frozen=True, array_like=True, order=True, gc=False):
@@ -35,10 +38,12 @@ class Gap(NamedTuple):
     path: str
     is_link: bool
     """A link that leads nowhere, rather than a file or folder that may not be read."""
+    is_misnamed: bool = False
+    """A file whose name is not UTF-8."""
 
 
 class Contents(NamedTuple):
-    entries: list[Entry]
+    entries: Sequence[Entry]
     gaps: list[Gap]
     links: dict[str, str]
     """The real path that each link leads to."""
@@ -50,11 +55,15 @@ class Folder(ABC):
     """Whether each read has a latency worth hiding."""
 
     @abstractmethod
-    def files(self, under: str = "") -> list[Entry]:
+    def files(self, under: str = "") -> Sequence[Entry]:
         """Every file at any depth, sorted, but for those in or named as hidden ones."""
 
     def tree(self, under: str = "") -> "Contents":
         return Contents(self.files(under), [], {})
+
+    def level(self, under: str) -> tuple[Sequence[Entry], list[str]] | None:
+        """The files and the folders directly inside, unless the tree has to be listed whole."""
+        return None
 
     @abstractmethod
     def read(self, path: str, start: int = 0, end: int | None = None) -> bytes: ...
@@ -113,6 +122,10 @@ class WritableFolder(Folder):
                 file.write(block)
 
 
+def by_path(entries: Iterable[Entry]) -> Sequence[Entry]:
+    return spill_sorted(Entry, entries, attrgetter("path"))
+
+
 def check_size(size: int, limit: int) -> None:
     if size > limit:
         raise BadInputError(f"the file has {size // MB:,} MB, over the limit of {limit // MB:,} MB")
@@ -122,9 +135,13 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".") or name in ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
 
 
+def is_utf8(name: str) -> bool:
+    return name.isascii() or name.encode(errors="replace").decode() == name
+
+
 def is_inside(path: str) -> bool:
     """Whether a path from a file that we did not just write stays under its root."""
-    return "\\" not in path and all(part not in ("", ".", "..") for part in path.split("/"))
+    return "\\" not in path and _NO_NAMES.isdisjoint(path.split("/"))
 
 
 def ahead(

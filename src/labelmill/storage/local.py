@@ -6,15 +6,23 @@ linked folders, and neither writes nor moves atomically.
 
 import os
 import shutil
-import uuid
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from operator import attrgetter
 from stat import S_ISDIR, S_ISREG
 from typing import IO
 
-from labelmill.storage.folder import Contents, Entry, Folder, Gap, WritableFolder, is_hidden
+from labelmill.storage.folder import (
+    Contents,
+    Entry,
+    Folder,
+    Gap,
+    WritableFolder,
+    by_path,
+    is_hidden,
+    is_utf8,
+)
+from labelmill.storage.spill import SpillList
 
 
 class LocalFolder(WritableFolder):
@@ -28,6 +36,13 @@ class LocalFolder(WritableFolder):
 
     def walk(self, under: str = "", found: Contents | None = None) -> Iterator[Entry]:
         """Without `found` to put it in, a folder that may not be read is an error."""
+        for path, status, is_alias in self.statuses(under, found):
+            yield Entry(path, status.st_size, str(status.st_mtime_ns), "", is_alias)
+
+    def statuses(
+        self, under: str = "", found: Contents | None = None
+    ) -> Iterator[tuple[str, os.stat_result, bool]]:
+        """Each file's path and status, and whether it is an alias, in no order."""
         start = os.path.realpath(self.path(under))
         pending: deque[tuple[str, tuple[str, ...]]] = deque(
             [(f"{under}/" if under else "", (start,))]
@@ -35,7 +50,7 @@ class LocalFolder(WritableFolder):
         seen: set[str] = set()
         while pending:
             prefix, parents = pending.pop()
-            is_alias = parents[-1] in seen
+            is_alias, folders = parents[-1] in seen, []
             seen.add(parents[-1])
             for item in self._scan(prefix, found):
                 path = prefix + item.name
@@ -44,38 +59,58 @@ class LocalFolder(WritableFolder):
                         found.links[path] = os.path.realpath(item.path)
                     # Pipes and devices are passed over, since reading one could hang.
                     if S_ISREG((status := item.stat()).st_mode):
-                        yield Entry(path, status.st_size, str(status.st_mtime_ns), "", is_alias)
+                        yield path, status, is_alias
                     elif S_ISDIR(status.st_mode):
-                        real = os.path.realpath(item.path)
-                        if not any(f"{parent}/".startswith(f"{real}/") for parent in parents):
-                            # Links wait until the real folders have been listed.
-                            add = pending.appendleft if item.is_symlink() else pending.append
-                            add((f"{path}/", (*parents, real)))
+                        folders.append((item.name, item.is_symlink()))
                 except OSError as error:
                     is_denied = isinstance(error, PermissionError)
                     if found and (is_denied or item.is_symlink()):
                         found.gaps.append(Gap(path, not is_denied))
+            for name, is_link in sorted(folders):
+                real = os.path.join(parents[-1], name)
+                real = os.path.realpath(real) if is_link else real
+                if not any(f"{parent}/".startswith(f"{real}/") for parent in parents):
+                    # Links wait until the real folders have been listed.
+                    add = pending.appendleft if is_link else pending.append
+                    add((f"{prefix}{name}/", (*parents, real)))
 
-    def _scan(self, prefix: str, found: Contents | None) -> list[os.DirEntry[str]]:
+    def _scan(self, prefix: str, found: Contents | None) -> Iterator[os.DirEntry[str]]:
         try:
             with os.scandir(self.path(prefix)) as listing:
-                return sorted((i for i in listing if not is_hidden(i.name)), key=attrgetter("name"))
+                yield from (item for item in listing if not is_hidden(item.name))
         except (FileNotFoundError, NotADirectoryError):
-            return []
+            return
         except PermissionError:
             if not prefix.endswith("lost+found/"):
                 if found is None or not prefix:
                     raise
                 found.gaps.append(Gap(prefix.rstrip("/"), False))
-            return []
 
-    def files(self, under: str = "") -> list[Entry]:
-        return sorted(self.walk(under), key=attrgetter("path"))
+    def files(self, under: str = "") -> Sequence[Entry]:
+        return by_path(entry for entry in self.walk(under) if is_utf8(entry.path))
 
     def tree(self, under: str = "") -> Contents:
         found = Contents([], [], {})
-        found.entries.extend(sorted(self.walk(under, found), key=attrgetter("path")))
-        return found
+
+        def is_named(entry: Entry) -> bool:
+            if not (is_sound := is_utf8(entry.path)):
+                found.gaps.append(Gap(entry.path, False, is_misnamed=True))
+            return is_sound
+
+        return found._replace(entries=by_path(filter(is_named, self.walk(under, found))))
+
+    def level(self, under: str) -> tuple[Sequence[Entry], list[str]] | None:
+        prefix, entries, folders = f"{under}/" if under else "", SpillList[Entry](Entry), []
+        with suppress(OSError):
+            for item in self._scan(prefix, None):
+                if item.is_symlink() or not is_utf8(path := prefix + item.name):
+                    return None
+                if S_ISREG((status := item.stat()).st_mode):
+                    entries.append(Entry(path, status.st_size, str(status.st_mtime_ns)))
+                elif S_ISDIR(status.st_mode):
+                    folders.append(path)
+            return entries, folders
+        return None
 
     def read_stretches(self, path: str, starts: Iterable[int], size: int) -> list[bytes]:
         descriptor = os.open(self.path(path), os.O_RDONLY)
@@ -112,6 +147,21 @@ class LocalFolder(WritableFolder):
             with open(temporary, "wb") as file:
                 yield file
             os.replace(temporary, self.path(path))
+
+    def write(self, path: str, data: bytes) -> None:
+        """As `create` does it, with fewer system calls, for formats with files for each image."""
+        temporary = self._partial_beside(path)
+        try:
+            with open(temporary, "wb") as file:
+                file.write(data)
+        except FileNotFoundError:
+            super().write(path, data)
+            return
+        except BaseException:
+            with suppress(OSError):
+                os.remove(temporary)
+            raise
+        os.replace(temporary, self.path(path))
 
     def claim(self, path: str, data: bytes) -> bool:
         with self._temporary(path) as temporary:
@@ -159,11 +209,13 @@ class LocalFolder(WritableFolder):
 
     @contextmanager
     def _temporary(self, path: str) -> Iterator[str]:
-        folder = os.path.dirname(self.path(path))
-        os.makedirs(folder, exist_ok=True)
-        temporary = os.path.join(folder, f".{uuid.uuid4().hex}.partial")
+        temporary = self._partial_beside(path)
+        os.makedirs(os.path.dirname(temporary), exist_ok=True)
         try:
             yield temporary
         finally:
             with suppress(FileNotFoundError):
                 os.remove(temporary)
+
+    def _partial_beside(self, path: str) -> str:
+        return f"{self.path(path).rpartition('/')[0]}/.{os.urandom(16).hex()}.partial"

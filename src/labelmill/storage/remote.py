@@ -7,7 +7,7 @@ import base64
 import re
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import IO, Any, Literal, cast
 
@@ -49,6 +49,20 @@ class RemoteFolder(WritableFolder):
         skip = len(under) + 1 if under else 0
         found = self._find(under)
         return [entry for entry in found if not any(map(is_hidden, entry.path[skip:].split("/")))]
+
+    def level(self, under: str) -> tuple[Sequence[Entry], list[str]] | None:
+        entries, folders, prefix = [], [], f"{self.path(under)}/"
+        with suppress(FileNotFoundError):
+            for info in self.fs.ls(self.path(under), detail=True):
+                name, path = info["name"], info["name"].rstrip("/")[len(self.base) + 1 :]
+                if name.startswith(prefix) and not is_hidden(
+                    name[len(prefix) :].rstrip("/") or "."
+                ):
+                    if info["type"] == "directory":
+                        folders.append(path)
+                    elif info["type"] == "file" and not name.endswith("/"):
+                        entries.append(entry_of(path, info))
+        return entries, folders
 
     def _find(self, under: str) -> list[Entry]:
         try:

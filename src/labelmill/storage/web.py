@@ -54,6 +54,9 @@ class WebFolder(RemoteFolder):
         copy = self._copy(path)
         return open(copy.name, "rb") if copy else super().open(path)
 
+    def level(self, under: str) -> None:
+        """A server's folders are pages, which have to be followed from the top."""
+
     def _find(self, under: str) -> list[Entry]:
         files, level = list[str](), [under]
         for _ in range(_MOST_DEPTH):

@@ -33,7 +33,7 @@ class FoldPartitioner(Partitioner):
     folds: Folds
 
     def arrange(self, selection: Selection, storage: Storage) -> Summaries:
-        return _arrange(selection.summaries, self.folds, storage, selection.log)
+        return _arrange(list(selection.summaries), self.folds, storage, selection.log)
 
     def shards_asked(self, split: str, settings: Settings) -> int:
         return self.folds.shards[fold_number(split)] or 1

@@ -7,16 +7,19 @@ import os
 import sys
 import threading
 
+from labelmill.beam.local.imports import importing_beam, own_process
 from labelmill.beam.quiet import ignore_broken_channels
-from labelmill.beam.workers import GC_THRESHOLD
+from labelmill.beam.workers import GC_THRESHOLD, ONLY_OURS
 
 
 def main() -> None:
-    # Importing Beam makes many objects and no garbage, so collecting meanwhile is wasted.
-    gc.disable()
     logging.getLogger().addHandler(logging.NullHandler())
-    import grpc
-    from apache_beam.runners.worker import sdk_worker, sdk_worker_main
+    if ONLY_OURS in sys.argv:
+        own_process()
+    gc.disable()
+    with importing_beam(is_local=True):
+        import grpc
+        from apache_beam.runners.worker import sdk_worker, sdk_worker_main
 
     import labelmill.beam.transforms  # noqa: F401
     from labelmill.beam.local.sampling import sample_often

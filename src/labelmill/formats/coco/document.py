@@ -17,10 +17,17 @@ from labelmill.model.keypoints import distinct
 from labelmill.model.limits import MAX_JSON_BYTES
 from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import Skeleton
-from labelmill.model.text import clean_name, decode_text, list_briefly, parse_number, quoted
+from labelmill.model.text import (
+    clean_name,
+    decode_text,
+    list_briefly,
+    parse_side,
+    quoted,
+)
 from labelmill.sources.listing import Listing
 from labelmill.storage.archive import ZIP_FAULTS
 from labelmill.storage.folder import Entry, check_size
+from labelmill.storage.spill import SpillList
 
 Id = int | str
 # LVIS has only an address, or a stale name beside it. COCO Annotator has a path.
@@ -34,6 +41,7 @@ _NAME_KEYS = (
     "url",
     "flickr_url",
 )
+_decode_fields = msgspec.json.Decoder(dict[str, Any]).decode
 _LISTS = ("images", "categories", "annotations")
 _OTHER_TASKS = {"caption": "captions", "segments_info": "panoptic segments"}
 _WHOLE_NUMBER = re.compile(r"(-?\d{1,18})(\.0*)?", re.A)
@@ -47,7 +55,7 @@ class PanopticError(NotInstancesError):
     pass
 
 
-class Image(Struct, gc=False):
+class Image(Struct, array_like=True, gc=False):
     id: Id | None
     file_name: str
     width: int
@@ -57,7 +65,7 @@ class Image(Struct, gc=False):
 
 
 class Document(Struct):
-    images: list[Image]
+    images: Sequence[Image]
     categories: dict[Id, str | None]
     """None for an id that is given to two names."""
     classes: list[tuple[str, int | None]]
@@ -94,7 +102,7 @@ def load_document(
 
 
 def parse_document(batches: Iterable[Batch], spill: IO[bytes], panoptic: bool = False) -> Document:
-    images: list[Image] = []
+    images = SpillList[Image](Image)
     categories: list[dict[str, Any]] = []
     annotations, is_list = AnnotationsByImage(spill), {}
     tasks: set[str | None] = set()
@@ -102,7 +110,7 @@ def parse_document(batches: Iterable[Batch], spill: IO[bytes], panoptic: bool = 
         for key, items in batches:
             is_list[key] = items is not None
             if items and key == "images":
-                images += [_image(item, n) for n, item in enumerate(items, len(images) + 1)]
+                images.extend(_image(item, n) for n, item in enumerate(items, len(images) + 1))
             elif items and key == "categories":
                 categories += map(_fields, items)
             elif items and key == "annotations":
@@ -162,7 +170,7 @@ def as_id(value: object) -> Id | None:
 
 def _fields(item: Raw | bytes) -> dict[str, Any]:
     try:
-        return lower_keys(msgspec.json.decode(item, type=dict[str, Any]))
+        return lower_keys(_decode_fields(item))
     except msgspec.DecodeError:
         return {}
 
@@ -177,20 +185,11 @@ def _other_task(annotation: Raw) -> str | None:
 def _image(item: Raw, number: int) -> Image:
     fields = _fields(item)
     id = as_id(fields.get("id"))
-    given = (fields.get(key) for key in _NAME_KEYS)
-    file_name, *others = [str(name) for name in given if name and isinstance(name, str | int)] or [
-        ""
-    ]
+    names = [str(n) for n in map(fields.get, _NAME_KEYS) if n and isinstance(n, (str, int))]
+    file_name, *others = names or [""]
     place = f'entry {number} of "images"' if id is None else f"image {id}"
-    width, height = _side(fields.get("width")), _side(fields.get("height"))
+    width, height = parse_side(fields.get("width")), parse_side(fields.get("height"))
     return Image(id, file_name, width, height, place, tuple(others))
-
-
-def _side(value: object) -> int:
-    try:
-        return int(max(min(parse_number(value, "the size"), 1e9), 0))
-    except BadInputError:
-        return 0
 
 
 def _categories(

@@ -1,5 +1,7 @@
 """Joining a person_keypoints file to the instances file whose people it repeats."""
 
+from collections.abc import Sequence
+
 import msgspec
 
 from labelmill.formats.coco.annotation import Reading, parse_keypoints
@@ -15,7 +17,7 @@ from labelmill.storage.folder import Entry
 _PEOPLE = "person_keypoints_"
 
 
-def keypoint_files(files: list[Entry]) -> dict[str, Entry]:
+def keypoint_files(files: Sequence[Entry]) -> dict[str, Entry]:
     """By the path of the instances file whose people each repeats."""
     named = {
         paths.join(paths.folder_of(e.path), "instances_" + name.removeprefix(_PEOPLE)): e

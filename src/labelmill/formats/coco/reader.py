@@ -2,16 +2,17 @@
 
 import re
 import tempfile
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import IO
 
 import msgspec
+import numpy as np
 from msgspec import Raw
 
-from labelmill.formats.base import Evidence, ReadContext, Reader, batches, spread
+from labelmill.formats.base import IMAGES_PER_UNIT, Evidence, ReadContext, Reader, spread
 from labelmill.formats.coco.annotation import Reading, parse_object
 from labelmill.formats.coco.document import (
     Document,
@@ -31,9 +32,18 @@ from labelmill.model.read_log import Detected, ReadLog
 from labelmill.model.schema import Place, Sample
 from labelmill.model.text import list_briefly, peek_text, plural, quoted
 from labelmill.sources import paths
-from labelmill.sources.image_index import Match, homes, image_ref, splits_by_folder, unmatched
 from labelmill.sources.listing import Listing
+from labelmill.sources.matching import (
+    Match,
+    homes,
+    image_ref,
+    match_images,
+    splits_by_folder,
+    unmatched,
+)
 from labelmill.storage.folder import Entry
+from labelmill.storage.hashed import hashes, is_repeated
+from labelmill.storage.spill import SpillList, Taken, filtered, in_blocks
 
 _TOP_KEY = re.compile(r'"\s*(images|annotations|categories)\s*"\s*:\s*\[')
 _USUAL_NAME = re.compile(r"instances|coco|annotation|^result$", re.I)
@@ -66,7 +76,7 @@ def detect(listing: Listing) -> Evidence:
     return Evidence(files or [e for entries in everything.values() for e in entries][:3], sure)
 
 
-def divide(listing: Listing, files: list[Entry], context: ReadContext) -> Iterator[CocoUnit]:
+def divide(listing: Listing, files: Sequence[Entry], context: ReadContext) -> Iterator[CocoUnit]:
     source, log = listing.source, context.log
     has_instances = any(paths.name_of(e.path).lower().startswith("instances") for e in files)
     others: list[tuple[Place, str]] = []
@@ -75,12 +85,13 @@ def divide(listing: Listing, files: list[Entry], context: ReadContext) -> Iterat
     has_splits = False
     folder_splits = paths.splits_of_folders([paths.folder_of(entry.path) for entry in files])
     partners = keypoint_files(files) if has_instances else {}
+    joined = set(partners.values())
     # A panoptic file comes round again, to be read if there are no instances.
     queue = [(entry, split, False) for entry, split in zip(files, folder_splits, strict=True)]
     has_read_instances = False
     for entry, by_folder, is_panoptic in queue:
         where = source.place(entry.path)
-        if entry in partners.values():
+        if entry in joined:
             continue
         with ExitStack() as stack:
             spill, other = (stack.enter_context(_spill_file()) for _ in range(2))
@@ -192,12 +203,18 @@ def _units(
     images = _usable_images(document, where, log)
     matches = _find_images(
         images,
-        partial(listing.images.match, folder=folder, split=split, title=paths.stem_of(entry.path)),
+        partial(
+            match_images,
+            listing.images,
+            folder=folder,
+            split=split,
+            title=paths.stem_of(entry.path),
+        ),
     )
-    image_folders |= homes(matches)
-    splits = (None if split else splits_by_folder(matches)) or [split] * len(images)
-    hint = None if any(match.entries for match in matches) else _NONE_FOUND
-    for batch in batches(list(zip(images, matches, splits, strict=True))):
+    image_folders |= (folders := homes(matches))
+    splits = (None if split else splits_by_folder(matches, folders)) or [split] * len(images)
+    hint = None if folders else _NONE_FOUND
+    for batch in in_blocks(zip(images, matches, splits, strict=True), IMAGES_PER_UNIT):
         listed = []
         for image, match, own_split in batch:
             annotations = document.annotations.pop(image.id)
@@ -217,45 +234,52 @@ def _units(
             log.reject(codes.DANGLING_REFERENCE.at(place, message, objects=1))
 
 
-def _find_images(images: list[Image], match: Callable[[list[str]], list[Match]]) -> list[Match]:
+def _find_images(
+    images: Sequence[Image], match: Callable[[Iterable[str]], Sequence[Match]]
+) -> Sequence[Match]:
     """By file_name, and by the other keys where that finds no file, several, or another image's."""
-    matches = match([image.file_name for image in images])
-    claims = Counter(found.entries[0].path for found in matches if len(found.entries) == 1)
-    unsure = [
-        n for n, m in enumerate(matches) if len(m.entries) != 1 or claims[m.entries[0].path] > 1
-    ]
-    for turn in range(max((len(images[n].other_names) for n in unsure), default=0)):
-        unsure = [n for n in unsure if len(images[n].other_names) > turn]
-        names = [images[n].other_names[turn].partition("?")[0] for n in unsure]
-        found = {n: m for n, m in zip(unsure, match(names), strict=True) if len(m.entries) == 1}
-        for n, other in found.items():
-            matches[n] = other
-        unsure = [n for n in unsure if n not in found]
+    matches = match(image.file_name for image in images)
+    files = hashes(m.entries[0].path if len(m.entries) == 1 else 0 for m in matches)
+    unsure = np.flatnonzero((files == 0) | is_repeated(files))
+    for turn in range(max((len(image.other_names) for image in Taken(images, unsure)), default=0)):
+        unsure = unsure[[len(image.other_names) > turn for image in Taken(images, unsure)]]
+        others = match(image.other_names[turn].partition("?")[0] for image in Taken(images, unsure))
+        is_found = np.array([len(other.entries) == 1 for other in others], bool)
+        is_replaced = np.isin(np.arange(len(images)), unsure[is_found]).tobytes()
+        found = iter(Taken(others, np.flatnonzero(is_found)))
+        pairs = zip(matches, is_replaced, strict=True)
+        matches = SpillList(Match, (next(found) if flag else old for old, flag in pairs))
+        unsure = unsure[~is_found]
     return matches
 
 
-def _usable_images(document: Document, where: Place, log: ReadLog) -> list[Image]:
-    names = defaultdict(set)
-    for image in document.images:
+def _usable_images(document: Document, where: Place, log: ReadLog) -> Sequence[Image]:
+    names, met = defaultdict(set), set[Id]()
+    is_shared = is_repeated(hashes(image.id for image in document.images))
+    for image in Taken(document.images, np.flatnonzero(is_shared)):
         names[image.id].add(image.file_name)
-    usable: dict[Id, Image] = {}
-    for image in document.images:
+
+    def is_usable(image: Image) -> bool:
         if image.id is None or not image.file_name:
             lacking = "id" if image.id is None else "file_name"
             kind, message = codes.ANNOTATION_INVALID, f"the image has no {lacking}"
+        elif image.id not in names:
+            return True
         elif len(names[image.id]) > 1:
             kind = codes.IMAGE_ID_CLASH
             message = f"id {quoted(image.id)} is given to {list_briefly(sorted(names[image.id]))}"
-        elif image.id in usable:
+        elif image.id in met:
             kind, message = codes.IMAGE_REPEATED, f'{image.file_name} is twice in "images"'
             log.reject(kind.at(Place(where.file, image.place), message, images=1))
-            continue
+            return False
         else:
-            usable[image.id] = image
-            continue
+            met.add(image.id)
+            return True
         objects = 0 if image.id is None else len(document.annotations.pop(image.id))
         log.reject(kind.at(Place(where.file, image.place), message, images=1, objects=objects))
-    return list(usable.values())
+        return False
+
+    return filtered(document.images, is_usable)
 
 
 def _has_usual_name(entry: Entry) -> bool:

@@ -14,9 +14,9 @@ from labelmill.model import codes
 from labelmill.model.errors import BadInputError, describe_error
 from labelmill.model.limits import MAX_CONFIG_BYTES, MAX_TABLE_BYTES
 from labelmill.model.schema import Box, Object, Place, Sample, Split
-from labelmill.model.text import clean_name, decode, parse_number
-from labelmill.sources.image_index import Match, image_ref, unmatched
+from labelmill.model.text import clean_name, decode, parse_number, parse_side
 from labelmill.sources.listing import Listing
+from labelmill.sources.matching import Match, image_ref, unmatched
 from labelmill.sources.source import Source
 from labelmill.storage.folder import Entry
 
@@ -57,10 +57,10 @@ def detect(listing: Listing) -> Evidence:
     files = list(filter(has_boxes, tables))
     # A table that is named like the others but has lost its header must not be passed over.
     shapes = {_shape(entry) for entry in files}
-    return Evidence([e for e in tables if e in files or _shape(e) in shapes], bool(files))
+    return Evidence([entry for entry in tables if _shape(entry) in shapes], bool(files))
 
 
-def divide(listing: Listing, files: list[Entry], context: ReadContext) -> Iterator[CsvUnit]:
+def divide(listing: Listing, files: Sequence[Entry], context: ReadContext) -> Iterator[CsvUnit]:
     log, images = context.log, NamedImages(listing, files, "csv")
     names, ids = _class_lists(listing, files)
     for entry in files:
@@ -113,7 +113,9 @@ def read(unit: CsvUnit, context: ReadContext) -> Iterator[Sample]:
             for fault in faults:
                 log.reject(codes.ANNOTATION_INVALID.at(*fault, objects=1))
             unnamed.update(item.name for item in objects if _MACHINE_NAME.fullmatch(item.name))
-            size = (_side(_cell(each.rows[0][1], layout, side)) for side in ("width", "height"))
+            size = (
+                parse_side(_cell(each.rows[0][1], layout, side)) for side in ("width", "height")
+            )
             image = image_ref(source.images_root, each.image, *size)
             yield source.sample(
                 image, objects, each.split, where, is_relative=layout.is_open_images
@@ -153,22 +155,17 @@ def _cell(row: list[str], layout: Layout, name: str) -> str:
     return row[column] if column < len(row) else ""
 
 
-def _side(text: str) -> int:
-    with suppress(BadInputError):
-        return int(min(max(parse_number(text, "the size"), 0), 1e9))
-    return 0
-
-
 def _shape(entry: Entry) -> str:
     return re.sub(r"train(ing)?|val(id(ation)?)?|test", "*", entry.path.lower())
 
 
 def _class_lists(
-    listing: Listing, files: list[Entry]
+    listing: Listing, files: Sequence[Entry]
 ) -> tuple[dict[str, str], list[tuple[str, int]]]:
     """Open Images' words by machine id, and RetinaNet's classes with their ids."""
     names, ids = dict[str, str](), list[tuple[str, int]]()
-    tables = (e for e in listing.entries if e.path[-4:].lower() == ".csv" and e not in files)
+    read = set(files)
+    tables = (e for e in listing.entries if e.path[-4:].lower() == ".csv" and e not in read)
     for entry in (e for e in tables if e.size <= MAX_CONFIG_BYTES and "class" in e.path.lower()):
         with suppress(BadInputError, PermissionError):
             text = listing.text(entry, MAX_CONFIG_BYTES)

@@ -19,8 +19,8 @@ from labelmill.model.limits import MAX_TABLE_BYTES
 from labelmill.model.schema import Place, Sample, Skeleton, Split
 from labelmill.model.text import clean_name, peek_text
 from labelmill.sources import paths
-from labelmill.sources.image_index import Match, image_ref, unmatched
 from labelmill.sources.listing import Listing
+from labelmill.sources.matching import Match, image_ref, unmatched
 from labelmill.sources.source import Source
 from labelmill.storage.folder import Entry
 
@@ -51,7 +51,7 @@ def detect(listing: Listing) -> Evidence:
     return Evidence(files, bool(files))
 
 
-def divide(listing: Listing, files: list[Entry], context: ReadContext) -> Iterator[CvatUnit]:
+def divide(listing: Listing, files: Sequence[Entry], context: ReadContext) -> Iterator[CvatUnit]:
     log, images = context.log, NamedImages(listing, files, "cvat")
     for entry in files:
         try:

@@ -13,10 +13,11 @@ from labelmill.model.errors import BadInputError
 from labelmill.model.schema import Box, Kitti3d, Object, Sample
 from labelmill.model.text import clean_name, decode_text, parse_number, peek_text
 from labelmill.sources import paths
-from labelmill.sources.image_index import image_ref, unmatched
 from labelmill.sources.listing import Listing
+from labelmill.sources.matching import image_ref, match_images, unmatched
 from labelmill.sources.source import Source
 from labelmill.storage.folder import Entry
+from labelmill.storage.spill import SpillList, filtered
 
 DONT_CARE = "DontCare"
 _FIELDS = (
@@ -39,25 +40,27 @@ def detect(listing: Listing) -> Evidence:
     named = {f for f in folders if any(map(paths.is_label_folder, f.split("/")))}
 
     def holds_rows(folder: str) -> bool:
-        filled = [entry for entry in folders[folder] if entry.size and not _is_clutter(entry)]
+        filled = filtered(folders[folder], lambda entry: entry.size and not _is_clutter(entry))
         return any(_has_row(peek_text(listing.head(entry))) for entry in spread(filled, 8))
 
     def labels_an_image(entry: Entry) -> bool:
         if entry.size:
             return _has_row(peek_text(listing.head(entry)))
         stem, folder = paths.stem_of(entry.path), paths.folder_of(entry.path)
-        return bool(listing.images.match([stem], folder, None, stems=True)[0].entries)
+        return bool(match_images(listing.images, [stem], folder, None, stems=True)[0].entries)
 
     sure = any(map(holds_rows, sorted(named)))
     # Rows in other folders, beside a label folder, are usually a detector's results.
     chosen = named if sure else set(filter(holds_rows, folders))
     sure = sure or bool(chosen)
     entries = (entry for folder in sorted(chosen or named) for entry in folders[folder])
-    files = [entry for entry in entries if not _is_clutter(entry) or labels_an_image(entry)]
+    files = SpillList[Entry](
+        Entry, (e for e in entries if not _is_clutter(e) or labels_an_image(e))
+    )
     return Evidence(files, sure)
 
 
-def divide(listing: Listing, files: list[Entry], context: ReadContext) -> Iterator[KittiUnit]:
+def divide(listing: Listing, files: Sequence[Entry], context: ReadContext) -> Iterator[KittiUnit]:
     for labels in batches(pair_labels(listing, files, "kitti", context.log)):
         yield KittiUnit(listing.source, labels, listing.images.sought)
 

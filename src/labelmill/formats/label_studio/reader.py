@@ -10,7 +10,7 @@ from msgspec import Raw, Struct, structs
 from labelmill.formats.base import Evidence, ReadContext, Reader, batches, spread
 from labelmill.formats.json_text import TOO_DEEP, decode_json
 from labelmill.formats.label_studio.frame import declared_size, true_size
-from labelmill.formats.label_studio.references import image_path, match_images
+from labelmill.formats.label_studio.references import image_path, match_uploads
 from labelmill.formats.label_studio.tasks import Annotation, Region, Task, parse_region
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError, describe_error
@@ -19,8 +19,8 @@ from labelmill.model.read_log import Detected, ReadLog
 from labelmill.model.schema import ImageRef, Object, Place, Sample, Split
 from labelmill.model.text import decode_text, list_briefly, parse_flag, peek_text
 from labelmill.sources import paths
-from labelmill.sources.image_index import homes, image_ref, splits_by_folder, unmatched
 from labelmill.sources.listing import Listing
+from labelmill.sources.matching import homes, image_ref, splits_by_folder, unmatched
 from labelmill.sources.source import Source
 from labelmill.storage.folder import Entry
 
@@ -72,7 +72,7 @@ def detect(listing: Listing) -> Evidence:
     return Evidence(files, bool(files))
 
 
-def divide(listing: Listing, files: list[Entry], context: ReadContext) -> Iterator[TaskUnit]:
+def divide(listing: Listing, files: Sequence[Entry], context: ReadContext) -> Iterator[TaskUnit]:
     source, log = listing.source, context.log
     folders: set[str] = set()
     for entry in files:
@@ -86,9 +86,11 @@ def divide(listing: Listing, files: list[Entry], context: ReadContext) -> Iterat
             continue
         split = paths.settled(paths.split_named(paths.stem_of(entry.path))) or source.split
         sought = [name for _, name, _, _ in labelled]
-        matches = match_images(sought, listing.images, paths.folder_of(entry.path), split)
-        folders |= homes(matches)
-        splits = (None if split else splits_by_folder(matches)) or [split] * len(matches)
+        matches = match_uploads(sought, listing.images, paths.folder_of(entry.path), split)
+        folders |= (own_folders := homes(matches))
+        splits = (None if split else splits_by_folder(matches, own_folders)) or [split] * len(
+            matches
+        )
         hint = None if any(match.entries for match in matches) else _NONE_FOUND
         found = []
         for (place, name, objects, raw), match, own in zip(labelled, matches, splits, strict=True):

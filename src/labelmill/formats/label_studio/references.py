@@ -8,7 +8,8 @@ from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 from labelmill.model.schema import Split
 from labelmill.sources import paths
-from labelmill.sources.image_index import ImageIndex, Match
+from labelmill.sources.image_index import ImageIndex
+from labelmill.sources.matching import Match, match_images
 
 # A signed address changes each time it is given out, though the image does not.
 _SIGNING_KEY = re.compile(
@@ -28,11 +29,11 @@ def image_path(reference: str) -> str:
     return "/".join(map(_shortened, visible))
 
 
-def match_images(
+def match_uploads(
     names: Sequence[str], images: ImageIndex, folder: str, split: Split | None
 ) -> list[Match]:
     """An upload is renamed by the server, so the user's own copy has another name."""
-    matches = images.match(names, folder, split)
+    matches = list(match_images(images, names, folder, split))
     lost = [n for n, match in enumerate(matches) if not match.entries]
     if not lost:
         return matches

@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
 import google_crc32c
@@ -21,11 +20,13 @@ from labelmill.model.errors import BadInputError
 from labelmill.model.schema import ImageRef, Place, Sample, Size, Span
 from labelmill.model.text import decode_text, parse_number, peek_text
 from labelmill.sources import paths
-from labelmill.sources.image_index import ImageIndex, image_ref, unmatched
+from labelmill.sources.image_index import ImageIndex, stored_index
 from labelmill.sources.listing import Listing
+from labelmill.sources.matching import image_ref, match_images, unmatched
 from labelmill.sources.source import Source
 from labelmill.storage.folder import Entry
 from labelmill.storage.images import inspect_image
+from labelmill.storage.spill import SpillList
 
 _TELLING_KEY = re.compile(r'"(shapes"\s*:\s*\[|image(data|path)"\s*:)')
 
@@ -42,12 +43,13 @@ def detect(listing: Listing) -> Evidence:
         return bool(_TELLING_KEY.search(peek_text(listing.head(entry))))
 
     folders = listing.with_suffix(".json").values()
-    files = [e for entries in folders if any(map(is_labelme, spread(entries, 8))) for e in entries]
+    chosen = (entries for entries in folders if any(map(is_labelme, spread(entries, 8))))
+    files = SpillList[Entry](Entry, (entry for entries in chosen for entry in entries))
     return Evidence(files, bool(files))
 
 
-def divide(listing: Listing, files: list[Entry], context: ReadContext) -> Iterator[LabelMeUnit]:
-    photographs = context.scratch.put(listing.images.photographs)
+def divide(listing: Listing, files: Sequence[Entry], context: ReadContext) -> Iterator[LabelMeUnit]:
+    photographs = listing.images.stored(context.scratch)
     for labels in batches(pair_labels(listing, files, "labelme", context.log)):
         yield LabelMeUnit(listing.source, labels, photographs)
 
@@ -95,7 +97,9 @@ class _Reading:
             self.log.reject(codes.ANNOTATION_INVALID.at(*fault, objects=1))
         match, name = label.image, str(fields.get("imagepath") or "")
         if name and len(match.entries) != 1:
-            (named,) = self._index.match([name], paths.folder_of(label.entry.path), label.split)
+            (named,) = match_images(
+                self._index, [name], paths.folder_of(label.entry.path), label.split
+            )
             match = named if named.entries else match
         is_found = len(match.entries) == 1
         image = image_ref(self.source.images_root, match, width, height) if is_found else None
@@ -130,10 +134,9 @@ class _Reading:
             )
         return ImageRef(self.source.root, path, *size, len(data), stamp, span, 0, f"crc32c:{stamp}")
 
-    @cached_property
+    @property
     def _index(self) -> ImageIndex:
-        entries = self.context.scratch.get(self.unit.photographs, list[Entry])
-        return ImageIndex(entries, self.source.images_root == self.source.root)
+        return stored_index(self.context.scratch, self.unit.photographs)
 
 
 READER = Reader(

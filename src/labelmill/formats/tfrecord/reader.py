@@ -1,7 +1,7 @@
 """Finding anybody's detection TFRecords in a source, with their label maps and splits."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
 
@@ -20,7 +20,6 @@ from labelmill.sources.listing import Listing
 from labelmill.sources.source import Source
 from labelmill.storage.exports import home_of
 from labelmill.storage.folder import Entry
-from labelmill.storage.images import IMAGE_SUFFIXES
 
 _USUAL_NAME = re.compile(r"\.(tf)?rec(ord)?s?(?![a-z])|-\d+-of-\d+", re.I)
 _NOT_RECORDS = re.compile(
@@ -34,9 +33,9 @@ _FOLD = re.compile(r"(.*)-fold-(\d+)-of-(\d+)")
 def detect(listing: Listing) -> Evidence:
     named: list[Entry] = []
     others: dict[tuple[str, str], list[Entry]] = {}
-    for entry in listing.candidates:
+    for entry in listing.documents:
         name = paths.name_of(entry.path)
-        if paths.suffix_of(name) not in IMAGE_SUFFIXES and not _NOT_RECORDS.search(name):
+        if not _NOT_RECORDS.search(name):
             kind = (paths.folder_of(entry.path), paths.suffix_of(name))
             (named if _USUAL_NAME.search(name) else others.setdefault(kind, [])).append(entry)
 
@@ -54,8 +53,8 @@ def detect(listing: Listing) -> Evidence:
     return Evidence(sorted(named + unnamed), is_sure)
 
 
-def divide(listing: Listing, files: list[Entry], context: ReadContext) -> Iterator[RecordUnit]:
-    source, photographs = listing.source, context.scratch.put(listing.images.photographs)
+def divide(listing: Listing, files: Sequence[Entry], context: ReadContext) -> Iterator[RecordUnit]:
+    source, photographs = listing.source, listing.images.stored(context.scratch)
     maps = _label_maps(listing, context)
     splits = _splits(files, source)
     if source.records is not None:
@@ -73,7 +72,7 @@ def divide(listing: Listing, files: list[Entry], context: ReadContext) -> Iterat
         ids = tagged(_SHARD_ENDING.sub("", entry.path)) or maps.get(nearest, {})
         context.log.classes += ids.items()
         yield RecordUnit(source, entry, split, {id: name for name, id in ids.items()}, photographs)
-    elsewhere = paths.describe_folders(paths.folder_of(e.path) for e in listing.images.photographs)
+    elsewhere = listing.images.described_folders
     names = list_briefly(entry.path for entry in files)
     images = "in the records" + ("" if elsewhere == "none" else f" or {elsewhere}")
     told_by = "file and folder names" if any(splits) else "none"
@@ -112,7 +111,7 @@ def _label_maps(listing: Listing, context: ReadContext) -> dict[str, dict[str, i
     return maps
 
 
-def _splits(files: list[Entry], source: Source) -> list[Split | None]:
+def _splits(files: Sequence[Entry], source: Source) -> list[Split | None]:
     folds = [_FOLD.match(entry.path) for entry in files]
     has_second = {fold[1] for fold in folds if fold and (int(fold[2]), int(fold[3])) == (1, 2)}
     splits: list[Split | None] = []

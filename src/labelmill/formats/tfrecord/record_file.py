@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from functools import cached_property
 
 import google_crc32c
 import numpy as np
@@ -26,7 +25,8 @@ from labelmill.model.findings import Finding
 from labelmill.model.schema import ImageRef, Object, Place, Sample, Size, Skeleton, Span, Split
 from labelmill.model.trainer import RecordLayout
 from labelmill.sources import paths
-from labelmill.sources.image_index import ImageIndex, Match, image_ref, unmatched
+from labelmill.sources.image_index import ImageIndex, stored_index
+from labelmill.sources.matching import Match, image_ref, match_images, unmatched
 from labelmill.sources.source import Source
 from labelmill.storage.folder import Entry
 from labelmill.storage.images import IMAGE_SUFFIXES, decode_image, inspect_image
@@ -169,9 +169,9 @@ class RecordFile:
         name, match = parsed.name or parsed.source_id, Match([])
         if name:
             folder = paths.folder_of(self.unit.entry.path)
-            (match,) = self._index.match([name], folder, self.unit.split)
+            (match,) = match_images(self._index, [name], folder, self.unit.split)
             if not match.entries and parsed.layout is RecordLayout.FRAME_PATH:
-                (match,) = self._index.match([name], folder, self.unit.split, stems=True)
+                (match,) = match_images(self._index, [name], folder, self.unit.split, stems=True)
         if len(match.entries) == 1:
             return image_ref(self.unit.source.images_root, match, parsed.width, parsed.height)
         if self.context.labels_only and parsed.width and parsed.height:
@@ -224,11 +224,9 @@ class RecordFile:
         pairs = zip(objects, found, strict=True)
         return [structs.replace(item, mask=mask) for item, mask in pairs] if found else objects
 
-    @cached_property
+    @property
     def _index(self) -> ImageIndex:
-        source = self.unit.source
-        entries = self.context.scratch.get(self.unit.photographs, list[Entry])
-        return ImageIndex(entries, source.images_root == source.root)
+        return stored_index(self.context.scratch, self.unit.photographs)
 
 
 def _position(pixels: bytes, payload: bytes) -> int:

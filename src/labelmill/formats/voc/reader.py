@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import partial
+from itertools import chain
 
 from msgspec import Struct, structs
 
@@ -18,10 +19,12 @@ from labelmill.model.limits import MAX_IMAGE_BYTES, MAX_LABEL_BYTES
 from labelmill.model.schema import Object, Place, Runs, Sample
 from labelmill.model.text import peek_text, plural
 from labelmill.sources import paths
-from labelmill.sources.image_index import ImageIndex, Match, image_ref, unmatched
+from labelmill.sources.image_index import stored_index
 from labelmill.sources.listing import Listing
+from labelmill.sources.matching import Match, image_ref, match_images, unmatched
 from labelmill.sources.source import Source
 from labelmill.storage.folder import Entry
+from labelmill.storage.spill import SpillList
 
 
 class VocUnit(Struct):
@@ -44,18 +47,18 @@ def detect(listing: Listing) -> Evidence:
     }
 
     def is_broken_voc(folder: str) -> bool:
-        stems = [paths.stem_of(entry.path) for entry in folders[folder]]
+        stems = (paths.stem_of(entry.path) for entry in folders[folder])
         return any(map(paths.is_label_folder, folder.split("/"))) or any(
-            match.entries for match in listing.images.match(stems, folder, None, stems=True)
+            match.entries for match in match_images(listing.images, stems, folder, None, stems=True)
         )
 
     chosen = [folder for folder in folders if folder in sure or is_broken_voc(folder)]
-    files = [entry for folder in chosen for entry in folders[folder]]
+    files = SpillList[Entry](Entry, (entry for folder in chosen for entry in folders[folder]))
     return Evidence(files or _class_masks(listing.candidates), bool(sure))
 
 
-def divide(listing: Listing, files: list[Entry], context: ReadContext) -> Iterator[VocUnit]:
-    photographs = context.scratch.put(listing.images.photographs)
+def divide(listing: Listing, files: Sequence[Entry], context: ReadContext) -> Iterator[VocUnit]:
+    photographs = listing.images.stored(context.scratch)
     pngs = {
         paths.folded(entry.path): entry
         for entry in listing.entries
@@ -77,7 +80,7 @@ def divide(listing: Listing, files: list[Entry], context: ReadContext) -> Iterat
         log.findings.append(codes.NOT_CARRIED.at(where, message, hint, count=len(alone)))
     if table and has_xml:
         paired = {_png_of(entry.path, by_class, FOLDER) for entry in files}
-        files = [*files, *(entry for entry in by_class.values() if entry not in paired)]
+        files = SpillList(Entry, chain(files, (e for e in by_class.values() if e not in paired)))
     is_semantic = context.settings.facts.is_semantic or not has_xml
     for labels in batches(pair_labels(listing, files, "voc", log, is_semantic)):
         unit = VocUnit(listing.source, labels, {}, photographs, table)
@@ -89,12 +92,12 @@ def divide(listing: Listing, files: list[Entry], context: ReadContext) -> Iterat
         yield unit
 
 
-def _class_masks(entries: list[Entry]) -> list[Entry]:
+def _class_masks(entries: Sequence[Entry]) -> list[Entry]:
     pngs = (entry for entry in entries if entry.path[-4:].lower() == ".png")
     return [entry for entry in pngs if f"/{FOLDER}/" in f"/{entry.path.lower()}"]
 
 
-def _some_names(listing: Listing, files: list[Entry]) -> set[str]:
+def _some_names(listing: Listing, files: Sequence[Entry]) -> set[str]:
     names: set[str] = set()
     for entry in spread(files, 20):
         with suppress(BadInputError, PermissionError):
@@ -127,11 +130,7 @@ def _with_class_mask(
 def read(unit: VocUnit, context: ReadContext) -> Iterator[Sample]:
     source, log, parser, unread = unit.source, context.log, new_parser(), Counter[str]()
 
-    @cache
-    def index() -> ImageIndex:
-        entries = context.scratch.get(unit.photographs, list[Entry])
-        return ImageIndex(entries, source.images_root == source.root)
-
+    index = partial(stored_index, context.scratch, unit.photographs)
     is_xml = {label.entry.path: label.entry.path[-4:].lower() != ".png" for label in unit.labels}
     for label in (label for label in unit.labels if not is_xml[label.entry.path]):
         where = source.place(path := label.entry.path)
@@ -165,11 +164,11 @@ def read(unit: VocUnit, context: ReadContext) -> Iterator[Sample]:
         match = label.image
         if not _agrees(annotation.filename, match):
             folder = paths.folder_of(label.entry.path)
-            (named,) = index().match([annotation.filename], folder, label.split)
+            (named,) = match_images(index(), [annotation.filename], folder, label.split)
             match = _reconcile(label, named, where, context)
         if len(match.entries) != 1 and annotation.path:
-            (placed,) = index().match(
-                [annotation.path], paths.folder_of(label.entry.path), label.split
+            (placed,) = match_images(
+                index(), [annotation.path], paths.folder_of(label.entry.path), label.split
             )
             # As with <filename>, a namesake that was turned down belongs to another label file.
             if len(placed.entries) == 1 and (

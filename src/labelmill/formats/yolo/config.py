@@ -1,9 +1,11 @@
 """What data.yaml, obj.data and class lists say. Their paths are matched, never opened."""
 
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import yaml
 from msgspec import Struct
 
@@ -14,7 +16,10 @@ from labelmill.model.schema import SPLITS, Skeleton, Split
 from labelmill.model.text import clean_name, parse_number
 from labelmill.sources import paths
 from labelmill.sources.listing import Listing
+from labelmill.sources.matching import match_images
 from labelmill.storage.folder import Entry
+from labelmill.storage.hashed import hashes
+from labelmill.storage.spill import SpillList
 
 CLASS_LIST = re.compile(
     r".*\.names|(classes|labels|class_?names|names)\.txt|_darknet\.labels", re.I
@@ -24,6 +29,9 @@ _SPLIT_KEYS["validation"] = "val"
 _USUAL_YAML = re.compile(r"data(set)?\.ya?ml", re.I)
 _NAMES_KEY = re.compile(r"""(^|[{,])\s*["']?(names|nc)["']?\s*:""", re.M | re.I)
 _MOST_KEYPOINTS = 1000
+
+ImagesBySplit = dict[Split | None, Sequence[str]]
+"""Their paths, under None if nobody has divided them."""
 
 
 class Config(Struct):
@@ -48,7 +56,7 @@ def config_files(listing: Listing) -> list[Entry]:
 
     # A training run saves its own settings as YAML, with other classes or none.
     ranked = ((rank(paths.name_of(e.path)), e) for e in listing.entries if not is_of_run(e.path))
-    found = [entry for number, entry in sorted(ranked) if number >= 0]
+    found = [entry for _, entry in sorted(pair for pair in ranked if pair[0] >= 0)]
     return sorted(found, key=lambda entry: entry.path != listing.source.name)
 
 
@@ -81,43 +89,46 @@ def load_config(listing: Listing, entry: Entry) -> Config | None:
     return config if config.names or config.splits else None
 
 
-def split_images(config: Config, listing: Listing) -> dict[str, Split | None]:
-    """By the image's path. An image in several has the first."""
-    members: dict[Split, set[str]] = {}
+def split_images(config: Config, listing: Listing) -> ImagesBySplit:
+    members: dict[Split | None, SpillList[str]] = defaultdict(lambda: SpillList(str))
     for split, value in config.splits:
-        members.setdefault(split, set()).update(_images_at(value, config, listing))
+        members[split].extend(_images_at(value, config, listing))
+    train, val = (np.unique(hashes(members[split])) for split in SPLITS[:2])
     # With one list for both, or for training alone, nobody has divided the images.
-    if members.get("val") in (members.get("train"), None, set()) and not members.get("test"):
-        return dict.fromkeys(members.get("train", ()))
-    return {path: split for split in reversed(SPLITS) for path in members.get(split, ())}
+    if (not len(val) or np.array_equal(train, val)) and not members["test"]:
+        members = {None: members["train"]}
+    return {split: images for split, images in members.items() if images}
 
 
-def _images_at(value: str, config: Config, listing: Listing) -> list[str]:
+def _images_at(value: str, config: Config, listing: Listing) -> Iterable[str]:
     home = paths.folder_of(config.path)
     if paths.suffix_of(value) == "txt":
         parts = paths.foreign_parts(value)
         found = listing.named(value)
         fit = {e: paths.shared_end(e.path.split("/"), parts) for e in found}
-        best = [entry for entry in found if fit[entry] == max(fit.values())]
+        closest = max(fit.values(), default=0)
+        best = [entry for entry in found if fit[entry] == closest]
         if not (entry := _nearest(best, Entry(config.path, 0, ""))):
             return []
         lines = [line for line in listing.text(entry, MAX_IMAGE_BYTES).splitlines() if line.strip()]
-        matches = listing.images.match(lines, paths.folder_of(entry.path), None)
-        return [match.entries[0].path for match in matches if len(match.entries) == 1]
+        matches = match_images(listing.images, lines, paths.folder_of(entry.path), None)
+        return (match.entries[0].path for match in matches if len(match.entries) == 1)
     # The start of a path is often stale, so ever less of it is tried.
     parts = paths.foreign_parts(f"{config.root}/{value}")
-    images = [(paths.folded(e.path), e.path) for e in listing.images.photographs]
+    folders = {f"{paths.folded(folder)}/" for folder in listing.images.folders_starting([])}
     for start in range(len(parts)):
         for base in dict.fromkeys((home, paths.folder_of(home), "")):
             prefix = paths.folded(paths.join(base, "/".join(parts[start:]))) + "/"
-            if inside := [path for folded, path in images if folded.startswith(prefix)]:
+            if any(folder.startswith(prefix) for folder in folders):
+                images = (entry.path for entry in listing.images.photographs)
+                inside = (path for path in images if paths.folded(path).startswith(prefix))
                 # The last name alone may be that of every split's folder.
                 is_whole = len(parts) - start >= min(len(paths.foreign_parts(value)), 2)
                 return inside if is_whole or paths.split_named(parts[-1]) else []
     return []
 
 
-def _nearest(entries: list[Entry], to: Entry) -> Entry | None:
+def _nearest(entries: Sequence[Entry], to: Entry) -> Entry | None:
     parts = to.path.split("/")
     return max(entries, key=lambda e: paths.shared_start(e.path.split("/"), parts), default=None)
 

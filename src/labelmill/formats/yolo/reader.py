@@ -1,8 +1,10 @@
 """Finding YOLO's label files, with their images, classes and splits."""
 
 import re
+from array import array
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 
 from msgspec import Struct, structs
 
@@ -12,6 +14,7 @@ from labelmill.formats.tfrecord.label_map import read_label_map
 from labelmill.formats.yolo.config import (
     CLASS_LIST,
     Config,
+    ImagesBySplit,
     config_files,
     is_of_run,
     load_config,
@@ -21,13 +24,15 @@ from labelmill.formats.yolo.rows import has_row, parse_row, split_row
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError, describe_error
 from labelmill.model.read_log import ReadLog, Unlabelled
-from labelmill.model.schema import Sample, Split
+from labelmill.model.schema import SPLITS, Sample, Split
 from labelmill.model.text import decode_text, peek_text
 from labelmill.sources import paths
-from labelmill.sources.image_index import Match, image_ref, unmatched
 from labelmill.sources.listing import Listing
+from labelmill.sources.matching import Match, image_ref, unmatched
 from labelmill.sources.source import Source
 from labelmill.storage.folder import Entry
+from labelmill.storage.hashed import HashSet
+from labelmill.storage.spill import SpillList, Taken, filtered
 
 _CLUTTER = re.compile(r"readme|licen[cs]e|copying|notice|requirements", re.I)
 _NO_FILE = Entry("", 0, "")
@@ -51,43 +56,46 @@ def detect(listing: Listing) -> Evidence:
         return not (is_list or _CLUTTER.match(name)) or has_rows(entry)
 
     folders = {
-        folder: list(filter(is_label, entries))
+        folder: filtered(entries, is_label)
         for folder, entries in listing.with_suffix(".txt").items()
         if not is_of_run(f"{folder}/")
     }
-    filled = {folder: [e for e in entries if e.size] for folder, entries in folders.items()}
+    filled = {folder: filtered(entries, lambda e: e.size) for folder, entries in folders.items()}
     sure = {folder for folder in folders if any(map(has_rows, spread(filled[folder], 8)))}
     # In a folder named for labels, files that are all empty or all wrong are labels still.
     named = {folder for folder in folders if any(map(paths.is_label_folder, folder.split("/")))}
     is_declared = bool(named and (listing.named("data.yaml") or listing.named("obj.data")))
-    files = [entry for folder in sorted(sure | named) for entry in folders[folder]]
+    files = SpillList[Entry](Entry, (e for folder in sorted(sure | named) for e in folders[folder]))
     return Evidence(files, bool(files and (sure or is_declared)))
 
 
-def divide(listing: Listing, files: list[Entry], context: ReadContext) -> Iterator[YoloUnit]:
+def divide(listing: Listing, files: Sequence[Entry], context: ReadContext) -> Iterator[YoloUnit]:
     log, pairing = context.log, ReadLog()
-    labels = pair_labels(listing, files, "yolo", pairing)
-    labels += _backgrounds(listing, labels, pairing.unlabelled)
-    configs, by_config = _configs(listing, context), defaultdict(list)
-    nearest: dict[str, int] = {}
-    for label in labels:
+    labels = SpillList[LabelFile](LabelFile, pair_labels(listing, files, "yolo", pairing))
+    labels.extend(_backgrounds(listing, labels, pairing.unlabelled))
+    configs, paired = _configs(listing, context), HashSet()
+    by_config: dict[int, array[int]] = defaultdict(partial(array, "q"))
+    nearest = cache(_nearest_of(configs))
+    for position, label in enumerate(labels):
         folder = paths.folder_of(label.entry.path or label.image.entries[0].path)
-        if folder not in nearest:
-            nearest[folder] = max(range(len(configs)), key=lambda n: _nearness(configs[n], folder))
-        by_config[nearest[folder]].append(label)
+        by_config[nearest(folder)].append(position)
+        for image in label.image.entries:
+            paired.add(image.path)
     is_governed = False
-    for number, members in sorted(by_config.items()):
+    for number, positions in sorted(by_config.items()):
         config = _with_names(configs[number], configs, listing, context)
+        members: Sequence[LabelFile] = Taken(labels, positions)
         if splits := split_images(config, listing):
             is_governed = True
-            _apply_splits(splits, members, config, listing, log)
+            members = SpillList(LabelFile, _with_splits(splits, members, config, listing, log))
             # A whole folder without labels has not been labelled yet, and is no background.
-            paired = {image.path for label in labels for image in label.image.entries}
             log.unlabelled += [
                 Unlabelled(listing.source.images_root, path, listing.source.place(path))
-                for path in sorted(splits.keys() - paired)
+                for path in sorted(
+                    {path for held in splits.values() for path in held if path not in paired}
+                )
             ]
-            told_by = config.path if any(splits.values()) else "none"
+            told_by = config.path if any(splits) else "none"
             pairing.detected[0] = structs.replace(pairing.detected[0], splits=told_by)
         log.classes += [(name, index + 1) for index, name in config.names.items()]
         for index, name in config.names.items() if config.skeletons else ():
@@ -134,7 +142,7 @@ def read(unit: YoloUnit, context: ReadContext) -> Iterator[Sample]:
 
 
 def _backgrounds(
-    listing: Listing, labels: list[LabelFile], unlabelled: list[Unlabelled]
+    listing: Listing, labels: Sequence[LabelFile], unlabelled: list[Unlabelled]
 ) -> list[LabelFile]:
     """The images among labelled ones that have no label file. Each takes its folder's split."""
     splits: dict[str, set[Split | None]] = defaultdict(set)
@@ -158,10 +166,23 @@ def _configs(listing: Listing, context: ReadContext) -> list[Config]:
     return configs or [Config()]
 
 
-def _nearness(config: Config, folder: str) -> tuple[bool, bool, int]:
-    home = paths.folder_of(config.path)
-    shared = paths.shared_start(home.split("/"), folder.split("/"))
-    return f"{folder}/".startswith(f"{home}/") or not home, bool(config.splits), shared
+def _nearest_of(configs: list[Config]) -> Callable[[str], int]:
+    """For a folder, the number of its config. LabelImg leaves a class list in every folder."""
+    by_home = defaultdict(list)
+    for number, config in enumerate(configs):
+        by_home[paths.folder_of(config.path)].append(number)
+
+    def nearest(folder: str) -> int:
+        def nearness(number: int) -> tuple[bool, int]:
+            home = paths.folder_of(configs[number].path).split("/")
+            return bool(configs[number].splits), paths.shared_start(home, parts)
+
+        parts = folder.split("/")
+        homes = {"/".join(parts[:depth]) for depth in range(len(parts) + 1)}
+        above = sorted(number for home in homes for number in by_home.get(home, ()))
+        return max(above or range(len(configs)), key=nearness)
+
+    return nearest
 
 
 def _with_names(
@@ -177,26 +198,28 @@ def _with_names(
     return structs.replace(config, names=names, path=config.path or "--label-map")
 
 
-def _apply_splits(
-    splits: dict[str, Split | None],
-    labels: list[LabelFile],
+def _with_splits(
+    splits: ImagesBySplit,
+    labels: Sequence[LabelFile],
     config: Config,
     listing: Listing,
     log: ReadLog,
-) -> None:
-    is_divided = any(splits.values())
+) -> Iterator[LabelFile]:
+    held = {split: HashSet(splits[split]) for split in SPLITS if split in splits}
     # Folders may still tell of splits whose paths in the file are past mending.
     is_all_train = all(label.split in ("train", None) for label in labels)
-    for label in (label for label in labels if len(label.image.entries) == 1):
-        path = label.image.entries[0].path
-        if splits.get(path):
-            label.split = splits[path]
-        elif not is_divided and is_all_train:
-            label.split = None
-        elif is_divided and not label.split:
-            label.split = "train"
-            message = f"it is in no split of {config.path}"
-            log.findings.append(codes.SPLIT_UNLISTED.at(listing.source.place(path), message))
+    for label in labels:
+        split = label.split
+        if len(label.image.entries) == 1:
+            path = label.image.entries[0].path
+            # An image in several has the first.
+            split = next((name for name, images in held.items() if path in images), split)
+            if not held and is_all_train:
+                split = None
+            elif held and not split:
+                split, message = "train", f"it is in no split of {config.path}"
+                log.findings.append(codes.SPLIT_UNLISTED.at(listing.source.place(path), message))
+        yield LabelFile(label.entry, split, label.image)
 
 
 READER = Reader(detect, divide, YoloUnit, read)

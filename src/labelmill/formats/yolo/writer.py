@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -97,5 +97,7 @@ def _rings(item: Object, runs: Runs | None, size: Size) -> list[Ring]:
     return trace(runs)
 
 
-def _numbers(values: Iterable[float]) -> str:
-    return " ".join(f"{value:.7f}".rstrip("0").rstrip(".") for value in values)
+def _numbers(values: list[float]) -> str:
+    # One format for the whole row is quicker than one for each number.
+    words = ("%.7f " * len(values) % tuple(values)).split()
+    return " ".join([word.rstrip("0").rstrip(".") for word in words])

@@ -1,0 +1,128 @@
+"""Ways to share work among workers, and to bring together what they made."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate, pairwise
+from typing import Any, Protocol, Self
+
+import apache_beam as beam
+
+from labelmill.beam.faults import marking_faults
+from labelmill.samples.stage import ByteRange, fetch_staged
+from labelmill.sources.folders import divide_roots, list_folders
+from labelmill.sources.source import Source
+from labelmill.storage.scratch import Scratch
+
+# These hold a whole shuffle in the launcher's memory, at five times its size.
+_IN_ONE_PLACE = {"LocalRunner", "FnApiRunner", "SwitchingDirectRunner", "BundleBasedDirectRunner"}
+# Enough to list, plan and judge ten million images. docs/runners.md has the estimate.
+_SERIAL_RAM = "8GB"
+_SIDE = "side"
+
+
+class Mergeable(Protocol):
+    def merge(self, other: Self) -> None: ...
+
+
+def is_on_cluster(pipeline: Any) -> bool:
+    return type(pipeline.runner).__name__ not in _IN_ONE_PLACE
+
+
+def serial(step: Any, pipeline: Any) -> Any:
+    """Ask for a larger worker. Other runners ignore the hint, but start processes for it."""
+    is_heeded = type(pipeline.runner).__name__ == "DataflowRunner"
+    return step.with_resource_hints(min_ram=_SERIAL_RAM) if is_heeded else step
+
+
+def fan_out(function: object, *more: Any, on: Any = None) -> Any:
+    """For a function that returns a list, as `.tasks`, and one more value, as `.side`.
+
+    `on` is the pipeline, if the step is a serial one.
+    """
+    step = beam.FlatMap(_fan_out, function, *more)
+    return (serial(step, on) if on else step).with_outputs(_SIDE, main="tasks")
+
+
+def run(element: object, function: Callable[..., Any], *more: Any) -> Any:
+    with marking_faults():
+        return function(element, *more)
+
+
+def _fan_out(element: object, function: Callable[..., Any], *more: Any) -> Iterator[Any]:
+    tasks, side = run(element, function, *more)
+    yield from tasks
+    yield beam.pvalue.TaggedOutput(_SIDE, side)
+
+
+def list_by_folder(start: Any, sources: Sequence[Source], scratch: Scratch) -> Any:
+    """A side input of what has been listed. On one machine, a single walk is as quick."""
+    if not is_on_cluster(getattr(start, "pipeline", start)):
+        return ()
+    roots = start | "Roots" >> beam.Create([list(sources)])
+    divided = roots | "FindFolders" >> fan_out(divide_roots, scratch)
+    folders = divided.tasks | "SpreadFolders" >> beam.Reshuffle()
+    listed = folders | "ListFolders" >> beam.Map(run, list_folders, scratch)
+    parts = (divided.side, listed) | "Listings" >> beam.Flatten()
+    return beam.pvalue.AsList(parts | "Listed" >> beam.FlatMap(_each))
+
+
+def merge(empty: Callable[[], Any]) -> Any:
+    """All the parts as one, or nothing if there are none."""
+    return beam.CombineGlobally(_Merge(empty)).without_defaults()
+
+
+class _Merge(beam.CombineFn):
+    def __init__(self, empty: Callable[[], Mergeable]) -> None:
+        self._empty = empty
+
+    def create_accumulator(self) -> Mergeable:
+        return self._empty()
+
+    def add_input(self, accumulator: Mergeable, part: Mergeable) -> Mergeable:
+        accumulator.merge(part)
+        return accumulator
+
+    def merge_accumulators(self, accumulators: Iterable[Mergeable]) -> Mergeable:
+        total = self._empty()
+        for part in accumulators:
+            total.merge(part)
+        return total
+
+    def extract_output(self, accumulator: Mergeable) -> Mergeable:
+        return accumulator
+
+
+class GroupBytes(beam.PTransform):
+    """From lists of keys with bytes, to each key with all its bytes.
+
+    On one machine the bytes wait in scratch files, and only their places are shuffled.
+    """
+
+    def __init__(self, scratch: Scratch) -> None:
+        super().__init__()
+        self._scratch = scratch
+
+    def expand(self, lists: Any) -> Any:
+        if is_on_cluster(lists.pipeline):
+            return lists | beam.FlatMap(_each) | beam.GroupByKey()
+        places = lists | beam.FlatMap(_store, self._scratch) | beam.GroupByKey()
+        return places | beam.Map(_load, self._scratch)
+
+
+def _each(pairs: Any) -> Any:
+    return pairs
+
+
+def _store(pairs: Any, scratch: Scratch) -> Iterator[Any]:
+    if pairs:
+        with marking_faults():
+            file = scratch.put_bytes(b"".join(data for _, data in pairs))
+        edges = pairwise(accumulate((len(data) for _, data in pairs), initial=0))
+        yield from ((key, (file, *span)) for (key, _), span in zip(pairs, edges, strict=True))
+
+
+def _load(group: Any, scratch: Scratch) -> Any:
+    key, places = group
+    slots = [ByteRange(*place) for place in places]
+    with marking_faults():
+        fetched = fetch_staged(slots, scratch)
+    return key, [fetched[slot] for slot in slots]
