@@ -10,6 +10,8 @@ from contextlib import suppress
 # Steps build long lists and hardly a cycle, and each collection walks those lists.
 GC_THRESHOLD = 100_000
 ONLY_OURS = "--only-our-steps"
+# glibc would give each image's buffers back to the system, and fault them in again for the next.
+_KEEP_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(4 << 20), "MALLOC_TRIM_THRESHOLD_": str(32 << 20)}
 
 
 def available_cores() -> int:
@@ -20,7 +22,7 @@ class WorkerPool:
     def __init__(self, size: int, runs_only_ours: bool = False) -> None:
         # Workers must find whatever the launcher can import, such as a user's own step.
         path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
-        environment = {**os.environ, "PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1"}
+        environment = {**_KEEP_HEAP, **os.environ, "PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1"}
         self.processes = [
             # In a session of its own, a worker leaves Ctrl-C to the launcher.
             subprocess.Popen(

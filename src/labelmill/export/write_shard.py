@@ -2,7 +2,7 @@
 
 import hashlib
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
@@ -25,6 +25,7 @@ from labelmill.formats.container import HashingFile
 from labelmill.formats.writer import Writer
 from labelmill.model.attributes import count_lost
 from labelmill.model.findings import Finding
+from labelmill.model.limits import MB
 from labelmill.model.prepared import Encoded, FileInfo, ImageResult, Prepared
 from labelmill.model.schema import Sample
 from labelmill.rules.statistics import image_result
@@ -34,6 +35,7 @@ from labelmill.storage.commit import staging_folder
 from labelmill.storage.folder import ahead
 
 _PROGRESS_STEP = 50
+_BLOCK_IMAGES, _BLOCK_BYTES = 16, 2 * MB
 _encode_row = msgspec.json.Encoder().encode
 # An earlier result with its record, or a sample with its image.
 _Fetched = tuple[ImageResult, Any] | tuple[Sample, Fetched]
@@ -108,12 +110,6 @@ def _outcomes(
         sample = decode_sample(staged[item.slot])
         return sample, fetch_image(sample, job.storage)
 
-    def encode(item: PlannedImage, fetched: _Fetched) -> tuple[ImageResult, Encoded]:
-        subject, data = fetched
-        if isinstance(subject, ImageResult):
-            return subject, Encoded(data)
-        return _encode(item, subject, data, job, task, writer)
-
     def store(pair: tuple[ImageResult, Encoded]) -> tuple[ImageResult, Any]:
         row, encoded = pair
         for info, data in zip(row.files, encoded.files.values(), strict=False):
@@ -122,37 +118,63 @@ def _outcomes(
 
     is_remote = previous.remote or any(map(partial(_is_remote, job, staged), task.items[:8]))
     fetched = ahead(fetch, task.items) if is_remote else map(fetch, task.items)
-    return folder.each(store, map(encode, task.items, fetched))
+    blocks = _blocks(zip(task.items, fetched, strict=True))
+    return folder.each(store, (pair for b in blocks for pair in _encode(b, job, task, writer)))
+
+
+def _blocks(
+    pairs: Iterable[tuple[PlannedImage, _Fetched]],
+) -> Iterator[list[tuple[PlannedImage, _Fetched]]]:
+    """One piece of work on several images in a row is quicker than each image by itself."""
+    block, size = [], 0
+    for pair in pairs:
+        block.append(pair)
+        size += len(pair[1][1]) if isinstance(pair[1][1], bytes) else 0
+        if len(block) == _BLOCK_IMAGES or size > _BLOCK_BYTES:
+            yield block
+            block, size = [], 0
+    yield block
 
 
 def _encode(
+    block: list[tuple[PlannedImage, _Fetched]], job: Job, task: ShardTask, writer: Writer
+) -> list[tuple[ImageResult, Encoded]]:
+    outcomes = [
+        (subject, Encoded(data))
+        if isinstance(subject, ImageResult)
+        else _prepare(item, subject, data, job, task, writer)
+        for item, (subject, data) in block
+    ]
+    encoded = iter(writer.encode_all([each for _, each in outcomes if isinstance(each, Prepared)]))
+    return [
+        (row, _noted(row, next(encoded)) if isinstance(each, Prepared) else each)
+        for row, each in outcomes
+    ]
+
+
+def _prepare(
     item: PlannedImage, sample: Sample, data: Fetched, job: Job, task: ShardTask, writer: Writer
-) -> tuple[ImageResult, Encoded]:
+) -> tuple[ImageResult, Prepared | Encoded]:
     findings: list[Finding] = []
     repaired, signs = prepare(sample, data, job, task.plan.labels, findings)
     if repaired is None:
         retry = isinstance(data, Finding)
         return ImageResult(item.record, findings=findings, signs=signs, retry=retry), Encoded()
-    image, runs = repaired.image, repaired.runs
-    encoded = writer.encode(
-        Prepared(
-            repaired.sample,
-            image.data,
-            image.format,
-            runs,
-            task.shard.split,
-            item.source_id,
-            item.name,
-        )
-    )
-    row = image_result(repaired.sample, item.name, item.record)
+    row, image = image_result(repaired.sample, item.name, item.record), repaired.image
     row.regions *= "class mask" in writer.supports
-    row.lost = count_lost(sample, writer.supports) | encoded.lost
+    row.lost, row.findings = count_lost(sample, writer.supports), findings
+    row.signs, row.verified = signs, job.settings.verify
+    pixels = image.data, image.format, repaired.runs
+    return row, Prepared(repaired.sample, *pixels, task.shard.split, item.source_id, item.name)
+
+
+def _noted(row: ImageResult, encoded: Encoded) -> Encoded:
     for path, content in encoded.files.items():
         row.files.append(FileInfo(path, len(content), hashlib.sha256(content).hexdigest()))
-    row.signs, row.verified = signs, job.settings.verify
-    row.fragment, row.findings = encoded.fragment, findings + encoded.findings
-    return row, encoded
+    row.lost |= encoded.lost
+    row.findings += encoded.findings
+    row.fragment = encoded.fragment
+    return encoded
 
 
 def _is_remote(job: Job, staged: Staged, item: PlannedImage) -> bool:

@@ -2,7 +2,7 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, Protocol
@@ -119,6 +119,10 @@ class Writer(ABC):
 
     @abstractmethod
     def encode(self, item: Prepared) -> Encoded: ...
+
+    def encode_all(self, items: Sequence[Prepared]) -> list[Encoded]:
+        """A few at a time, for a writer that gains by it."""
+        return list(map(self.encode, items))
 
     def shard_name(self, split: str, index: int, count: int) -> str | None:
         return None

@@ -8,9 +8,9 @@ spliced in from deflate blocks that are made once.
 
 import struct
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import groupby, islice
+from itertools import groupby, islice, pairwise
 from operator import attrgetter
 
 import numpy as np
@@ -28,44 +28,62 @@ _ADLER_MODULUS = 65521
 # Ready-made zeros come in multiples of the step, so that few distinct blocks are needed.
 _ZERO_STEP = 4096
 _ZERO_MOST = 1 << 20
+# A new deflater starts after so many pixels. Stored records rest on that.
 _BATCH_PIXELS = 16_000_000
 
 
 def encode_masks(masks: Sequence[Runs]) -> list[bytes]:
-    encoded: list[bytes] = []
-    for (width, height), alike in groupby(masks, attrgetter("width", "height")):
-        while batch := list(islice(alike, max(_BATCH_PIXELS // (width * height), 1))):
-            encoded += _encode(batch, width, height)
+    return encode_masks_of([masks])[0]
+
+
+def encode_masks_of(images: Sequence[Sequence[Runs]]) -> list[list[bytes]]:
+    """Each image's masks. NumPy's cost is by the call, so their runs are worked out together."""
+    every = [mask for masks in images for mask in masks]
+    bands, encoded = _bands(every) if every else iter(()), list[list[bytes]]()
+    for masks in images:
+        encoded.append([])
+        for (width, height), alike in groupby(masks, attrgetter("width", "height")):
+            while batch := list(islice(alike, max(_BATCH_PIXELS // (width * height), 1))):
+                encoded[-1] += _deflated(islice(bands, len(batch)), width, height)
     return encoded
 
 
-def _encode(masks: Sequence[Runs], width: int, height: int) -> Iterator[bytes]:
-    """The masks' bands are drawn end to end in one buffer, each padded to whole steps."""
-    stride = width + 1
-    owners, columns, tops, bottoms = _column_runs(masks, height)
-    firsts, lasts = np.full(len(masks), height), np.zeros(len(masks), np.int64)
+def _bands(masks: Sequence[Runs]) -> Iterator[tuple[int, memoryview, int]]:
+    """The filtered rows of each, padded to whole steps, between the counts of zeros around them."""
+    heights = np.array([mask.height for mask in masks])
+    strides = np.array([mask.width + 1 for mask in masks])
+    owners, columns, tops, bottoms = _column_runs(masks, heights)
+    firsts, lasts = heights.copy(), np.zeros(len(masks), np.int64)
     np.minimum.at(firsts, owners, tops)
     np.maximum.at(lasts, owners, bottoms)
+    starts, ends = np.minimum(firsts, lasts) * strides, lasts * strides
+    above, below = starts - starts % _ZERO_STEP, heights * strides - ends
+    below -= below % _ZERO_STEP
 
-    bands, used = [], 0
-    for first, last in zip(firsts.tolist(), lasts.tolist(), strict=True):
-        top, bottom = min(first, last) * stride, last * stride
-        above, below = top - top % _ZERO_STEP, height * stride - bottom
-        below -= below % _ZERO_STEP
-        # The origin is where the frame's first byte would lie in the buffer.
-        bands.append((used - above, top, bottom, above, below))
-        used += height * stride - above - below
-
-    buffer = np.zeros(used, np.uint8)
-    column_starts = np.array([band[0] + 1 for band in bands])[owners] + columns
+    column_starts, stride = columns + 1 - above[owners], strides[owners]
+    rises, falls = column_starts + tops * stride, column_starts + bottoms * stride
     # The row below a band is unfiltered, so a run that reaches it needs no end.
-    buffer[(column_starts + bottoms * stride)[bottoms < lasts[owners]]] = 255
-    buffer[column_starts + tops * stride] += 1
+    falls = np.where(bottoms < lasts[owners], falls, -1)
+    edges = pairwise(owners.searchsorted(np.arange(len(masks) + 1)).tolist())
+    facts = np.stack(
+        [starts - above, ends - above, strides, heights * strides - above - below, above, below], 1
+    )
+    for (first, last), (start, end, step, size, before, after) in zip(
+        edges, facts.tolist(), strict=True
+    ):
+        # The spare byte at its end takes the falls that are not wanted.
+        band = np.zeros(size + 1, np.uint8)
+        band[falls[first:last]] = 255
+        band[rises[first:last]] += 1
+        band[start:end:step] = _FILTER_UP
+        yield before, band.data[:size], after
 
+
+def _deflated(
+    bands: Iterable[tuple[int, memoryview, int]], width: int, height: int
+) -> Iterator[bytes]:
     head, deflater = _head(width, height), isal_zlib.compressobj(1, wbits=_RAW_DEFLATE)
-    for origin, top, bottom, above, below in bands:
-        buffer[origin + top : origin + bottom : stride] = _FILTER_UP
-        band = buffer.data[origin + above : origin + height * stride - below]
+    for above, band, below in bands:
         stream = (
             _ZLIB_HEADER,
             _zeros(above),
@@ -79,18 +97,20 @@ def _encode(masks: Sequence[Runs], width: int, height: int) -> Iterator[bytes]:
         yield head + _chunk(b"IDAT", b"".join(stream)) + _END
 
 
-def _column_runs(masks: Sequence[Runs], height: int) -> tuple[Integers, ...]:
+def _column_runs(masks: Sequence[Runs], heights: Integers) -> tuple[Integers, ...]:
     """Each run's mask, column, top and bottom edge, cut where it wraps into the next column."""
     owners, starts, sizes = inside_runs(masks)
     if not sizes.all():
         owners, starts, sizes = owners[sizes > 0], starts[sizes > 0], sizes[sizes > 0]
+    height = heights[owners]
     columns = starts // height
     tops = starts - columns * height
     bottoms = tops + sizes
-    if bottoms.max(initial=0) <= height:
+    if (bottoms <= height).all():
         return owners, columns, tops, bottoms
     pieces = (bottoms - 1) // height + 1
     nth = np.arange(pieces.sum()) - (pieces.cumsum() - pieces).repeat(pieces)
+    height = height.repeat(pieces)
     return (
         owners.repeat(pieces),
         columns.repeat(pieces) + nth,

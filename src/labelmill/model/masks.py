@@ -1,6 +1,7 @@
 """Masks as polygons and runs. pycocotools draws them, so that our pixels are its pixels."""
 
 import math
+import re
 import warnings
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
@@ -21,6 +22,7 @@ Pixels = NDArray[np.uint8]
 _DIGIT_OFFSET, _DIGIT_BITS, _SIGN, _MORE = 48, 5, 0x10, 0x20
 # Enough for MAX_PIXELS. pycocotools overflows on a seventh.
 _MAX_DIGITS = 6
+_HAS_RUN = re.compile(rb"[P-o]*[0-O](?:[1-?]|[P-o]+[1-?])")
 
 
 def to_runs(mask: Mask, width: int, height: int) -> Runs:
@@ -173,7 +175,8 @@ def area(runs: Runs) -> int:
 
 
 def is_empty(runs: Runs) -> bool:
-    return area(runs) == 0
+    # The second number is the first run of ones, which spares nearly all masks the count.
+    return not _HAS_RUN.match(runs.counts) and area(runs) == 0
 
 
 def bounds(mask: Mask) -> Box:

@@ -181,6 +181,16 @@ class _Search:
         top = max(ranks.values(), default=None)
         return [home for home, rank in ranks.items() if rank == top]
 
+    def _homes_for(self, named_folders: list[str]) -> Iterator[list[str]]:
+        """The folders to try first. Every video may also have its own images/."""
+        if not named_folders:
+            yield self._likeliest
+        elif len(homes := self._index.folders_ending(named_folders[-1:])) <= _MANY_NAMESAKES:
+            yield homes
+        else:
+            for start in range(len(named_folders)):
+                yield self._index.folders_ending(named_folders[start:])
+
     def _fits(self, name: str) -> list[_Candidate]:
         """Each file of that base name."""
         *named_folders, own = paths.foreign_parts(name) or [""]
@@ -193,11 +203,7 @@ class _Search:
             entries = index.by_name.get(base) or ([] if is_image_name else index.by_stem.get(base))
         if len(entries) > _MANY_NAMESAKES:
             # Every video has a frame 1: weighing them all for each would take quadratic time.
-            homes = (index.folders_ending(named_folders[n:]) for n in range(len(named_folders)))
-            tried = (
-                _directly_in(each, entries)
-                for each in (homes if named_folders else [self._likeliest])
-            )
+            tried = (_directly_in(homes, entries) for homes in self._homes_for(named_folders))
             entries = next(filter(None, tried), entries)
         found = []
         for entry in entries:

@@ -1,7 +1,7 @@
 """image/* records, with pixels and masks in the record and boxes from 0 to 1."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from labelmill.formats.coco import writer as coco
@@ -11,7 +11,7 @@ from labelmill.formats.tfrecord.label_map import format_label_map
 from labelmill.formats.writer import ExportContents, SideFile
 from labelmill.model.attributes import DEGREES
 from labelmill.model.keypoints import to_slots
-from labelmill.model.mask_png import encode_masks
+from labelmill.model.mask_png import encode_masks_of
 from labelmill.model.prepared import Encoded, Prepared
 from labelmill.trainers.writer import TrainerWriter
 
@@ -23,10 +23,20 @@ class ImageRecords(TrainerWriter):
     supports -= {"degree of truncation"}
 
     def encode(self, item: Prepared) -> Encoded:
-        fragment = "" if item.split == "train" else coco.fragment(item, item.name, self.plan)
-        return Encoded(encode_example(self.features(item)), fragment=fragment)
+        return self.encode_all([item])[0]
 
-    def features(self, item: Prepared) -> dict[str, Any]:
+    def encode_all(self, items: Sequence[Prepared]) -> list[Encoded]:
+        masks = encode_masks_of([[runs for runs in item.runs if runs] for item in items])
+        records = map(encode_example, map(self.features, items, masks))
+        return [
+            Encoded(
+                record,
+                fragment="" if item.split == "train" else coco.fragment(item, item.name, self.plan),
+            )
+            for item, record in zip(items, records, strict=True)
+        ]
+
+    def features(self, item: Prepared, masks: list[bytes]) -> dict[str, Any]:
         objects, image = item.sample.objects, item.sample.image
         width, height = image.width, image.height
         boxes = [o.box for o in objects]
@@ -52,7 +62,7 @@ class ImageRecords(TrainerWriter):
             "image/object/view": texts([o.pose or "" for o in objects]),
         }
         if self.masks:
-            features["image/object/mask"] = blobs(encode_masks([r for r in item.runs if r]))
+            features["image/object/mask"] = blobs(masks)
         if names := self.skeleton.points:
             slots = [slot for o in objects for slot in to_slots(o.keypoints, names)]
             features |= {

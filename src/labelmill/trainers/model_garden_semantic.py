@@ -26,9 +26,9 @@ class SemanticRecords(ImageRecords):
                 "number the classes with --label-map, or choose fewer with --classes"
             )
 
-    def features(self, item: Prepared) -> dict[str, Any]:
+    def features(self, item: Prepared, masks: list[bytes]) -> dict[str, Any]:
         size = item.sample.image.width, item.sample.image.height
-        return super().features(item) | {
+        return super().features(item, masks) | {
             "image/channels": integers([3]),
             CLASS_MASK: blobs([grey_png(paint(item.sample.regions or (), size, self.ids))]),
             CLASS_MASK_FORMAT: texts(["png"]),
