@@ -101,11 +101,19 @@ $(VENV)/.cloud-installed: $(VENV)/.dev-installed
 .envs/loaders/.installed: UNRESOLVED := ultralytics==8.4.190
 .envs/lowest/.installed: UNRESOLVED := -e .
 # These are timed, so no run may pay for compiling.
-.envs/model-garden/.installed .envs/datumaro-tf/.installed: export UV_COMPILE_BYTECODE := 1
+.envs/model-garden/.installed .envs/datumaro-tf/.installed .envs/yolo-peers/.installed: \
+	export UV_COMPILE_BYTECODE := 1
 
 .envs/uv/.installed: constraints/uv.txt
 	$(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/python $(PIP_INSTALL) --no-deps -r $<
+	@touch $@
+
+# The first release, as a peer.
+.envs/release/.installed:
+	mkdir -p $(@D)
+	git archive bebdc17 src | tar -x -C $(@D)
+	$(PYTHON) -m compileall -q $(@D)
 	@touch $@
 
 # Flink's runner needs another Beam than .venv has.

@@ -8,7 +8,17 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from benchmarks import comparison, dataset, incremental, latency, scale, startup
+from benchmarks import (
+    comparison,
+    dataset,
+    flink,
+    incremental,
+    latency,
+    records,
+    scale,
+    shapes,
+    startup,
+)
 from benchmarks.environments import PEER_VARIABLES, PROJECT
 from benchmarks.scenarios import SCENARIOS
 from benchmarks.table import Table
@@ -18,8 +28,10 @@ WORKERS = 2
 # A suite gets the options, prepares its own data and returns its table.
 SUITES: dict[str, Callable[[argparse.Namespace], Table]] = {
     **{name: partial(comparison.run, name) for name in SCENARIOS},
-    "scale": scale.run,
-    "train2017": scale.run_train2017,
+    "records": records.run,
+    "shapes": shapes.run,
+    **scale.SUITES,
+    "flink": flink.run,
     "start-up": startup.run,
     "incremental": incremental.run,
     "s3-latency": latency.run,
@@ -32,7 +44,9 @@ def parse_options(arguments: list[str] | None) -> argparse.Namespace:
         "suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)} (default: all)"
     )
     dataset.add_size_options(parser, default=None)
-    parser.add_argument("--data", type=Path, help="a dataset for coco-masks and coco-boxes")
+    parser.add_argument(
+        "--data", type=Path, help="a dataset for the suites that read 5,000 COCO images"
+    )
     parser.add_argument(
         "--repeat", type=dataset.positive, default=3, help="runs of each command (default: 3)"
     )

@@ -1,4 +1,4 @@
-"""Compare two folders of TFRecords, read by TensorFlow so that neither writer is the judge."""
+"""Compare two outputs. TFRecords are read by TensorFlow, so that neither writer is the judge."""
 
 import hashlib
 import io
@@ -9,10 +9,15 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import yaml
 from PIL import Image
+
+from benchmarks.dataset import CROWD_SHARE, class_name
 
 # Corners are float32 shares of the image: this is under a hundredth of a pixel at 640.
 BOX_TOLERANCE = 1e-5
+# Under two pixels of the smallest image.
+YOLO_TOLERANCE = 5e-3
 
 
 class Instance(NamedTuple):
@@ -105,17 +110,6 @@ def named_boxes(record: Record) -> Record:
     return named_boxes_and_image(record)._replace(image=b"")
 
 
-def whole_pixels(record: Record) -> Record:
-    """With corners rounded up from hundredths of a pixel, as the generated VOC has them."""
-
-    def rounded(box: tuple[float, ...]) -> tuple[float, ...]:
-        edges = zip(box, record.size * 2, strict=True)
-        return tuple(math.ceil(round(share * side, 2)) / side for share, side in edges)
-
-    instances = (each._replace(box=rounded(each.box)) for each in record.instances)
-    return record._replace(instances=sorted(instances))
-
-
 def differences(ours: Record, theirs: Record) -> Iterator[str]:
     if ours.image != theirs.image:
         yield "image bytes"
@@ -153,3 +147,58 @@ def check_agreement(
         raise Disagreement("neither output holds an object")
     masks = sum(instance.mask is not None for instance in instances)
     return f"{len(ours):,} images, {len(instances):,} objects, {masks:,} masks"
+
+
+def read_yolo(folder: Path) -> dict[str, tuple[bytes, list[tuple[str, list[float]]]]]:
+    """By stem: the image's digest, and its rows as a class name and numbers."""
+    names = yaml.safe_load(next(folder.glob("data.y*ml")).read_text())["names"]
+    labels, found = {path.stem: path for path in folder.rglob("*.txt")}, {}
+    for image in folder.rglob("*.jpg"):
+        rows = [line.split() for line in labels[image.stem].read_text().splitlines()]
+        # SAHI numbers its rows by COCO's ids, although it lists the names without gaps.
+        is_by_id = image.parent == labels[image.stem].parent
+        named = [
+            (class_name(int(row[0])) if is_by_id else names[int(row[0])], list(map(float, row[1:])))
+            for row in rows
+        ]
+        found[image.stem] = digest(image.read_bytes()), named
+    return found
+
+
+def check_yolo_agreement(our_folder: Path, their_folder: Path) -> str:
+    """Each of our rows must be among theirs. They keep crowds too, and SAHI rounds to pixels."""
+    ours, theirs = read_yolo(our_folder), read_yolo(their_folder)
+    if unmatched := ours.keys() ^ theirs.keys():
+        raise Disagreement(f"{len(unmatched)} images are in one only, such as {min(unmatched)}")
+    for stem, (image, rows) in ours.items():
+        if image != theirs[stem][0]:
+            raise Disagreement(f"image {stem} differs in its bytes")
+        for name, box in rows:
+            near = (other for label, other in theirs[stem][1] if label == name)
+            if not any(math.dist(box, other) < YOLO_TOLERANCE for other in near):
+                raise Disagreement(f"image {stem} has a {name} at {box} in ours only")
+    counts = [sum(len(rows) for _, rows in each.values()) for each in (ours, theirs)]
+    if not 0 <= counts[1] - counts[0] <= 2 * CROWD_SHARE * counts[1]:
+        raise Disagreement(f"they hold {counts[0]:,} and {counts[1]:,} objects")
+    return (
+        f"{len(ours):,} images, {counts[0]:,} objects; it also keeps {counts[1] - counts[0]} crowds"
+    )
+
+
+def check_floor(our_folder: Path, their_folder: Path) -> str:
+    ours, theirs = (
+        sum(p.stat().st_size for p in f.glob("*.*")) for f in (our_folder, their_folder)
+    )
+    if not theirs <= ours <= 1.5 * theirs:
+        raise Disagreement(f"they hold {ours:,} and {theirs:,} bytes")
+    return f"{ours / theirs:.3f} times its bytes"
+
+
+def check_same_shards(our_folder: Path, their_folder: Path) -> str:
+    ours, theirs = (
+        {path.name: digest(path.read_bytes()) for path in folder.glob("*.tfrecord")}
+        for folder in (our_folder, their_folder)
+    )
+    if not ours or ours != theirs:
+        raise Disagreement("their shards differ")
+    return f"{len(ours)} shards, byte for byte"

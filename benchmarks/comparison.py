@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks import dataset
 from benchmarks.agreement import Disagreement
 from benchmarks.scenarios import SCENARIOS, Job, Scenario
-from benchmarks.scratch import prepared, read_into_cache
+from benchmarks.scratch import prepared, read_into_cache, scaled
 from benchmarks.table import Row, Table, Target, memory_target
 from benchmarks.turns import RATIO_NOTE, Contender, take_turns
 
@@ -15,7 +15,7 @@ from benchmarks.turns import RATIO_NOTE, Contender, take_turns
 def run(name: str, options: argparse.Namespace) -> Table:
     scenario = SCENARIOS[name]
     print(f"{name}: {scenario.title}", flush=True)
-    data, home = _data(scenario, options), options.scratch / name
+    data, home = data_for(scenario, options), options.scratch / name
     ours, *others = (
         Contender(tool, Job(data, home / tool.name, options.workers))
         for tool in (scenario.ours, *(peer.tool for peer in scenario.peers))
@@ -38,10 +38,10 @@ def run(name: str, options: argparse.Namespace) -> Table:
     return Table(rows, RATIO_NOTE)
 
 
-def _data(scenario: Scenario, options: argparse.Namespace) -> Path:
+def data_for(scenario: Scenario, options: argparse.Namespace) -> Path:
     if options.data and scenario.takes_own_data:
         read_into_cache(options.data)
         return Path(options.data)
-    count = options.images or dataset.IMAGES
-    small = options.small_images
-    return prepared(options.scratch, count, small=small, formats=dataset.FORMATS).folder
+    count, small = scaled(scenario.images, options.images), options.small_images
+    formats = ("coco", "voc") if scenario.images == dataset.IMAGES else ("coco",)
+    return prepared(options.scratch, count, small=small, formats=formats).folder

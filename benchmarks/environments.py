@@ -9,9 +9,9 @@ PROJECT = Path(__file__).resolve().parent.parent
 PEER_VARIABLES = {"NO_GCE_CHECK": "true", "TF_CPP_MIN_LOG_LEVEL": "3", "CUDA_VISIBLE_DEVICES": "-1"}
 
 
-def installed(name: str) -> Path:
+def installed(name: str, mark: str = ".installed") -> Path:
     """The folder .envs/<name>, which the Makefile makes if it is missing or out of date."""
-    make = ["make", "--no-print-directory", f".envs/{name}/.installed"]
+    make = ["make", "--no-print-directory", f".envs/{name}/{mark}"]
     if subprocess.run([*make, "--question"], cwd=PROJECT).returncode:
         subprocess.run(make, cwd=PROJECT, check=True)
     return PROJECT / ".envs" / name

@@ -17,7 +17,6 @@ from benchmarks.scratch import scaled
 from benchmarks.table import Row, Table, Target
 
 IMAGES = 20_000
-START_UP_SECONDS = 5
 
 
 class Source:
@@ -109,15 +108,16 @@ class Step:
     shards: int | None = None
     """How many it must rewrite."""
     share: float | None = None
-    """Of the full run's time, beyond start-up, that it may take."""
+    """Of the full run's time, that it may take."""
+    spare_seconds: int = 0
 
     def judge(self, outcome: Outcome, full_seconds: float) -> list[Target]:
         targets = [Target("0 moved", outcome.moved == 0)]
         if self.shards is not None:
             targets.append(Target(f"{self.shards} rewritten", outcome.shards == self.shards))
         if self.share is not None:
-            limit = self.share * full_seconds + START_UP_SECONDS
-            words = f"{self.share:.0%} + {START_UP_SECONDS} s = {limit:.1f} s"
+            limit = self.share * full_seconds + self.spare_seconds
+            words = f"{self.share:.0%} + {self.spare_seconds} s = {limit:.1f} s"
             targets.append(Target(words, outcome.seconds <= limit))
         return targets
 
@@ -125,9 +125,9 @@ class Step:
 FULL = Step("full run", Source.reset)
 STEPS = (
     FULL,
-    Step("no change", Source.leave, shards=0, share=0.15),
+    Step("no change", Source.leave, shards=0, share=0.1),
     Step("one edited annotation", Source.edit_annotation, shards=1),
-    Step("1% more images", Source.add_images, share=0.35),
+    Step("1% more images", Source.add_images, share=0.35, spare_seconds=5),
 )
 
 

@@ -24,21 +24,31 @@ class Measurement:
 
 def resident_bytes(root: int) -> int:
     """The resident memory of a process and all its descendants, added up."""
+    return sum(int(fields[21]) for fields in _family(root).values()) * os.sysconf("SC_PAGE_SIZE")
+
+
+def cpu_seconds(root: int) -> dict[int, float]:
+    """Of a process and each of its descendants."""
+    tick = os.sysconf("SC_CLK_TCK")
+    return {pid: (int(f[11]) + int(f[12])) / tick for pid, f in _family(root).items()}
+
+
+def _family(root: int) -> dict[int, list[bytes]]:
+    """For each process, the fields of proc_pid_stat(5) from the third on."""
     children: defaultdict[int, list[int]] = defaultdict(list)
-    pages = {}
+    stats = {}
     for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
         try:
             stat = Path(f"/proc/{pid}/stat").read_bytes()
         except OSError:  # It ended after the listing.
             continue
-        # The program's name, in brackets, may hold spaces. See proc_pid_stat(5) for the rest.
-        fields = stat.rpartition(b")")[2].split()
-        children[int(fields[1])].append(pid)
-        pages[pid] = int(fields[21])
+        # The program's name, in brackets, may hold spaces.
+        stats[pid] = stat.rpartition(b")")[2].split()
+        children[int(stats[pid][1])].append(pid)
     family = [root]
     for pid in family:
         family.extend(children[pid])
-    return sum(pages.get(pid, 0) for pid in family) * os.sysconf("SC_PAGE_SIZE")
+    return {pid: stats[pid] for pid in family if pid in stats}
 
 
 def measure(command: Command, log: Path) -> Measurement:

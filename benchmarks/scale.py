@@ -4,63 +4,70 @@ import argparse
 import json
 import shutil
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-from benchmarks import dataset
-from benchmarks.scenarios import MOST_BYTES, Job, labelmill
-from benchmarks.scratch import Data, prepared, scaled
+from benchmarks.measure import Command
+from benchmarks.scenarios import LABELMILL, Job, Tool, labelmill
+from benchmarks.scratch import Data, prepared_tiny, scaled
+from benchmarks.serial_steps import costs_in, described, logging_to
 from benchmarks.table import Row, Table, Target, memory_target
-from benchmarks.turns import RATIO_NOTE, Contender, take_turns
+from benchmarks.turns import Contender, take_turns
 
-GROWTH = 10
-GROWN_MOST_BYTES = 1.5e9
-TRAIN2017_IMAGES = 118_000
-TRAIN2017_MOST_BYTES = 2.5e9
+IMAGES, GROWTH = 100_000, 10
+MOST_SLOWDOWN, MOST_BYTES = 11, 1.2e9
 
 
-def run(options: argparse.Namespace) -> Table:
-    print("scale: COCO to TFRecord with masks, small images", flush=True)
-    count, home = options.images or dataset.IMAGES, options.scratch / "scale"
-    base, grown = _convert([count, GROWTH * count], home, options, options.repeat)
-    grown_targets = [
-        Target(f"ratio at most {GROWTH}", grown.seconds <= GROWTH * base.seconds),
-        memory_target(grown.peak_bytes, GROWN_MOST_BYTES),
+def _check(job: Job) -> Command:
+    return [LABELMILL, "check", "--quick", job.data / "coco", f"--workers={job.workers}"]
+
+
+def run(tool: Tool, options: argparse.Namespace, has_targets: bool = True) -> Table:
+    print(f"{tool.name}: 32x32 images with three boxes each, in one COCO file", flush=True)
+    home, count = options.scratch / "scale", scaled(IMAGES, options.images)
+    sets = [prepared_tiny(options.scratch, count * times) for times in (1, GROWTH)]
+    jobs = [Job(data.folder, home / f"{data.images}-images", options.workers) for data in sets]
+    base, grown = contenders = [Contender(_with_steps_logged(tool, job), job) for job in jobs]
+    take_turns(contenders, options.repeat)
+    targets = [
+        Target(f"ratio at most {MOST_SLOWDOWN}", grown.seconds <= MOST_SLOWDOWN * base.seconds),
+        memory_target(grown.peak_bytes, MOST_BYTES),
     ]
-    rows = [
-        Row(f"{count:,} images", base.figures(base), [memory_target(base.peak_bytes, MOST_BYTES)]),
-        Row(f"{GROWTH * count:,} images", grown.figures(base), grown_targets),
+    rows = []
+    for each, data in zip(contenders, sets, strict=True):
+        if tool.command is not _check:
+            check_counts(each.job.output, data, masks=False)
+        elif f" {data.objects:,}" not in each.job.log.read_text():
+            sys.exit(f"{each.job.log} does not count {data.objects:,} objects")
+        steps = {"Serial steps": described(costs_in(each.job.output.with_suffix(".steps")))}
+        own = targets if has_targets and each is grown else []
+        rows.append(Row(f"{data.images:,} images", each.figures(base) | steps, own))
+    shutil.rmtree(home)
+    return Table(rows, "Serial steps: the CPU time of each, and its worker's peak memory.")
+
+
+def _with_steps_logged(tool: Tool, job: Job) -> Tool:
+    variables = [
+        f"{name}={value}" for name, value in logging_to(job.output.with_suffix(".steps")).items()
     ]
-    shutil.rmtree(home)
-    return Table(rows, RATIO_NOTE)
+    return Tool(tool.name, lambda job: ["env", *variables, *tool.command(job)])
 
 
-def run_train2017(options: argparse.Namespace) -> Table:
-    print("train2017: COCO to TFRecord with masks, small images", flush=True)
-    count, home = scaled(TRAIN2017_IMAGES, options.images), options.scratch / "train2017"
-    (ours,) = _convert([count], home, options, rounds=1)
-    target = memory_target(ours.peak_bytes, TRAIN2017_MOST_BYTES)
-    row = Row(f"{count:,} images", ours.figures(), [target])
-    shutil.rmtree(home)
-    return Table([row], "One run.")
-
-
-def check_counts(output: Path, data: Data) -> None:
+def check_counts(output: Path, data: Data, masks: bool = True) -> None:
     """A run that leaves data out would look quick and small."""
     splits = json.loads((output / "manifest.json").read_bytes())["counts"]["splits"].values()
-    expected = {"images": data.images, "objects": data.objects, "masks": data.objects}
+    expected = {"images": data.images, "objects": data.objects, "masks": data.objects * masks}
     for kind, count in expected.items():
         if (written := sum(split[kind] for split in splits)) != count:
             sys.exit(f"{output} holds {written:,} of {count:,} {kind}")
-    print(f"  manifest: {data.images:,} images, {data.objects:,} objects with masks", flush=True)
+    print(f"  manifest: {data.images:,} images, {data.objects:,} objects", flush=True)
 
 
-def _convert(
-    counts: list[int], home: Path, options: argparse.Namespace, rounds: int
-) -> list[Contender]:
-    sets = [prepared(options.scratch, count, small=True) for count in counts]
-    jobs = [Job(data.folder, home / f"{data.images}-images", options.workers) for data in sets]
-    contenders = [Contender(labelmill("coco"), job) for job in jobs]
-    take_turns(contenders, rounds)
-    for job, data in zip(jobs, sets, strict=True):
-        check_counts(job.output, data)
-    return contenders
+SUITES: dict[str, Callable[[argparse.Namespace], Table]] = {
+    "million": partial(run, labelmill("coco", name="convert")),
+    "million-check": partial(run, Tool("check --quick", _check)),
+    "million-yolo": partial(
+        run, labelmill("coco", "--to=yolo", name="--to yolo"), has_targets=False
+    ),
+}

@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import agreement
-from benchmarks.dataset import CLASS_IDS, COCO_ANNOTATIONS, COCO_IMAGES, class_name
-from benchmarks.environments import peer_python
+from benchmarks.dataset import CLASS_IDS, COCO_ANNOTATIONS, COCO_IMAGES, IMAGES, class_name
+from benchmarks.environments import installed, peer_python
 from benchmarks.measure import Command
 
 LABELMILL = Path(sys.executable).with_name("labelmill")
@@ -50,6 +50,7 @@ class Scenario:
     most_bytes: float | None = None
     takes_own_data: bool = False
     """Whether --data applies."""
+    images: int = IMAGES
 
 
 def labelmill(source_format: str, *flags: str, name: str = "labelmill") -> Tool:
@@ -58,6 +59,38 @@ def labelmill(source_format: str, *flags: str, name: str = "labelmill") -> Tool:
         return [LABELMILL, "convert", source, "-o", job.output, f"--workers={job.workers}", *flags]
 
     return Tool(name, command)
+
+
+def first_release(tool: Tool) -> Tool:
+    """The same command, run by release 0.1.0."""
+
+    def command(job: Job) -> Command:
+        return ["env", f"PYTHONPATH={installed('release') / 'src'}", *tool.command(job)]
+
+    return Tool("labelmill-0.1.0", command)
+
+
+def script(name: str) -> Path:
+    return Path(__file__).with_name(name)
+
+
+def yolo_peer(name: str) -> Peer:
+    def command(job: Job) -> Command:
+        paths = job.data / COCO_ANNOTATIONS, job.data / COCO_IMAGES, job.output
+        return [peer_python("yolo-peers"), "-P", script("yolo_export.py"), name, *paths]
+
+    return Peer(Tool(name, command), 5, agreement.check_yolo_agreement)
+
+
+def floor(job: Job) -> Command:
+    return [
+        sys.executable,
+        "-P",
+        script("floor.py"),
+        job.data / COCO_IMAGES,
+        job.output,
+        str(job.workers),
+    ]
 
 
 def model_garden(*flags: str) -> Tool:
@@ -77,9 +110,15 @@ def model_garden(*flags: str) -> Tool:
 
 def datumaro(name: str, *flags: str) -> Tool:
     def command(job: Job) -> Command:
-        script = Path(__file__).with_name("datumaro_export.py")
         source = listed_voc(job.data / "voc", job.output.with_name("listed-voc"))
-        return [peer_python("datumaro-tf"), "-P", script, source, job.output, *flags]
+        return [
+            peer_python("datumaro-tf"),
+            "-P",
+            script("datumaro_export.py"),
+            source,
+            job.output,
+            *flags,
+        ]
 
     return Tool(name, command)
 
@@ -99,18 +138,27 @@ def by_file_name(view: Callable[[agreement.Record], agreement.Record]) -> partia
     return partial(agreement.check_agreement, key="filename", view=view)
 
 
+_RESIZING = labelmill("coco", "--resize=416x416", "--letterbox")
 SCENARIOS = {
     "coco-masks": Scenario(
         "COCO to TFRecord, with masks",
         labelmill("coco"),
-        [Peer(model_garden("--include_masks"), least_ratio=5)],
+        [
+            Peer(model_garden("--include_masks"), least_ratio=10),
+            Peer(first_release(labelmill("coco")), 0.95, agreement.check_same_shards),
+        ],
         most_bytes=MOST_BYTES,
         takes_own_data=True,
     ),
     "coco-boxes": Scenario(
         "COCO to TFRecord, boxes only",
         labelmill("coco", "--masks=off"),
-        [Peer(model_garden(), least_ratio=2.5)],
+        [
+            Peer(model_garden(), least_ratio=5),
+            Peer(
+                first_release(labelmill("coco", "--masks=off")), 0.95, agreement.check_same_shards
+            ),
+        ],
         takes_own_data=True,
     ),
     "voc": Scenario(
@@ -124,9 +172,28 @@ SCENARIOS = {
             ),
         ],
     ),
-    "kitti": Scenario(
-        "KITTI to TFRecord, against the same data as VOC",
-        labelmill("kitti", name="labelmill-kitti"),
-        [Peer(labelmill("voc", name="labelmill-voc"), 1, by_file_name(agreement.whole_pixels))],
+    "floor": Scenario(
+        "COCO to TFRecord, boxes only, against reading, hashing and writing the images",
+        labelmill("coco", "--masks=off"),
+        [Peer(Tool("floor", floor), 0.5, agreement.check_floor)],
+        images=10 * IMAGES,
+    ),
+    "yolo": Scenario(
+        "COCO to YOLO boxes, with the images",
+        labelmill("coco", "--to=yolo", "--masks=off"),
+        [yolo_peer("supervision"), yolo_peer("sahi")],
+        takes_own_data=True,
+    ),
+    "resize": Scenario(
+        "COCO to TFRecord with masks, at 416x416",
+        _RESIZING,
+        [
+            Peer(
+                first_release(_RESIZING),
+                2,
+                partial(agreement.check_agreement, view=lambda r: r._replace(image=b"")),
+            )
+        ],
+        takes_own_data=True,
     ),
 }

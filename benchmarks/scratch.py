@@ -4,11 +4,12 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks import dataset
+from benchmarks import dataset, tiny
 
 
 class Data(NamedTuple):
@@ -22,18 +23,27 @@ def scaled(count: int, images: int | None) -> int:
     return max(count * images // dataset.IMAGES, 1) if images else count
 
 
+def prepared_tiny(scratch: Path, count: int) -> Data:
+    return _prepared(scratch / f"data-{count}-tiny", count, tiny.generate)
+
+
 def prepared(scratch: Path, count: int, *, small: bool, formats: Sequence[str] = ("coco",)) -> Data:
-    """A finished dataset, on disk and in the page cache."""
     folder = scratch / "-".join(["data", str(count), *(["small"] if small else []), *formats])
+    return _prepared(folder, count, partial(dataset.generate, small=small, formats=formats))
+
+
+def _prepared(folder: Path, count: int, generate: Callable[[Path, int], int]) -> Data:
+    """A finished dataset, on disk and in the page cache."""
     # Written last, and named for the generator's code: a broken-off or older set is not reused.
-    version = hashlib.sha256(Path(dataset.__file__).read_bytes()).hexdigest()[:16]
+    code = b"".join(Path(path).read_bytes() for path in (dataset.__file__, tiny.__file__))
+    version = hashlib.sha256(code).hexdigest()[:16]
     marker = folder / f"finished-{version}.json"
     if marker.exists():
         read_into_cache(folder)
     else:
         print(f"  generating {count:,} images in {folder}", flush=True)
         shutil.rmtree(folder, ignore_errors=True)
-        objects = dataset.generate(folder, count, small=small, formats=formats)
+        objects = generate(folder, count)
         draft = marker.with_suffix(".part")
         draft.write_text(json.dumps({"objects": objects}))
         draft.replace(marker)

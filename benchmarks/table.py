@@ -41,7 +41,7 @@ class Table:
                 "; ".join(target.words for target in row.targets),
                 "; ".join("yes" if target.is_met else "NO" for target in row.targets),
             )
-        Console(width=200).print(table)
+        Console(width=260).print(table)
         print(self.note, end="\n\n", flush=True)
 
     def missed(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import subprocess
 import sys
 
@@ -14,6 +15,7 @@ from benchmarks import agreement, dataset, incremental, scale, scratch, startup
 from benchmarks.agreement import Disagreement, check_agreement, read_records
 from benchmarks.measure import measure
 from benchmarks.table import Row, Table, Target
+from tests.support.datasets import put
 
 
 def annotations_in(folder):
@@ -49,6 +51,17 @@ def test_only_a_finished_set_is_reused(tmp_path):
     assert not (data.folder / "mark").exists()
 
 
+def whole_pixels(record):
+    """With corners rounded up from hundredths of a pixel, as the generated VOC has them."""
+
+    def rounded(box):
+        edges = zip(box, record.size * 2, strict=True)
+        return tuple(math.ceil(round(share * side, 2)) / side for share, side in edges)
+
+    instances = (each._replace(box=rounded(each.box)) for each in record.instances)
+    return record._replace(instances=sorted(instances))
+
+
 def test_each_format_holds_the_same_objects(tmp_path):
     data = scratch.prepared(tmp_path, 10, small=True, formats=dataset.FORMATS)
     names = sorted(dataset.class_name(each["category_id"]) for each in annotations_in(data.folder))
@@ -56,7 +69,7 @@ def test_each_format_holds_the_same_objects(tmp_path):
         labelmill.convert(data.folder / name, tmp_path / name)
         records = read_records(tmp_path / name).values()
         assert sorted(each.name.decode() for r in records for each in r.instances) == names
-    check_agreement(tmp_path / "kitti", tmp_path / "voc", view=agreement.whole_pixels)
+    check_agreement(tmp_path / "kitti", tmp_path / "voc", view=whole_pixels)
     with pytest.raises(Disagreement, match="box"):
         check_agreement(tmp_path / "kitti", tmp_path / "voc")
     scale.check_counts(tmp_path / "coco", data)
@@ -136,7 +149,6 @@ def test_a_difference_is_named(changes, message, tmp_path):
         (agreement.named_boxes, {"encoded": b"other"}, {"object/class/text": b"dog"}),
         (agreement.named_boxes, {"object/is_crowd": None}, {"object/bbox/xmax": 0.501}),
         (agreement.named_boxes_and_image, {"object/class/label": 2}, {"encoded": b"other"}),
-        (agreement.whole_pixels, {"object/bbox/xmax": 0.26}, {"object/bbox/xmax": 0.51}),
     ],
 )
 def test_a_view_hides_only_what_one_side_cannot_hold(view, allowed, refused, tmp_path):
@@ -144,6 +156,27 @@ def test_a_view_hides_only_what_one_side_cannot_hold(view, allowed, refused, tmp
     check_agreement(ours, write_record(tmp_path / "allowed", allowed), view=view)
     with pytest.raises(Disagreement):
         check_agreement(ours, write_record(tmp_path / "refused", refused), view=view)
+
+
+@pytest.mark.parametrize(
+    ("row", "image", "message"),
+    [
+        ("0 0.5 0.5 0.2 0.2", "other", "bytes"),
+        ("1 0.5 0.5 0.2 0.2", "pixels", "ours only"),
+        ("0 0.5 0.5 0.2 0.21", "pixels", "ours only"),
+        ("0 0.5 0.5 0.2 0.2\n1 0.1 0.1 0.1 0.1", "pixels", "1 and 2 objects"),
+    ],
+)
+def test_a_difference_between_yolo_folders_is_named(tmp_path, row, image, message):
+    for name, files in (("ours", ("0 0.5 0.5 0.2 0.2", "pixels")), ("theirs", (row, image))):
+        put(tmp_path / name / "data.yaml", "names: [cat, dog]")
+        put(tmp_path / name / "labels/1.txt", files[0])
+        put(tmp_path / name / "images/1.jpg", files[1])
+    assert agreement.check_yolo_agreement(tmp_path / "ours", tmp_path / "ours").startswith(
+        "1 images"
+    )
+    with pytest.raises(Disagreement, match=message):
+        agreement.check_yolo_agreement(tmp_path / "ours", tmp_path / "theirs")
 
 
 def test_empty_outputs_do_not_agree(tmp_path):
@@ -178,8 +211,8 @@ def test_the_watcher_counts_rewritten_shards_and_moved_images(tmp_path):
 @pytest.mark.parametrize(
     ("no_change", "missed"),
     [
-        ((20, 0, 0), []),
-        ((21, 0, 0), ["no change: 15% + 5 s = 20.0 s"]),
+        ((10, 0, 0), []),
+        ((11, 0, 0), ["no change: 10% + 0 s = 10.0 s"]),
         ((9, 1, 0), ["no change: 0 rewritten"]),
         ((9, 0, 1), ["no change: 0 moved"]),
     ],

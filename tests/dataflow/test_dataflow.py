@@ -198,3 +198,19 @@ def test_the_dockerfile_copies_what_exists_and_has_the_pinned_beam():
     assert len(copied) == 6 and all(os.path.exists(ROOT / path) for path in copied)
     version = re.search(r"_sdk:(\S+)", text)[1]
     assert f"apache-beam=={version}\n" in (ROOT / "constraints/labelmill.txt").read_text()
+
+
+def test_only_the_serial_steps_ask_for_a_large_worker(service):
+    from apache_beam.portability.api import beam_runner_api_pb2
+
+    command = ["convert", "gs://my-bucket/coco", "-o", "gs://my-bucket/out", "--detach"]
+    assert labelmill_command(*command, *service.options).returncode == 0
+    graph = beam_runner_api_pb2.Pipeline.FromString((service.staging / "pipeline.pb").read_bytes())
+    hints = {id: each.resource_hints for id, each in graph.components.environments.items()}
+    hinted = {
+        step.unique_name.partition("/")[0]
+        for step in graph.components.transforms.values()
+        if hints.get(step.environment_id, {}).get("beam:resources:min_ram_bytes:v1")
+        == b"8000000000"
+    }
+    assert hinted == {"List", "Plan", "Commit"}

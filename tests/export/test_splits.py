@@ -1,4 +1,5 @@
 import cProfile
+import hashlib
 import random
 from collections import Counter
 from itertools import combinations
@@ -133,3 +134,17 @@ def test_work_grows_in_step_with_the_images():
 def test_an_image_leaves_a_split_that_the_source_took_it_out_of(left, drawn):
     listed = members(["a"] * 10, own="train", earlier=[left, *["train"] * 9])
     assert left not in split(listed, **{drawn: 0.2})
+
+
+def test_a_large_draw_is_that_of_the_first_release():
+    rng, listed = random.Random(7), []
+    for n in range(1000):
+        classes = sorted(rng.sample("abcdefghijkl"[: 3 + n % 10], n % 4))
+        group, earlier = (
+            rng.choice([None, None, f"g{n % 70}"]),
+            rng.choice([None, None, "train", "val"]),
+        )
+        listed.append(Member(f"{n % 900}.jpg", classes, group, None, earlier))
+    drawn = " ".join(split(listed, changed=True, val_split=0.3, test_split=0.1))
+    # What release 0.1.0 gives for these members.
+    assert hashlib.sha256(drawn.encode()).hexdigest()[:16] == "94c864dce7425981"

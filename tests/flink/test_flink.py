@@ -9,8 +9,8 @@ import pytest
 
 import labelmill
 from benchmarks.dataset import generate
+from benchmarks.flink_cluster import OPENS, TASK_MANAGERS
 from benchmarks.servers import wait_for
-from tests.flink.cluster import OPENS, TASK_MANAGERS
 from tests.support.command import COMMAND, labelmill_command
 from tests.support.datasets import make_voc, numbered, put
 from tests.support.outputs import manifest, published
@@ -114,6 +114,8 @@ def test_the_flink_runner_needs_only_a_jar(loopback_only, beam_jars, data, tmp_p
         )
     done = labelmill_command(
         *("convert", data / "voc", "-o", tmp_path / "out", "--runner=FlinkRunner"),
+        # Or each stage would start its workers anew.
+        "--environment_cache_millis=20000",
         *("--flink_version=1.20", f"--flink_job_server_jar={tmp_path / 'server.jar'}"),
     )
     assert done.returncode == 0, done.stderr

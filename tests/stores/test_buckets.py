@@ -13,7 +13,10 @@ import labelmill
 from benchmarks.dataset import generate
 from benchmarks.s3 import KEY, SECRET, storage_options
 from benchmarks.servers import free_port
+from labelmill.sources.folders import contents_of, divide_roots, list_folders
+from labelmill.sources.source import locate_sources
 from labelmill.storage.roots import Storage
+from labelmill.storage.scratch import Scratch
 from tests.remotes.cvat_server import Answer, Loopback
 from tests.support.command import labelmill_command
 from tests.support.datasets import make_voc, numbered, put, put_image, voc_xml
@@ -218,3 +221,21 @@ def test_a_lasting_fault_of_google_cloud_storage_exits_2(tmp_path, message):
         job = job_file(tmp_path, sources=["gs://b/in"], output="out", storage_options=options)
         done = labelmill_command("convert", "--config", job)
     assert done.returncode == 2 and "Traceback" not in done.stderr, done.stderr
+
+
+@pytest.mark.parametrize("store", ["s3", "gs", "az"])
+def test_a_listing_by_folder_is_the_whole_listing(request, tmp_path, store):
+    bucket = request.getfixturevalue(store)
+    for name in (
+        "top.txt",
+        ".hidden/a",
+        *(f"set/day{n}/{p}" for n in range(9) for p in ("a", "b/c")),
+    ):
+        put(tmp_path / "tree" / name, name)
+    url, storage = bucket.upload(tmp_path / "tree", "tree"), Storage(bucket.options)
+    scratch = Scratch(storage, str(tmp_path / "scratch"))
+    tasks, listed = divide_roots(locate_sources([url], None, storage), scratch)
+    listed = [*listed, *(pair for task in tasks for pair in list_folders(task, scratch))]
+    whole = storage.root(url).files()
+    assert (len(tasks), len(whole)) == (9, 19)
+    assert list(contents_of(url, listed, scratch).entries) == whole

@@ -15,7 +15,7 @@ from msgspec import Struct, structs
 
 import labelmill
 from labelmill.export.index import SHARDS, ShardEntry
-from labelmill.export.job import Job, Partitioner
+from labelmill.export.job import SCRATCH, Job, Partitioner
 from labelmill.model import codes
 from labelmill.model.summary import Changes, Summary
 from labelmill.sources.source import Source
@@ -80,7 +80,11 @@ def remember(job: Job, state: str, summary: Summary) -> None:
         listed = job.storage.folder(summary.output).read(SHARDS)
         if all(shard.settled for shard in msgspec.json.Decoder(ShardEntry).decode_lines(listed)):
             last = _LastRun(state, _output_state(job, summary), summary)
-            job.destination.home.write(_LAST_RUN, msgspec.json.encode(last))
+            # By way of the scratch folder, where the next run clears what a kill leaves.
+            home, scratch = job.destination.home, f"{SCRATCH}/{job.run}"
+            home.write(f"{scratch}/last-run", msgspec.json.encode(last))
+            home.move(f"{scratch}/last-run", _LAST_RUN)
+            home.remove_tree(scratch)
 
 
 def _output_state(job: Job, summary: Summary) -> str:

@@ -59,8 +59,8 @@ def make_plan(job: Job, staged: Iterable[str], logs: Iterable[str]) -> tuple[int
     read = job.scratch.folder.each(lambda url: job.storage.read(url, MAX_JSON_BYTES), logs)
     previous.images = with_checksums(previous.images, job.former_roots, job.storage)
 
-    def written(summaries: Sequence[SampleSummary]) -> list[int]:
-        return [n for n, e in enumerate(match_earlier(summaries, previous.images)) if e and e.shard]
+    def written(summaries: Sequence[SampleSummary]) -> list[bool]:
+        return [bool(line and line.shard) for line in match_earlier(summaries, previous.images)]
 
     logged = (msgspec.msgpack.decode(data, type=ReadLog) for data in read)
     selection = select_samples(job, staged, logged, written)

@@ -108,6 +108,11 @@ class Writer(ABC):
         """For a format in which every object has the same slots."""
         return joined(self.plan.skeletons[n] for n in self.ids if n in self.plan.skeletons)
 
+    @cached_property
+    def indices(self) -> dict[str, int]:
+        """For a format that numbers its classes from 0, without gaps."""
+        return {name: index for index, name in enumerate(self.ids)}
+
     def shared_token(self) -> list[object]:
         """What of the whole dataset is in every record. All are written again if it changes."""
         slots = [(name, each.points) for name, each in sorted(self.plan.skeletons.items())]

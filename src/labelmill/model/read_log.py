@@ -1,11 +1,12 @@
 """What readers learn about a source, besides its samples."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from msgspec import Struct
 
 from labelmill.model import codes
-from labelmill.model.findings import Finding
+from labelmill.model.findings import Finding, FindingType
 from labelmill.model.prepared import Signs
 from labelmill.model.schema import Place, Skeleton
 from labelmill.model.text import list_briefly
@@ -52,6 +53,14 @@ class ReadLog(Struct):
         self.findings.append(finding)
         self.images += finding.images
         self.objects += finding.objects
+
+    def reject_objects(self, faults: Sequence[tuple[Place, str]]) -> None:
+        for where, message in faults:
+            self.reject(codes.ANNOTATION_INVALID.at(where, message, objects=1))
+
+    def reject_image(self, kind: FindingType, faults: Sequence[tuple[Place, str]]) -> None:
+        """All its objects are faulty. Kept, it would teach the trainer that it is background."""
+        self.reject(kind.at(*faults[0], images=1, objects=len(faults)))
 
     def note_unread(self, where: Place, what: str, counts: Counter[str]) -> None:
         if counts:

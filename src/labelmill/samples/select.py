@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
 
+import numpy as np
 from msgspec import Struct, structs
 
 from labelmill.model import codes
@@ -66,9 +67,9 @@ def select_samples(
     job: ReadJob,
     staged: Iterable[str],
     logs: Iterable[ReadLog],
-    written: Callable[[Sequence[SampleSummary]], list[int]] = lambda _: [],
+    written: Callable[[Sequence[SampleSummary]], list[bool]] = lambda each: [False] * len(each),
 ) -> Selection:
-    """`written` gives the positions of those that a previous export holds."""
+    """`written` tells for each whether a previous export holds it."""
     log, arrived = ReadLog(list(job.findings)), ReadLog()
     for part in logs:
         log.extend(part)
@@ -97,7 +98,7 @@ def select_samples(
             log.reject(codes.IMAGE_UNLABELLED.at(image.place, "it has no label file", images=1))
     log.unlabelled = []
     if chooses_images(job):
-        summaries = choose_images(job, list(summaries), written(summaries), log.findings)
+        summaries = choose_images(job, summaries, np.array(written(summaries), bool), log.findings)
     return Selection(summaries, log, names, points)
 
 

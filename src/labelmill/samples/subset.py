@@ -2,58 +2,65 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
 
 from labelmill.model import codes
 from labelmill.model.findings import Finding, FindingType
-from labelmill.model.schema import SPLITS
+from labelmill.model.schema import SPLITS, ImageRef
 from labelmill.model.text import list_briefly
 from labelmill.samples.job import ReadJob
 from labelmill.samples.stage import SampleSummary
 from labelmill.samples.twins import identical_files, no_contents
 from labelmill.sources import paths
+from labelmill.storage.hashed import as_array, hashes, repeats
+from labelmill.storage.spill import Positions, SpillList, Taken
 
 Summaries = Sequence[SampleSummary]
-_Rank = Callable[[SampleSummary], tuple[bool, bytes]]
+_Dropped = Iterable[tuple[int, str]]
+"""Positions, each with what to say of that image after its key."""
 
 
 def choose_images(
-    job: ReadJob, summaries: Summaries, written: Collection[int], findings: list[Finding]
-) -> list[SampleSummary]:
-    """`written` are the positions of those that the previous export holds."""
-    settings, kept = job.settings, list(summaries)
-    earlier = {id(summaries[n]) for n in written}
+    job: ReadJob, summaries: Summaries, is_written: NDArray[np.bool_], findings: list[Finding]
+) -> Summaries:
+    """`is_written` tells those that the previous export holds."""
+    settings, positions, kept = job.settings, np.arange(len(summaries)), summaries
 
-    def rank(summary: SampleSummary) -> tuple[bool, bytes]:
-        digest = hashlib.blake2b(f"sample {settings.seed} {summary.key}".encode(), digest_size=8)
-        return id(summary) not in earlier, digest.digest()
+    def ranked() -> Positions:
+        keys = (f"sample {settings.seed} {summary.key}".encode() for summary in kept)
+        digests = (hashlib.blake2b(key, digest_size=8).digest() for key in keys)
+        ranks = np.fromiter(map(int.from_bytes, digests), np.uint64)
+        return np.lexsort((ranks, ~is_written[positions]))
 
-    def leave_out(kind: FindingType, dropped: list[tuple[SampleSummary, str]]) -> None:
-        gone = {id(summary) for summary, _ in dropped}
-        kept[:] = [summary for summary in kept if id(summary) not in gone]
-        findings.extend(kind.at(s.place, why, images=1, objects=s.objects) for s, why in dropped)
+    def leave_out(kind: FindingType, dropped: _Dropped) -> None:
+        nonlocal positions, kept
+        stays = np.ones(len(kept), bool)
+        for n, why in dropped:
+            stays[n], gone = False, kept[n]
+            findings.append(
+                kind.at(gone.place, f"{gone.key} {why}", images=1, objects=gone.objects)
+            )
+        kept = Taken(summaries, positions := positions[stays])
 
     if job.excluded:
         listed = _excluded(kept, job.excluded, findings)
-        leave_out(codes.IMAGE_EXCLUDED, [(s, f"{s.key} is listed") for s in listed])
+        leave_out(codes.IMAGE_EXCLUDED, ((n, "is listed") for n in listed))
     if settings.dedupe:
-        leave_out(codes.DUPLICATE_DROPPED, _copies(kept, earlier, job))
-    if settings.sample:
-        amount = settings.sample
-        size = (
-            max(round(amount.amount * len(kept) / 100), 1)
-            if amount.is_percent
-            else amount.allows(0)
-        )
-        chosen = _sample(kept, size, settings.max_background, rank)
-        leave_out(
-            codes.IMAGE_UNSAMPLED,
-            [(s, f"{s.key} is not drawn") for s in kept if id(s) not in chosen],
-        )
-    if (share := settings.max_background) is not None:
-        empty = sorted((summary for summary in kept if not summary.classes), key=rank)
-        most = int(round((len(kept) - len(empty)) * share / (1 - share), 6))
-        leave_out(codes.BACKGROUND_CAPPED, [(s, f"{s.key} has no object") for s in empty[most:]])
+        leave_out(codes.DUPLICATE_DROPPED, _copies(kept, is_written[positions], job))
+    if amount := settings.sample:
+        share = max(round(amount.amount * len(kept) / 100), 1)
+        size, order = share if amount.is_percent else amount.allows(0), ranked()
+        earlier = int(is_written[positions].sum())
+        is_chosen = _sample(Taken(kept, order), earlier, size, settings.max_background)
+        leave_out(codes.IMAGE_UNSAMPLED, ((n, "is not drawn") for n in np.sort(order[~is_chosen])))
+    if (background := settings.max_background) is not None:
+        order = ranked()
+        empty = order[np.array([not summary.classes for summary in kept], bool)[order]]
+        most = int(round((len(kept) - len(empty)) * background / (1 - background), 6))
+        leave_out(codes.BACKGROUND_CAPPED, ((n, "has no object") for n in empty[most:]))
     return kept
 
 
@@ -70,22 +77,20 @@ def _endings(path: str) -> list[str]:
     return ["/".join(parts[start:]) for start in range(len(parts))]
 
 
-def _excluded(
-    summaries: Summaries, lines: Collection[str], findings: list[Finding]
-) -> list[SampleSummary]:
+def _excluded(summaries: Summaries, lines: Collection[str], findings: list[Finding]) -> list[int]:
     """A line is the end of an image's path, with or without its extension, or ends in that path."""
     whole, ends = (defaultdict[str, list[str]](list) for _ in range(2))
     for line in lines:
         for number, ending in enumerate(_endings(line)):
             (ends if number else whole)[ending].append(line)
     listed, unused = [], set(lines)
-    for summary in summaries:
+    for position, summary in enumerate(summaries):
         keys = {summary.key, summary.window.of if summary.window else summary.key}
         own = [e for key in keys for e in _endings(f"{summary.source}/{key}")]
         own += map(paths.without_suffix, list(own))
         found = [line for ending in own for line in whole.get(ending, [])]
         found += [line for key in keys for line in ends.get(paths.folded(key), ())]
-        listed += [summary] if found else []
+        listed += [position] if found else []
         unused.difference_update(found)
     if unused:
         message = f"no image is {list_briefly(sorted(unused))}"
@@ -93,53 +98,55 @@ def _excluded(
     return listed
 
 
-def _copies(
-    summaries: Summaries, earlier: Collection[int], job: ReadJob
-) -> list[tuple[SampleSummary, str]]:
+def _copies(summaries: Summaries, is_written: NDArray[np.bool_], job: ReadJob) -> _Dropped:
     """The one that was written before stays, else one with objects, else the one in train."""
-    images, groups = [summary.image for summary in summaries], defaultdict(list)
-    for summary, name in zip(
-        summaries,
-        identical_files(images, no_contents(len(images)), job.storage).tolist(),
-        strict=True,
-    ):
-        if name:
-            groups[name, summary.window and (summary.window.left, summary.window.top)].append(
-                summary
-            )
+    images = SpillList[ImageRef](ImageRef, (summary.image for summary in summaries))
+    names = identical_files(images, no_contents(len(images)), job.storage)
+    copies = np.flatnonzero(names)
+    corners = (
+        each.window and (each.window.left, each.window.top) for each in Taken(summaries, copies)
+    )
 
-    def precedence(summary: SampleSummary) -> tuple[object, ...]:
+    def precedence(n: int) -> tuple[object, ...]:
+        summary = summaries[n]
         split = SPLITS.index(summary.split) if summary.split in SPLITS else 0
-        return id(summary) not in earlier, not summary.objects, split, len(summary.key), summary.key
+        return not is_written[n], not summary.objects, split, len(summary.key), summary.key
 
-    ranked = (sorted(group, key=precedence) for group in groups.values())
-    return [
-        (s, f"{s.key} is the same image as {first.key}") for first, *rest in ranked for s in rest
-    ]
+    for group in repeats(hashes(zip(as_array(names[copies]), corners, strict=True))):
+        first, *rest = sorted(copies[group].tolist(), key=precedence)
+        yield from ((n, f"is the same image as {summaries[first].key}") for n in rest)
 
 
-def _sample(summaries: Summaries, size: int, background: float | None, rank: _Rank) -> set[int]:
-    """Each class, the rarest first, and each split gets an image before any gets more."""
-    ranked, chosen = sorted(summaries, key=rank), dict[int, SampleSummary]()
-    room = size if background is None else int(round(size * background, 6))
+def _sample(
+    ranked: Summaries, earlier: int, size: int, background: float | None
+) -> NDArray[np.bool_]:
+    """Each class, the rarest first, and each split gets an image before any gets more.
+
+    The first `earlier` were written before.
+    """
+    is_chosen, covered = np.zeros(len(ranked), bool), set[tuple[str, object]]()
+    left, room = size, size if background is None else int(round(size * background, 6))
 
     def signs(summary: SampleSummary) -> list[tuple[str, object]]:
         return [*(("class", name) for name in summary.learnable), ("split", summary.split)]
 
-    def take(candidates: Summaries) -> None:
-        nonlocal room
-        for summary in candidates:
-            if len(chosen) < size and id(summary) not in chosen and (summary.classes or room):
-                chosen[id(summary)], room = summary, room - (not summary.classes)
+    def take(candidates: range) -> None:
+        nonlocal left, room
+        for n, summary in zip(candidates, Taken(ranked, candidates), strict=True):
+            if not left:
+                return
+            if not is_chosen[n] and (summary.classes or room):
+                is_chosen[n], left, room = True, left - 1, room - (not summary.classes)
+                covered.update(signs(summary))
 
-    earlier = [summary for summary in ranked if not rank(summary)[0]]
-    take(earlier if len(earlier) <= size else ())
-    first = {sign: s for s in reversed(ranked) if s.classes for sign in signs(s)}
-    counts = Counter(sign for summary in ranked for sign in signs(summary))
-    covered = {sign for summary in chosen.values() for sign in signs(summary)}
+    take(range(earlier if earlier <= size else 0))
+    first, counts = dict[tuple[str, object], int](), Counter[tuple[str, object]]()
+    for n, summary in enumerate(ranked):
+        counts.update(own := signs(summary))
+        for sign in own if summary.classes else ():
+            first.setdefault(sign, n)
     for sign in sorted(first, key=lambda sign: (counts[sign], str(sign))):
         if sign not in covered:
-            take([first[sign]])
-            covered.update(signs(first[sign]))
-    take(ranked)
-    return set(chosen)
+            take(range(first[sign], first[sign] + 1))
+    take(range(len(ranked)))
+    return is_chosen

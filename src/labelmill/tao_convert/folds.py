@@ -1,8 +1,11 @@
 """Dividing images into folds by the rules of TAO's dataset_convert."""
 
 import hashlib
-from collections import Counter, defaultdict
+from array import array
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import msgspec
 from msgspec import structs
@@ -20,12 +23,14 @@ from labelmill.samples.select import Selection
 from labelmill.samples.stage import SampleSummary
 from labelmill.settings.options import Settings
 from labelmill.sources import paths
+from labelmill.storage.hashed import HashSet, Lookup
 from labelmill.storage.roots import Storage
+from labelmill.storage.spill import SpillList, Taken, filtered, spill_sorted
 from labelmill.tao_convert.spec import Folds, Modifiers, fold_name, fold_number
 from labelmill.tao_convert.writers import FOLD_WRITERS
 from labelmill.trainers.base import find_trainer
 
-Summaries = list[SampleSummary]
+Summaries = Sequence[SampleSummary]
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,7 @@ class FoldPartitioner(Partitioner):
     folds: Folds
 
     def arrange(self, selection: Selection, storage: Storage) -> Summaries:
-        return _arrange(list(selection.summaries), self.folds, storage, selection.log)
+        return _arrange(selection.summaries, self.folds, storage, selection.log)
 
     def shards_asked(self, split: str, settings: Settings) -> int:
         return self.folds.shards[fold_number(split)] or 1
@@ -45,7 +50,7 @@ class FoldPartitioner(Partitioner):
 def _arrange(summaries: Summaries, folds: Folds, storage: Storage, log: ReadLog) -> Summaries:
     """The images to write, each with its fold as its split. The modifiers may repeat some."""
     if folds.mode == "by-source":
-        members = [[each for each in summaries if each.source == name] for name in folds.sources]
+        members = [filtered(summaries, partial(_is_from, name)) for name in folds.sources]
     else:
         log.findings[:] = map(_skip_missing_image, log.findings)
         members = (
@@ -55,11 +60,11 @@ def _arrange(summaries: Summaries, folds: Folds, storage: Storage, log: ReadLog)
         )
     training = len(members) - (folds.exempt is not None)
     most = folds.modifiers.most_samples and max(folds.modifiers.most_samples // max(training, 1), 1)
-    arranged = []
+    arranged = SpillList[SampleSummary](SampleSummary)
     for number, fold in enumerate(members):
         if number != folds.exempt:
             fold = _modify(fold, folds.modifiers, most, log)
-        arranged += [structs.replace(summary, split=fold_name(number)) for summary in fold]
+        arranged.extend(structs.replace(summary, split=fold_name(number)) for summary in fold)
         if 0 < len(fold) < folds.shards[number]:
             message = (
                 f"{plural(len(fold), 'image')} cannot fill {folds.shards[number]:,} shards, and an "
@@ -67,6 +72,10 @@ def _arrange(summaries: Summaries, folds: Folds, storage: Storage, log: ReadLog)
             )
             log.findings.append(codes.SPEC_ADJUSTED.at(fold_name(number), message))
     return arranged
+
+
+def _is_from(source: str, summary: SampleSummary) -> bool:
+    return summary.source == source
 
 
 def _skip_missing_image(finding: Finding) -> Finding:
@@ -79,7 +88,7 @@ def _skip_missing_image(finding: Finding) -> Finding:
 
 def _by_name(summaries: Summaries, folds: Folds, log: ReadLog) -> list[Summaries]:
     """Despite its name, "random" validates on the first file names."""
-    ordered = sorted(summaries, key=lambda summary: paths.name_of(summary.key))
+    ordered = spill_sorted(SampleSummary, summaries, lambda summary: paths.name_of(summary.key))
     if not folds.val_percent:
         message = (
             "it is 0, so as in TAO the training images are in fold 0: "
@@ -92,7 +101,7 @@ def _by_name(summaries: Summaries, folds: Folds, log: ReadLog) -> list[Summaries
         count = int(len(ordered) > 1)
         message = f"{folds.val_percent:g}% is less than one image, so fold 0 gets {count}"
         log.findings.append(codes.SPEC_ADJUSTED.at("val_split", message))
-    return [ordered[:count], ordered[count:]]
+    return [Taken(ordered, range(count)), Taken(ordered, range(count, len(ordered)))]
 
 
 def _by_sequence(
@@ -106,32 +115,31 @@ def _by_sequence(
         )
     except (BadInputError, msgspec.ValidationError) as error:
         raise UsageError(f"{folds.sequences}: expected frame names by sequence: {error}") from None
-    waiting = defaultdict(list)
-    for summary in summaries:
-        waiting[paths.stem_of(summary.key)].append(summary)
-    members: list[Summaries] = [[] for _ in folds.shards]
+    by_stem, listed = Lookup(summaries, lambda summary: paths.stem_of(summary.key)), HashSet()
+    members = [array("q") for _ in folds.shards]
     unknown = []
     longest_first = sorted(sequences, key=lambda name: (-len(sequences[name]), name))
     for turn, name in enumerate(longest_first):
         for frame in map(str, sequences[name]):
-            members[turn % len(members)] += (found := waiting.pop(frame, []))
+            found = by_stem.positions(frame) if listed.add(frame) else ()
+            members[turn % len(members)].extend(found)
             unknown += [] if found else [frame]
     where = paths.name_of(folds.sequences)
     if unknown:
         message = f"no labelled image, or a second listing, for {list_briefly(unknown)}"
         log.findings.append(codes.SPLIT_UNKNOWN_IMAGE.at(where, message, count=len(unknown)))
-    for summary in (summary for left in waiting.values() for summary in left):
+    for summary in (each for each in summaries if paths.stem_of(each.key) not in listed):
         log.findings.append(_skipped(summary, f"{where} does not list it"))
-    if empty := members.count([]):
+    if empty := sum(not fold for fold in members):
         message = f"there are too few sequences: {plural(empty, 'fold')} would be empty"
         log.findings.append(codes.SPEC_ADJUSTED.at("num_partitions", message))
     # As in TAO, the order is reversed and the folds after an empty one move down.
-    return [fold for fold in reversed(members) if fold] + [[] for _ in range(empty)]
+    return [*(Taken(summaries, fold) for fold in reversed(members) if fold), *[[]] * empty]
 
 
 def _modify(fold: Summaries, modifiers: Modifiers, most: int, log: ReadLog) -> Summaries:
-    kept: Summaries = []
-    for summary in sorted(fold, key=lambda summary: summary.order):
+    kept = SpillList[SampleSummary](SampleSummary)
+    for summary in spill_sorted(SampleSummary, fold, lambda summary: summary.order):
         counts: Counter[str] = Counter()
         for name in summary.classes.keys() & modifiers.targets.keys():
             counts[modifiers.targets[name]] += summary.classes[name]

@@ -10,6 +10,7 @@ from msgspec import Struct
 from labelmill.formats.base import Evidence, ReadContext, Reader, batches, spread
 from labelmill.formats.csv.table import CORNERS, Layout, find_layout, rows_of
 from labelmill.formats.named_images import NamedImages
+from labelmill.formats.tfrecord.label_map import MACHINE_NAME
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError, describe_error
 from labelmill.model.limits import MAX_CONFIG_BYTES, MAX_TABLE_BYTES
@@ -20,7 +21,6 @@ from labelmill.sources.matching import Match, image_ref, unmatched
 from labelmill.sources.source import Source
 from labelmill.storage.folder import Entry
 
-_MACHINE_NAME = re.compile(r"/[mg]/\w+")
 _COLUMNS_NEEDED = (
     "no row names the columns filename, class, xmin, ymin, xmax and ymax, "
     "and it is not RetinaNet's path, x1, y1, x2, y2, class"
@@ -104,15 +104,13 @@ def read(unit: CsvUnit, context: ReadContext) -> Iterator[Sample]:
             except BadInputError as error:
                 faults.append((file.of_object(f"line {line}"), str(error)))
         if faults and not objects:
-            # Kept, it would teach the trainer that the image is all background.
-            log.reject(codes.ANNOTATION_INVALID.at(*faults[0], images=1, objects=len(faults)))
+            log.reject_image(codes.ANNOTATION_INVALID, faults)
         elif len(each.image.entries) != 1:
             first = file.of_object(f"line {each.rows[0][0]}")
             log.reject(unmatched(first, each.name, each.image, unit.sought, len(objects)))
         else:
-            for fault in faults:
-                log.reject(codes.ANNOTATION_INVALID.at(*fault, objects=1))
-            unnamed.update(item.name for item in objects if _MACHINE_NAME.fullmatch(item.name))
+            log.reject_objects(faults)
+            unnamed.update(item.name for item in objects if MACHINE_NAME.fullmatch(item.name))
             size = (
                 parse_side(_cell(each.rows[0][1], layout, side)) for side in ("width", "height")
             )
@@ -172,7 +170,7 @@ def _class_lists(
             pairs = [
                 row for separator in ",;\t" for _, row in rows_of(text, separator) if len(row) == 2
             ]
-            names |= {id: word for id, word in pairs if _MACHINE_NAME.fullmatch(id)}
+            names |= {id: word for id, word in pairs if MACHINE_NAME.fullmatch(id)}
             ids += [
                 (clean_name(name), int(id) + 1)
                 for name, id in pairs

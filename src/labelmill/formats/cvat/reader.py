@@ -94,13 +94,11 @@ def read(unit: CvatUnit, context: ReadContext) -> Iterator[Sample]:
             objects, faults = [], [(where, str(error))]
         unread += drawn.unread
         if faults and not objects:
-            # Kept, it would teach the trainer that the image is all background.
-            log.reject(codes.ANNOTATION_INVALID.at(*faults[0], images=1, objects=len(faults)))
+            log.reject_image(codes.ANNOTATION_INVALID, faults)
         elif len(frame.image.entries) != 1:
             log.reject(unmatched(where, name, frame.image, unit.sought, len(objects)))
         else:
-            for fault in faults:
-                log.reject(codes.ANNOTATION_INVALID.at(*fault, objects=1))
+            log.reject_objects(faults)
             image = image_ref(source.images_root, frame.image, width, height)
             yield source.sample(image, objects, frame.split, where)
     log.note_unread(source.place(unit.path), "shapes and attributes", unread)

@@ -90,11 +90,9 @@ class _Reading:
         objects = drawn.merged((width, height))
         self.unread += drawn.unread
         if faults and not objects:
-            # Kept, it would teach the trainer that the image is all background.
-            self.log.reject(codes.FILE_INVALID.at(*faults[0], images=1, objects=len(faults)))
+            self.log.reject_image(codes.FILE_INVALID, faults)
             return
-        for fault in faults:
-            self.log.reject(codes.ANNOTATION_INVALID.at(*fault, objects=1))
+        self.log.reject_objects(faults)
         match, name = label.image, str(fields.get("imagepath") or "")
         if name and len(match.entries) != 1:
             (named,) = match_images(

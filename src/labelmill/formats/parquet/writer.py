@@ -54,10 +54,6 @@ class ParquetWriter(Writer):
     container = ParquetContainer
     divides = True
 
-    @cached_property
-    def _indices(self) -> dict[str, int]:
-        return {name: index for index, name in enumerate(self.ids)}
-
     def shared_token(self) -> list[object]:
         # Every shard names all the classes.
         return [*super().shared_token(), list(self.ids)]
@@ -89,7 +85,7 @@ class ParquetWriter(Writer):
             "id": [o.id or number for number, o in enumerate(objects, 1)],
             "area": [o.area for o in objects],
             "bbox": [(o.box.xmin, o.box.ymin, o.box.width, o.box.height) for o in objects],
-            "category": [self._indices[o.name] for o in objects],
+            "category": [self.indices[o.name] for o in objects],
             "is_crowd": [o.crowd for o in objects],
             "segmentation": [runs and runs.counts.decode() for runs in item.runs],
             "keypoints": [[v for s in to_slots(o.keypoints, points) for v in s] for o in objects],

@@ -16,7 +16,7 @@ _ITEM_FIELDS = {"name": "string", "id": "int64", "display_name": "string"}
 _LabelMap = message_classes({"Item": _ITEM_FIELDS, "LabelMap": {"item": "[Item]"}})["LabelMap"]
 _ITEM = re.compile(r"^[^\S\n]*+item\s*+:?\s*+[{<\[]", re.M)
 # COCO's and Open Images' maps keep a machine's id in name, and the word in display_name.
-_MACHINE_NAME = re.compile(r"/[mg]/\w+")
+MACHINE_NAME = re.compile(r"/[mg]/\w+")
 _ESCAPED = re.compile(r'["\\\x00-\x1f\x7f]')
 
 
@@ -84,7 +84,7 @@ def _parse_items(text: str) -> list[tuple[str, int]]:
         raise BadInputError("not a valid label map: it is nested too deeply") from None
     pairs = []
     for number, item in enumerate(label_map.item, 1):
-        is_readable = item.name and not _MACHINE_NAME.fullmatch(item.name)
+        is_readable = item.name and not MACHINE_NAME.fullmatch(item.name)
         name = clean_name(item.name if is_readable else item.display_name or item.name)
         if not name or not item.HasField("id"):
             raise BadInputError(f"item {number} needs an id and a name")

@@ -127,14 +127,12 @@ def read(unit: YoloUnit, context: ReadContext) -> Iterator[Sample]:
         if faults and not objects and not label.image.entries:
             log.findings.append(codes.OTHER_FILE.at(where, "it has no YOLO row, and no image"))
         elif faults and not objects:
-            # Kept, it would teach the trainer that the image is all background.
-            log.reject(codes.FILE_INVALID.at(*faults[0], images=1, objects=len(faults)))
+            log.reject_image(codes.FILE_INVALID, faults)
         elif len(label.image.entries) != 1:
             name = f"{paths.stem_of(label.entry.path)}.*"
             log.reject(unmatched(where, name, label.image, unit.sought, len(objects)))
         else:
-            for fault in faults:
-                log.reject(codes.ANNOTATION_INVALID.at(*fault, objects=1))
+            log.reject_objects(faults)
             unnamed.update(item.name for item in objects if not unit.config.names)
             image = image_ref(source.images_root, label.image)
             yield source.sample(image, objects, label.split, where, is_relative=True)

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 import yaml
@@ -24,15 +23,11 @@ class YoloWriter(Writer):
     supports = frozenset({"mask", "keypoint"})
     divides = True
 
-    @cached_property
-    def _indices(self) -> dict[str, int]:
-        return {name: index for index, name in enumerate(self.ids)}
-
     def names_for(self, key: str, source: str) -> Iterator[str]:
         return safe_stems(key)
 
     def class_token(self, name: str) -> object:
-        return self._indices[name]
+        return self.indices[name]
 
     def encode(self, item: Prepared) -> Encoded:
         sample, encoded, lost, rows = item.sample, Encoded(), Counter[str](), []
@@ -52,7 +47,7 @@ class YoloWriter(Writer):
                 values = [x / width, y / height, box.width / width, box.height / height]
                 for x, y, flag in to_slots(entry.keypoints, self.skeleton.points):
                     values += x / width, y / height, flag
-            rows.append(f"{self._indices[entry.name]} {_numbers(values)}\n")
+            rows.append(f"{self.indices[entry.name]} {_numbers(values)}\n")
         encoded.files[f"images/{item.split}/{image_name(item)}"] = item.data
         encoded.files[f"labels/{item.split}/{item.name}.txt"] = "".join(rows).encode()
         encoded.lost = dict(+lost)
@@ -67,7 +62,7 @@ class YoloWriter(Writer):
         fields |= {"nc": len(self.ids), "names": dict(enumerate(self.ids))}
         if points := self.skeleton.points:
             fields["kpt_shape"] = [len(points), 3]
-            fields["kpt_names"] = {index: list(points) for index in self._indices.values()}
+            fields["kpt_names"] = {index: list(points) for index in self.indices.values()}
             if flips := self._flips():
                 fields["flip_idx"] = flips
         text = yaml.safe_dump(fields, sort_keys=False, default_flow_style=None, allow_unicode=True)
@@ -98,6 +93,8 @@ def _rings(item: Object, runs: Runs | None, size: Size) -> list[Ring]:
 
 
 def _numbers(values: list[float]) -> str:
-    # One format for the whole row is quicker than one for each number.
-    words = ("%.7f " * len(values) % tuple(values)).split()
-    return " ".join([word.rstrip("0").rstrip(".") for word in words])
+    row = "%.7f " * len(values) % tuple(values)
+    # Four, two and one make up any count of trailing zeros, in four passes over the whole row.
+    for ending in ("0000 ", "00 ", "0 ", ". "):
+        row = row.replace(ending, " ")
+    return row[:-1]

@@ -1,18 +1,28 @@
 """A standalone Flink cluster: a job manager, two task managers and Beam's job server."""
 
+import fcntl
 import json
 import os
 import re
+import socket
+import struct
 import subprocess
 import sys
+import sysconfig
 import urllib.request
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from benchmarks.environments import PROJECT
+from benchmarks.measure import cpu_seconds
 from benchmarks.servers import free_port, started, wait_for
 
 TASK_MANAGERS = 2
+BEAM_JARS = PROJECT / ".envs/beam-jars"
+_SET_INTERFACE_FLAGS, _UP = 0x8914, 0x1
 OPENS = [
     f"--add-opens=java.base/{package}=ALL-UNNAMED"
     for package in (
@@ -42,25 +52,35 @@ MEMORY = {
 class Cluster:
     beam_options: list[str]
     rest_port: int
-    pool: subprocess.Popen
+    pool: subprocess.Popen[bytes]
 
-    def rest(self, path):
+    def rest(self, path: str) -> Any:
         with urllib.request.urlopen(
             f"http://127.0.0.1:{self.rest_port}/{path}", timeout=10
         ) as answer:
             return json.load(answer)
 
-    def last_job(self):
+    def last_job(self) -> Any:
         newest = max(self.rest("jobs/overview")["jobs"], key=lambda job: job["start-time"])
         return self.rest(f"jobs/{newest['jid']}")
 
-    def python_workers(self):
-        children = Path(f"/proc/{self.pool.pid}/task").glob("*/children")
-        return [int(pid) for path in children for pid in path.read_text().split()]
+    def python_workers(self) -> list[int]:
+        return list(cpu_seconds(self.pool.pid))
+
+
+def use_loopback_only() -> None:
+    """Beam's Java servers listen on every interface, so they run where loopback is the only one."""
+    # A new namespace may have idle tunnel devices, but it has no route to anywhere.
+    if len(Path("/proc/net/route").read_text().splitlines()) > 1:
+        raise RuntimeError("run this through make, which gives it a network of its own")
+    with socket.socket() as control:
+        fcntl.ioctl(control, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP))
 
 
 @contextmanager
-def flink_cluster(home: Path, flink_lib: Path, beam_jars: Path):
+def flink_cluster(home: Path, **variables: str) -> Iterator[Cluster]:
+    """`variables` are for the Python workers."""
+    flink_lib = Path(sysconfig.get_path("purelib"), "pyflink", "lib")
     rest, rpc, pool_port = (free_port() for _ in range(3))
     settings = {
         **dict.fromkeys(("jobmanager.rpc.address", "jobmanager.bind-host"), "127.0.0.1"),
@@ -81,7 +101,7 @@ def flink_cluster(home: Path, flink_lib: Path, beam_jars: Path):
     (home / "config.yaml").write_text("".join(f"{k}: {v}\n" for k, v in settings.items()))
     # The distribution's Flink comes first, and wins over the one that Beam was built against.
     class_path = os.pathsep.join(
-        map(str, [*flink_lib.glob("flink-dist*"), *flink_lib.glob("log4j*"), beam_jars / "*"])
+        map(str, [*flink_lib.glob("flink-dist*"), *flink_lib.glob("log4j*"), BEAM_JARS / "*"])
     )
     java = [
         "java",
@@ -93,11 +113,9 @@ def flink_cluster(home: Path, flink_lib: Path, beam_jars: Path):
         "-cp",
         class_path,
     ]
-    # The pool starts its workers as `python`.
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     with ExitStack() as stack:
 
-        def start(name, *command, **options):
+        def start(name: str, *command: object, **options: Any) -> subprocess.Popen[bytes]:
             return stack.enter_context(started(command, home / f"{name}.log", **options))
 
         runtime = "org.apache.flink.runtime"
@@ -123,12 +141,12 @@ def flink_cluster(home: Path, flink_lib: Path, beam_jars: Path):
             *("--job-port=0", "--artifact-port=0", "--expansion-port=0"),
             f"--artifacts-dir={home / 'artifacts'}",
         )
-        pool_program = Path(__file__).with_name("worker_pool.py")
-        pool = start("pool", sys.executable, pool_program, pool_port, variables={"PATH": path})
+        pool_program = Path(__file__).with_name("flink_pool.py")
+        pool = start("pool", sys.executable, pool_program, pool_port, variables=variables)
         log = home / "jobserver.log"
-        job = wait_for(lambda: re.search(r"JobService started on \S+:(\d+)", log.read_text()), log)[
-            1
-        ]
+        job = wait_for(
+            lambda: re.findall(r"JobService started on \S+:(\d+)", log.read_text()), log
+        )[0]
         options = [
             *("--runner=PortableRunner", f"--job_endpoint=127.0.0.1:{job}"),
             *("--environment_type=EXTERNAL", f"--environment_config=127.0.0.1:{pool_port}"),
