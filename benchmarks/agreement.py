@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import json
 import math
 import os
 from collections.abc import Callable, Iterator
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 import yaml
 from PIL import Image
 
-from benchmarks.dataset import CROWD_SHARE, class_name
+from benchmarks.dataset import class_name
 
 # Corners are float32 shares of the image: this is under a hundredth of a pixel at 640.
 BOX_TOLERANCE = 1e-5
@@ -166,7 +167,7 @@ def read_yolo(folder: Path) -> dict[str, tuple[bytes, list[tuple[str, list[float
 
 
 def check_yolo_agreement(our_folder: Path, their_folder: Path) -> str:
-    """Each of our rows must be among theirs. They keep crowds too, and SAHI rounds to pixels."""
+    """Each of our rows must be among theirs. SAHI keeps crowds too, and rounds to pixels."""
     ours, theirs = read_yolo(our_folder), read_yolo(their_folder)
     if unmatched := ours.keys() ^ theirs.keys():
         raise Disagreement(f"{len(unmatched)} images are in one only, such as {min(unmatched)}")
@@ -178,7 +179,10 @@ def check_yolo_agreement(our_folder: Path, their_folder: Path) -> str:
             if not any(math.dist(box, other) < YOLO_TOLERANCE for other in near):
                 raise Disagreement(f"image {stem} has a {name} at {box} in ours only")
     counts = [sum(len(rows) for _, rows in each.values()) for each in (ours, theirs)]
-    if not 0 <= counts[1] - counts[0] <= 2 * CROWD_SHARE * counts[1]:
+    crowds = json.loads((our_folder / "manifest.json").read_bytes())["counts"]["left_out"][
+        "objects"
+    ]
+    if counts[1] - counts[0] not in (0, crowds):
         raise Disagreement(f"they hold {counts[0]:,} and {counts[1]:,} objects")
     return (
         f"{len(ours):,} images, {counts[0]:,} objects; it also keeps {counts[1] - counts[0]} crowds"

@@ -1,5 +1,6 @@
 """What is timed. A new comparison is one entry in SCENARIOS."""
 
+import json
 import os
 import shutil
 import sys
@@ -76,10 +77,20 @@ def script(name: str) -> Path:
 
 def yolo_peer(name: str) -> Peer:
     def command(job: Job) -> Command:
-        paths = job.data / COCO_ANNOTATIONS, job.data / COCO_IMAGES, job.output
+        boxes = without_masks(job.data / COCO_ANNOTATIONS, job.output.with_name("boxes.json"))
+        paths = boxes, job.data / COCO_IMAGES, job.output
         return [peer_python("yolo-peers"), "-P", script("yolo_export.py"), name, *paths]
 
     return Peer(Tool(name, command), 5, agreement.check_yolo_agreement)
+
+
+def without_masks(annotations: Path, copy: Path) -> Path:
+    """supervision has no option to leave masks out."""
+    document = json.loads(annotations.read_bytes())
+    for annotation in document["annotations"]:
+        annotation["segmentation"] = []
+    copy.write_text(json.dumps(document))
+    return copy
 
 
 def floor(job: Job) -> Command:

@@ -170,6 +170,7 @@ def test_a_view_hides_only_what_one_side_cannot_hold(view, allowed, refused, tmp
 def test_a_difference_between_yolo_folders_is_named(tmp_path, row, image, message):
     for name, files in (("ours", ("0 0.5 0.5 0.2 0.2", "pixels")), ("theirs", (row, image))):
         put(tmp_path / name / "data.yaml", "names: [cat, dog]")
+        put(tmp_path / name / "manifest.json", '{"counts": {"left_out": {"objects": 2}}}')
         put(tmp_path / name / "labels/1.txt", files[0])
         put(tmp_path / name / "images/1.jpg", files[1])
     assert agreement.check_yolo_agreement(tmp_path / "ours", tmp_path / "ours").startswith(
