@@ -29,8 +29,13 @@ def _convert(step, arguments, options):
     import s3fs
 
     from labelmill.beam import steps
+    from labelmill.storage import commit
 
-    publish, call_s3, changes = steps.publish, s3fs.S3FileSystem._call_s3, itertools.count()
+    claim_commit, call_s3, changes = (
+        steps.claim_commit,
+        s3fs.S3FileSystem._call_s3,
+        itertools.count(),
+    )
 
     def before_change():
         if next(changes) == step:
@@ -41,10 +46,12 @@ def _convert(step, arguments, options):
             before_change()
         return await call_s3(fs, method, *rest, **named)
 
-    def counted_publish(*given):
+    def counted_commit(*given):
         s3fs.S3FileSystem._call_s3 = counted_call
         sys.addaudithook(lambda event, _: event in _CHANGES_ON_DISK and before_change())
-        publish(*given)
+        return claim_commit(*given)
 
-    steps.publish = counted_publish
+    steps.claim_commit = counted_commit
+    # So that some moves are made by the step for them.
+    commit._PART_MOVES = 4
     labelmill.convert(*arguments, **options)

@@ -62,6 +62,10 @@ def test_a_kill_at_any_step_shows_whole_files_and_the_next_run_ends_clean(reques
 
 
 def work_files(export):
-    """A finished commit leaves one claim more when another follows it."""
+    """A finished commit leaves one claim more when another follows it.
+
+    Only the killed process writes the note that ends a repeated run early.
+    """
     paths = (path.relative_to(export) for path in (export / ".labelmill").rglob("*"))
+    paths = (path for path in paths if str(path) != ".labelmill/last-run")
     return {path for path in paths if (export / path).is_file() and not path.name.isdecimal()}
