@@ -22,7 +22,7 @@ from labelmill.model.findings import Finding
 from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import Sample
 from labelmill.samples.classes import map_classes, map_declared
-from labelmill.samples.contents import Sizes, sizes_in, with_contents
+from labelmill.samples.contents import Sizes, sizes_in
 from labelmill.samples.job import ReadJob
 from labelmill.samples.stage import SAMPLES_PER_BATCH, Staged, stage_samples
 from labelmill.sources.folders import Listed
@@ -85,10 +85,6 @@ def sizes_to_compare(sizes: Sizes, job: Job) -> bytes:
     """There are none after an earlier export, whose index tells what was read of each image."""
     is_first = not (job.destination.previous and job.destination.previous_folder.size(IMAGES))
     return sizes.shared() if is_first and (job.draws_splits or sizes.has_splits) else b""
-
-
-def probe(staged: str, job: Job, shared: bytes) -> str:
-    return with_contents(staged, shared, job)
 
 
 def plan(

@@ -20,7 +20,7 @@ from labelmill.export.routing import ask_for_samples
 from labelmill.export.written import Written
 from labelmill.formats.reading import list_units, read_unit
 from labelmill.model.schema import Sample
-from labelmill.samples.contents import Sizes
+from labelmill.samples.contents import Sizes, with_contents
 from labelmill.samples.job import ReadJob, new_run
 from labelmill.settings.options import Settings, checked_together, make_settings, option_name
 from labelmill.sources.source import Source, locate_sources
@@ -156,7 +156,7 @@ def write_dataset(dataset: Dataset, job: Job) -> Any:
         staged
         | "Batches" >> beam.Keys()
         | "SpreadBatches" >> beam.Reshuffle()
-        | "Probe" >> beam.Map(run, steps.probe, job, shared)
+        | "Probe" >> beam.Map(run, with_contents, shared, job)
     )
     planning = fan_out(steps.plan, job, as_list(probed), as_list(dataset.notes), on=pipeline)
     planned = pipeline | "Once" >> beam.Create([None]) | "Plan" >> planning

@@ -13,7 +13,7 @@ from labelmill.model.findings import Finding
 from labelmill.model.schema import Runs
 from labelmill.model.text import plural
 from labelmill.rules.statistics import RecordFileStats
-from labelmill.storage.image_structure import outline, plain_png_parts
+from labelmill.storage.image_structure import outline
 from labelmill.storage.images import inspect_image
 
 _RECONVERT = "Use labels that have masks: labelmill convert SOURCE -o OUTPUT --masks require."
@@ -82,8 +82,6 @@ def unusual_masks(record: DetectionRecord) -> list[bytes]:
 
 def _is_plain(png: bytes) -> bool:
     """Whether it is a whole 8-bit grey PNG. Pillow passes over checksums that libpng verifies."""
-    if png[24:26] == _EIGHT_BIT_GREY and plain_png_parts(png):
-        return True
     with suppress(BadInputError):
         found = outline(png) if png.startswith(_PNG) and png[24:26] == _EIGHT_BIT_GREY else None
         return bool(found and found.regular)

@@ -59,7 +59,7 @@ def tensorflow_parser() -> Callable[[bytes, RecordLayout, list[bytes]], str | No
         keys = list(kinds[layout])
         try:
             with tf.device("CPU"):
-                # tf.io.parse_single_example builds this call anew each time, at ten times its cost.
+                # tf.io.parse_single_example would build this call anew for each record.
                 parsed = tf.raw_ops.ParseSingleExample(
                     serialized=tf.constant(payload),
                     dense_defaults=defaults[layout],

@@ -22,7 +22,7 @@ from labelmill.samples.select import Selection
 from labelmill.samples.stage import SampleSummary
 from labelmill.samples.twins import Contents, augmented_from, identical_files, leaks, no_contents
 from labelmill.settings.options import Settings
-from labelmill.storage.hashed import as_array, repeats
+from labelmill.storage.hashed import as_array, first_positions, repeats
 from labelmill.storage.roots import Storage
 from labelmill.storage.spill import Positions, SpillList, fetch
 from labelmill.trainers.base import writer_class
@@ -128,8 +128,7 @@ def _twins(summaries: Sequence[SampleSummary], known: Contents, storage: Storage
     if len(links):
         # Originals come first and so lead, since deleted images are known only by those.
         in_order = np.r_[originals[links][::-1], identical[links], twins]
-        _, firsts, kinds = np.unique(in_order, return_index=True, return_inverse=True)
-        nodes, count = firsts[kinds], len(links)
+        nodes, count = first_positions(in_order), len(links)
         leaders = components(len(nodes), nodes[:count][::-1], nodes[count : 2 * count])
         twins = in_order[leaders[nodes[2 * count :]]]
     return twins

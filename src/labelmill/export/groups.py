@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from labelmill.model.schema import SPLITS
 from labelmill.settings.options import Settings
-from labelmill.storage.hashed import as_array, repeats
+from labelmill.storage.hashed import as_array, first_positions, repeats
 from labelmill.storage.spill import Positions, Taken
 
 FREE = len(SPLITS)
@@ -89,15 +89,15 @@ class Groups:
         copies = np.flatnonzero(self.twins)
         if not len(copies):
             return
-        _, first, kinds = np.unique(self.twins[copies], return_index=True, return_inverse=True)
-        linked = components(len(self), self.of[copies], self.of[copies[first[kinds]]])
+        originals = copies[first_positions(self.twins[copies])]
+        linked = components(len(self), self.of[copies], self.of[originals])
         taken = np.full(len(self), FREE, np.uint8)
         np.minimum.at(taken, linked, self.splits)
         np.minimum.at(taken, linked[self.of], follows)
         splits = np.where(self.splits == FREE, taken[linked], self.splits)
-        _, heads, kinds = np.unique(linked * (FREE + 1) + splits, True, True)
-        self._number(heads[kinds][self.of])
-        self.splits = splits[np.sort(heads)]
+        heads = first_positions(linked * (FREE + 1) + splits)
+        self._number(heads[self.of])
+        self.splits = splits[np.unique(heads)]
 
     def classes(self) -> tuple[Positions, Positions]:
         """Each pair of a group and a class that it holds, in order."""

@@ -107,7 +107,7 @@ def _conclude(job: Job, task: CommitTask, written: Written) -> None:
 
     staging = Staging(job, task.plan.sequence)
     patterns = {split: pattern for split in counts.splits if (pattern := writer.pattern(split))}
-    foreign = foreign_matches(staging.foreign, list(patterns.values()))
+    foreign = _foreign_matches(staging.foreign, list(patterns.values()))
     findings = [*log.findings, *writer.review(contents), *writer.location_faults(job.locate)]
     findings = _sorted(findings + foreign)
     others = chain(writer.side_files(contents), [(FINDINGS, finding_lines(findings))])
@@ -199,7 +199,7 @@ def _holds(folder: WritableFolder, path: str, chunks: Iterable[bytes]) -> bool:
     return False
 
 
-def foreign_matches(foreign: Iterable[str], patterns: Sequence[str]) -> list[Finding]:
+def _foreign_matches(foreign: Iterable[str], patterns: Sequence[str]) -> list[Finding]:
     return [
         codes.FOREIGN_FILES.at(path, f"labelmill did not write it, but {pattern} matches it")
         for path in foreign

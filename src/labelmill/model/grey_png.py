@@ -15,14 +15,19 @@ from PIL import Image
 
 from labelmill.model import masks
 from labelmill.model.limits import MAX_PIXELS, MAX_SIDE
-from labelmill.model.mask_png import adler
+from labelmill.model.mask_png import (
+    FILTER_UP,
+    FINAL_BLOCK,
+    RAW_DEFLATE,
+    ZERO_MOST,
+    ZLIB_HEADER,
+    adler,
+)
 from labelmill.model.schema import Runs
 
-# What ends a flushed deflate block, and an empty last block.
-_FLUSH, _FINAL_BLOCK = b"\0\0\xff\xff", b"\x03\x00"
-_RAW_DEFLATE = -15
-_UP, _PAETH = 2, 4
-_CODE_BYTES, _MOST_ZEROS = 24, 1 << 20
+# What ends a flushed deflate block.
+_FLUSH = b"\0\0\xff\xff"
+_PAETH, _CODE_BYTES = 4, 24
 
 
 class UnusualPngError(Exception):
@@ -66,7 +71,7 @@ def _unfiltered(rows: NDArray[np.uint8]) -> tuple[NDArray[np.uint8], int, int]:
     filters, body = filters[first:last], body[first:last]
     columns = body.max(axis=0).nonzero()[0]
     left = int(columns[0])
-    if filters.tobytes().count(_UP) == last - first:
+    if filters.tobytes().count(FILTER_UP) == last - first:
         return body[:, left : columns[-1] + 1].cumsum(axis=0, dtype=np.uint8), left, first
     cut = np.concatenate([filters[:, None], body[:, left:]], axis=1)
     size, stream = (cut.shape[1] - 1, len(cut)), isal_zlib.compress(cut.data, 0)
@@ -84,7 +89,7 @@ def _whole(stream: bytes, size: int, codec: ModuleType) -> tuple[int, bytes]:
 def _between_zeros(stream: bytes, size: int, codec: ModuleType) -> tuple[int, bytes] | None:
     """Where the rest starts, and the rest, if zeros have blocks to themselves, as in our masks."""
     *pieces, end = stream[2:-4].split(_FLUSH)
-    if end != _FINAL_BLOCK or not stream.startswith(b"\x78\x01"):
+    if end != FINAL_BLOCK or not stream.startswith(ZLIB_HEADER):
         return None
     # Deflated zeros are mostly zeros themselves, which spares inflating the object twice.
     zeros = [
@@ -102,14 +107,14 @@ def _between_zeros(stream: bytes, size: int, codec: ModuleType) -> tuple[int, by
 @lru_cache(maxsize=1024)
 def _zeros_in(piece: bytes) -> int:
     """0 unless it is nothing else."""
-    data = _inflate(piece, _MOST_ZEROS, zlib)
+    data = _inflate(piece, ZERO_MOST, zlib)
     return len(data) if data and data == bytes(len(data)) else 0
 
 
 def _inflate(piece: bytes, most: int, codec: ModuleType) -> bytes | None:
-    inflater = codec.decompressobj(_RAW_DEFLATE)
+    inflater = codec.decompressobj(RAW_DEFLATE)
     try:
-        data: bytes = inflater.decompress(piece + _FLUSH + _FINAL_BLOCK, max(most, 0) + 1)
+        data: bytes = inflater.decompress(piece + _FLUSH + FINAL_BLOCK, max(most, 0) + 1)
     except codec.error:
         return None
     return data if inflater.eof and not inflater.unused_data else None

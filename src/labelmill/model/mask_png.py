@@ -20,14 +20,14 @@ from labelmill.model.masks import Integers, inside_runs
 from labelmill.model.schema import Runs
 
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
-_ZLIB_HEADER = b"\x78\x01"
-_FINAL_BLOCK = b"\x03\x00"
-_RAW_DEFLATE = -15
-_FILTER_UP = 2
+ZLIB_HEADER = b"\x78\x01"
+FINAL_BLOCK = b"\x03\x00"
+RAW_DEFLATE = -15
+FILTER_UP = 2
 _ADLER_MODULUS = 65521
 # Ready-made zeros come in multiples of the step, so that few distinct blocks are needed.
 _ZERO_STEP = 4096
-_ZERO_MOST = 1 << 20
+ZERO_MOST = 1 << 20
 # A new deflater starts after so many pixels. Stored records rest on that.
 _BATCH_PIXELS = 16_000_000
 
@@ -75,23 +75,23 @@ def _bands(masks: Sequence[Runs]) -> Iterator[tuple[int, memoryview, int]]:
         band = np.zeros(size + 1, np.uint8)
         band[falls[first:last]] = 255
         band[rises[first:last]] += 1
-        band[start:end:step] = _FILTER_UP
+        band[start:end:step] = FILTER_UP
         yield before, band.data[:size], after
 
 
 def _deflated(
     bands: Iterable[tuple[int, memoryview, int]], width: int, height: int
 ) -> Iterator[bytes]:
-    head, deflater = _head(width, height), isal_zlib.compressobj(1, wbits=_RAW_DEFLATE)
+    head, deflater = _head(width, height), isal_zlib.compressobj(1, wbits=RAW_DEFLATE)
     for above, band, below in bands:
         stream = (
-            _ZLIB_HEADER,
+            ZLIB_HEADER,
             _zeros(above),
             deflater.compress(band),
             # A full flush also forgets the band, so the next one stands alone.
             deflater.flush(isal_zlib.Z_FULL_FLUSH),
             _zeros(below),
-            _FINAL_BLOCK,
+            FINAL_BLOCK,
             adler(above, band, below),
         )
         yield head + _chunk(b"IDAT", b"".join(stream)) + _END
@@ -120,16 +120,16 @@ def _column_runs(masks: Sequence[Runs], heights: Integers) -> tuple[Integers, ..
 
 
 def _zeros(size: int) -> bytes:
-    whole, rest = divmod(size, _ZERO_MOST)
-    return _zero_block(_ZERO_MOST) * whole + _zero_block(rest) if whole else _zero_block(rest)
+    whole, rest = divmod(size, ZERO_MOST)
+    return _zero_block(ZERO_MOST) * whole + _zero_block(rest) if whole else _zero_block(rest)
 
 
-@lru_cache(maxsize=_ZERO_MOST // _ZERO_STEP + 1)
+@lru_cache(maxsize=ZERO_MOST // _ZERO_STEP + 1)
 def _zero_block(size: int) -> bytes:
     """Deflated zeros that end on a byte edge and refer to nothing before them."""
     if not size:
         return b""
-    deflater = zlib.compressobj(9, zlib.DEFLATED, _RAW_DEFLATE, strategy=zlib.Z_RLE)
+    deflater = zlib.compressobj(9, zlib.DEFLATED, RAW_DEFLATE, strategy=zlib.Z_RLE)
     return deflater.compress(bytes(size)) + deflater.flush(zlib.Z_SYNC_FLUSH)
 
 

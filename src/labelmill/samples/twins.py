@@ -14,7 +14,7 @@ from labelmill.model.findings import Finding
 from labelmill.model.fingerprint import fingerprint
 from labelmill.model.schema import SPLITS, ImageRef, Place
 from labelmill.storage.folder import ahead
-from labelmill.storage.hashed import as_array, hashes, is_repeated
+from labelmill.storage.hashed import as_array, first_positions, hashes, is_repeated
 from labelmill.storage.local import LocalFolder
 from labelmill.storage.roots import Storage
 from labelmill.storage.spill import Positions, Taken
@@ -49,16 +49,16 @@ def identical_files(images: Sequence[ImageRef], known: Contents, storage: Storag
         columns.extend((hash(image), image.size, hash((image.size, image.checksum)), kind))
     identities, sizes, checksums, kinds = np.asarray(columns).reshape(-1, 4).T
     # The tiles of an image are one file.
-    owners = _firsts(identities)
+    owners = first_positions(identities)
     files = np.flatnonzero(owners == np.arange(len(owners)))
     has_checksum = kinds != hash("")
     alike = np.where(has_checksum, checksums, identities)
     names = np.zeros(len(images), np.int64)
     names[files] = np.where(is_repeated(alike[files]), alike[files], 0)
     # One file stands for all that have its checksum.
-    proxies = files[_firsts(alike[files])]
+    proxies = files[first_positions(alike[files])]
     distinct = files[proxies == files]
-    same_size = _firsts(sizes[distinct])
+    same_size = first_positions(sizes[distinct])
     is_odd = ~has_checksum[distinct] | (kinds[distinct] != kinds[distinct][same_size])
     unsure = distinct[is_repeated(same_size) & np.isin(same_size, same_size[is_odd])]
     _learn(unsure[known[unsure] == b""], images, known, storage, is_whole=False)
@@ -71,12 +71,6 @@ def identical_files(images: Sequence[ImageRef], known: Contents, storage: Storag
     names[files] = np.where(by_content[proxies], by_content[proxies], names[files])
     known[:] = known[owners]
     return names[owners]
-
-
-def _firsts(column: Positions) -> Positions:
-    """For each value, where it first occurs."""
-    _, firsts, kinds = np.unique(column, return_index=True, return_inverse=True)
-    return firsts[kinds]
 
 
 def leaks(images: Iterable[tuple[Hashable, str, str, Place | str]]) -> Iterator[Finding]:

@@ -6,13 +6,12 @@ from itertools import chain
 from msgspec import Struct
 
 from labelmill.sources.source import Source
+from labelmill.storage.entries import load_entries, store_entries
 from labelmill.storage.folder import Contents, Entry, by_path
 from labelmill.storage.scratch import Scratch
-from labelmill.storage.spill import in_blocks
 
 # Folders are opened a level at a time until there are enough to share out.
 _ENOUGH_FOLDERS, _MOST_LEVELS, _MOST_TASKS = 8, 4, 512
-_ENTRIES_PER_FILE = 20_000
 
 
 class Folders(Struct, array_like=True):
@@ -61,9 +60,8 @@ def contents_of(root: str, listed: Listed, scratch: Scratch) -> Contents | None:
     names = [name for url, name in listed if url == root]
     if not names or None in names:
         return None
-    parts = scratch.folder.each(lambda name: scratch.get(name, list[Entry]), filter(None, names))
-    return Contents(by_path(chain.from_iterable(parts)), [], {})
+    return Contents(by_path(load_entries(filter(None, names), scratch)), [], {})
 
 
 def _stored(root: str, entries: Iterable[Entry], scratch: Scratch) -> Iterator[tuple[str, str]]:
-    return ((root, scratch.put(block)) for block in in_blocks(entries, _ENTRIES_PER_FILE))
+    return ((root, name) for name in store_entries(entries, scratch))

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from labelmill.sources import paths
+from labelmill.storage.entries import load_entries, store_entries
 from labelmill.storage.folder import Entry
 from labelmill.storage.hashed import Lookup
 from labelmill.storage.images import IMAGE_SUFFIXES
 from labelmill.storage.scratch import Scratch
-from labelmill.storage.spill import SpillList, filtered, in_blocks
+from labelmill.storage.spill import SpillList, filtered
 
 _USUAL_HOMES = re.compile(r"jpegimages|images?|image_0?2|imgs?|frames|photos|rgb|colou?r", re.I)
 # Simulators and depth cameras write these beside the photographs, under the same names.
@@ -23,7 +24,6 @@ _NOT_PHOTOGRAPHS = re.compile(
     re.I,
 )
 _LABEL_SUFFIXES = frozenset(("xml", "txt", "json"))
-_ENTRIES_PER_FILE = 20_000
 _FoldersByPart = dict[tuple[str, ...], list[str]]
 # By the name of its scratch file, which comes from its content.
 _last_loaded: dict[str, "ImageIndex"] = {}
@@ -37,8 +37,7 @@ class ImageIndex:
 
     def stored(self, scratch: Scratch) -> str:
         """Its photographs, for a worker's `stored_index`."""
-        blocks = in_blocks(self.photographs, _ENTRIES_PER_FILE)
-        return scratch.put((self.shares_root, list(map(scratch.put, blocks))))
+        return scratch.put((self.shares_root, store_entries(self.photographs, scratch)))
 
     @cached_property
     def photographs(self) -> Sequence[Entry]:
@@ -115,7 +114,7 @@ def stored_index(scratch: Scratch, name: str) -> ImageIndex:
     """A worker keeps the last one. To load it for each unit would take quadratic time."""
     if (index := _last_loaded.get(name)) is None:
         shares_root, blocks = scratch.get(name, tuple[bool, list[str]])
-        entries = (entry for block in blocks for entry in scratch.get(block, list[Entry]))
+        entries = load_entries(blocks, scratch)
         _last_loaded.clear()
         index = _last_loaded[name] = ImageIndex(SpillList(Entry, entries), shares_root)
     return index

@@ -30,6 +30,12 @@ def repeats(column: Positions) -> Iterator[list[int]]:
         yield order[edges[n] : edges[n + 1]].tolist()
 
 
+def first_positions(column: Positions) -> Positions:
+    """For each value, where it first occurs."""
+    _, firsts, kinds = np.unique(column, return_index=True, return_inverse=True)
+    return firsts[kinds]
+
+
 def is_repeated(column: Positions) -> np.ndarray:
     _, kinds, counts = np.unique(column, return_inverse=True, return_counts=True)
     result: np.ndarray = counts[kinds] > 1

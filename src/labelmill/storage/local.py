@@ -154,14 +154,13 @@ class LocalFolder(WritableFolder):
         try:
             with open(temporary, "wb") as file:
                 file.write(data)
+            os.replace(temporary, self.path(path))
         except FileNotFoundError:
             super().write(path, data)
-            return
         except BaseException:
             with suppress(OSError):
                 os.remove(temporary)
             raise
-        os.replace(temporary, self.path(path))
 
     def claim(self, path: str, data: bytes) -> bool:
         with self._temporary(path) as temporary:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-# Beam does without each of these if it is not installed. They are up to two thirds of its import.
+# Beam does without each of these if it is not installed.
 _OPTIONAL = (
     *("absl", "bson", "pyarrow", "pymongo", "apache_beam.io.hadoopfilesystem"),
     *("apache_beam.io.aws.s3filesystem", "apache_beam.io.azure.blobstoragefilesystem"),

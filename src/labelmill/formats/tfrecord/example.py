@@ -28,7 +28,7 @@ Example = message_classes(
     }
 )["Example"]
 
-# Features are encoded by hand: the library takes three times as long, and copies an image twice.
+# Features are encoded by hand: the library makes Python objects for each, and copies the image.
 Feature = tuple[int, bytes]
 """The number of its list's field, and that list as it is on the wire."""
 _BYTES_LIST, _FLOAT_LIST, _INT64_LIST = 1, 2, 3
