@@ -40,7 +40,8 @@ def test_two_workers_give_one_worker_s_bytes_without_tensorflow_or_the_network(t
     )
     assert done.returncode == 0, done.stderr
     assert done.stderr.splitlines() == ["Reading annotations", "Writing 39 images"]
-    assert (tmp_path / "watched").read_text() == "started\n" * 3
+    # On Linux the workers are forked from one process, and inherit its hook.
+    assert (tmp_path / "watched").read_text() == "started\n" * (2 if sys.platform == "linux" else 3)
     assert published(tmp_path / "one") == published(tmp_path / "two")
 
 
@@ -110,3 +111,11 @@ def test_the_runner_listens_on_loopback_and_workers_die_with_it(stuck):
     launcher.kill()
     # Workers share the launcher's stderr, so it closes only when they have all gone.
     assert launcher.communicate(timeout=30)[1] == ""
+
+
+def test_workers_that_are_not_forked_give_the_same_bytes(tmp_path, monkeypatch):
+    source = make_coco(tmp_path / "coco", numbered(12))
+    labelmill.convert(source, tmp_path / "one", workers=1)
+    monkeypatch.setattr("labelmill.beam.workers._FORKS", False)
+    labelmill.convert(source, tmp_path / "two", workers=2)
+    assert published(tmp_path / "one") == published(tmp_path / "two")

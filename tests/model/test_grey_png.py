@@ -12,8 +12,8 @@ from labelmill.formats.tfrecord.record_masks import decode_mask
 from labelmill.model import masks
 from labelmill.model.errors import BadInputError
 from labelmill.model.grey_png import decode_grey_mask
-from labelmill.model.mask_png import encode_masks
 from labelmill.storage.image_structure import plain_png_parts
+from tests.support.masks import encode_masks
 
 
 @st.composite
@@ -79,3 +79,21 @@ def test_a_damaged_stream_is_never_read_as_another_mask_than_pillow_s():
         else:
             runs, highest = decode_mask(damaged, strict=True)
             assert (runs and runs.counts, highest) == expected(truth)
+
+
+@settings(max_examples=300, derandomize=True, deadline=None)
+@given(
+    st.integers(0, 5),
+    st.integers(6, 12),
+    st.lists(st.tuples(st.integers(0, 11), st.integers(0, 3), st.sampled_from([1, 1, 255, 2]))),
+)
+def test_any_steps_between_rows_give_pillow_s_pixels(top, bottom, steps):
+    rows = np.zeros((12, 61), np.uint8)
+    rows[top:bottom, 0] = 2
+    for row, column, step in steps:
+        rows[row, column + 1] = step
+    stream = zlib.compress(rows.tobytes())
+    truth = np.asarray(Image.frombytes("L", (60, 12), stream, "zip", "L"))
+    header = (60).to_bytes(4) + (12).to_bytes(4) + bytes([8, 0, 0, 0, 0])
+    runs, highest = decode_grey_mask(header, stream, strict=True)
+    assert (runs and runs.counts, highest) == expected(truth)

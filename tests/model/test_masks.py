@@ -10,8 +10,8 @@ from pycocotools import mask as coco_mask
 
 from labelmill.model import masks
 from labelmill.model.errors import BadInputError
-from labelmill.model.mask_png import encode_masks
 from labelmill.model.schema import Box, Polygons
+from tests.support.masks import encode_masks
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__:DeprecationWarning")
 

@@ -9,7 +9,7 @@ from labelmill.beam.arguments import BeamFlags, is_detached, refuse_unreachable
 from labelmill.beam.faults import marked_fault
 from labelmill.beam.local.imports import importing_beam
 from labelmill.beam.quiet import quiet
-from labelmill.beam.workers import WorkerPool, available_cores
+from labelmill.beam.workers import WorkerPool, available_cores, end_spare
 from labelmill.model.errors import LabelmillError, TryAgainError, UsageError
 from labelmill.model.limits import MB
 from labelmill.settings.options import Settings
@@ -35,6 +35,7 @@ def launch(
         workers = 1 if all(map(_is_small, roots)) else available_cores()
     is_pooled = flags.runner == "local" and workers and workers > 1
     pool = WorkerPool(workers or 1, runs_only_ours=True) if is_pooled else None
+    end_spare()
     try:
         with quiet():
             with importing_beam(flags.runner == "local"):

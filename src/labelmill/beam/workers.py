@@ -4,14 +4,18 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 
 # Steps build long lists and hardly a cycle, and each collection walks those lists.
 GC_THRESHOLD = 100_000
 ONLY_OURS = "--only-our-steps"
+# As in a shell, this plus a signal's number is the status of a worker that the signal ended.
+KILLED = 128
 # glibc would give each image's buffers back to the system, and fault them in again for the next.
 _KEEP_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(4 << 20), "MALLOC_TRIM_THRESHOLD_": str(32 << 20)}
+_FORKS = sys.platform == "linux"
+_spare: list[subprocess.Popen[bytes]] = []
 
 
 def available_cores() -> int:
@@ -20,44 +24,66 @@ def available_cores() -> int:
 
 class WorkerPool:
     def __init__(self, size: int, runs_only_ours: bool = False) -> None:
-        # Workers must find whatever the launcher can import, such as a user's own step.
-        path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
-        environment = {**_KEEP_HEAP, **os.environ, "PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1"}
-        self.processes = [
-            # In a session of its own, a worker leaves Ctrl-C to the launcher.
-            subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    "labelmill.beam.local.worker_main",
-                    *[ONLY_OURS] * runs_only_ours,
-                ],
-                stdin=subprocess.PIPE,
-                env=environment,
-                start_new_session=True,
-            )
-            for _ in range(size)
-        ]
-        self._idle = iter(self.processes)
+        # One process imports Beam for all and then forks, where that is safe.
+        self._each, count = (size, 1) if _FORKS else (1, size)
+        self._processes = [_spare.pop()] if _spare and runs_only_ours else []
+        self._processes += [_start(runs_only_ours) for _ in range(len(self._processes), count)]
+        self._idle, self._waiting = iter(self._processes), list[dict[str, str]]()
 
     def connect_next(self, environment: Mapping[str, str]) -> None:
-        """Tell a waiting worker where the runner is. The pipe then stays open as its lifeline."""
-        pipe = next(self._idle).stdin
-        assert pipe is not None
-        with suppress(BrokenPipeError):
-            pipe.write(json.dumps(dict(environment)).encode() + b"\n")
-            pipe.flush()
+        """Tell a worker where the runner is. The pipe then stays open as its lifeline."""
+        self._waiting.append(dict(environment))
+        if len(self._waiting) == self._each:
+            line, self._waiting, pipe = json.dumps(self._waiting), [], next(self._idle).stdin
+            assert pipe is not None
+            with suppress(BrokenPipeError):
+                pipe.write(line.encode() + b"\n")
+                pipe.flush()
 
     def failure(self) -> int | None:
-        """The exit status of a worker that has died."""
-        return next(filter(None, (process.poll() for process in self.processes)), None)
+        """The exit status of a worker that has died, or minus its signal."""
+        status = next(filter(None, (process.poll() for process in self._processes)), None)
+        return KILLED - status if status and status > KILLED else status
 
     def close(self) -> None:
-        for process in self.processes:
-            process.kill()
-        for process in self.processes:
-            process.wait()
-            with suppress(BrokenPipeError):
-                assert process.stdin is not None
-                process.stdin.close()
+        _end(self._processes)
+
+
+@contextmanager
+def starting_early() -> Iterator[None]:
+    """Have Beam imported for a pool while the command finds out whether it needs one."""
+    if _FORKS and available_cores() > 1:
+        _spare.append(_start(runs_only_ours=True))
+    try:
+        yield
+    finally:
+        end_spare()
+
+
+def end_spare() -> None:
+    _end(_spare)
+    _spare.clear()
+
+
+def _start(runs_only_ours: bool) -> subprocess.Popen[bytes]:
+    # Workers must find whatever the launcher can import, such as a user's own step.
+    path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
+    program = [sys.executable, "-P", "-m", "labelmill.beam.local.worker_main"]
+    return subprocess.Popen(
+        program + [ONLY_OURS] * runs_only_ours,
+        stdin=subprocess.PIPE,
+        env={**_KEEP_HEAP, **os.environ, "PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1"},
+        # In a session of its own, a worker leaves Ctrl-C to the launcher.
+        start_new_session=True,
+    )
+
+
+def _end(processes: list[subprocess.Popen[bytes]]) -> None:
+    for process in processes:
+        process.terminate()
+    for process in processes:
+        # The end of its pipe also stops a worker whose own step has caught the signal.
+        with suppress(BrokenPipeError):
+            assert process.stdin is not None
+            process.stdin.close()
+        process.wait()

@@ -12,6 +12,7 @@ from typing import Any
 from labelmill.formats.tfrecord.features import FRAME_CORNERS, IMAGE_CORNERS
 from labelmill.model.errors import BadInputError
 from labelmill.model.trainer import RecordLayout
+from labelmill.storage.hashed import HashSet
 from labelmill.storage.image_structure import outline
 
 _OP_PREFIX = re.compile(r"\{\{.*?\}\}\s*|\s*\[Op:.*|\s*\[\[.*", re.S)
@@ -43,17 +44,18 @@ def tensorflow_parser() -> Callable[[bytes, RecordLayout, list[bytes]], str | No
     }
     defaults = {layout: [tf.zeros((), k) for k in of.values()] for layout, of in kinds.items()}
 
-    def decode(image: bytes) -> Any:
+    corner, accepted = tf.constant([0, 0, 1, 1]), HashSet()
+
+    def has_frames(image: bytes) -> bool:
         with suppress(BadInputError):
             if (found := outline(image)) and found.format == "jpeg" and found.regular:
-                # TensorFlow judges the header, the tables and the first rows. The whole scan goes
-                # through the same libjpeg-turbo, strictly, when the image is inspected.
-                return tf.raw_ops.DecodeAndCropJpeg(
-                    contents=tf.constant(image), crop_window=corner, channels=3
-                )
-        return tf.io.decode_image(image, channels=3)
-
-    corner = tf.constant([0, 0, 1, 1])
+                # TensorFlow judges each distinct header. The scans go through the same
+                # libjpeg-turbo, strictly, when the image is inspected.
+                if (header := (found.tables, found.width, found.height)) not in accepted:
+                    tf.raw_ops.DecodeAndCropJpeg(contents=image, crop_window=corner, channels=3)
+                    accepted.add(header)
+                return False
+        return bool(tf.io.decode_image(image, channels=3).shape.rank != 3)
 
     def parse(payload: bytes, layout: RecordLayout, masks: list[bytes]) -> str | None:
         keys = list(kinds[layout])
@@ -71,7 +73,7 @@ def tensorflow_parser() -> Callable[[bytes, RecordLayout, list[bytes]], str | No
                 ).dense_values
                 encoded = [v for k, v in zip(keys, parsed, strict=True) if k.endswith("/encoded")]
                 for image in filter(None, encoded[0].numpy()[:1] if encoded else ()):
-                    if decode(image).shape.rank != 3:
+                    if has_frames(image):
                         return "the image decodes with a frame axis, as GIF and WebP do"
                 for png in masks:
                     tf.io.decode_png(png, channels=1)

@@ -8,11 +8,11 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from labelmill import __version__
 from labelmill.beam.local.imports import own_process
-from labelmill.beam.workers import GC_THRESHOLD
+from labelmill.beam.workers import GC_THRESHOLD, starting_early
 from labelmill.cli import anchors, check, convert, dataset_convert, diff, show, sync
 from labelmill.cli.parsing import Parser
 from labelmill.cli.terminal import UnwritableOutputError, print_json, printable
@@ -38,8 +38,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments, extras = parser.parse_known_args(argv)
     if argv is None:
         _prepare_process()
+    may_need_workers = argv is None and arguments.run in (convert.run, check.run)
     try:
-        return _run(arguments, extras)
+        with starting_early() if may_need_workers else nullcontext():
+            return _run(arguments, extras)
     except (UnwritableOutputError, BrokenPipeError) as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if error.errno == errno.EPIPE:

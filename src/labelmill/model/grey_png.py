@@ -28,6 +28,8 @@ from labelmill.model.schema import Runs
 # What ends a flushed deflate block.
 _FLUSH = b"\0\0\xff\xff"
 _PAETH, _CODE_BYTES = 4, 24
+# With more than one byte in so many set, working on all of them is as quick.
+_SPARSE = 8
 
 
 class UnusualPngError(Exception):
@@ -49,6 +51,8 @@ def decode_grey_mask(header: bytes, stream: bytes, strict: bool) -> tuple[Runs |
         start, data = _between_zeros(stream, size, codec) or _whole(stream, size, codec)
     except codec.error:
         raise UnusualPngError from None
+    if runs := _from_steps(start, data, width, height):
+        return runs, 1
     top, lead = divmod(start, stride)
     rows = np.zeros((-(-(lead + len(data)) // stride), stride), np.uint8)
     rows.ravel()[lead : lead + len(data)] = np.frombuffer(data, np.uint8)
@@ -57,6 +61,30 @@ def decode_grey_mask(header: bytes, stream: bytes, strict: bool) -> tuple[Runs |
     patch, left, first = _unfiltered(rows)
     runs = masks.from_patch(patch != 0, left, top + first, (width, height))
     return runs, int(patch.max(initial=0))
+
+
+def _from_steps(start: int, data: bytes, width: int, height: int) -> Runs | None:
+    """None unless it is 0 and 1 in one band of rows that are filtered by the row above.
+
+    There a run starts at each 1 and ends at each -1, so no pixel needs to be worked out.
+    """
+    values = np.frombuffer(data, np.uint8)
+    places = (values != 0).nonzero()[0]
+    if not 0 < len(places) < len(values) // _SPARSE:
+        return None
+    rows, columns = np.divmod(places + start, width + 1)
+    steps, is_pixel, top, bottom = values[places], columns > 0, int(rows[0]), int(rows[-1]) + 1
+    if steps[~is_pixel].tobytes() != bytes([FILTER_UP]) * (bottom - top):
+        return None
+    columns = columns[is_pixel] - 1
+    # The row below the band is unfiltered zeros, which ends the runs that reach it.
+    unended = (np.bincount(columns) & 1).nonzero()[0]
+    found = (columns * height + rows[is_pixel]) << 8 | steps[is_pixel]
+    edges = np.concatenate([found, (unended * height + bottom) << 8 | 255])
+    edges.sort()
+    if not len(edges) or edges.astype(np.uint8).tobytes() != b"\x01\xff" * (len(edges) // 2):
+        return None
+    return masks.from_edges(edges >> 8, width, height)
 
 
 def _unfiltered(rows: NDArray[np.uint8]) -> tuple[NDArray[np.uint8], int, int]:

@@ -32,10 +32,6 @@ ZERO_MOST = 1 << 20
 _BATCH_PIXELS = 16_000_000
 
 
-def encode_masks(masks: Sequence[Runs]) -> list[bytes]:
-    return encode_masks_of([masks])[0]
-
-
 def encode_masks_of(images: Sequence[Sequence[Runs]]) -> list[list[bytes]]:
     """Each image's masks. NumPy's cost is by the call, so their runs are worked out together."""
     every = [mask for masks in images for mask in masks]

@@ -69,9 +69,13 @@ def from_patch(part: NDArray[np.bool_], left: int, top: int, size: tuple[int, in
         # A run goes on from the foot of one column to the head of the next.
         distinct, times = np.unique(edges, return_counts=True)
         edges = distinct[times == 1]
-    counts = [int(edges[0]), *(edges[1:] - edges[:-1]).tolist()]
-    if rest := width * height - int(edges[-1]):
-        counts.append(rest)
+    return from_edges(edges, width, height)
+
+
+def from_edges(edges: Integers, width: int, height: int) -> Runs:
+    """From the places, in column order, where runs start and end."""
+    places = np.concatenate([[0], edges, [width * height]])
+    counts = (places[1:] - places[:-1])[: len(edges) + (edges[-1] < width * height)]
     plain = {"size": [height, width], "counts": counts}
     return Runs(width, height, coco_mask.frPyObjects(plain, height, width)["counts"])
 

@@ -46,6 +46,8 @@ class Outline(Struct):
     depth: int = 8
     regular: bool = False
     """False if only decoding can tell whether it is usable. The size is then not known."""
+    tables: bytes = b""
+    """All that a decoder reads of a JPEG, but for its size and the data of its scans."""
 
 
 def outline(data: bytes) -> Outline | None:
@@ -75,7 +77,8 @@ def _jpeg_outline(data: bytes) -> Outline:
         marker, start, end = segment
         if marker == _END:
             fits = 0 < found.width * found.height * components < _TOO_MANY_SAMPLES
-            found.regular = fits and _decodes(b"".join([*miniature, _JPEG_END]), components)
+            found.tables = b"".join([*miniature, _JPEG_END])
+            found.regular = fits and _decodes(found.tables, components)
         elif marker in _FRAMES and end - start >= 6:
             found.height, found.width, components = struct.unpack_from(">HHB", data, start + 1)
             miniature += data[start - 4 : start + 1], b"\0\1\0\1", data[start + 5 : end]

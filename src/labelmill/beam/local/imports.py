@@ -20,6 +20,10 @@ def own_process() -> None:
     _owns_process = True
 
 
+def owns_process() -> bool:
+    return _owns_process
+
+
 @contextmanager
 def importing_beam(is_local: bool) -> Iterator[None]:
     """A cluster's launcher needs Beam's file systems, to stage the job."""

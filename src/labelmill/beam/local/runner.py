@@ -19,7 +19,7 @@ from apache_beam.runners.portability.fn_api_runner import fn_runner, worker_hand
 from apache_beam.transforms import environments
 from google.protobuf import text_format
 
-from labelmill.beam.local.sampling import sample_often
+from labelmill.beam.local.tuning import tune_beam
 from labelmill.beam.quiet import ignore_broken_channels
 from labelmill.beam.workers import WorkerPool
 from labelmill.model.errors import TryAgainError
@@ -33,12 +33,12 @@ _running: dict[bytes, "LocalRunner"] = {}
 class LocalRunner(fn_runner.FnApiRunner):
     def __init__(self, workers: int, pool: WorkerPool | None = None) -> None:
         super().__init__()
+        tune_beam()
         self.workers, self.pool = workers, pool
         self.handlers: list[Any] = []
         self.options_json = "{}"
 
     def run_pipeline(self, pipeline: Any, options: Any) -> Any:
-        sample_often()
         direct = options.view_as(DirectOptions)
         direct.direct_num_workers, direct.direct_running_mode = self.workers, "in_memory"
         if self.workers == 1:

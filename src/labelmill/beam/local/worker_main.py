@@ -1,48 +1,89 @@
-"""The program that a local worker process runs."""
+"""The program of the local workers. The launcher sends it a line with the variables of each."""
 
 import gc
 import json
 import logging
 import os
+import signal
 import sys
 import threading
+from typing import NoReturn
 
 from labelmill.beam.local.imports import importing_beam, own_process
 from labelmill.beam.quiet import ignore_broken_channels
-from labelmill.beam.workers import GC_THRESHOLD, ONLY_OURS
+from labelmill.beam.workers import GC_THRESHOLD, KILLED, ONLY_OURS
+from labelmill.registry import READERS, load
+
+_AWAITED = {signal.SIGTERM, signal.SIGCHLD}
 
 
-def main() -> None:
+def main() -> NoReturn:
+    # Whoever started the launcher may have had these ignored.
+    for number in _AWAITED:
+        signal.signal(number, signal.SIG_DFL)
+    _import_beam()
+    environments = json.loads(sys.stdin.buffer.readline() or b"[]")
+    if len(environments) == 1:
+        _work(environments[0])
+    # No thread, gRPC channel or store's client exists yet, none of which would survive a fork.
+    signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
+    _supervise({os.fork() or _work(environment) for environment in environments})
+
+
+def _import_beam() -> None:
     logging.getLogger().addHandler(logging.NullHandler())
     if ONLY_OURS in sys.argv:
         own_process()
     gc.disable()
     with importing_beam(is_local=True):
-        import grpc
-        from apache_beam.runners.worker import sdk_worker, sdk_worker_main
+        from apache_beam.runners.worker import sdk_worker, sdk_worker_main  # noqa: F401
 
     import labelmill.beam.transforms  # noqa: F401
-    from labelmill.beam.local.sampling import sample_often
+    from labelmill.beam.local.tuning import tune_beam
 
-    sample_often()
+    tune_beam()
+    # The first step would import these while the other workers wait.
+    for reader in READERS.values():
+        load(reader)
     # Beam prints a step's traceback besides sending it to the launcher, which words the fault.
     sdk_worker.print = lambda *_, **__: None
     gc.freeze()
     gc.set_threshold(GC_THRESHOLD)
     gc.enable()
-    if line := sys.stdin.buffer.readline():
-        os.environ.update(json.loads(line))
-        threading.Thread(target=_exit_with_launcher, daemon=True).start()
-        ignore_broken_channels()
-        try:
-            sdk_worker_main.main([])
-        except grpc.RpcError:
-            os._exit(1)
+
+
+def _work(environment: dict[str, str]) -> NoReturn:
+    import grpc
+    from apache_beam.runners.worker import sdk_worker_main
+
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _AWAITED)
+    os.environ.update(environment)
+    threading.Thread(target=_exit_with_launcher, daemon=True).start()
+    ignore_broken_channels()
+    try:
+        sdk_worker_main.main([])
+    except grpc.RpcError:
+        os._exit(1)
+    sys.exit()
 
 
 def _exit_with_launcher() -> None:
     os.read(sys.stdin.fileno(), 1)
     os._exit(1)
+
+
+def _supervise(workers: set[int]) -> NoReturn:
+    """End them all when told to, or with the status of the first that fails."""
+    status = 0
+    while workers and not status and signal.sigwait(_AWAITED) == signal.SIGCHLD:
+        while workers and not status and (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            workers.discard(ended[0])
+            status = os.waitstatus_to_exitcode(ended[1])
+    for worker in workers:
+        os.kill(worker, signal.SIGKILL)
+    for worker in workers:
+        os.waitpid(worker, 0)
+    os._exit(KILLED - status if status < 0 else status)
 
 
 if __name__ == "__main__":

@@ -29,35 +29,39 @@ Example = message_classes(
 )["Example"]
 
 # Features are encoded by hand: the library makes Python objects for each, and copies the image.
-Feature = tuple[int, bytes]
-"""The number of its list's field, and that list as it is on the wire."""
+Feature = tuple[int, bytes, bytes]
+"""The number of its list's field, and that list as it is on the wire, in two parts."""
 _BYTES_LIST, _FLOAT_LIST, _INT64_LIST = 1, 2, 3
 
 
 def blobs(values: Iterable[bytes]) -> Feature:
-    return _BYTES_LIST, b"".join([part for v in values for part in (_field(1, len(v)), v)])
+    parts = [part for value in values for part in (_field(1, len(value)), value)]
+    # Joining a list of one makes no copy, which spares that of an image.
+    return _BYTES_LIST, b"".join(parts[:1]), b"".join(parts[1:])
 
 
 def texts(values: Iterable[str]) -> Feature:
-    return _BYTES_LIST, b"".join(map(_text, values))
+    return _BYTES_LIST, b"", b"".join(map(_text, values))
 
 
 def floats(values: Iterable[float]) -> Feature:
     numbers = array("f", values)
     if sys.byteorder == "big":
         numbers.byteswap()
-    return _FLOAT_LIST, _packed(numbers.tobytes())
+    data = numbers.tobytes()
+    return _FLOAT_LIST, data and _field(1, len(data)), data
 
 
 def integers(values: Iterable[int]) -> Feature:
-    return _INT64_LIST, _packed(b"".join(map(_varint, values)))
+    data = b"".join(map(_varint, values))
+    return _INT64_LIST, data and _field(1, len(data)), data
 
 
 def encode_example(features: Mapping[str, Feature]) -> bytes:
     """Even an empty list has its type, for loaders that take their schema from the first record."""
     parts: list[bytes] = []
-    for key, (kind, body) in features.items():
-        parts += _entry(key, kind, len(body)), body
+    for key, (kind, start, rest) in features.items():
+        parts += _entry(key, kind, len(start) + len(rest)), start, rest
     return b"".join([_field(1, sum(map(len, parts))), *parts])
 
 
@@ -72,10 +76,6 @@ def _entry(key: str, kind: int, size: int) -> bytes:
 @lru_cache(maxsize=4096)
 def _text(value: str) -> bytes:
     return _field(1, len(data := value.encode())) + data
-
-
-def _packed(numbers: bytes) -> bytes:
-    return numbers and _field(1, len(numbers)) + numbers
 
 
 @lru_cache(maxsize=4096)
