@@ -63,6 +63,7 @@ def runner_only_where_it_matters(request):
 def short_lists_spill(monkeypatch):
     """In this process, small sets take the way of large ones. The command's own runs do not."""
     monkeypatch.setattr("labelmill.storage.spill.HELD", 5)
+    monkeypatch.setattr("labelmill.samples.logs._FEW", 3)
 
 
 @pytest.fixture(autouse=True)

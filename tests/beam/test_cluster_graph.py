@@ -7,9 +7,10 @@ import pytest
 import labelmill
 from labelmill.beam import exchange
 from labelmill.export import write_shard
+from labelmill.sources import label_folders
 from labelmill.storage import commit
 from labelmill.storage.local import LocalFolder
-from tests.support.datasets import make_voc, numbered
+from tests.support.datasets import make_kitti, make_voc, numbered
 from tests.support.outputs import published
 
 
@@ -51,3 +52,26 @@ def test_check_finds_the_same_in_many_buckets_and_beside_a_link(source, monkeypa
     as_on_a_cluster(monkeypatch)
     spread = labelmill.check(source, workers=1)
     assert (spread.findings, spread.splits) == (local.findings, local.splits)
+
+
+@pytest.mark.parametrize("format", ["voc", "kitti"])
+def test_workers_match_each_folder_as_one_worker_does(tmp_path, monkeypatch, format):
+    source, make = tmp_path / "videos", {"voc": make_voc, "kitti": make_kitti}[format]
+    for n in range(11):
+        make(source / f"{'val' if n < 3 else 'train'}/video{n}", numbered(2 + n % 3))
+    next(source.glob("train/video5/*/0001.[jp]*g")).unlink()
+    (source / "train/nowhere").symlink_to("gone")
+    options = {"workers": 1, "max_errors": 5}
+    local = labelmill.convert(source, tmp_path / "local", **options)
+    assert {"image-missing", "link-broken"} <= {group.code for group in local.findings}
+
+    as_on_a_cluster(monkeypatch)
+    monkeypatch.setattr(label_folders, "_MOST_TASKS", 4)
+    tasks, load, calls, match = [], label_folders.stored_index, [], label_folders.match_images
+    monkeypatch.setattr(label_folders, "stored_index", lambda *a: tasks.append(a) or load(*a))
+    monkeypatch.setattr(
+        label_folders, "match_images", lambda *a, **k: calls.append(a[2]) or match(*a, **k)
+    )
+    labelmill.convert(source, tmp_path / "out", **options)
+    assert published(tmp_path / "out") == published(tmp_path / "local")
+    assert len(tasks) == 4 and len(calls) == len(set(calls)) == 11

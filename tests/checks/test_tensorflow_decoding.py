@@ -56,4 +56,4 @@ def test_features_are_encoded_as_tensorflow_encodes_them():
         )
         expected = tf.train.Example(features={"feature": {"é": theirs}}).SerializeToString()
         assert encode_example({"é": lists[kind](given)}) == expected
-    assert texts(["中"]) == blobs(["中".encode()])
+    assert encode_example({"a": texts(["中"])}) == encode_example({"a": blobs(["中".encode()])})

@@ -38,12 +38,28 @@ def test_flink_gives_the_local_runner_s_bytes_from_two_task_managers(
     )
     assert done.returncode == 0, done.stderr
     assert published(tmp_path / "out") == published(data / f"{format}-local")
-    job = cluster.last_job()
     for step in ("Parse", "WriteShards"):
-        vertex = next(v for v in job["vertices"] if step in v["name"].partition("->")[0])
-        subtasks = cluster.rest(f"jobs/{job['jid']}/vertices/{vertex['id']}")["subtasks"]
-        busy = {task["taskmanager-id"] for task in subtasks if task["metrics"]["read-records"]}
-        assert len(busy) == TASK_MANAGERS, step
+        assert len(busy_in(cluster, step)) == TASK_MANAGERS, step
+
+
+def test_many_folders_are_matched_on_both_task_managers(cluster, tmp_path):
+    for n in range(24):
+        make_voc(tmp_path / f"videos/{n}", numbered(3))
+    labelmill.convert(tmp_path / "videos", tmp_path / "local", workers=1)
+    done = labelmill_command(
+        "convert", tmp_path / "videos", "-o", tmp_path / "out", *cluster.beam_options
+    )
+    assert done.returncode == 0, done.stderr
+    assert published(tmp_path / "out") == published(tmp_path / "local")
+    assert len(busy_in(cluster, "MatchImages")) == TASK_MANAGERS
+
+
+def busy_in(cluster, step):
+    """The task managers that got elements for a step of the last job."""
+    job = cluster.last_job()
+    vertex = next(v for v in job["vertices"] if step in v["name"].partition("->")[0])
+    subtasks = cluster.rest(f"jobs/{job['jid']}/vertices/{vertex['id']}")["subtasks"]
+    return {task["taskmanager-id"] for task in subtasks if task["metrics"]["read-records"]}
 
 
 def test_a_killed_worker_is_retried_and_the_bytes_are_the_same(cluster, data, tmp_path):

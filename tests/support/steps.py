@@ -16,17 +16,17 @@ from labelmill.export.write_shard import write_shard
 from labelmill.export.written import Written
 from labelmill.formats.base import ReadContext
 from labelmill.formats.reading import list_units, read_unit
-from labelmill.model.read_log import ReadLog
 from labelmill.samples.contents import sizes_in, with_contents
+from labelmill.samples.logs import growing_log, store_log
 from labelmill.samples.stage import stage_samples
 
 
 def _read(_, sources, job):
     scratch = job.scratch
-    context = ReadContext(job.settings, scratch, ReadLog())
+    context = ReadContext(job.settings, scratch, growing_log())
     units = [unit for source in sources for unit in list_units(source, context)]
     samples = [sample for unit in units for sample in read_unit(unit, context)]
-    return samples, f"{scratch.url}/{scratch.put(context.log)}"
+    return samples, f"{scratch.url}/{scratch.put(store_log(context.log, scratch))}"
 
 
 def _merged(total, parts):

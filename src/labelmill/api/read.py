@@ -10,7 +10,6 @@ from labelmill.formats.base import ReadContext
 from labelmill.formats.reading import list_units, read_unit
 from labelmill.model import codes
 from labelmill.model.findings import Finding, Report, group_findings
-from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import Sample
 from labelmill.model.summary import Counts, DataError, Summary, Tally
 from labelmill.model.trainer import ANY_TRAINER, TrainerFacts
@@ -18,6 +17,7 @@ from labelmill.rules.apply import apply_rules
 from labelmill.rules.base import RuleContext
 from labelmill.rules.statistics import Statistics
 from labelmill.samples.job import ReadJob, with_listed_files
+from labelmill.samples.logs import growing_log
 from labelmill.samples.prepare import prepare, with_images
 from labelmill.samples.select import choose_classes, label_policy, select_samples
 from labelmill.samples.stage import StagedBatch, load_staged, stage_all
@@ -62,7 +62,7 @@ def read_samples(
 def _samples(
     sources: list[Source], job: ReadJob, report: Report, labels_only: bool
 ) -> Iterator[Sample]:
-    context = ReadContext(job.settings, job.scratch, ReadLog(), labels_only)
+    context = ReadContext(job.settings, job.scratch, growing_log(), labels_only)
     units = (unit for source in sources for unit in list_units(source, context))
     staged = [name for unit in units for name in stage_all(read_unit(unit, context), job)]
     selection = select_samples(job, staged, [context.log])

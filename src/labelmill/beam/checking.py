@@ -6,7 +6,7 @@ from typing import Any
 import apache_beam as beam
 import msgspec
 
-from labelmill.beam.exchange import GroupBytes, fan_out, list_by_folder, merge, run, serial
+from labelmill.beam.exchange import GroupBytes, fan_out, list_sources, merge, run, serial
 from labelmill.checks.copies import Key, Keyed, find_alike, find_identical
 from labelmill.checks.inspection import Inspected, inspect_batch
 from labelmill.checks.job import CheckJob
@@ -16,12 +16,14 @@ from labelmill.checks.verdict import VERDICT, judge
 
 def check_sources(start: Any, job: CheckJob) -> Any:
     as_list = beam.pvalue.AsList
-    folders = list_by_folder(start, job.sources, job.scratch)
-    sources = start | "Sources" >> beam.Create(job.sources)
-    listed = sources | "List" >> fan_out(list_check_units, job, folders, on=start)
-    units = listed.tasks | "SpreadUnits" >> beam.Reshuffle()
-    parsed = units | "Parse" >> beam.Map(run, parse_unit, job)
-    parts = (listed.side, parsed) | "Parts" >> beam.Flatten()
+    units, listed = list_sources(
+        start,
+        job.sources,
+        job.scratch,
+        lambda known: fan_out(list_check_units, job, known, on=start),
+    )
+    parsed = units | "SpreadUnits" >> beam.Reshuffle() | "Parse" >> beam.Map(run, parse_unit, job)
+    parts = (*listed, parsed) | "Parts" >> beam.Flatten()
     once = start | "Once" >> beam.Create([None])
     selected = once | "Select" >> fan_out(_select, job, as_list(parts), on=start)
     batches = selected.tasks | "SpreadBatches" >> beam.Reshuffle()

@@ -7,8 +7,10 @@ from typing import Any, Protocol, Self
 import apache_beam as beam
 
 from labelmill.beam.faults import marking_faults
+from labelmill.formats.reading import MATCHING, UnitName
 from labelmill.samples.stage import ByteRange, fetch_staged
 from labelmill.sources.folders import divide_roots, list_folders
+from labelmill.sources.label_folders import match_task, matched_source
 from labelmill.sources.source import Source
 from labelmill.storage.scratch import Scratch
 
@@ -16,7 +18,7 @@ from labelmill.storage.scratch import Scratch
 _IN_ONE_PLACE = {"LocalRunner", "FnApiRunner", "SwitchingDirectRunner", "BundleBasedDirectRunner"}
 # Enough to list, plan and judge ten million images. docs/runners.md has the estimate.
 _SERIAL_RAM = "8GB"
-_SIDE = "side"
+SIDE = "side"
 
 
 class Mergeable(Protocol):
@@ -39,7 +41,7 @@ def fan_out(function: object, *more: Any, on: Any = None) -> Any:
     `on` is the pipeline, if the step is a serial one.
     """
     step = beam.FlatMap(_fan_out, function, *more)
-    return (serial(step, on) if on else step).with_outputs(_SIDE, main="tasks")
+    return (serial(step, on) if on else step).with_outputs(SIDE, main="tasks")
 
 
 def run(element: object, function: Callable[..., Any], *more: Any) -> Any:
@@ -50,13 +52,38 @@ def run(element: object, function: Callable[..., Any], *more: Any) -> Any:
 def _fan_out(element: object, function: Callable[..., Any], *more: Any) -> Iterator[Any]:
     tasks, side = run(element, function, *more)
     yield from tasks
-    yield beam.pvalue.TaggedOutput(_SIDE, side)
+    yield beam.pvalue.TaggedOutput(SIDE, side)
 
 
-def list_by_folder(start: Any, sources: Sequence[Source], scratch: Scratch) -> Any:
-    """A side input of what has been listed. On one machine, a single walk is as quick."""
-    if not is_on_cluster(getattr(start, "pipeline", start)):
-        return ()
+def list_sources(
+    start: Any, sources: Sequence[Source], scratch: Scratch, step: Callable[[Any], Any]
+) -> tuple[Any, list[Any]]:
+    """The units, and the side outputs of `step`, which is given what others have listed.
+
+    On one machine, a single worker lists and matches as quickly as several.
+    """
+    is_spread = is_on_cluster(getattr(start, "pipeline", start))
+    folders = _list_by_folder(start, sources, scratch) if is_spread else ()
+    first = start | "Sources" >> beam.Create(sources) | "List" >> step(folders)
+    if not is_spread:
+        return first.tasks, [first[SIDE]]
+    units, matching = first.tasks | "Matching" >> beam.Partition(_is_matching, 2)
+    tasks = matching | "MatchTasks" >> beam.Values() | "SpreadMatching" >> beam.Reshuffle()
+    second = (
+        tasks
+        | "MatchImages" >> beam.Map(run, match_task, scratch)
+        | "BySource" >> beam.GroupByKey()
+        | "MatchedSources" >> beam.Map(matched_source)
+        | "ListMatched" >> step(folders)
+    )
+    return (units, second.tasks) | "Units" >> beam.Flatten(), [first[SIDE], second[SIDE]]
+
+
+def _is_matching(unit: UnitName, _: int) -> int:
+    return int(unit[0] == MATCHING)
+
+
+def _list_by_folder(start: Any, sources: Sequence[Source], scratch: Scratch) -> Any:
     roots = start | "Roots" >> beam.Create([list(sources)])
     divided = roots | "FindFolders" >> fan_out(divide_roots, scratch)
     folders = divided.tasks | "SpreadFolders" >> beam.Reshuffle()

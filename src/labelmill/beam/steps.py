@@ -8,6 +8,7 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows
 
+from labelmill.beam.exchange import SIDE
 from labelmill.beam.faults import marking_faults
 from labelmill.export.index import IMAGES
 from labelmill.export.job import Job
@@ -19,30 +20,28 @@ from labelmill.export.written import Written
 from labelmill.formats.base import ReadContext
 from labelmill.formats.reading import UnitName, list_units, read_unit
 from labelmill.model.findings import Finding
-from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import Sample
 from labelmill.samples.classes import map_classes, map_declared
 from labelmill.samples.contents import Sizes, sizes_in
 from labelmill.samples.job import ReadJob
+from labelmill.samples.logs import growing_log, store_log
 from labelmill.samples.stage import SAMPLES_PER_BATCH, Staged, stage_samples
 from labelmill.sources.folders import Listed
 from labelmill.sources.source import Source
-
-LOGS = "logs"
 
 
 def with_log(
     element: Any, function: Callable[..., Iterable[object]], job: ReadJob, *more: Any
 ) -> Iterator[Any]:
     """Run a reading function, and send the URL of its log to a second output."""
-    context = ReadContext(job.settings, job.scratch, ReadLog())
+    context = ReadContext(job.settings, job.scratch, growing_log())
     with marking_faults():
         yield from function(element, context, *more)
-        url = f"{job.scratch.url}/{job.scratch.put(context.log)}"
+        url = f"{job.scratch.url}/{job.scratch.put(store_log(context.log, job.scratch))}"
     job.progress.add("read", context.log.images)
     _count(images_read=context.log.images, objects_read=context.log.objects)
     _count(**_by_severity(context.log.findings))
-    yield beam.pvalue.TaggedOutput(LOGS, url)
+    yield beam.pvalue.TaggedOutput(SIDE, url)
 
 
 def list_mapped(source: Source, context: ReadContext, listed: Listed) -> Iterator[UnitName]:

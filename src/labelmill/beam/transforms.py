@@ -13,7 +13,7 @@ import apache_beam as beam
 from apache_beam.options.pipeline_options import GoogleCloudOptions
 
 from labelmill.beam import steps
-from labelmill.beam.exchange import fan_out, is_on_cluster, list_by_folder, merge, run, serial
+from labelmill.beam.exchange import SIDE, fan_out, is_on_cluster, list_sources, merge, run, serial
 from labelmill.export.job import Job, destination_at, new_job
 from labelmill.export.overlap import refuse_overlap
 from labelmill.export.routing import ask_for_samples
@@ -133,18 +133,14 @@ class WriteDataset(_DatasetTransform):
 def read_sources(
     start: Any, sources: Sequence[Source], job: ReadJob, functions: Any = (list_units, read_unit)
 ) -> Dataset:
-    folders = list_by_folder(start, sources, job.scratch)
-    listing = serial(
-        beam.FlatMap(steps.with_log, functions[0], job, folders), getattr(start, "pipeline", start)
-    )
-    parsing = beam.FlatMap(steps.with_log, functions[1], job).with_outputs(steps.LOGS, main="main")
-    listed = (
-        start
-        | "Sources" >> beam.Create(sources)
-        | "List" >> listing.with_outputs(steps.LOGS, main="main")
-    )
-    read = listed.main | "SpreadUnits" >> beam.Reshuffle() | "Parse" >> parsing
-    return Dataset(read.main, (listed.logs, read.logs) | "Logs" >> beam.Flatten())
+    def listing(folders: Any) -> Any:
+        step = beam.FlatMap(steps.with_log, functions[0], job, folders)
+        return serial(step, getattr(start, "pipeline", start)).with_outputs(SIDE, main="tasks")
+
+    units, logs = list_sources(start, sources, job.scratch, listing)
+    parsing = beam.FlatMap(steps.with_log, functions[1], job).with_outputs(SIDE, main="samples")
+    read = units | "SpreadUnits" >> beam.Reshuffle() | "Parse" >> parsing
+    return Dataset(read.samples, (*logs, read[SIDE]) | "Logs" >> beam.Flatten())
 
 
 def write_dataset(dataset: Dataset, job: Job) -> Any:

@@ -20,11 +20,13 @@ from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import Place, Sample
 from labelmill.model.trainer import RecordLayout
 from labelmill.rules.statistics import Statistics
+from labelmill.samples.logs import StoredLog, growing_log, load_log, store_log
 from labelmill.samples.select import choose_classes, label_policy, select_samples
 from labelmill.samples.stage import stage_all
 from labelmill.sources.folders import Listed
 from labelmill.sources.source import Source
-from labelmill.storage.spill import Taken
+from labelmill.storage.blocks import load_blocks, store_blocks
+from labelmill.storage.spill import Taken, spilling
 
 _MANIFEST_UNIT = "manifest"
 
@@ -32,43 +34,48 @@ _MANIFEST_UNIT = "manifest"
 class Parsed(Struct):
     """What listing a source, or parsing a unit, gave."""
 
-    log: ReadLog
+    log: StoredLog
     stats: Statistics
-    findings: list[Finding] = []
-    """Those that only a check gives."""
+    findings: list[str]
+    """The scratch files that hold those that only a check gives."""
     staged: list[str] = []
 
 
 def list_check_units(
     source: Source, job: CheckJob, listed: Listed = ()
 ) -> tuple[list[UnitName], str]:
-    parsed = Parsed(ReadLog(), Statistics())
-    units = list(
-        list_units(source, ReadContext(job.settings, job.scratch, parsed.log, True), listed)
-    )
-    if source.root in job.exports and not source.only:
-        units += [(_MANIFEST_UNIT, n) for n in list_export_units(source, job, parsed.findings)]
-    return units, job.scratch.put(parsed)
+    context, findings = ReadContext(job.settings, job.scratch, growing_log(), True), list[Finding]()
+    units = list(list_units(source, context, listed))
+    if source.root in job.exports and not (source.only or source.matched):
+        units += [(_MANIFEST_UNIT, name) for name in list_export_units(source, job, findings)]
+    return units, _stored(job, context.log, Statistics(), findings, [])
 
 
 def parse_unit(unit: UnitName, job: CheckJob) -> str:
-    parsed = Parsed(ReadLog(), Statistics())
-    context = ReadContext(job.settings, job.scratch, parsed.log, True)
+    log, stats, findings = growing_log(), Statistics(), list[Finding]()
+    context = ReadContext(job.settings, job.scratch, log, True)
     samples: Iterable[Sample] = ()
     if unit[0] == _MANIFEST_UNIT:
-        parsed.findings = verify_files(unit[1], job)
-        parsed.stats.done.add("manifest")
+        findings = verify_files(unit[1], job)
+        stats.done.add("manifest")
     elif unit[0] == "tfrecord":
-        file = CheckedRecordFile(job.scratch.get(unit[1], RecordUnit), context, job, parsed.stats)
-        samples = counted(file.samples(), parsed.log)
-        parsed.findings = file.findings
+        file = CheckedRecordFile(job.scratch.get(unit[1], RecordUnit), context, job, stats)
+        samples, findings = counted(file.samples(), log), file.findings
     else:
         samples = read_unit(unit, context)
-        parsed.stats.done.add("annotations")
+        stats.done.add("annotations")
         if _validates_on_folders(job):
-            samples = (_as_mapped(sample, job.spec.mapping or {}, parsed.log) for sample in samples)
-    parsed.staged = stage_all(samples, job)
-    return job.scratch.put(parsed)
+            samples = (_as_mapped(sample, job.spec.mapping or {}, log) for sample in samples)
+    return _stored(job, log, stats, findings, stage_all(samples, job))
+
+
+def _stored(
+    job: CheckJob, log: ReadLog, stats: Statistics, findings: list[Finding], staged: list[str]
+) -> str:
+    scratch = job.scratch
+    return scratch.put(
+        Parsed(store_log(log, scratch), stats, store_blocks(findings, scratch), staged)
+    )
 
 
 def _validates_on_folders(job: CheckJob) -> bool:
@@ -88,32 +95,37 @@ def _as_mapped(sample: Sample, mapping: dict[str, str], log: ReadLog) -> Sample:
 
 def select_for_check(job: CheckJob, names: Iterable[str]) -> tuple[list[str], str]:
     """Returns the scratch names of the tasks for Inspect, and of all that was parsed, merged."""
-    parts = list(job.scratch.folder.each(lambda name: job.scratch.get(name, Parsed), names))
-    staged = [name for part in parts for name in part.staged]
-    selection = select_samples(job, staged, (part.log for part in parts))
+    scratch, stats, own_findings = job.scratch, Statistics(), list[str]()
+    staged, by_file = list[str](), dict[str, tuple[Statistics, list[str]]]()
+    log = growing_log()
+    for part in scratch.folder.each(lambda name: scratch.get(name, Parsed), names):
+        log.extend(load_log(part.log, scratch))
+        stats.merge(part.stats)
+        staged += part.staged
+        own_findings += part.findings
+        by_file |= {file.where: (part.stats, part.findings) for file in part.stats.files}
+    selection = select_samples(job, staged, [log])
     choose_classes(job, selection)
-    policy, merged = label_policy(job, selection), Parsed(selection.log, Statistics())
-    by_file: dict[str, Parsed] = {}
-    for part in parts:
-        merged.stats.merge(part.stats)
-        merged.findings += part.findings
-        by_file |= {file.where: part for file in part.stats.files}
+    policy = label_policy(job, selection)
 
     def layout_at(place: Place) -> RecordLayout | None:
-        layouts = by_file[place.file].stats.layouts if place.file in by_file else ()
+        layouts = by_file[place.file][0].layouts if place.file in by_file else ()
         return min(layouts, key=list(RecordLayout).index, default=None)
 
     log = selection.log
-    log.findings = [as_it_stands(each, job, layout_at(each.place)) for each in log.findings]
+    log.findings = spilling(
+        Finding, (as_it_stands(f, job, layout_at(f.place)) for f in log.findings)
+    )
     batches, tasks = defaultdict[str, "array[int]"](lambda: array("q")), []
     for position, summary in enumerate(selection.summaries):
         batches[summary.slot.file].append(position)
     buckets = -(-len(selection.summaries) // IMAGES_PER_BUCKET)
     for members in (list(Taken(selection.summaries, each)) for each in batches.values()):
         place, places = members[0].place, {summary.place for summary in members if job.examples}
-        own = by_file.get(place.file) or Parsed(ReadLog(), Statistics())
-        earlier = [finding for finding in own.findings if finding.place in places]
-        slots, used_tensorflow = [summary.slot for summary in members], own.stats.did("tensorflow")
+        own, blocks = by_file.get(place.file) or (Statistics(), [])
+        found = load_blocks(blocks if places else (), list[Finding], scratch)
+        earlier = [finding for finding in found if finding.place in places]
+        slots, used_tensorflow = [summary.slot for summary in members], own.did("tensorflow")
         task = InspectTask(slots, policy, layout_at(place), used_tensorflow, earlier, buckets)
         tasks.append(job.scratch.put(task))
-    return tasks, job.scratch.put(merged)
+    return tasks, scratch.put(Parsed(store_log(log, scratch), stats, own_findings))

@@ -23,8 +23,12 @@ from labelmill.model.summary import SplitCounts
 from labelmill.rules.apply import apply_rules
 from labelmill.rules.base import Rule, RuleContext, shown_path
 from labelmill.rules.statistics import BOX_SIZE_EDGES, Copies, Statistics
+from labelmill.samples.logs import load_log
 from labelmill.samples.prepare import prepare, with_images
 from labelmill.samples.stage import ByteRange, load_staged
+from labelmill.storage.blocks import load_blocks
+from labelmill.storage.hashed import HashSet
+from labelmill.storage.spill import spill_sorted, spilling
 from labelmill.trainers.base import find_trainer
 
 VERDICT = "verdict"
@@ -41,11 +45,9 @@ class Verdict(Struct):
 
 def judge(job: CheckJob, selected: str, inspected: Inspected, copies: Iterable[str]) -> Verdict:
     parsed, examples, scratch = job.scratch.get(selected, Parsed), inspected.examples, job.scratch
-    stats, log = parsed.stats, parsed.log
+    stats, log = parsed.stats, load_log(parsed.log, scratch)
     stats.merge(inspected.stats)
-    log.findings += parsed.findings
-    for part in scratch.folder.each(lambda n: scratch.get(n, list[Finding]), inspected.findings):
-        log.findings += part
+    log.findings += load_blocks([*parsed.findings, *inspected.findings], list[Finding], scratch)
     for found in scratch.folder.each(lambda name: scratch.get(name, Copies), copies):
         stats.copies.identical += found.identical
         stats.copies.alike += found.alike
@@ -54,10 +56,11 @@ def judge(job: CheckJob, selected: str, inspected: Inspected, copies: Iterable[s
     for file in stats.files:
         stats.splits.get(file.split or UNSPLIT, SplitCounts()).shards += 1
     ran = apply_check_rules(job, stats, log)
-    findings = _tidy(log.findings, job, {file.where for file in stats.files})
+    findings = spilling(Finding, _tidy(log.findings, job, {file.where for file in stats.files}))
     groups = group_findings(findings)
     if job.keeps_findings:
-        job.scratch.folder.write(FINDINGS, b"".join(finding_lines(findings)))
+        with scratch.folder.create(FINDINGS) as lines:
+            lines.writelines(finding_lines(findings))
     examples = [*examples, *(_copies_side_by_side(job, stats) if job.examples else [])]
     examples = choose_examples(_with_evidence(examples, {group.code for group in groups}))
     for group in groups:
@@ -110,18 +113,18 @@ def apply_check_rules(job: CheckJob, stats: Statistics, log: ReadLog) -> list[Ru
         raise UsageError(f"--spec: {job.spec.name}: {error}") from None
 
 
-def _tidy(findings: list[Finding], job: CheckJob, record_files: set[str]) -> list[Finding]:
+def _tidy(findings: list[Finding], job: CheckJob, record_files: set[str]) -> Iterator[Finding]:
     """One finding of a code a place, in order, with the user's own words in the commands."""
     path, trainer = shown_path(job.sources), job.trainer.name or "NAME"
     words = {"convert": job.convert, "path": path, "trainer": trainer}
     torn = {f.place.file for f in findings if f.code == codes.CORRUPT_RECORD.code}
-    unique: dict[tuple[str, ...], Finding] = {}
-    for finding in sorted(findings, key=finding_order):
+    met = HashSet()
+    for finding in spill_sorted(Finding, findings, finding_order):
         kind, place = FINDING_TYPES[finding.code], finding.place
         if kind in (codes.FILE_SKIPPED, codes.SOURCE_INVALID) and place.file in torn:
             continue
         hint = kind.hint.format(**words) if finding.hint == kind.hint else finding.hint
         # The reader and the rules for records may both see one fault of a record.
         detail = "" if place.entry and place.file in record_files else finding.message
-        unique.setdefault((kind.code, finding.where, detail), structs.replace(finding, hint=hint))
-    return list(unique.values())
+        if met.add((kind.code, finding.where, detail)):
+            yield structs.replace(finding, hint=hint)

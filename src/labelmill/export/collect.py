@@ -5,25 +5,24 @@ from functools import partial
 
 from labelmill.export.index import load_shard_result, shard_result_path
 from labelmill.export.job import Job
-from labelmill.export.plan import CommitTask
 from labelmill.export.staging import Staging
 from labelmill.export.written import FinishedShard, Written, records_beside, staged_file
 from labelmill.formats.writer import ExportContents, Shard, Writer
 from labelmill.model import codes
 from labelmill.model.findings import Finding
 from labelmill.model.prepared import FileInfo, ImageResult
+from labelmill.storage.blocks import load_blocks
 from labelmill.storage.folder import WritableFolder
 
 
 def collect(
-    job: Job, task: CommitTask, written: Written, writer: Writer
+    job: Job, written: Written, writer: Writer, findings: list[Finding]
 ) -> tuple[list[FinishedShard], ExportContents]:
-    """The shards in their order. Their findings are added to the task's."""
+    """The shards in their order. Their findings are added to `findings`."""
     shards = sorted(written.shards, key=lambda shard: shard.planned.number)
-    stats, lost, findings = written.stats, written.lost, task.log.findings
+    stats, lost = written.stats, written.lost
     names = (shard.findings for shard in shards if shard.findings)
-    for found in job.scratch.folder.each(lambda name: job.scratch.get(name, list[Finding]), names):
-        findings += found
+    findings += load_blocks(names, list[Finding], job.scratch)
     if listed := ", ".join(f"{name} ({count:,})" for name, count in sorted(lost.items())):
         findings.append(codes.NOT_CARRIED.at("output", f"it has no place for: {listed}"))
     stats.put_in_order()

@@ -1,8 +1,8 @@
 """The one step that sees every image: classes, splits, ids, and which image goes in which shard."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 
-import msgspec
 from msgspec import Struct, structs
 
 from labelmill.export.assign import assign_images
@@ -17,11 +17,11 @@ from labelmill.model import codes
 from labelmill.model.errors import UsageError
 from labelmill.model.findings import Finding
 from labelmill.model.fingerprint import fingerprint
-from labelmill.model.limits import MAX_JSON_BYTES
 from labelmill.model.read_log import ReadLog
 from labelmill.model.summary import Changes, Tally
 from labelmill.model.text import clean_name, plural
 from labelmill.samples.classes import check_fixed_ids, number_classes, sorted_ids
+from labelmill.samples.logs import StoredLog, load_log, store_log
 from labelmill.samples.probe import image_home, target_size
 from labelmill.samples.select import (
     Selection,
@@ -34,6 +34,8 @@ from labelmill.samples.stage import SampleSummary
 from labelmill.settings.options import Settings
 from labelmill.sources import paths
 from labelmill.storage import commit
+from labelmill.storage.roots import Storage, split_url
+from labelmill.storage.scratch import Scratch
 from labelmill.storage.spill import SpillList
 from labelmill.trainers.base import find_trainer, writer_class
 
@@ -44,7 +46,7 @@ _NAMES_SHOWN = 5
 
 class CommitTask(Struct):
     plan: ExportPlan
-    log: ReadLog
+    log: StoredLog
     changes: Changes
     before: Tally | None
     """What the previous export holds, if there is one."""
@@ -56,13 +58,12 @@ def make_plan(job: Job, staged: Iterable[str], logs: Iterable[str]) -> tuple[int
     """Returns the sequence number, and the scratch names of the commit's and the shards' tasks."""
     sequence = commit.finish_pending(job.destination.folder)
     previous = _previous(job.destination)
-    read = job.scratch.folder.each(lambda url: job.storage.read(url, MAX_JSON_BYTES), logs)
     previous.images = with_checksums(previous.images, job.former_roots, job.storage)
 
     def written(summaries: Sequence[SampleSummary]) -> list[bool]:
         return [bool(line and line.shard) for line in match_earlier(summaries, previous.images)]
 
-    logged = (msgspec.msgpack.decode(data, type=ReadLog) for data in read)
+    logged = job.scratch.folder.each(partial(_log_at, job.storage), logs)
     selection = select_samples(job, staged, logged, written)
     log, findings = selection.log, selection.log.findings
     selection.summaries = job.partitioner.arrange(selection, job.storage)
@@ -107,7 +108,15 @@ def make_plan(job: Job, staged: Iterable[str], logs: Iterable[str]) -> tuple[int
         lines = ({"change": kind, "image": key} for kind, keys in named.items() for key in keys)
         with job.scratch.folder.create(paths.name_of(CHANGES)) as file:
             file.writelines(json_lines(lines))
-    return sequence, job.scratch.put(CommitTask(plan, log, changes, held, shown)), tasks
+    task = CommitTask(plan, store_log(log, job.scratch), changes, held, shown)
+    return sequence, job.scratch.put(task), tasks
+
+
+def _log_at(storage: Storage, url: str) -> ReadLog:
+    """A reader in a user's own pipeline has a scratch folder of its own."""
+    folder, name = split_url(url)
+    scratch = Scratch(storage, folder)
+    return load_log(scratch.get(name, StoredLog), scratch)
 
 
 def _record_fingerprints(writer: Writer) -> Callable[[SampleSummary, Assignment], str]:

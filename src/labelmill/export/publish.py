@@ -26,6 +26,7 @@ from labelmill.model.summary import Changes, Counts, DataError, Summary, Tally
 from labelmill.rules.apply import apply_rules
 from labelmill.rules.base import RuleContext
 from labelmill.rules.statistics import Statistics
+from labelmill.samples.logs import load_log
 from labelmill.sources.paths import name_of
 from labelmill.storage import commit
 from labelmill.storage.exports import MANIFEST
@@ -80,9 +81,9 @@ def load_summary(job: Job) -> Summary | None:
 
 def _conclude(job: Job, task: CommitTask, written: Written) -> None:
     """Apply the rules, and then claim the commit, or store a summary that says why not."""
-    destination, log = job.destination, task.log
+    destination, log = job.destination, load_log(task.log, job.scratch)
     writer = job.partitioner.make_writer(job.settings, task.plan)
-    (shards, contents), stats = collect(job, task, written, writer), written.stats
+    (shards, contents), stats = collect(job, written, writer, log.findings), written.stats
     counts = _counts(log, stats)
     floor = task.before if job.refuses_shrinking else None
     context = RuleContext(job, stats, log, must_not_shrink_from=floor)
@@ -108,8 +109,8 @@ def _conclude(job: Job, task: CommitTask, written: Written) -> None:
     staging = Staging(job, task.plan.sequence)
     patterns = {split: pattern for split in counts.splits if (pattern := writer.pattern(split))}
     foreign = _foreign_matches(staging.foreign, list(patterns.values()))
-    findings = [*log.findings, *writer.review(contents), *writer.location_faults(job.locate)]
-    findings = _sorted(findings + foreign)
+    own = chain(writer.review(contents), writer.location_faults(job.locate), foreign)
+    findings = _sorted(chain(log.findings, own))
     others = chain(writer.side_files(contents), [(FINDINGS, finding_lines(findings))])
     files = chain(include_shards(job, staging, shards), starmap(staging.add, others))
     manifest.files = spill_sorted(FileInfo, files, lambda file: file.path)
@@ -153,11 +154,12 @@ def _counts(log: ReadLog, stats: Statistics) -> Counts:
     return Counts(read, Tally(total.images, total.objects), left_out, stats.splits)
 
 
-def _record_failure(job: Job, summary: Summary, findings: list[Finding]) -> None:
-    findings = _sorted(findings)
+def _record_failure(job: Job, summary: Summary, found: Iterable[Finding]) -> None:
+    findings = _sorted(found)
     summary.trainer = job.trainer.name or None
     summary.findings, summary.findings_file = group_findings(findings), index.FAILED_FINDINGS
-    job.destination.home.write(index.FAILED_FINDINGS, b"".join(finding_lines(findings)))
+    with job.destination.home.create(index.FAILED_FINDINGS) as file:
+        file.writelines(finding_lines(findings))
     job.destination.home.write(index.SUMMARY, msgspec.json.encode(summary))
 
 
@@ -213,5 +215,5 @@ def finding_lines(findings: Iterable[Finding]) -> Iterable[bytes]:
     return index.json_lines(msgspec.structs.replace(f, place=NOWHERE, fault="") for f in findings)
 
 
-def _sorted(findings: list[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda finding: (SEVERITIES.index(finding.severity), finding))
+def _sorted(findings: Iterable[Finding]) -> Sequence[Finding]:
+    return spill_sorted(Finding, findings, lambda each: (SEVERITIES.index(each.severity), each))

@@ -41,6 +41,8 @@ class Reader(Generic[U]):
     """Cut the annotation files into units that can be read side by side."""
     unit: type[U]
     read: Callable[[U, ReadContext], Iterator[Sample]]
+    has_label_files: bool = False
+    """Whether each image has one, which `divide` hands to `pair_labels`."""
 
 
 AnyReader = Reader[Any]

@@ -15,8 +15,9 @@ from labelmill.model.read_log import Detected, ReadLog, Unlabelled
 from labelmill.model.schema import Split
 from labelmill.model.text import list_briefly
 from labelmill.sources import paths
-from labelmill.sources.listing import Listing, by_folder
-from labelmill.sources.matching import Match, homes, match_images, splits_by_folder
+from labelmill.sources.label_folders import label_folders, match_folders
+from labelmill.sources.listing import Listing
+from labelmill.sources.matching import Match, homes, splits_by_folder
 from labelmill.sources.source import Source
 from labelmill.sources.split_lists import SplitLists
 from labelmill.storage.folder import Entry
@@ -31,23 +32,23 @@ class LabelFile(Struct, array_like=True, gc=False):
 
 
 def pair_labels(
-    listing: Listing, files: Sequence[Entry], format: str, log: ReadLog, is_semantic: bool = False
+    listing: Listing,
+    files: Sequence[Entry],
+    format: str,
+    context: ReadContext,
+    is_semantic: bool = False,
 ) -> Sequence[LabelFile]:
     """Find each label file's image and split."""
-    folders, lists = by_folder(files), SplitLists(listing, files, log, is_semantic)
-    entries, matches = SpillList[Entry](Entry), SpillList[Match](Match)
+    folders, log = label_folders(files), context.log
+    lists, entries = SplitLists(listing, files, log, is_semantic), SpillList[Entry](Entry)
+    matches = SpillList[Match](Match, match_folders(listing, folders, context.scratch))
     splits: list[Split | None] = []
     governed: dict[str, array[int]] = defaultdict(partial(array, "q"))
-    for (folder, own), named in zip(
-        folders.items(), paths.splits_of_folders(list(folders)), strict=True
-    ):
-        split = paths.settled(named) or listing.source.split
-        if not paths.settled(named) and (place := lists.place_for(folder)) is not None:
+    for folder, own in folders.items():
+        if not folder.named and (place := lists.place_for(folder.path)) is not None:
             governed[place].extend(range(len(splits), len(splits) + len(own)))
-        stems = (paths.stem_of(entry.path) for entry in own)
-        matches.extend(match_images(listing.images, stems, folder, split, stems=True))
         entries.extend(own)
-        splits += [split] * len(own)
+        splits += [folder.named or listing.source.split] * len(own)
 
     if len(folders) > 1:
         matches = SpillList(Match, _without_namesakes(entries, matches))
@@ -62,7 +63,7 @@ def pair_labels(
             for position, split in zip(positions, listed, strict=True):
                 splits[position] = split
 
-    places = paths.describe_folders(folders), paths.describe_folders(image_folders)
+    places = paths.describe_folders(f.path for f in folders), paths.describe_folders(image_folders)
     split_by = list_briefly(told_by, 4) or "none"
     log.detected.append(Detected(listing.source.name, format, *places, split_by))
     if [entry.path for entry in files[:2]] != [listing.source.only]:
@@ -94,11 +95,11 @@ def _note_unlabelled(
 ) -> None:
     paired = HashSet(entry.path for match in matches for entry in match.entries)
     source = listing.source
-    log.unlabelled += [
+    log.unlabelled += (
         Unlabelled(source.images_root, entry.path, source.place(entry.path))
         for entry in listing.images.photographs
         if entry.path not in paired and paths.folder_of(entry.path) in image_folders
-    ]
+    )
 
 
 def read_labels(

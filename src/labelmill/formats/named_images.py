@@ -1,6 +1,6 @@
 """What the formats share whose one file names many images."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from labelmill.model.read_log import Detected
 from labelmill.model.schema import Split
@@ -19,8 +19,8 @@ class NamedImages:
         self._by_folder = dict(zip(files, by_folder, strict=True))
 
     def find(
-        self, entry: Entry, names: Sequence[str], subset: str = ""
-    ) -> list[tuple[Match, Split | None]]:
+        self, entry: Entry, names: Iterable[str], subset: str = ""
+    ) -> Iterator[tuple[Match, Split | None]]:
         """The split is that of the `subset`, the file's name, its folder or the images' folders."""
         stem, source = paths.stem_of(entry.path), self._listing.source
         is_trial = len(self._files) == 1 and not source.prefix and paths.is_trial_name(stem)
@@ -29,9 +29,9 @@ class NamedImages:
         folder = paths.folder_of(entry.path)
         matches = match_images(self._listing.images, names, folder, split, title=subset or stem)
         self._homes |= (folders := homes(matches))
-        splits = (None if split else splits_by_folder(matches, folders)) or [split] * len(names)
+        splits = (None if split else splits_by_folder(matches, folders)) or [split] * len(matches)
         self._has_splits |= any(splits)
-        return list(zip(matches, splits, strict=True))
+        return zip(matches, splits, strict=True)
 
     def detected(self) -> Detected:
         names, images = (

@@ -6,17 +6,22 @@ from labelmill.formats.base import AnyReader, ReadContext
 from labelmill.formats.unknown import describe_strangers
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError, UsageError
+from labelmill.model.findings import Finding
 from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import Sample
 from labelmill.registry import FORMATS, READERS, load
 from labelmill.sources.folders import Listed, contents_of
+from labelmill.sources.label_folders import divide_matching
 from labelmill.sources.listing import Listing
 from labelmill.sources.source import Source
 from labelmill.storage.exports import MANIFEST, is_ours
 from labelmill.storage.folder import Contents, Entry
+from labelmill.storage.spill import spilling
 
 # The format, and the scratch file that holds the unit.
 UnitName = tuple[str, str]
+# In place of a format: a task of matching. Once all are done, the source is to be listed again.
+MATCHING = "matching"
 
 
 def reader_of(format: str) -> AnyReader:
@@ -35,11 +40,15 @@ def list_units(source: Source, context: ReadContext, listed: Listed = ()) -> Ite
 
     log = context.log
     before = len(log.findings), log.images
+
+    def forget_findings() -> None:
+        log.findings, log.images = spilling(Finding, log.findings[: before[0]]), before[1]
+
     try:
         listing, found = attempt(hides_exports=True)
         if listing.has_hidden_exports and not any(found.values()):
             # It holds nothing but exports, so those are meant.
-            log.findings, log.images = log.findings[: before[0]], before[1]
+            forget_findings()
             listing, found = attempt(hides_exports=False)
     except BadInputError as error:
         log.findings.append(codes.SOURCE_INVALID.at(source.name, str(error)))
@@ -49,6 +58,12 @@ def list_units(source: Source, context: ReadContext, listed: Listed = ()) -> Ite
         message = f"no annotations ({sought}) among its {len(listing.candidates):,} files"
         message = "; ".join([message, *describe_strangers(listing)])
         log.findings.append(codes.NO_ANNOTATIONS.at(source.name, message))
+        return
+    is_first = listed and not source.matched
+    labels = [e for f, e in found.items() if is_first and reader_of(f).has_label_files]
+    if labels and (tasks := divide_matching(listing, labels[0], context.scratch)):
+        forget_findings()
+        yield from ((MATCHING, task) for task in tasks)
         return
     for format, files in found.items():
         for unit in reader_of(format).divide(listing, files, context):

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable
 
+from labelmill.model.findings import Finding
 from labelmill.rules import health, image_paths, labels, outcome, spec_files, throughout, training
 from labelmill.rules.base import Rule, RuleContext
+from labelmill.storage.spill import spilling
 
 
 def apply_rules(context: RuleContext, own: Iterable[Rule] = ()) -> list[Rule]:
@@ -15,7 +17,7 @@ def apply_rules(context: RuleContext, own: Iterable[Rule] = ()) -> list[Rule]:
         context.stats.add_signs(signs)
     for each in (*general, *own, *_rules_in(outcome)):
         if context.job.command in each.commands and each.when(context):
-            context.log.findings += list(each.find(context))
+            context.log.findings += spilling(Finding, each.find(context))
             ran += [each] if each.is_conclusive(context) else []
     return ran
 

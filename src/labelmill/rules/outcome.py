@@ -10,12 +10,13 @@ from labelmill.model.text import plural
 from labelmill.model.trainer import RecordLayout
 from labelmill.rules.base import ALWAYS, RuleContext, rule
 from labelmill.rules.health import divide_anew
+from labelmill.storage.spill import filtered
 
 
 @rule(commands=("convert", "read"))
 def error_budget(context: RuleContext) -> Iterator[Finding]:
     log, budget = context.log, context.job.settings.max_errors
-    rejected = [finding for finding in log.findings if finding.effect == "rejected"]
+    rejected = filtered(log.findings, lambda finding: finding.effect == "rejected")
     for noun, count, total in (
         ("image", sum(finding.images for finding in rejected), log.images),
         ("annotation", sum(not finding.images for finding in rejected), log.objects),

@@ -19,11 +19,13 @@ from labelmill.model.summary import Tally
 from labelmill.model.text import list_briefly, plural
 from labelmill.samples.classes import Classes, check_fixed_ids, own_ids, source_classes
 from labelmill.samples.job import ReadJob
+from labelmill.samples.logs import growing_log
 from labelmill.samples.probe import Probe
 from labelmill.samples.repeats import once_each
 from labelmill.samples.stage import SampleSummary, StagedBatch, file_identity
 from labelmill.samples.subset import choose_images, chooses_images
 from labelmill.storage.hashed import HashSet
+from labelmill.storage.spill import spilling
 
 
 @dataclass
@@ -70,10 +72,11 @@ def select_samples(
     written: Callable[[Sequence[SampleSummary]], list[bool]] = lambda each: [False] * len(each),
 ) -> Selection:
     """`written` tells for each whether a previous export holds it."""
-    log, arrived = ReadLog(list(job.findings)), ReadLog()
+    log, arrived = growing_log(), growing_log()
+    log.findings += job.findings
     for part in logs:
         log.extend(part)
-    gained, found = Tally(), list[Finding]()
+    gained, found = Tally(), spilling(Finding)
     names, points = set[str](), set[tuple[str, str]]()
 
     def load(batch: StagedBatch) -> list[SampleSummary]:
@@ -93,7 +96,8 @@ def select_samples(
     _settle_spare_classes(log, names.union(job.settings.classes or ()))
     log.findings += found
     claimed = HashSet(summary.file for summary in (summaries if log.unlabelled else ()))
-    for image in dict.fromkeys(log.unlabelled):
+    met = HashSet()
+    for image in filter(met.add, log.unlabelled):
         if file_identity(job.storage, image.root, image.path) not in claimed:
             log.reject(codes.IMAGE_UNLABELLED.at(image.place, "it has no label file", images=1))
     log.unlabelled = []

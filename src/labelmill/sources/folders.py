@@ -6,7 +6,7 @@ from itertools import chain
 from msgspec import Struct
 
 from labelmill.sources.source import Source
-from labelmill.storage.entries import load_entries, store_entries
+from labelmill.storage.blocks import load_blocks, store_blocks
 from labelmill.storage.folder import Contents, Entry, by_path
 from labelmill.storage.scratch import Scratch
 
@@ -60,8 +60,8 @@ def contents_of(root: str, listed: Listed, scratch: Scratch) -> Contents | None:
     names = [name for url, name in listed if url == root]
     if not names or None in names:
         return None
-    return Contents(by_path(load_entries(filter(None, names), scratch)), [], {})
+    return Contents(by_path(load_blocks(filter(None, names), list[Entry], scratch)), [], {})
 
 
 def _stored(root: str, entries: Iterable[Entry], scratch: Scratch) -> Iterator[tuple[str, str]]:
-    return ((root, name) for name in store_entries(entries, scratch))
+    return ((root, name) for name in store_blocks(entries, scratch))

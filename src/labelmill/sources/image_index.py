@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from labelmill.sources import paths
-from labelmill.storage.entries import load_entries, store_entries
+from labelmill.storage.blocks import load_blocks, store_blocks
 from labelmill.storage.folder import Entry
 from labelmill.storage.hashed import Lookup
 from labelmill.storage.images import IMAGE_SUFFIXES
@@ -35,9 +35,10 @@ class ImageIndex:
         self.entries = entries
         self.shares_root = shares_root
 
-    def stored(self, scratch: Scratch) -> str:
-        """Its photographs, for a worker's `stored_index`."""
-        return scratch.put((self.shares_root, store_entries(self.photographs, scratch)))
+    def stored(self, scratch: Scratch, whole: bool = False) -> str:
+        """Its photographs, or all its files, for a worker's `stored_index`."""
+        entries = self.entries if whole else self.photographs
+        return scratch.put((self.shares_root, store_blocks(entries, scratch)))
 
     @cached_property
     def photographs(self) -> Sequence[Entry]:
@@ -114,7 +115,7 @@ def stored_index(scratch: Scratch, name: str) -> ImageIndex:
     """A worker keeps the last one. To load it for each unit would take quadratic time."""
     if (index := _last_loaded.get(name)) is None:
         shares_root, blocks = scratch.get(name, tuple[bool, list[str]])
-        entries = load_entries(blocks, scratch)
+        entries = load_blocks(blocks, list[Entry], scratch)
         _last_loaded.clear()
         index = _last_loaded[name] = ImageIndex(SpillList(Entry, entries), shares_root)
     return index

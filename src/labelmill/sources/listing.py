@@ -41,14 +41,15 @@ class Listing:
         """
         self._needs_all, self._hides_exports = needs_all, hides_exports
         self.has_hidden_exports = False
-        self.source = source
+        # Every unit carries the source, and has no use for these.
+        self.source, self.matched = structs.replace(source, matched=()), source.matched
         self.folder = storage.root(source.root)
         self._storage, self._log, self._known = storage, log, known
         # `only` may be a file, which has nothing under it.
         named = [] if source.images_under is None else self._list(source.root, source.only)
         self.entries = named or self._list(source.root)
         if source.root.startswith(ZIP_PREFIX):
-            self.source = structs.replace(source, wrapper=_wrapper(self.entries))
+            self.source = structs.replace(self.source, wrapper=_wrapper(self.entries))
 
     @cached_property
     def images(self) -> ImageIndex:

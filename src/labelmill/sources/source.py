@@ -50,6 +50,8 @@ class Source(Struct, frozen=True):
     """Labels that are classes only if an object has them."""
     records: dict[str, Split | None] | None = None
     """The record files that a training spec uses, with their splits. The others are not read."""
+    matched: tuple[str, ...] = ()
+    """The scratch files in which other workers have matched its label files with images."""
 
     def holds(self, url: str, storage: Storage) -> bool:
         return path_under(storage.real_path(url), storage.real_path(self.root)) is not None

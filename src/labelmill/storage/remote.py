@@ -1,6 +1,6 @@
 """A folder on any fsspec file system.
 
-Only the *_file methods, open and find are used: cat, rm, mv and copy take names as globs.
+Files are reached only by open and the *_file methods: cat, rm, mv and copy take names as globs.
 """
 
 import base64
@@ -13,7 +13,9 @@ from typing import IO, Any, Literal, cast
 
 from labelmill.model.errors import UsageError
 from labelmill.model.limits import MB
-from labelmill.storage.folder import Entry, Folder, WritableFolder, is_hidden
+from labelmill.storage.folder import Entry, Folder, WritableFolder, by_path, is_hidden
+from labelmill.storage.pages import Info, list_under
+from labelmill.storage.spill import SpillList
 from labelmill.storage.store_errors import ErrorMappingProxy
 
 _BLOCK_SIZE = 16 * MB
@@ -45,36 +47,30 @@ class RemoteFolder(WritableFolder):
         except FileNotFoundError:
             return None
 
-    def files(self, under: str = "") -> list[Entry]:
+    def files(self, under: str = "") -> Sequence[Entry]:
         skip = len(under) + 1 if under else 0
         found = self._find(under)
-        return [entry for entry in found if not any(map(is_hidden, entry.path[skip:].split("/")))]
+        return by_path(e for e in found if not any(map(is_hidden, e.path[skip:].split("/"))))
 
     def level(self, under: str) -> tuple[Sequence[Entry], list[str]] | None:
-        entries, folders, prefix = [], [], f"{self.path(under)}/"
-        with suppress(FileNotFoundError):
-            for info in self.fs.ls(self.path(under), detail=True):
-                name, path = info["name"], info["name"].rstrip("/")[len(self.base) + 1 :]
-                if name.startswith(prefix) and not is_hidden(
-                    name[len(prefix) :].rstrip("/") or "."
-                ):
-                    if info["type"] == "directory":
-                        folders.append(path)
-                    elif info["type"] == "file" and not name.endswith("/"):
-                        entries.append(entry_of(path, info))
+        entries, folders = SpillList[Entry](Entry), []
+        for path, info in self._list(under, deep=False):
+            if not is_hidden(path.rpartition("/")[2] or "."):
+                if info["type"] == "directory":
+                    folders.append(path)
+                elif _is_file(info):
+                    entries.append(entry_of(path, info))
         return entries, folders
 
-    def _find(self, under: str) -> list[Entry]:
-        try:
-            found = self.fs.find(self.path(under), detail=True)
-        except FileNotFoundError:
-            return []
+    def _find(self, under: str) -> Iterator[Entry]:
+        return (entry_of(path, i) for path, i in self._list(under, deep=True) if _is_file(i))
+
+    def _list(self, under: str, deep: bool) -> Iterator[tuple[str, Info]]:
         prefix = f"{self.path(under)}/"
-        return sorted(
-            entry_of(name[len(self.base) + 1 :], info)
-            for name, info in found.items()
-            if info["type"] == "file" and name.startswith(prefix) and not name.endswith("/")
-        )
+        with suppress(FileNotFoundError):
+            for info in list_under(self.fs, self.protocols, self.path(under), deep):
+                if (name := info["name"].rstrip("/")).startswith(prefix):
+                    yield name[len(self.base) + 1 :], info
 
     def names(self, under: str) -> list[str]:
         try:
@@ -227,6 +223,11 @@ class _Upload:
         self._file = ErrorMappingProxy(file, f"{folder.url}/{self._path}")
         self._file.write(self._held)
         self._held = bytearray()
+
+
+def _is_file(info: Info) -> bool:
+    """Consoles make a folder as an empty object whose name ends in a slash."""
+    return info["type"] == "file" and not info["name"].endswith("/")
 
 
 def entry_of(path: str, info: dict[str, Any]) -> Entry:

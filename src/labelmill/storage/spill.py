@@ -8,7 +8,7 @@ from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import accumulate, chain, compress, islice, pairwise
-from typing import Any, TypeVar, overload
+from typing import Any, Self, TypeVar, cast, overload
 
 import msgspec
 import numpy as np
@@ -59,6 +59,10 @@ class SpillList(_InBlocks[T]):
             if len(self._held) > HELD or self._file >= 0:
                 self._spill()
 
+    def __iadd__(self, items: Iterable[T]) -> Self:
+        self.extend(items)
+        return self
+
     def __len__(self) -> int:
         return len(self._edges) - 1 + len(self._held)
 
@@ -106,6 +110,11 @@ class Taken(_InBlocks[T]):
             part = own[positions.start : positions.stop : positions.step]
             return fetch(self._items, part if isinstance(part, range) else part.tolist())
         return fetch(self._items, [int(own[n]) for n in positions])
+
+
+def spilling(kind: type[T], items: Iterable[T] = ()) -> list[T]:
+    """In place of a list that is only added to and gone through."""
+    return cast(list[T], SpillList(kind, items))
 
 
 def fetch(items: Sequence[T], positions: Sequence[int]) -> list[T]:

@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 import threading
+from collections.abc import Iterator
 from typing import IO, Any, Literal, cast
 from urllib.parse import quote, unquote
 
@@ -57,7 +58,7 @@ class WebFolder(RemoteFolder):
     def level(self, under: str) -> None:
         """A server's folders are pages, which have to be followed from the top."""
 
-    def _find(self, under: str) -> list[Entry]:
+    def _find(self, under: str) -> Iterator[Entry]:
         files, level = list[str](), [under]
         for _ in range(_MOST_DEPTH):
             pages = zip(level, self.each(self._links, level), strict=True)
@@ -65,7 +66,7 @@ class WebFolder(RemoteFolder):
             files += [path for path in found if not path.endswith("/")]
             level = [p[:-1] for p in found if p[-1] == "/" and not is_hidden(p.split("/")[-2])]
         # An index page gives neither sizes nor times.
-        return sorted(filter(None, self.each(self._entry, files)))
+        return filter(None, self.each(self._entry, files))
 
     def _entry(self, path: str) -> Entry | None:
         try:

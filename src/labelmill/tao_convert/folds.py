@@ -25,7 +25,7 @@ from labelmill.settings.options import Settings
 from labelmill.sources import paths
 from labelmill.storage.hashed import HashSet, Lookup
 from labelmill.storage.roots import Storage
-from labelmill.storage.spill import SpillList, Taken, filtered, spill_sorted
+from labelmill.storage.spill import SpillList, Taken, filtered, spill_sorted, spilling
 from labelmill.tao_convert.spec import Folds, Modifiers, fold_name, fold_number
 from labelmill.tao_convert.writers import FOLD_WRITERS
 from labelmill.trainers.base import find_trainer
@@ -52,7 +52,7 @@ def _arrange(summaries: Summaries, folds: Folds, storage: Storage, log: ReadLog)
     if folds.mode == "by-source":
         members = [filtered(summaries, partial(_is_from, name)) for name in folds.sources]
     else:
-        log.findings[:] = map(_skip_missing_image, log.findings)
+        log.findings = spilling(Finding, map(_skip_missing_image, log.findings))
         members = (
             _by_name(summaries, folds, log)
             if folds.mode == "random"

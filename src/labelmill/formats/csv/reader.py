@@ -1,13 +1,16 @@
 """Reading tables of boxes: TensorFlow's and Roboflow's, RetinaNet's and Open Images'."""
 
 import re
+from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
+from itertools import groupby
 
 from msgspec import Struct
 
-from labelmill.formats.base import Evidence, ReadContext, Reader, batches, spread
+from labelmill.formats.base import IMAGES_PER_UNIT, Evidence, ReadContext, Reader, spread
 from labelmill.formats.csv.table import CORNERS, Layout, find_layout, rows_of
 from labelmill.formats.named_images import NamedImages
 from labelmill.formats.tfrecord.label_map import MACHINE_NAME
@@ -20,12 +23,15 @@ from labelmill.sources.listing import Listing
 from labelmill.sources.matching import Match, image_ref, unmatched
 from labelmill.sources.source import Source
 from labelmill.storage.folder import Entry
+from labelmill.storage.hashed import first_positions, hashes
+from labelmill.storage.spill import SpillList, Taken, in_blocks
 
 _COLUMNS_NEEDED = (
     "no row names the columns filename, class, xmin, ymin, xmax and ymax, "
     "and it is not RetinaNet's path, x1, y1, x2, y2, class"
 )
 Row = tuple[int, list[str]]
+Named = tuple[str, list[Row]]
 
 
 class Rows(Struct, array_like=True):
@@ -65,30 +71,45 @@ def divide(listing: Listing, files: Sequence[Entry], context: ReadContext) -> It
     names, ids = _class_lists(listing, files)
     for entry in files:
         where = listing.source.place(entry.path)
-        subsets: dict[str, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
         try:
             if not (layout := find_layout(text := listing.text(entry, MAX_TABLE_BYTES))):
                 raise BadInputError(_COLUMNS_NEEDED)
-            for line, row in rows_of(text, layout.separator):
-                # Tables that were joined repeat their header.
-                if line >= layout.first_line and row != layout.header:
-                    subsets[_cell(row, layout, "split")][_cell(row, layout, "file")].append(
-                        (line, row)
-                    )
+            subsets = _by_image(text, layout)
         except (BadInputError, PermissionError) as error:
             log.findings.append(codes.SOURCE_INVALID.at(where, describe_error(error)))
             continue
+        del text
         log.classes += ids if not layout.header else []
-        for subset, by_name in subsets.items():
-            found = images.find(entry, list(by_name), subset)
-            listed = [Rows(*each, *pair) for each, pair in zip(by_name.items(), found, strict=True)]
-            for batch in batches(listed):
+        for subset, listed in subsets.items():
+            found = images.find(entry, (name for name, _ in listed), subset)
+            paired = (Rows(*each, *pair) for each, pair in zip(listed, found, strict=True))
+            for batch in in_blocks(paired, IMAGES_PER_UNIT):
                 used = {_cell(row, layout, "class") for each in batch for _, row in each.rows}
                 words = {id: names[id] for id in used & names.keys()}
                 yield CsvUnit(
                     listing.source, entry.path, layout, batch, words, listing.images.sought
                 )
     log.detected.append(images.detected())
+
+
+def _by_image(text: str, layout: Layout) -> dict[str, Sequence[Named]]:
+    """For each subset, its images with their rows, all in the order in which they first come."""
+
+    def image_of(row: Row) -> tuple[str, str]:
+        return _cell(row[1], layout, "split"), _cell(row[1], layout, "file")
+
+    # Tables that were joined repeat their header.
+    lines = rows_of(text, layout.separator)
+    rows = SpillList[Row](
+        Row, (row for row in lines if row[0] >= layout.first_line and row[1] != layout.header)
+    )
+    order = first_positions(hashes(map(image_of, rows))).argsort(kind="stable")
+    images = SpillList[Named](Named)
+    positions: dict[str, array[int]] = defaultdict(partial(array, "q"))
+    for (subset, name), own in groupby(Taken(rows, order), image_of):
+        positions[subset].append(len(images))
+        images.append((name, list(own)))
+    return {subset: Taken(images, each) for subset, each in positions.items()}
 
 
 def read(unit: CsvUnit, context: ReadContext) -> Iterator[Sample]:

@@ -9,6 +9,7 @@ from itertools import islice
 from msgspec import Struct
 
 from labelmill.model.errors import BadInputError
+from labelmill.model.limits import MB
 from labelmill.sources import paths
 from labelmill.storage.images import IMAGE_SUFFIXES
 
@@ -49,13 +50,22 @@ class Layout(Struct):
 
 def rows_of(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     """Each with its line's number, but for blank ones."""
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(_lines(text), delimiter=separator, skipinitialspace=True)
     try:
         for row in reader:
             if any(cells := [cell.strip(" \t\u00a0\0\x1a") for cell in row]):
                 yield reader.line_num, cells
     except csv.Error as error:
         raise BadInputError(f"line {reader.line_num}: {error}; is a quote left open?") from None
+
+
+def _lines(text: str) -> Iterator[str]:
+    """StringIO takes four bytes a character, so it gets a stretch at a time."""
+    start = 0
+    while start < len(text):
+        end = text.find("\n", start + MB) + 1 or len(text)
+        yield from io.StringIO(text[start:end], newline=None)
+        start = end
 
 
 def find_layout(text: str) -> Layout | None:

@@ -61,7 +61,7 @@ def detect(listing: Listing) -> Evidence:
 
 
 def divide(listing: Listing, files: Sequence[Entry], context: ReadContext) -> Iterator[KittiUnit]:
-    for labels in batches(pair_labels(listing, files, "kitti", context.log)):
+    for labels in batches(pair_labels(listing, files, "kitti", context)):
         yield KittiUnit(listing.source, labels, listing.images.sought)
 
 
@@ -161,4 +161,4 @@ def _is_dont_care(row: Object) -> bool:
     return row.name.lower() == DONT_CARE.lower()
 
 
-READER = Reader(detect, divide, KittiUnit, read)
+READER = Reader(detect, divide, KittiUnit, read, has_label_files=True)

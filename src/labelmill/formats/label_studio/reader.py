@@ -23,16 +23,20 @@ from labelmill.sources.listing import Listing
 from labelmill.sources.matching import homes, image_ref, splits_by_folder, unmatched
 from labelmill.sources.source import Source
 from labelmill.storage.folder import Entry
+from labelmill.storage.spill import SpillList
 
 _LIST_OF_OBJECTS = re.compile(r"\s*\[\s*\{")
 _TELLING_KEY = re.compile(r'"(annotations|result|data|annotation_id|original_width)"\s*:')
 _NONE_FOUND = "A JSON export holds no images: give their folder to --images, or use labelmill sync."
+_Labelled = tuple[Place, str, int, bytes]
+"""A task's place, image path, object count and JSON."""
+_Found = tuple[Place, ImageRef, Split | None, bytes]
+"""A task's place, image, split and JSON."""
 
 
 class TaskUnit(Struct):
     source: Source
-    tasks: Sequence[tuple[Place, ImageRef, Split | None, bytes]]
-    """Each one's place, image, split and JSON."""
+    tasks: Sequence[_Found]
 
 
 def load_tasks(text: str) -> Iterator[tuple[Task, Raw]]:
@@ -80,22 +84,22 @@ def divide(listing: Listing, files: Sequence[Entry], context: ReadContext) -> It
         try:
             data = listing.folder.read_entry(entry, MAX_JSON_BYTES)
             text = decode_text(data, where, log.findings)
-            labelled = list(_labelled(text, where, log))
+            labelled = SpillList[_Labelled](_Labelled, _labelled(text, where, log))
         except (BadInputError, PermissionError) as error:
             log.findings.append(codes.SOURCE_INVALID.at(where, describe_error(error)))
             continue
         split = paths.settled(paths.split_named(paths.stem_of(entry.path))) or source.split
-        sought = [name for _, name, _, _ in labelled]
+        sought = SpillList[str](str, (name for _, name, _, _ in labelled))
         matches = match_uploads(sought, listing.images, paths.folder_of(entry.path), split)
         folders |= (own_folders := homes(matches))
         splits = (None if split else splits_by_folder(matches, own_folders)) or [split] * len(
             matches
         )
         hint = None if any(match.entries for match in matches) else _NONE_FOUND
-        found = []
+        found = SpillList[_Found](_Found)
         for (place, name, objects, raw), match, own in zip(labelled, matches, splits, strict=True):
             if len(match.entries) == 1:
-                found.append((place, image_ref(source.images_root, match), own, bytes(raw)))
+                found.append((place, image_ref(source.images_root, match), own, raw))
             else:
                 log.reject(unmatched(place, name, match, listing.images.sought, objects, hint))
         yield from (TaskUnit(source, tasks) for tasks in batches(found))
@@ -127,15 +131,15 @@ def read(unit: TaskUnit, context: ReadContext) -> Iterator[Sample]:
         yield unit.source.sample(image, objects, split, where, source_id=task.source_id())
 
 
-def _labelled(text: str, where: Place, log: ReadLog) -> Iterator[tuple[Place, str, int, Raw]]:
-    """The place, image path, object count and JSON of each task that has been annotated."""
+def _labelled(text: str, where: Place, log: ReadLog) -> Iterator[_Labelled]:
+    """The tasks that have been annotated."""
     for number, (task, raw) in enumerate(load_tasks(text), 1):
         place = Place(where.file, f"task {number if task.id is None else task.id}")
         objects = []
         try:
             if annotation := task.chosen():
                 objects = annotation.objects()
-                yield place, image_path(task.reference(objects)), len(objects), raw
+                yield place, image_path(task.reference(objects)), len(objects), bytes(raw)
             else:
                 # Kept, it would pass for an image with nothing in it.
                 state = "was skipped" if task.annotations else "has no annotation yet"

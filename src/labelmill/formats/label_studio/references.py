@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
@@ -10,6 +9,8 @@ from labelmill.model.schema import Split
 from labelmill.sources import paths
 from labelmill.sources.image_index import ImageIndex
 from labelmill.sources.matching import Match, match_images
+from labelmill.storage.hashed import HashSet, Lookup
+from labelmill.storage.spill import SpillList, filtered
 
 # A signed address changes each time it is given out, though the image does not.
 _SIGNING_KEY = re.compile(
@@ -31,22 +32,22 @@ def image_path(reference: str) -> str:
 
 def match_uploads(
     names: Sequence[str], images: ImageIndex, folder: str, split: Split | None
-) -> list[Match]:
+) -> Sequence[Match]:
     """An upload is renamed by the server, so the user's own copy has another name."""
-    matches = list(match_images(images, names, folder, split))
-    lost = [n for n, match in enumerate(matches) if not match.entries]
-    if not lost:
+    matches = match_images(images, names, folder, split)
+    if all(match.entries for match in matches):
         return matches
-    taken = {entry.path for match in matches for entry in match.entries}
-    originals = defaultdict(list)
-    for entry in images.photographs:
-        if entry.path not in taken:
-            originals[_as_uploaded(paths.name_of(entry.path))].append(entry)
-    for n in lost:
-        plain, is_upload = _UPLOAD_PREFIX.subn("", paths.name_of(names[n]))
-        if is_upload:
-            matches[n] = Match(originals[_as_uploaded(plain)], match_distance=2)
-    return matches
+    taken = HashSet(entry.path for match in matches for entry in match.entries)
+    spare = filtered(images.photographs, lambda entry: entry.path not in taken)
+    originals = Lookup(spare, lambda entry: _as_uploaded(paths.name_of(entry.path)))
+
+    def as_upload(name: str, match: Match) -> Match:
+        plain, is_upload = _UPLOAD_PREFIX.subn("", paths.name_of(name))
+        if match.entries or not is_upload:
+            return match
+        return Match(list(originals.get(_as_uploaded(plain))), match_distance=2)
+
+    return SpillList(Match, map(as_upload, names, matches))
 
 
 def _address_as_path(reference: str) -> str:

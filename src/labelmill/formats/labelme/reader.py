@@ -50,7 +50,7 @@ def detect(listing: Listing) -> Evidence:
 
 def divide(listing: Listing, files: Sequence[Entry], context: ReadContext) -> Iterator[LabelMeUnit]:
     photographs = listing.images.stored(context.scratch)
-    for labels in batches(pair_labels(listing, files, "labelme", context.log)):
+    for labels in batches(pair_labels(listing, files, "labelme", context)):
         yield LabelMeUnit(listing.source, labels, photographs)
 
 
@@ -138,5 +138,9 @@ class _Reading:
 
 
 READER = Reader(
-    detect, divide, LabelMeUnit, lambda unit, context: _Reading(unit, context).samples()
+    detect,
+    divide,
+    LabelMeUnit,
+    lambda unit, context: _Reading(unit, context).samples(),
+    has_label_files=True,
 )

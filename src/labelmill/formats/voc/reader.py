@@ -12,7 +12,8 @@ from labelmill.formats.base import Evidence, ReadContext, Reader, batches, sprea
 from labelmill.formats.label_files import LabelFile, pair_labels, read_labels
 from labelmill.formats.voc.class_masks import FOLDER, ClassTable, class_table, read_class_mask
 from labelmill.formats.voc.instances import pair_with_boxes, read_instances
-from labelmill.formats.voc.xml import Annotation, new_parser, parse_annotation, root_tag
+from labelmill.formats.voc.xml import Annotation, parse_annotation, root_tag
+from labelmill.formats.xml_text import new_parser
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError, describe_error
 from labelmill.model.limits import MAX_IMAGE_BYTES, MAX_LABEL_BYTES
@@ -24,7 +25,8 @@ from labelmill.sources.listing import Listing
 from labelmill.sources.matching import Match, image_ref, match_images, unmatched
 from labelmill.sources.source import Source
 from labelmill.storage.folder import Entry
-from labelmill.storage.spill import SpillList
+from labelmill.storage.hashed import HashSet, Lookup
+from labelmill.storage.spill import SpillList, filtered
 
 
 class VocUnit(Struct):
@@ -59,30 +61,27 @@ def detect(listing: Listing) -> Evidence:
 
 def divide(listing: Listing, files: Sequence[Entry], context: ReadContext) -> Iterator[VocUnit]:
     photographs = listing.images.stored(context.scratch)
-    pngs = {
-        paths.folded(entry.path): entry
-        for entry in listing.entries
-        if "segmentationobject/" in entry.path.lower()
-    }
-    by_class = {paths.folded(entry.path): entry for entry in _class_masks(listing.entries)}
+    instance_masks = filtered(listing.entries, lambda e: "segmentationobject/" in e.path.lower())
+    class_masks = _class_masks(listing.entries)
+    pngs, by_class = _by_folded_path(instance_masks), _by_folded_path(class_masks)
     has_xml, log = paths.suffix_of(files[0].path) != "png", context.log
     table = None
-    if by_class and (context.settings.reads_class_masks or not has_xml):
+    if class_masks and (context.settings.reads_class_masks or not has_xml):
         names = _some_names(listing, files) if has_xml else set()
         table = class_table(listing, names, context)
         log.classes += [(name, index or table.background) for index, name in table.names.items()]
-    stems = {paths.stem_of(path) for path in pngs}
+    stems = HashSet(map(_folded_stem, instance_masks))
     # Where there is an instance mask too, it says as much of the objects.
-    if not table and (alone := [e for p, e in by_class.items() if paths.stem_of(p) not in stems]):
+    if not table and (alone := filtered(class_masks, lambda e: _folded_stem(e) not in stems)):
         where = listing.source.place(paths.folder_of(alone[0].path) + "/")
         message = f"{plural(len(alone), 'class mask')} without instance masks are not read"
         hint = "Give --trainer model-garden-semantic, or --to voc, to keep them."
         log.findings.append(codes.NOT_CARRIED.at(where, message, hint, count=len(alone)))
     if table and has_xml:
-        paired = {_png_of(entry.path, by_class, FOLDER) for entry in files}
-        files = SpillList(Entry, chain(files, (e for e in by_class.values() if e not in paired)))
+        paired = HashSet(_png_of(entry.path, by_class, FOLDER) for entry in files)
+        files = SpillList(Entry, chain(files, (e for e in class_masks if e not in paired)))
     is_semantic = context.settings.facts.is_semantic or not has_xml
-    for labels in batches(pair_labels(listing, files, "voc", log, is_semantic)):
+    for labels in batches(pair_labels(listing, files, "voc", context, is_semantic)):
         unit = VocUnit(listing.source, labels, {}, photographs, table)
         for path in (label.entry.path for label in labels):
             if png := _png_of(path, pngs, "segmentationobject"):
@@ -92,9 +91,18 @@ def divide(listing: Listing, files: Sequence[Entry], context: ReadContext) -> It
         yield unit
 
 
-def _class_masks(entries: Sequence[Entry]) -> list[Entry]:
-    pngs = (entry for entry in entries if entry.path[-4:].lower() == ".png")
-    return [entry for entry in pngs if f"/{FOLDER}/" in f"/{entry.path.lower()}"]
+def _class_masks(entries: Sequence[Entry]) -> Sequence[Entry]:
+    return filtered(
+        entries, lambda e: e.path[-4:].lower() == ".png" and f"/{FOLDER}/" in f"/{e.path.lower()}"
+    )
+
+
+def _by_folded_path(pngs: Sequence[Entry]) -> Lookup[Entry] | None:
+    return Lookup(pngs, lambda entry: paths.folded(entry.path)) if pngs else None
+
+
+def _folded_stem(entry: Entry) -> str:
+    return paths.folded(paths.stem_of(entry.path))
 
 
 def _some_names(listing: Listing, files: Sequence[Entry]) -> set[str]:
@@ -246,15 +254,15 @@ def _reconcile(label: LabelFile, by_filename: Match, where: Place, context: Read
     return by_stem
 
 
-def _png_of(xml_path: str, pngs: dict[str, Entry], folder: str) -> Entry | None:
+def _png_of(xml_path: str, pngs: Lookup[Entry] | None, folder: str) -> Entry | None:
     if not pngs:
         return None
     parts = paths.folded(paths.without_suffix(xml_path) + ".png").split("/")
     for depth in range(len(parts) - 1, -1, -1):
         # In place of one of the XML's folders, as with Annotations/, or inside its own.
         rest = parts[depth + 1 :] or parts[depth:]
-        if png := pngs.get("/".join([*parts[:depth], folder, *rest])):
-            return png
+        if found := pngs.get("/".join([*parts[:depth], folder, *rest])):
+            return found[-1]
     return None
 
 
@@ -263,4 +271,4 @@ def _is_voc(head: bytes) -> bool:
     return "<annotation" in text.replace("<annotations", "") or "<bndbox" in text
 
 
-READER = Reader(detect, divide, VocUnit, read)
+READER = Reader(detect, divide, VocUnit, read, has_label_files=True)

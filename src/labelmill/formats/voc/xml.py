@@ -1,18 +1,17 @@
 """One VOC annotation file."""
 
-import codecs
 import math
 import re
 
 from lxml import etree
 from msgspec import Struct, structs
 
+from labelmill.formats.xml_text import Element, parse_xml
 from labelmill.model.errors import BadInputError
 from labelmill.model.masks import bounds
 from labelmill.model.schema import Box, Object, Part, Polygons
 from labelmill.model.text import clean_name, list_briefly, parse_flag, parse_number
 
-Element = etree._Element
 Children = dict[str, Element]
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -33,13 +32,6 @@ class Annotation(Struct):
     path: str
     unread: list[str]
     """The elements of objects that hold something, and are not read."""
-
-
-def new_parser() -> etree.XMLParser:
-    # Without huge_tree, libxml2 refuses nesting past 256 levels and texts past 10 MB.
-    return etree.XMLParser(
-        resolve_entities=False, no_network=True, remove_comments=True, remove_pis=True
-    )
 
 
 def parse_annotation(data: bytes, parser: etree.XMLParser, origin: int) -> Annotation | None:
@@ -68,33 +60,6 @@ def parse_annotation(data: bytes, parser: etree.XMLParser, origin: int) -> Annot
 
 def root_tag(data: bytes, parser: etree.XMLParser) -> str:
     return _tag(parse_xml(data, parser))
-
-
-def parse_xml(data: bytes, parser: etree.XMLParser) -> Element:
-    stripped = data.removeprefix(codecs.BOM_UTF8).lstrip()
-    skipped_lines = data.count(b"\n", 0, len(data) - len(stripped))
-    if not stripped:
-        raise BadInputError("not valid XML, line 1: the file is empty")
-    # Some programs pad a file with zeros. In UTF-16 a zero is half of a letter.
-    padding = b"" if b"\0" in stripped[:4] else b"\x1a\0"
-    try:
-        root = etree.fromstring(stripped.rstrip(padding), parser)
-    except etree.XMLSyntaxError as error:
-        reason = re.sub(r",? line \d+, column \d+.*", "", str(error.msg), flags=re.S).strip()
-        if "depth" in reason:
-            reason = "it is nested past the limit of 256 levels"
-        elif "EntityRef" in reason or "ParseEntityRef" in reason:
-            reason = "an & in a text must be written &amp;"
-        elif "encoding" in reason.lower() or "UTF-8" in reason:
-            reason = "the text is not in the declared encoding; save the file as UTF-8"
-        line = (error.lineno or 1) + skipped_lines
-        raise BadInputError(f"not valid XML, line {line}: {reason}") from None
-    for entity in root.iter(etree.Entity):
-        raise BadInputError(
-            f"line {entity.sourceline} uses the XML entity {entity.text}, "
-            "and entities are not expanded; write the text out"
-        )
-    return root
 
 
 def _objects(

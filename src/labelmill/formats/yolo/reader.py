@@ -4,6 +4,7 @@ import re
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache, partial
 
 from msgspec import Struct, structs
@@ -23,6 +24,7 @@ from labelmill.formats.yolo.config import (
 from labelmill.formats.yolo.rows import has_row, parse_row, split_row
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError, describe_error
+from labelmill.model.findings import Finding
 from labelmill.model.read_log import ReadLog, Unlabelled
 from labelmill.model.schema import SPLITS, Sample, Split
 from labelmill.model.text import decode_text, peek_text
@@ -32,7 +34,7 @@ from labelmill.sources.matching import Match, image_ref, unmatched
 from labelmill.sources.source import Source
 from labelmill.storage.folder import Entry
 from labelmill.storage.hashed import HashSet
-from labelmill.storage.spill import SpillList, Taken, filtered
+from labelmill.storage.spill import SpillList, Taken, filtered, spilling
 
 _CLUTTER = re.compile(r"readme|licen[cs]e|copying|notice|requirements", re.I)
 _NO_FILE = Entry("", 0, "")
@@ -70,8 +72,9 @@ def detect(listing: Listing) -> Evidence:
 
 
 def divide(listing: Listing, files: Sequence[Entry], context: ReadContext) -> Iterator[YoloUnit]:
-    log, pairing = context.log, ReadLog()
-    labels = SpillList[LabelFile](LabelFile, pair_labels(listing, files, "yolo", pairing))
+    log, pairing = context.log, ReadLog(spilling(Finding), unlabelled=spilling(Unlabelled))
+    found = pair_labels(listing, files, "yolo", replace(context, log=pairing))
+    labels = SpillList[LabelFile](LabelFile, found)
     labels.extend(_backgrounds(listing, labels, pairing.unlabelled))
     configs, paired = _configs(listing, context), HashSet()
     by_config: dict[int, array[int]] = defaultdict(partial(array, "q"))
@@ -141,16 +144,16 @@ def read(unit: YoloUnit, context: ReadContext) -> Iterator[Sample]:
 
 def _backgrounds(
     listing: Listing, labels: Sequence[LabelFile], unlabelled: list[Unlabelled]
-) -> list[LabelFile]:
+) -> Iterator[LabelFile]:
     """The images among labelled ones that have no label file. Each takes its folder's split."""
     splits: dict[str, set[Split | None]] = defaultdict(set)
     for label in labels:
         for image in label.image.entries:
             splits[paths.folder_of(image.path)].add(label.split)
-    wanted = {image.path for image in unlabelled}
+    wanted = HashSet(image.path for image in unlabelled)
     found = (e for e in listing.images.photographs if e.path in wanted)
     shared = {f: next(iter(each)) if len(each) == 1 else "train" for f, each in splits.items()}
-    return [LabelFile(_NO_FILE, shared[paths.folder_of(e.path)], Match([e])) for e in found]
+    return (LabelFile(_NO_FILE, shared[paths.folder_of(e.path)], Match([e])) for e in found)
 
 
 def _configs(listing: Listing, context: ReadContext) -> list[Config]:
@@ -220,4 +223,4 @@ def _with_splits(
         yield LabelFile(label.entry, split, label.image)
 
 
-READER = Reader(detect, divide, YoloUnit, read)
+READER = Reader(detect, divide, YoloUnit, read, has_label_files=True)
