@@ -133,4 +133,6 @@ def _segmentation(mask: Mask | None, crowd: bool) -> object:
 
 def _ascii(text: str) -> bytes:
     """pycocotools opens files in the locale's encoding, so only escapes are safe."""
-    return _NOT_ASCII.sub(lambda match: json.dumps(match[0])[1:-1], text).encode()
+    if not text.isascii():
+        text = _NOT_ASCII.sub(lambda match: json.dumps(match[0])[1:-1], text)
+    return text.encode()
