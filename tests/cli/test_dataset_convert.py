@@ -7,7 +7,7 @@ import pytest
 import labelmill
 from labelmill.cli import main
 from tests.support import tao
-from tests.support.datasets import make_coco, make_kitti, numbered, put, put_image
+from tests.support.datasets import image_bytes, make_coco, make_kitti, numbered, put, put_image
 from tests.support.outputs import read_records
 
 BOX = (2, 2, 20, 20)
@@ -273,3 +273,8 @@ def test_check_verifies_each_prefix_s_checksums(convert, root, tmp_path):
     (tmp_path / "out/b-fold-000-of-002").unlink()
     found = labelmill.check(tmp_path / "out", quick=True).findings
     assert [f.where for f in found if f.code == "export-changed"] == ["b-fold-000-of-002"]
+
+
+def test_it_says_why_images_that_need_a_repair_are_copied(convert, root):
+    put(root / "image_2/0003.jpg", image_bytes(format="BMP"))
+    assert "the images are copied, since some need a repair" in convert(root)

@@ -65,8 +65,8 @@ def make_plan(job: Job, staged: Iterable[str], logs: Iterable[str]) -> tuple[int
 
     logged = job.scratch.folder.each(partial(_log_at, job.storage), logs)
     selection = select_samples(job, staged, logged, written)
-    log, findings = selection.log, selection.log.findings
     selection.summaries = job.partitioner.arrange(selection, job.storage)
+    log, findings = selection.log, selection.log.findings
     probes, supports = selection.totals.probes, writer_class(job.settings).supports
     plan = ExportPlan(
         _class_ids(job, selection, previous.manifest),
