@@ -14,6 +14,8 @@ ONLY_OURS = "--only-our-steps"
 KILLED = 128
 # glibc would give each image's buffers back to the system, and fault them in again for the next.
 _KEEP_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(4 << 20), "MALLOC_TRIM_THRESHOLD_": str(32 << 20)}
+# NumPy and Arrow would start threads as they are imported, before the fork.
+_NO_THREADS = {"OPENBLAS_NUM_THREADS": "1", "JE_ARROW_MALLOC_CONF": "background_thread:false"}
 _FORKS = sys.platform == "linux"
 _spare: list[subprocess.Popen[bytes]] = []
 
@@ -72,7 +74,7 @@ def _start(runs_only_ours: bool) -> subprocess.Popen[bytes]:
     return subprocess.Popen(
         program + [ONLY_OURS] * runs_only_ours,
         stdin=subprocess.PIPE,
-        env={**_KEEP_HEAP, **os.environ, "PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1"},
+        env={**_KEEP_HEAP, **os.environ, "PYTHONPATH": path, **_NO_THREADS},
         # In a session of its own, a worker leaves Ctrl-C to the launcher.
         start_new_session=True,
     )
