@@ -38,7 +38,7 @@ test-label-studio: $(VENV)/.dev-installed .envs/label-studio/.installed
 
 test-stores: $(VENV)/.cloud-installed .envs/minio/.installed .envs/gcs-emulator/.installed \
 		.envs/azurite/.installed .envs/lowest/.installed
-	$(BIN)/python -m pytest -n 2 -m stores tests/stores $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist loadgroup -m stores tests/stores $(ARGS)
 
 test-dataflow: .envs/dataflow/.installed
 	.envs/dataflow/bin/python -m pytest -m dataflow tests/dataflow $(ARGS)

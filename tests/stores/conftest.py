@@ -13,6 +13,11 @@ from benchmarks.servers import free_port, started, wait_for
 AZURE_KEY = "bG9vcGJhY2sta2V5"
 
 
+def pytest_collection_modifyitems(items):
+    """The two longest start first, one on each process."""
+    items.sort(key=lambda item: item.path.name != "test_kills.py")
+
+
 @dataclass
 class Bucket:
     url: str
