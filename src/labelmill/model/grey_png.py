@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from labelmill.model import masks
+from labelmill.model.deflater import RAW_DEFLATE
 from labelmill.model.limits import MAX_PIXELS, MAX_SIDE
 from labelmill.model.mask_png import (
     FILTER_UP,
     FINAL_BLOCK,
-    RAW_DEFLATE,
     ZERO_MOST,
     ZLIB_HEADER,
     adler,

@@ -16,13 +16,13 @@ from operator import attrgetter
 import numpy as np
 from isal import isal_zlib
 
+from labelmill.model.deflater import RAW_DEFLATE, mask_deflater
 from labelmill.model.masks import Integers, inside_runs
 from labelmill.model.schema import Runs
 
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 ZLIB_HEADER = b"\x78\x01"
 FINAL_BLOCK = b"\x03\x00"
-RAW_DEFLATE = -15
 FILTER_UP = 2
 _ADLER_MODULUS = 65521
 # Ready-made zeros come in multiples of the step, so that few distinct blocks are needed.
@@ -78,7 +78,7 @@ def _bands(masks: Sequence[Runs]) -> Iterator[tuple[int, memoryview, int]]:
 def _deflated(
     bands: Iterable[tuple[int, memoryview, int]], width: int, height: int
 ) -> Iterator[bytes]:
-    head, deflater = _head(width, height), isal_zlib.compressobj(1, wbits=RAW_DEFLATE)
+    head, deflater = _head(width, height), mask_deflater()
     for above, band, below in bands:
         stream = (
             ZLIB_HEADER,
