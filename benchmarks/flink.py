@@ -51,7 +51,10 @@ def run(options: argparse.Namespace) -> Table:
             f"serial under {MOST_SERIAL_SHARE:.0%}", serial < MOST_SERIAL_SHARE * figures["cpu"]
         ),
     ]
-    shutil.rmtree(home)
+    if local == cluster:
+        shutil.rmtree(home)
+    else:
+        print(f"  the two exports differ; both are kept in {home}", flush=True)
     note = f"One run. CPU time: of Flink and its Python workers. Serial: {described(steps)}."
     return Table([Row(f"{count:,} images", row, targets)], note)
 
