@@ -36,6 +36,8 @@ def run(options: argparse.Namespace) -> Table:
     figures, steps = json.loads((home / "figures.json").read_text()), costs_in(home / "steps")
     check_counts(home / "cluster", data)
     local, cluster = ((home / name / "manifest.json").read_bytes() for name in ("local", "cluster"))
+    # The manifest has every file's SHA-256.
+    is_same = local == cluster
     serial = sum(cost.seconds for cost in steps.values())
     row = {
         "Local": f"{figures['local']:.0f} s",
@@ -45,13 +47,12 @@ def run(options: argparse.Namespace) -> Table:
         "Serial": f"{serial / figures['cpu']:.1%}",
     }
     targets = [
-        # The manifest has every file's SHA-256.
-        Target("the same bytes", local == cluster),
+        Target("the same bytes", is_same),
         Target(
             f"serial under {MOST_SERIAL_SHARE:.0%}", serial < MOST_SERIAL_SHARE * figures["cpu"]
         ),
     ]
-    if local == cluster:
+    if is_same:
         shutil.rmtree(home)
     else:
         print(f"  the two exports differ; both are kept in {home}", flush=True)

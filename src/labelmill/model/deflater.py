@@ -2,8 +2,8 @@
 
 At level 1 on x86, ISA-L files a stream's third position under a hash of its own address, not of
 the data there. Where that is also the hash of four bytes in the input, it finds other matches: the
-stream is sound, but its bytes differ. So an address is tried out before it is used. The other
-levels would change every stored mask.
+stream is sound, but its bytes differ. So an address is tried out before it is used. Level 0
+does not do this, but would change every stored mask.
 """
 
 from functools import cache
