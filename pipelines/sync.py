@@ -6,7 +6,7 @@ python pipelines/sync.py --runner=DirectRunner --config=JOB.yaml [--val_split=10
 import sys
 
 from labelmill.cli import main
-from labelmill.settings.options import OPTIONS, flag_of
+from labelmill.model.options import OPTIONS, flag_of
 
 OUR_FLAGS = {f"--{name}": flag_of(name) for name in (*OPTIONS, "allow_shrink")}
 

@@ -70,7 +70,7 @@ def short_lists_spill(monkeypatch):
 def repeated_runs_go_the_whole_way(request, monkeypatch):
     """Or no test of an unchanged source would reach the planner."""
     if request.path.name != "test_last_run.py":
-        api = importlib.import_module("labelmill.api.convert")
+        api = importlib.import_module("labelmill.commands.api.convert")
         monkeypatch.setattr(api, "input_state", lambda *_: None)
 
 
@@ -95,7 +95,7 @@ def _files(sources, destination):
 @pytest.fixture(autouse=True)
 def sources_are_left_alone(request, monkeypatch):
     """However a conversion in this process ends, it has changed and removed no source file."""
-    api = importlib.import_module("labelmill.api.convert")
+    api = importlib.import_module("labelmill.commands.api.convert")
     convert = api.convert_under_lock
 
     def watched(job, sources):
@@ -109,5 +109,5 @@ def sources_are_left_alone(request, monkeypatch):
     if not request.node.get_closest_marker("edits_source"):
         monkeypatch.setattr(api, "convert_under_lock", watched)
         monkeypatch.setattr(
-            importlib.import_module("labelmill.api.sync"), "convert_under_lock", watched
+            importlib.import_module("labelmill.commands.api.sync"), "convert_under_lock", watched
         )

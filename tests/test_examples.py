@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import labelmill
-from labelmill.settings.job_file import SYNC_KEYS, load_job_file
+from labelmill.model.job_file import SYNC_KEYS, load_job_file
 from tests.support.corpus import ROOT
 from tests.support.datasets import make_coco, make_kitti, make_voc, numbered
 from tests.support.outputs import findings, manifest, read_records

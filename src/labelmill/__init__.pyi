@@ -1,9 +1,8 @@
 from . import beam as beam
-from .api.check import check as check
-from .api.convert import convert as convert
-from .api.load_dataset import load_dataset as load_dataset
-from .api.read import read as read
-from .checks.result import CheckResult as CheckResult
+from .commands.api.check import check as check
+from .commands.api.convert import convert as convert
+from .commands.api.load_dataset import load_dataset as load_dataset
+from .commands.api.read import read as read
 from .model.errors import LabelmillError as LabelmillError
 from .model.errors import TryAgainError as TryAgainError
 from .model.errors import UsageError as UsageError
@@ -13,5 +12,6 @@ from .model.schema import Object as Object
 from .model.schema import Sample as Sample
 from .model.summary import DataError as DataError
 from .model.summary import Summary as Summary
+from .rules.result import CheckResult as CheckResult
 
 __version__: str

@@ -7,7 +7,7 @@ import pytest
 import labelmill
 from labelmill.beam import exchange
 from labelmill.export import write_shard
-from labelmill.sources import label_folders
+from labelmill.formats.sources import label_folders
 from labelmill.storage import commit
 from labelmill.storage.local import LocalFolder
 from tests.support.datasets import make_kitti, make_voc, numbered
@@ -27,7 +27,7 @@ def source(tmp_path):
 def as_on_a_cluster(monkeypatch):
     monkeypatch.setattr(exchange, "_IN_ONE_PLACE", ())
     monkeypatch.setattr(commit, "_PART_MOVES", 7)
-    monkeypatch.setattr("labelmill.checks.reading.IMAGES_PER_BUCKET", 3)
+    monkeypatch.setattr("labelmill.rules.reading.IMAGES_PER_BUCKET", 3)
 
 
 @pytest.mark.parametrize("to", ["tfrecord", "coco"])

@@ -2,10 +2,10 @@
 
 import random
 
-from labelmill.checks.tensorflow_ops import tensorflow_parser
 from labelmill.formats.tfrecord.example import blobs, encode_example, floats, integers, texts
 from labelmill.model.errors import BadInputError
 from labelmill.model.trainer import RecordLayout
+from labelmill.rules.tensorflow_ops import tensorflow_parser
 from labelmill.storage.images import inspect_image
 from labelmill.storage.strict import verify_image
 from tests.support.datasets import image_bytes

@@ -4,14 +4,14 @@ import json
 
 import pytest
 
-from labelmill.checks.job import CheckJob
-from labelmill.checks.verdict import apply_check_rules
+from labelmill.formats.sources.source import Source
+from labelmill.model.options import make_settings
 from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import Box, ImageRef, Object, Runs, Sample
 from labelmill.model.trainer import RecordLayout
+from labelmill.rules.check_job import CheckJob
 from labelmill.rules.statistics import RecordFileStats, Statistics
-from labelmill.settings.options import make_settings
-from labelmill.sources.source import Source
+from labelmill.rules.verdict import apply_check_rules
 from labelmill.storage.roots import Storage
 from labelmill.storage.scratch import Scratch
 from labelmill.trainers.base import facts_under, parse_spec

@@ -4,8 +4,8 @@ import json
 import pytest
 
 import labelmill
-from labelmill.api import show
 from labelmill.cli import main
+from labelmill.commands.api import show
 from tests.support.datasets import make_coco, make_voc, numbered, put
 from tests.support.records import features, write_records
 

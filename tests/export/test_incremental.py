@@ -7,7 +7,7 @@ import pytest
 from pycocotools.coco import COCO
 
 import labelmill
-from labelmill.cli.summary import summary_lines
+from labelmill.commands.cli.summary import summary_lines
 from labelmill.export import write_shard as shard
 from labelmill.model.summary import Changes
 from tests.support.datasets import image_bytes, make_coco, make_kitti, numbered

@@ -13,7 +13,7 @@ from tests.support.outputs import published
 
 @pytest.fixture
 def launches(monkeypatch, without_runner):
-    api, calls = importlib.import_module("labelmill.api.convert"), []
+    api, calls = importlib.import_module("labelmill.commands.api.convert"), []
     launch = api.launch
     monkeypatch.setattr(api, "launch", lambda *arguments: calls.append(launch(*arguments)))
     return calls
@@ -89,7 +89,7 @@ def test_a_finding_about_the_last_change_is_not_given_again(source, tmp_path):
 
 @pytest.mark.edits_source
 def test_an_edit_during_a_run_is_seen_by_the_next(source, tmp_path, launches, monkeypatch):
-    api = importlib.import_module("labelmill.api.convert")
+    api = importlib.import_module("labelmill.commands.api.convert")
     launch = api.launch
     with monkeypatch.context() as patch:
         edit = CHANGES["a label, at its old size and date"]

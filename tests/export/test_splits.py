@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from labelmill.export.groups import Member
 from labelmill.export.splits import assign_splits
-from labelmill.settings.options import make_settings
+from labelmill.model.options import make_settings
 
 CLASSES = st.lists(st.sets(st.sampled_from("abcdef"), max_size=3), min_size=1, max_size=60)
 SHARES = st.integers(0, 49).map(lambda percent: percent / 100)

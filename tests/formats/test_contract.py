@@ -11,7 +11,7 @@ from PIL import Image
 from pyarrow import parquet
 
 import labelmill
-from labelmill.registry import READERS, WRITERS
+from labelmill.model.registry import READERS, WRITERS
 from tests.formats.reading import read
 from tests.support import label_studio
 from tests.support.datasets import make_coco, make_kitti, make_voc, put, put_image

@@ -88,5 +88,5 @@ def test_the_stem_wins_over_filename_with_a_warning(tmp_path):
 )
 def test_a_missing_image_is_not_replaced_by_a_namesake(tmp_path, names, files, origins):
     result = read(tree(tmp_path, names, files))
-    assert {sample.key: sample.origin for sample in result.samples} == origins
+    assert {sample.key: str(sample.place) for sample in result.samples} == origins
     assert result.codes == ["image-missing"] + ["not-carried"] * ("SegmentationClass" in names)

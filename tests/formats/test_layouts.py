@@ -229,7 +229,7 @@ def test_many_folders_with_the_same_frame_names(tmp_path, label, image):
     pairs = {image.format(f"v{n}"): label.format(f"v{n}") for n in range(12)}
     files = {name: coco("1.jpg") for name in pairs.values() if name.endswith(".json")}
     result = read(tree(tmp_path, " ".join([*pairs, *pairs.values()]), files))
-    assert {s.key: s.origin.partition(",")[0] for s in result.samples} == pairs
+    assert {s.key: s.place.file for s in result.samples} == pairs
 
 
 def test_many_folders_in_one_coco_file(tmp_path):

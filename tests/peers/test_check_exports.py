@@ -7,8 +7,8 @@ import pytest
 
 import labelmill
 from benchmarks.environments import PEER_VARIABLES, peer_python
+from labelmill.model.registry import TRAINERS
 from labelmill.model.trainer import RecordLayout
-from labelmill.registry import TRAINERS
 from labelmill.trainers.base import find_trainer
 from tests.support.checking import errors
 from tests.support.corpus import CORPUS

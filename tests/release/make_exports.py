@@ -32,7 +32,7 @@ from PIL import Image, ImageDraw
 
 import labelmill
 import labelmill.beam
-from labelmill.settings.options import OPTIONS, flag_of
+from labelmill.model.options import OPTIONS, flag_of
 from tests.release import surface
 from tests.release.cases import ARCHIVE, CASES, GROWN, files_of, samples_of, unpack
 from tests.support.datasets import coco_document, put
@@ -189,7 +189,7 @@ def attribute_paths(path, holders):
 
 def describe_surface():
     names = {module.__name__: module.__all__ for module in (labelmill, labelmill.beam)}
-    callables, errors = ["labelmill.cli:main", "labelmill.settings.options:flag_of"], {}
+    callables, errors = ["labelmill.cli:main", "labelmill.model.options:flag_of"], {}
     for path in (f"{module}:{name}" for module, listed in names.items() for name in listed):
         value = pkgutil.resolve_name(path)
         if inspect.isclass(value) and issubclass(value, Exception):

@@ -8,7 +8,7 @@ from contextlib import chdir
 import pytest
 
 import labelmill
-from labelmill.settings.options import OPTIONS, flag_of
+from labelmill.model.options import OPTIONS, flag_of
 from tests.release import surface
 from tests.release.cases import command, unpack
 from tests.support.datasets import put

@@ -16,9 +16,9 @@ import pytest
 
 from labelmill import __version__
 from labelmill.model.errors import TryAgainError, UsageError
+from labelmill.model.remote_options import parse_remote
 from labelmill.remotes import http
 from labelmill.remotes.cvat import Cvat
-from labelmill.settings.remotes import parse_remote
 from labelmill.storage.local import LocalFolder
 from tests.remotes.cvat_server import (
     TOKEN,

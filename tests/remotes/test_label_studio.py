@@ -11,8 +11,8 @@ from urllib.parse import parse_qs, parse_qsl, urlsplit
 import pytest
 
 from labelmill.model.errors import TryAgainError, UsageError
+from labelmill.model.remote_options import Remote
 from labelmill.remotes import http, label_studio
-from labelmill.settings.remotes import Remote
 from labelmill.storage.roots import Storage
 from tests.formats.reading import BOX
 from tests.support.datasets import image_bytes

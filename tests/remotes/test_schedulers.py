@@ -14,8 +14,8 @@ import pytest
 import yaml
 
 from labelmill.cli import main
-from labelmill.settings.job_file import SYNC_KEYS, load_job_file
-from labelmill.settings.remotes import parse_duration, parse_remote
+from labelmill.model.job_file import SYNC_KEYS, load_job_file
+from labelmill.model.remote_options import parse_duration, parse_remote
 from tests.remotes.cvat_server import TOKEN, CvatServer, Task, frames
 from tests.remotes.syncing import images_by_split, run_sync
 from tests.support.corpus import ROOT

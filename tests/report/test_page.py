@@ -3,15 +3,15 @@ import re
 import pytest
 
 import labelmill
-from labelmill.checks.examples import Example, choose_examples
-from labelmill.checks.result import CheckResult, Histogram
-from labelmill.checks.verdict import Verdict
 from labelmill.cli import main
+from labelmill.commands.report.page import write_report
 from labelmill.model.findings import FINDING_TYPES, group_findings
 from labelmill.model.read_log import Detected
 from labelmill.model.schema import Box, ImageRef, Object, Sample
 from labelmill.model.summary import SplitCounts
-from labelmill.report.page import write_report
+from labelmill.rules.examples import Example, choose_examples
+from labelmill.rules.result import CheckResult, Histogram
+from labelmill.rules.verdict import Verdict
 from labelmill.storage.roots import Storage
 from tests.report.browser import CHROMIUM, chromium
 from tests.report.pages import parse

@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 from pycocotools import mask as coco_mask
 
-from labelmill.checks.examples import Example
+from labelmill.commands.report.pictures import draw
 from labelmill.model import codes, masks
 from labelmill.model.schema import Box, ImageRef, Object, Polygons, Sample
-from labelmill.report.pictures import draw
+from labelmill.rules.examples import Example
 from labelmill.storage.roots import Storage
 from tests.report.pages import pixels
 

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from labelmill.model.errors import UsageError
+from labelmill.model.options import make_settings
 from labelmill.samples.classes import number_classes, own_ids, source_classes
-from labelmill.settings.options import make_settings
 
 
 def ids(declared, seen=(), previous=None, findings=None, **options):

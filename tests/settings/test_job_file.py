@@ -1,9 +1,9 @@
 import pytest
 
 from labelmill.model.errors import UsageError
-from labelmill.settings.job_file import load_job_file
-from labelmill.settings.options import make_settings
-from labelmill.settings.values import Mount
+from labelmill.model.job_file import load_job_file
+from labelmill.model.options import make_settings
+from labelmill.model.values import Mount
 from tests.support.datasets import put
 
 JOB = """\

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from labelmill.model.errors import UsageError
-from labelmill.registry import TRAINERS
-from labelmill.settings.options import OPTIONS, flag_of, make_settings
-from labelmill.settings.values import Mount
+from labelmill.model.options import OPTIONS, flag_of, make_settings
+from labelmill.model.registry import TRAINERS
+from labelmill.model.values import Mount
 from tests.support.corpus import ROOT
 
 

@@ -1,8 +1,8 @@
 import pytest
 
 from labelmill.model.errors import BadInputError, UsageError
-from labelmill.settings.job_file import SYNC_KEYS, load_job_file
-from labelmill.settings.remotes import parse_duration, parse_remote
+from labelmill.model.job_file import SYNC_KEYS, load_job_file
+from labelmill.model.remote_options import parse_duration, parse_remote
 from tests.support.datasets import put
 
 URL = "url: https://cvat.example.com"

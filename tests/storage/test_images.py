@@ -8,9 +8,9 @@ import pytest
 from PIL import Image, ImageFile
 
 from labelmill.model.errors import BadInputError
+from labelmill.model.options import Settings
 from labelmill.model.schema import ImageRef, Sample
 from labelmill.samples.pixels import repair_pixels
-from labelmill.settings.options import Settings
 from labelmill.storage.images import inspect_image
 from tests.support.datasets import image_bytes
 

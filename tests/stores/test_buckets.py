@@ -13,8 +13,8 @@ import labelmill
 from benchmarks.dataset import generate
 from benchmarks.s3 import KEY, SECRET, storage_options
 from benchmarks.servers import free_port
-from labelmill.sources.folders import contents_of, divide_roots, list_folders
-from labelmill.sources.source import locate_sources
+from labelmill.formats.sources.folders import contents_of, divide_roots, list_folders
+from labelmill.formats.sources.source import locate_sources
 from labelmill.storage.remote import entry_of
 from labelmill.storage.roots import Storage
 from labelmill.storage.scratch import Scratch

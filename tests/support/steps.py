@@ -6,16 +6,16 @@ from collections import defaultdict
 import msgspec
 
 from labelmill.beam import checking, steps, transforms
-from labelmill.checks.copies import find_alike, find_identical
-from labelmill.checks.inspection import Inspected, inspect_batch
-from labelmill.checks.reading import list_check_units, parse_unit, select_for_check
-from labelmill.checks.verdict import VERDICT, judge
 from labelmill.export.plan import make_plan
 from labelmill.export.publish import claim_commit, move_files, publish
 from labelmill.export.write_shard import write_shard
 from labelmill.export.written import Written
 from labelmill.formats.base import ReadContext
 from labelmill.formats.reading import list_units, read_unit
+from labelmill.rules.copies import find_alike, find_identical
+from labelmill.rules.inspection import Inspected, inspect_batch
+from labelmill.rules.reading import list_check_units, parse_unit, select_for_check
+from labelmill.rules.verdict import VERDICT, judge
 from labelmill.samples.contents import sizes_in, with_contents
 from labelmill.samples.logs import growing_log, store_log
 from labelmill.samples.stage import stage_samples
@@ -68,7 +68,7 @@ def _check(_, job):
 
 def bypass_runner(monkeypatch):
     for name in ("convert", "check"):
-        api = importlib.import_module(f"labelmill.api.{name}")
+        api = importlib.import_module(f"labelmill.commands.api.{name}")
         monkeypatch.setattr(api, "launch", lambda build, *_: build(None))
     monkeypatch.setattr(transforms, "read_sources", _read)
     monkeypatch.setattr(transforms, "write_dataset", _write)

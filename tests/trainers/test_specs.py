@@ -6,8 +6,8 @@ import pytest
 import yaml
 
 import labelmill
+from labelmill.model.registry import TRAINERS
 from labelmill.model.trainer import RecordLayout
-from labelmill.registry import TRAINERS
 from labelmill.trainers.base import find_trainer
 from tests.support import tao
 from tests.support.command import labelmill_command

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from labelmill.beam.workers import available_cores
 from labelmill.model.errors import UsageError
-from labelmill.settings.options import Settings
+from labelmill.model.options import Settings
 from labelmill.storage.roots import ZIP_PREFIX, scheme_of
 
 _LOCAL_RUNNERS = ("direct", "fnapi", "switchingdirect", "bundlebaseddirect", "testdirect")

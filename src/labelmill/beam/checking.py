@@ -7,11 +7,11 @@ import apache_beam as beam
 import msgspec
 
 from labelmill.beam.exchange import GroupBytes, fan_out, list_sources, merge, run, serial
-from labelmill.checks.copies import Key, Keyed, find_alike, find_identical
-from labelmill.checks.inspection import Inspected, inspect_batch
-from labelmill.checks.job import CheckJob
-from labelmill.checks.reading import list_check_units, parse_unit, select_for_check
-from labelmill.checks.verdict import VERDICT, judge
+from labelmill.rules.check_job import CheckJob
+from labelmill.rules.copies import Key, Keyed, find_alike, find_identical
+from labelmill.rules.inspection import Inspected, inspect_batch
+from labelmill.rules.reading import list_check_units, parse_unit, select_for_check
+from labelmill.rules.verdict import VERDICT, judge
 
 
 def check_sources(start: Any, job: CheckJob) -> Any:

@@ -8,10 +8,10 @@ import apache_beam as beam
 
 from labelmill.beam.faults import marking_faults
 from labelmill.formats.reading import MATCHING, UnitName
+from labelmill.formats.sources.folders import divide_roots, list_folders
+from labelmill.formats.sources.label_folders import match_task, matched_source
+from labelmill.formats.sources.source import Source
 from labelmill.samples.stage import ByteRange, fetch_staged
-from labelmill.sources.folders import divide_roots, list_folders
-from labelmill.sources.label_folders import match_task, matched_source
-from labelmill.sources.source import Source
 from labelmill.storage.scratch import Scratch
 
 # These hold a whole shuffle in the launcher's memory, at five times its size.

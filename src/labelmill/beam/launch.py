@@ -10,10 +10,10 @@ from labelmill.beam.faults import marked_fault
 from labelmill.beam.local.imports import importing_beam
 from labelmill.beam.quiet import quiet
 from labelmill.beam.workers import WorkerPool, available_cores, end_spare
+from labelmill.formats.sources.source import Source
 from labelmill.model.errors import LabelmillError, TryAgainError, UsageError
 from labelmill.model.limits import MB
-from labelmill.settings.options import Settings
-from labelmill.sources.source import Source
+from labelmill.model.options import Settings
 from labelmill.storage.local import LocalFolder
 from labelmill.storage.roots import ZIP_PREFIX, scheme_of, split_url
 from labelmill.storage.schemes import without_credentials

@@ -19,6 +19,8 @@ from labelmill.export.write_shard import write_shard
 from labelmill.export.written import Written
 from labelmill.formats.base import ReadContext
 from labelmill.formats.reading import UnitName, list_units, read_unit
+from labelmill.formats.sources.folders import Listed
+from labelmill.formats.sources.source import Source
 from labelmill.model.findings import Finding
 from labelmill.model.schema import Sample
 from labelmill.samples.classes import map_classes, map_declared
@@ -26,8 +28,6 @@ from labelmill.samples.contents import Sizes, sizes_in
 from labelmill.samples.job import ReadJob
 from labelmill.samples.logs import growing_log, store_log
 from labelmill.samples.stage import SAMPLES_PER_BATCH, Staged, stage_samples
-from labelmill.sources.folders import Listed
-from labelmill.sources.source import Source
 
 
 def with_log(

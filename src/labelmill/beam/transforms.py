@@ -19,11 +19,11 @@ from labelmill.export.overlap import refuse_overlap
 from labelmill.export.routing import ask_for_samples
 from labelmill.export.written import Written
 from labelmill.formats.reading import list_units, read_unit
+from labelmill.formats.sources.source import Source, locate_sources
+from labelmill.model.options import Settings, checked_together, make_settings, option_name
 from labelmill.model.schema import Sample
 from labelmill.samples.contents import Sizes, with_contents
 from labelmill.samples.job import ReadJob, new_run
-from labelmill.settings.options import Settings, checked_together, make_settings, option_name
-from labelmill.sources.source import Source, locate_sources
 from labelmill.storage.roots import Location, Storage, absolute
 from labelmill.storage.scratch import Scratch
 

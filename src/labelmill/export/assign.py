@@ -16,12 +16,12 @@ from labelmill.formats.writer import Writer
 from labelmill.model import codes
 from labelmill.model.findings import Finding
 from labelmill.model.limits import MAX_SOURCE_ID
+from labelmill.model.options import Settings
 from labelmill.model.schema import SPLITS, UNSPLIT, ImageRef
 from labelmill.model.text import list_briefly, plural
 from labelmill.samples.select import Selection
 from labelmill.samples.stage import SampleSummary
 from labelmill.samples.twins import Contents, augmented_from, identical_files, leaks, no_contents
-from labelmill.settings.options import Settings
 from labelmill.storage.hashed import as_array, first_positions, repeats
 from labelmill.storage.roots import Storage
 from labelmill.storage.spill import Positions, SpillList, fetch

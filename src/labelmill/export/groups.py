@@ -9,8 +9,8 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 from msgspec import Struct
 
+from labelmill.model.options import Settings
 from labelmill.model.schema import SPLITS
-from labelmill.settings.options import Settings
 from labelmill.storage.hashed import as_array, first_positions, repeats
 from labelmill.storage.spill import Positions, Taken
 

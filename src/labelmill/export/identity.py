@@ -7,9 +7,9 @@ from functools import cache
 import numpy as np
 
 from labelmill.export.index import Assignment
+from labelmill.formats.sources import paths
 from labelmill.model.errors import BadInputError
 from labelmill.samples.stage import SampleSummary
-from labelmill.sources import paths
 from labelmill.storage.hashed import HashSet, Lookup, hashes
 from labelmill.storage.roots import Storage
 from labelmill.storage.spill import Positions, SpillList, Taken

@@ -8,12 +8,12 @@ from labelmill.export.destination import Destination
 from labelmill.export.versions import Versions
 from labelmill.formats.writer import ExportPlan, Writer
 from labelmill.model.errors import UsageError
+from labelmill.model.options import Settings
 from labelmill.model.trainer import ANY_TRAINER
 from labelmill.samples.classes import check_fixed_ids
 from labelmill.samples.job import Command, ReadJob, new_run, with_listed_files
 from labelmill.samples.select import Selection
 from labelmill.samples.stage import SampleSummary
-from labelmill.settings.options import Settings
 from labelmill.storage.folder import WORK_FOLDER
 from labelmill.storage.roots import Location, Storage, absolute, is_web
 from labelmill.storage.scratch import Scratch

@@ -16,9 +16,9 @@ from msgspec import Struct, structs
 import labelmill
 from labelmill.export.index import SHARDS, ShardEntry
 from labelmill.export.job import SCRATCH, Job, Partitioner
+from labelmill.formats.sources.source import Source
 from labelmill.model import codes
 from labelmill.model.summary import Changes, Summary
-from labelmill.sources.source import Source
 from labelmill.storage.folder import WORK_FOLDER, Contents
 from labelmill.storage.local import LocalFolder
 from labelmill.storage.lock import LOCK

@@ -11,11 +11,11 @@ from msgspec import UNSET, Struct, UnsetType, structs
 from labelmill.formats.json_stream import NotPlainError, stream_lists
 from labelmill.model.errors import UsageError
 from labelmill.model.limits import MB
+from labelmill.model.options import OPTIONS, Settings, Stage
 from labelmill.model.prepared import FileInfo
 from labelmill.model.read_log import Detected
 from labelmill.model.summary import Changes, Counts, Summary
-from labelmill.settings.options import OPTIONS, Settings, Stage
-from labelmill.settings.values import Budget
+from labelmill.model.values import Budget
 from labelmill.storage.exports import GENERATOR, MANIFEST, is_damaged
 from labelmill.storage.folder import WritableFolder, is_inside
 from labelmill.storage.spill import SpillList, in_blocks

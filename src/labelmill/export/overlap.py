@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from labelmill.export.destination import Destination
+from labelmill.formats.sources.source import Source
 from labelmill.model.errors import UsageError
-from labelmill.sources.source import Source
 from labelmill.storage.exports import replaced_among
 from labelmill.storage.roots import ZIP_PREFIX, path_under
 

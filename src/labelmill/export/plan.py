@@ -12,11 +12,13 @@ from labelmill.export.identity import match_earlier, with_checksums
 from labelmill.export.index import CHANGES, IMAGES, Assignment, Previous, json_lines, load_previous
 from labelmill.export.job import Job
 from labelmill.export.manifest import Manifest, later_options
+from labelmill.formats.sources import paths
 from labelmill.formats.writer import ExportPlan, Writer
 from labelmill.model import codes
 from labelmill.model.errors import UsageError
 from labelmill.model.findings import Finding
 from labelmill.model.fingerprint import fingerprint
+from labelmill.model.options import Settings
 from labelmill.model.read_log import ReadLog
 from labelmill.model.summary import Changes, Tally
 from labelmill.model.text import clean_name, plural
@@ -31,8 +33,6 @@ from labelmill.samples.select import (
     select_samples,
 )
 from labelmill.samples.stage import SampleSummary
-from labelmill.settings.options import Settings
-from labelmill.sources import paths
 from labelmill.storage import commit
 from labelmill.storage.roots import Storage, split_url
 from labelmill.storage.scratch import Scratch

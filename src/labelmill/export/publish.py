@@ -16,6 +16,7 @@ from labelmill.export.manifest import FINDINGS, Manifest, recorded_settings
 from labelmill.export.plan import CommitTask
 from labelmill.export.staging import Staging
 from labelmill.export.written import FinishedShard, Written
+from labelmill.formats.sources.paths import name_of
 from labelmill.formats.writer import SpecFile
 from labelmill.model import codes
 from labelmill.model.findings import SEVERITIES, Finding, group_findings
@@ -27,7 +28,6 @@ from labelmill.rules.apply import apply_rules
 from labelmill.rules.base import RuleContext
 from labelmill.rules.statistics import Statistics
 from labelmill.samples.logs import load_log
-from labelmill.sources.paths import name_of
 from labelmill.storage import commit
 from labelmill.storage.exports import MANIFEST
 from labelmill.storage.folder import WritableFolder

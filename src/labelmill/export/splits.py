@@ -9,8 +9,8 @@ import numpy as np
 
 from labelmill.export.draw import Draw
 from labelmill.export.groups import FREE, Groups, Lists, Member, shared_by, twin_number
+from labelmill.model.options import Settings
 from labelmill.model.schema import SPLITS, UNSPLIT
-from labelmill.settings.options import Settings
 from labelmill.storage.hashed import as_array
 from labelmill.storage.spill import Positions, Taken
 

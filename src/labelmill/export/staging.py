@@ -7,11 +7,11 @@ from labelmill.export.index import INDEX
 from labelmill.export.job import Job
 from labelmill.export.manifest import sound_manifest
 from labelmill.formats.container import HashingFile
+from labelmill.formats.sources import paths
 from labelmill.model.errors import TryAgainError, UsageError
 from labelmill.model.fingerprint import fingerprint
 from labelmill.model.prepared import FileInfo
 from labelmill.model.text import list_briefly
-from labelmill.sources import paths
 from labelmill.storage.commit import Journal, Move, in_parts, lost_race, staging_folder
 from labelmill.storage.exports import owned_files
 from labelmill.storage.hashed import HashSet, Lookup

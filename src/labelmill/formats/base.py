@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from labelmill.formats.sources.listing import Listing
+from labelmill.model.options import Settings
 from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import Sample
-from labelmill.settings.options import Settings
-from labelmill.sources.listing import Listing
 from labelmill.storage.folder import Entry
 from labelmill.storage.scratch import Scratch
 

@@ -4,8 +4,8 @@ import itertools
 import re
 from collections.abc import Iterator
 
+from labelmill.formats.sources import paths
 from labelmill.model.prepared import Prepared
-from labelmill.sources import paths
 
 # What Windows or a line of a split list cannot hold, and what would hide a file or a line.
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f-\x9f<>:"/\\|?*\u2028\u2029\ufeff\ufffe\uffff]|^[.#\s]|[.\s]$')

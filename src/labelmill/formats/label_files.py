@@ -8,18 +8,18 @@ from functools import partial
 from msgspec import Struct
 
 from labelmill.formats.base import ReadContext
+from labelmill.formats.sources import paths
+from labelmill.formats.sources.label_folders import label_folders, match_folders
+from labelmill.formats.sources.listing import Listing
+from labelmill.formats.sources.matching import Match, homes, splits_by_folder
+from labelmill.formats.sources.source import Source
+from labelmill.formats.sources.split_lists import SplitLists
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError, describe_error
 from labelmill.model.limits import MAX_LABEL_BYTES
 from labelmill.model.read_log import Detected, ReadLog, Unlabelled
 from labelmill.model.schema import Split
 from labelmill.model.text import list_briefly
-from labelmill.sources import paths
-from labelmill.sources.label_folders import label_folders, match_folders
-from labelmill.sources.listing import Listing
-from labelmill.sources.matching import Match, homes, splits_by_folder
-from labelmill.sources.source import Source
-from labelmill.sources.split_lists import SplitLists
 from labelmill.storage.folder import Entry
 from labelmill.storage.hashed import HashSet
 from labelmill.storage.spill import SpillList, Taken

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from labelmill.formats.sources import paths
+from labelmill.formats.sources.listing import Listing
+from labelmill.formats.sources.matching import Match, homes, match_images, splits_by_folder
 from labelmill.model.read_log import Detected
 from labelmill.model.schema import Split
 from labelmill.model.text import list_briefly
-from labelmill.sources import paths
-from labelmill.sources.listing import Listing
-from labelmill.sources.matching import Match, homes, match_images, splits_by_folder
 from labelmill.storage.folder import Entry
 
 

@@ -3,17 +3,17 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from labelmill.formats.base import AnyReader, ReadContext
+from labelmill.formats.sources.folders import Listed, contents_of
+from labelmill.formats.sources.label_folders import divide_matching
+from labelmill.formats.sources.listing import Listing
+from labelmill.formats.sources.source import Source
 from labelmill.formats.unknown import describe_strangers
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError, UsageError
 from labelmill.model.findings import Finding
 from labelmill.model.read_log import ReadLog
+from labelmill.model.registry import FORMATS, READERS, load
 from labelmill.model.schema import Sample
-from labelmill.registry import FORMATS, READERS, load
-from labelmill.sources.folders import Listed, contents_of
-from labelmill.sources.label_folders import divide_matching
-from labelmill.sources.listing import Listing
-from labelmill.sources.source import Source
 from labelmill.storage.exports import MANIFEST, is_ours
 from labelmill.storage.folder import Contents, Entry
 from labelmill.storage.spill import spilling

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from labelmill.formats.base import spread
+from labelmill.formats.sources.listing import Listing
 from labelmill.model.text import decode, list_briefly, plural, quoted
-from labelmill.sources.listing import Listing
 
 _TAG = re.compile(r"<([A-Za-z_][\w.:-]*)")
 _KEY = re.compile(r'"([^"\\\n]{1,40})"\s*:')

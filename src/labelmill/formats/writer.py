@@ -13,10 +13,10 @@ from labelmill.formats.container import Container
 from labelmill.model.attributes import Attribute
 from labelmill.model.findings import Finding
 from labelmill.model.keypoints import joined
+from labelmill.model.options import Settings
 from labelmill.model.prepared import Encoded, ImageResult, LabelPolicy, Prepared
 from labelmill.model.schema import Size, Skeleton
 from labelmill.model.summary import SplitCounts
-from labelmill.settings.options import Settings
 
 SideFile = tuple[str, Iterable[bytes]]
 

@@ -7,7 +7,7 @@ a bad box in order to describe it.
 
 import math
 from pkgutil import resolve_name
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Struct, structs
 
@@ -17,6 +17,10 @@ Size = tuple[int, int]
 """Width and height."""
 UNSPLIT = "default"
 """What an export calls the images that are in no split."""
+Repeated = Annotated[str, "repeated"]
+"""Text that many rows of a table share, which its column stores once."""
+Count = Annotated[int, "count"]
+"""A number that its column stores in 32 bits."""
 
 
 class Box(Struct, frozen=True, array_like=True, gc=False):
@@ -216,11 +220,8 @@ class ImageRef(Struct, frozen=True, array_like=True, gc=False):
     """How far the search had to stray to find it. Of two claims on a file, the surer wins."""
     checksum: str = ""
     """Of the bytes, after its kind, if the listing tells it: "crc32:1c291ca3"."""
-
-    @property
-    def doubt(self) -> int:
-        """The released name of `match_distance`."""
-        return self.match_distance
+    change_time: int = 0
+    """On disk, the file's ctime in nanoseconds. Unlike the stamp, it cannot be set back."""
 
 
 class Window(Struct, frozen=True, array_like=True, gc=False):
@@ -258,8 +259,6 @@ class Sample(Struct, frozen=True, array_like=True, gc=False):
     """KITTI's regions to ignore."""
     source: str = ""
     """The short name of the source that it came from."""
-    origin: str = ""
-    """`place` as text."""
     place: Place = NOWHERE
     """The annotation file, and the entry in it."""
     regions: tuple[Region, ...] | None = None
@@ -268,6 +267,10 @@ class Sample(Struct, frozen=True, array_like=True, gc=False):
     """Whether coordinates are fractions of the image, as YOLO's are until the image is read."""
     window: Window | None = None
     framing: Framing | None = None
+    scales_to_image: bool = False
+    """Whether the declared size is only a guess. The labels are then scaled to the true size."""
+    spare_image: ImageRef | None = None
+    """The label file's own copy, which is taken if `image` is damaged or has another size."""
 
     def replace(self, **fields: Any) -> "Sample":
         return structs.replace(self, **fields)
@@ -285,7 +288,7 @@ class Sample(Struct, frozen=True, array_like=True, gc=False):
         return [region.name for region in self.regions or () if region.name is not None]
 
     def place_of(self, item: Object | None = None) -> Place:
-        place = self.place if self.place.file else Place(self.origin or self.key)
+        place = self.place if self.place.file else Place(self.key)
         if item is None:
             return place
         corners = structs.astuple(item.box)
@@ -296,7 +299,4 @@ class Sample(Struct, frozen=True, array_like=True, gc=False):
         return structs.replace(self, image=structs.replace(self.image, width=width, height=height))
 
     def image_place(self) -> Place:
-        return (self.place_of() if self.origin else NOWHERE).of_image(self.image.path)
-
-    def where(self, item: Object | None = None) -> str:
-        return str(self.place_of(item))
+        return self.place.of_image(self.image.path)

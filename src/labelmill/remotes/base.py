@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 
 from labelmill.model.findings import Finding
+from labelmill.model.remote_options import Remote
 from labelmill.remotes.http import Server
-from labelmill.settings.remotes import Remote
 from labelmill.storage.folder import WritableFolder
 
 

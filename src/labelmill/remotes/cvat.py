@@ -15,11 +15,11 @@ from labelmill.model import codes
 from labelmill.model.errors import TryAgainError, UsageError
 from labelmill.model.findings import Finding
 from labelmill.model.fingerprint import fingerprint
+from labelmill.model.remote_options import Remote
 from labelmill.model.text import clean_name
 from labelmill.remotes.base import Fetched, Target, Tool
 from labelmill.remotes.cvat_shapes import LEFT_OUT, Annotations, export_losses
 from labelmill.remotes.http import IDENTITY, PassingFault, Refused
-from labelmill.settings.remotes import Remote
 from labelmill.storage.archive import ZIP_FAULTS
 from labelmill.storage.folder import WritableFolder
 

@@ -21,10 +21,10 @@ from labelmill.model.errors import BadInputError, TryAgainError
 from labelmill.model.findings import Finding
 from labelmill.model.fingerprint import fingerprint
 from labelmill.model.limits import MAX_IMAGE_BYTES, MAX_JSON_BYTES
+from labelmill.model.remote_options import Remote
 from labelmill.model.text import decode
 from labelmill.remotes.base import Fetched, Target, Tool
 from labelmill.remotes.http import PassingFault, Refused, Server
-from labelmill.settings.remotes import Remote
 from labelmill.storage.folder import WritableFolder, ahead
 from labelmill.storage.roots import scheme_of
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from labelmill.formats.sources.source import Source
 from labelmill.model import codes
 from labelmill.model.findings import Finding, FindingType
 from labelmill.model.read_log import ReadLog
@@ -15,7 +16,6 @@ from labelmill.rules.spec import DataSource, TrainingSpec
 from labelmill.rules.spec_paths import SpecPaths
 from labelmill.rules.statistics import RecordFileStats, Statistics
 from labelmill.samples.job import Command, ReadJob
-from labelmill.sources.source import Source
 from labelmill.storage.roots import ZIP_PREFIX
 from labelmill.storage.schemes import without_credentials
 

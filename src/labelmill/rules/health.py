@@ -10,8 +10,8 @@ from msgspec import structs
 from labelmill.model import codes
 from labelmill.model.findings import Finding
 from labelmill.model.text import list_briefly, plural
+from labelmill.model.values import map_flag
 from labelmill.rules.base import ALWAYS, RuleContext, rule
-from labelmill.settings.values import map_flag
 
 _IMBALANCE = 20
 # Between digits they carry meaning: 1.5 is not 15.

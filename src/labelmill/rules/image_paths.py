@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 
+from labelmill.formats.sources import paths
 from labelmill.model import codes
 from labelmill.model.findings import Finding
 from labelmill.model.schema import Place
@@ -10,7 +11,6 @@ from labelmill.model.trainer import RecordLayout
 from labelmill.rules.base import UNPLACED, Roles, RuleContext, rule
 from labelmill.rules.spec import TrainingSpec
 from labelmill.rules.statistics import RecordFileStats
-from labelmill.sources import paths
 from labelmill.storage.images import IMAGE_SUFFIXES
 from labelmill.storage.roots import ZIP_PREFIX, Storage, split_url
 

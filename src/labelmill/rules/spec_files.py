@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from labelmill.formats.json_text import decode_json
+from labelmill.formats.sources import paths
 from labelmill.formats.tfrecord.records import starts_with_record
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError
@@ -16,7 +17,6 @@ from labelmill.model.trainer import RecordLayout
 from labelmill.rules.base import UNPLACED, RuleContext, rule
 from labelmill.rules.spec import DataSource
 from labelmill.rules.statistics import RecordFileStats, Statistics
-from labelmill.sources import paths
 from labelmill.storage.roots import ZIP_PREFIX, Storage, split_url
 
 _SHARD_NUMBER = re.compile(r"\d+(?=-of-\d+(\.\w+)?$)")

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from labelmill.settings.options import Settings
-from labelmill.sources import paths
+from labelmill.formats.sources import paths
+from labelmill.model.options import Settings
 from labelmill.storage.roots import ZIP_PREFIX, Storage, absolute, scheme_of, split_url
 
 _WILDCARD = re.compile(r"[*?\[]")

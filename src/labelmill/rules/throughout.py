@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 from labelmill.model import codes
 from labelmill.model.findings import Finding, FindingType
+from labelmill.model.options import Settings
 from labelmill.model.prepared import Signs
 from labelmill.model.trainer import RecordLayout
 from labelmill.rules.base import ALWAYS, RuleContext, rule
 from labelmill.samples.job import Command
 from labelmill.samples.signs import MUCH_LOST
-from labelmill.settings.options import Settings
 
 # Fewer cases than this are strays, whatever share of a small set they are.
 _LEAST_IN_SOURCE, _LEAST_IN_SPLIT = 3, 10

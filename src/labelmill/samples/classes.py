@@ -10,11 +10,11 @@ from labelmill.model import codes
 from labelmill.model.errors import UsageError
 from labelmill.model.findings import Finding
 from labelmill.model.limits import MAX_CLASS_ID
+from labelmill.model.options import Settings, suggestion
 from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import Region, Sample
 from labelmill.model.text import list_briefly
 from labelmill.samples.filters import apply_filters
-from labelmill.settings.options import Settings, suggestion
 
 Classes = dict[str, set[int | None]]
 """Each class, with the ids that the sources give it."""

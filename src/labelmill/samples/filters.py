@@ -11,9 +11,9 @@ from msgspec import structs
 
 from labelmill.model import codes
 from labelmill.model.findings import Finding
+from labelmill.model.options import Settings
 from labelmill.model.schema import Sample
 from labelmill.model.text import plural
-from labelmill.settings.options import Settings
 
 Filter = Callable[[Sample, Settings, list[Finding]], Sample | None]
 When = Literal["before planning", "after repair"]

@@ -11,9 +11,9 @@ from labelmill.formats.tfrecord.label_map import read_label_map
 from labelmill.model.errors import BadInputError, UsageError
 from labelmill.model.findings import Finding
 from labelmill.model.limits import MAX_IMAGE_BYTES
+from labelmill.model.options import Settings
 from labelmill.model.text import decode_text
 from labelmill.model.trainer import ANY_TRAINER, TrainerFacts
-from labelmill.settings.options import Settings
 from labelmill.storage.roots import Storage, absolute
 from labelmill.storage.scratch import Scratch
 

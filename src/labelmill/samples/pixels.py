@@ -11,9 +11,9 @@ from labelmill.model import codes
 from labelmill.model.errors import BadInputError
 from labelmill.model.findings import Finding
 from labelmill.model.likeness import perceptual_hash
+from labelmill.model.options import Settings
 from labelmill.model.schema import Sample, Size, Window
 from labelmill.samples.depth import deep_levels, describe_flatness, grey_levels, stretched
-from labelmill.settings.options import Settings
 from labelmill.storage.image_structure import without_exif
 from labelmill.storage.images import Header, decode_image, inspect_image, turn_upright
 from labelmill.storage.strict import verify_image

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from labelmill.formats.sources import paths
 from labelmill.model import codes
 from labelmill.model.findings import Finding, FindingType
 from labelmill.model.schema import SPLITS, ImageRef
@@ -14,7 +15,6 @@ from labelmill.model.text import list_briefly
 from labelmill.samples.job import ReadJob
 from labelmill.samples.stage import SampleSummary
 from labelmill.samples.twins import identical_files, no_contents
-from labelmill.sources import paths
 from labelmill.storage.hashed import as_array, hashes, repeats
 from labelmill.storage.spill import Positions, SpillList, Taken
 

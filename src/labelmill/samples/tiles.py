@@ -7,6 +7,7 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
+from labelmill.formats.sources import paths
 from labelmill.model import codes, masks
 from labelmill.model.errors import BadInputError
 from labelmill.model.findings import Finding
@@ -20,7 +21,6 @@ from labelmill.samples.job import ReadJob
 from labelmill.samples.objects import repair_objects
 from labelmill.samples.prepare import judge_labels, with_images
 from labelmill.samples.regions import fit_regions
-from labelmill.sources import paths
 from labelmill.storage.images import inspect_image
 
 # A cut piece is a sliver under so many pixels, or this share of the object's or the tile's side.

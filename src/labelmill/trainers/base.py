@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from labelmill.formats.sources import paths
 from labelmill.formats.writer import Writer
 from labelmill.model.errors import BadInputError
+from labelmill.model.options import Settings
+from labelmill.model.registry import TRAINERS, WRITERS, load
 from labelmill.model.trainer import ANY_TRAINER, TrainerFacts
-from labelmill.registry import TRAINERS, WRITERS, load
 from labelmill.rules.base import Rule
 from labelmill.rules.spec import TrainingSpec, read_spec
 from labelmill.rules.spec_text import Tree, parse_tree
-from labelmill.settings.options import Settings
-from labelmill.sources import paths
 
 
 @dataclass(frozen=True, kw_only=True)

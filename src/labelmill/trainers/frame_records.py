@@ -9,6 +9,7 @@ from msgspec import structs
 from labelmill.formats.class_names import distinct_names, renamings
 from labelmill.formats.file_names import safe_stems
 from labelmill.formats.kitti.writer import kitti_files, kitti_names
+from labelmill.formats.sources import paths
 from labelmill.formats.tfrecord.example import blobs, encode_example, floats, integers, texts
 from labelmill.formats.tfrecord.features import FRAME_3D, FRAME_CORNERS
 from labelmill.formats.tfrecord.framing import TFRecordContainer
@@ -19,7 +20,6 @@ from labelmill.model.findings import Finding
 from labelmill.model.prepared import Encoded, Prepared
 from labelmill.model.trainer import RecordLayout, TrainerFacts
 from labelmill.samples.pixels import in_8_bits
-from labelmill.sources import paths
 from labelmill.trainers.writer import TrainerWriter
 
 IMAGES = "images"

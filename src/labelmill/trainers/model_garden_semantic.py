@@ -7,9 +7,9 @@ from labelmill.formats.tfrecord.features import CLASS_MASK, CLASS_MASK_FORMAT
 from labelmill.formats.writer import ExportPlan
 from labelmill.model.class_masks import VOID, grey_png, paint
 from labelmill.model.errors import UsageError
+from labelmill.model.options import Settings
 from labelmill.model.prepared import Prepared
 from labelmill.model.trainer import RecordLayout, TrainerFacts
-from labelmill.settings.options import Settings
 from labelmill.trainers.base import Trainer
 from labelmill.trainers.image_records import ImageRecords
 

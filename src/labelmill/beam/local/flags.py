@@ -9,7 +9,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 
 from labelmill.beam.arguments import BeamFlags
 from labelmill.model.errors import UsageError
-from labelmill.settings.options import OPTIONS, flag_of, suggestion
+from labelmill.model.options import OPTIONS, flag_of, suggestion
 
 _OTHER_FLAGS = ("--output", "--config", "--report", "--json", "--spec", "--gpus", "--quick")
 

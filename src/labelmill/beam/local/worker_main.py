@@ -12,7 +12,7 @@ from typing import NoReturn
 from labelmill.beam.local.imports import importing_beam, own_process
 from labelmill.beam.quiet import ignore_broken_channels
 from labelmill.beam.workers import GC_THRESHOLD, KILLED, ONLY_OURS
-from labelmill.registry import READERS, load
+from labelmill.model.registry import READERS, load
 
 _AWAITED = {signal.SIGTERM, signal.SIGCHLD}
 

@@ -12,6 +12,7 @@ from msgspec import Raw, Struct
 from labelmill.formats.coco.by_image import AnnotationsByImage
 from labelmill.formats.json_stream import Batch, NotPlainError, as_list, stream_lists
 from labelmill.formats.json_text import TOO_DEEP, decode_json, lower_keys
+from labelmill.formats.sources.listing import Listing
 from labelmill.model.errors import BadInputError
 from labelmill.model.keypoints import distinct
 from labelmill.model.limits import MAX_JSON_BYTES
@@ -24,7 +25,6 @@ from labelmill.model.text import (
     parse_side,
     quoted,
 )
-from labelmill.sources.listing import Listing
 from labelmill.storage.archive import ZIP_FAULTS
 from labelmill.storage.folder import Entry, check_size
 from labelmill.storage.spill import SpillList

@@ -8,10 +8,10 @@ from labelmill.formats.coco.annotation import Reading, parse_keypoints
 from labelmill.formats.coco.document import (
     as_id,
 )
+from labelmill.formats.sources import paths
 from labelmill.model import codes
 from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import Object, Place
-from labelmill.sources import paths
 from labelmill.storage.folder import Entry
 
 _PEOPLE = "person_keypoints_"

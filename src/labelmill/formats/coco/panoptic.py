@@ -15,12 +15,12 @@ from labelmill.formats.coco.document import (
     as_id,
 )
 from labelmill.formats.coco.unit import CocoUnit
+from labelmill.formats.sources import paths
+from labelmill.formats.sources.listing import Listing
 from labelmill.model import codes, masks
 from labelmill.model.errors import BadInputError, describe_error
 from labelmill.model.limits import MAX_IMAGE_BYTES
 from labelmill.model.schema import Object, Place, Region, Sample
-from labelmill.sources import paths
-from labelmill.sources.listing import Listing
 from labelmill.storage.folder import Entry
 from labelmill.storage.images import decode_image
 

@@ -26,14 +26,9 @@ from labelmill.formats.coco.document import (
 from labelmill.formats.coco.keypoint_files import keypoint_files, with_keypoints
 from labelmill.formats.coco.panoptic import add_pngs, read_panoptic
 from labelmill.formats.coco.unit import CocoUnit, Listed
-from labelmill.model import codes
-from labelmill.model.errors import BadInputError, describe_error
-from labelmill.model.read_log import Detected, ReadLog
-from labelmill.model.schema import Place, Sample
-from labelmill.model.text import list_briefly, peek_text, plural, quoted
-from labelmill.sources import paths
-from labelmill.sources.listing import Listing
-from labelmill.sources.matching import (
+from labelmill.formats.sources import paths
+from labelmill.formats.sources.listing import Listing
+from labelmill.formats.sources.matching import (
     Match,
     homes,
     image_ref,
@@ -41,6 +36,11 @@ from labelmill.sources.matching import (
     splits_by_folder,
     unmatched,
 )
+from labelmill.model import codes
+from labelmill.model.errors import BadInputError, describe_error
+from labelmill.model.read_log import Detected, ReadLog
+from labelmill.model.schema import Place, Sample
+from labelmill.model.text import list_briefly, peek_text, plural, quoted
 from labelmill.storage.folder import Entry
 from labelmill.storage.hashed import hashes, is_repeated
 from labelmill.storage.spill import SpillList, Taken, filtered, in_blocks

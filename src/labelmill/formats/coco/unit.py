@@ -7,8 +7,8 @@ from msgspec import Struct
 from labelmill.formats.coco.document import (
     Id,
 )
+from labelmill.formats.sources.source import Source
 from labelmill.model.schema import ImageRef, Place, Split
-from labelmill.sources.source import Source
 from labelmill.storage.folder import Entry
 
 

@@ -13,15 +13,15 @@ from msgspec import Struct
 from labelmill.formats.base import IMAGES_PER_UNIT, Evidence, ReadContext, Reader, spread
 from labelmill.formats.csv.table import CORNERS, Layout, find_layout, rows_of
 from labelmill.formats.named_images import NamedImages
+from labelmill.formats.sources.listing import Listing
+from labelmill.formats.sources.matching import Match, image_ref, unmatched
+from labelmill.formats.sources.source import Source
 from labelmill.formats.tfrecord.label_map import MACHINE_NAME
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError, describe_error
 from labelmill.model.limits import MAX_CONFIG_BYTES, MAX_TABLE_BYTES
 from labelmill.model.schema import Box, Object, Place, Sample, Split
 from labelmill.model.text import clean_name, decode, parse_number, parse_side
-from labelmill.sources.listing import Listing
-from labelmill.sources.matching import Match, image_ref, unmatched
-from labelmill.sources.source import Source
 from labelmill.storage.folder import Entry
 from labelmill.storage.hashed import first_positions, hashes
 from labelmill.storage.spill import SpillList, Taken, in_blocks

@@ -8,9 +8,9 @@ from itertools import islice
 
 from msgspec import Struct
 
+from labelmill.formats.sources import paths
 from labelmill.model.errors import BadInputError
 from labelmill.model.limits import MB
-from labelmill.sources import paths
 from labelmill.storage.images import IMAGE_SUFFIXES
 
 _SPELLINGS = {

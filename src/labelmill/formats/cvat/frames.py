@@ -10,10 +10,10 @@ from lxml import etree
 from msgspec import Struct
 
 from labelmill.formats.cvat.shapes import is_outside
+from labelmill.formats.sources import paths
+from labelmill.formats.sources.listing import Listing
 from labelmill.formats.xml_text import Element, stream_xml
 from labelmill.model.errors import BadInputError
-from labelmill.sources import paths
-from labelmill.sources.listing import Listing
 from labelmill.storage.hashed import HashSet, Lookup
 from labelmill.storage.spill import SpillList, Taken
 

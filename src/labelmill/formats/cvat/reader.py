@@ -12,6 +12,10 @@ from labelmill.formats.cvat.frames import Frame, load_frames, whole_number
 from labelmill.formats.cvat.shapes import Element, add_shape
 from labelmill.formats.named_images import NamedImages
 from labelmill.formats.shapes import Drawn
+from labelmill.formats.sources import paths
+from labelmill.formats.sources.listing import Listing
+from labelmill.formats.sources.matching import Match, image_ref, unmatched
+from labelmill.formats.sources.source import Source
 from labelmill.formats.xml_text import new_parser
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError, describe_error
@@ -19,10 +23,6 @@ from labelmill.model.keypoints import distinct
 from labelmill.model.limits import MAX_TABLE_BYTES
 from labelmill.model.schema import Place, Sample, Skeleton, Split
 from labelmill.model.text import clean_name, peek_text
-from labelmill.sources import paths
-from labelmill.sources.listing import Listing
-from labelmill.sources.matching import Match, image_ref, unmatched
-from labelmill.sources.source import Source
 from labelmill.storage.folder import Entry
 from labelmill.storage.spill import in_blocks
 

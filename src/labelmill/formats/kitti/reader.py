@@ -8,14 +8,14 @@ from msgspec import Struct
 
 from labelmill.formats.base import Evidence, ReadContext, Reader, batches, spread
 from labelmill.formats.label_files import LabelFile, pair_labels, read_labels
+from labelmill.formats.sources import paths
+from labelmill.formats.sources.listing import Listing
+from labelmill.formats.sources.matching import image_ref, match_images, unmatched
+from labelmill.formats.sources.source import Source
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError
 from labelmill.model.schema import Box, Kitti3d, Object, Sample
 from labelmill.model.text import clean_name, decode_text, parse_number, peek_text
-from labelmill.sources import paths
-from labelmill.sources.listing import Listing
-from labelmill.sources.matching import image_ref, match_images, unmatched
-from labelmill.sources.source import Source
 from labelmill.storage.folder import Entry
 from labelmill.storage.spill import SpillList, filtered
 

@@ -12,16 +12,16 @@ from labelmill.formats.json_text import TOO_DEEP, decode_json
 from labelmill.formats.label_studio.frame import declared_size, true_size
 from labelmill.formats.label_studio.references import image_path, match_uploads
 from labelmill.formats.label_studio.tasks import Annotation, Region, Task, parse_region
+from labelmill.formats.sources import paths
+from labelmill.formats.sources.listing import Listing
+from labelmill.formats.sources.matching import homes, image_ref, splits_by_folder, unmatched
+from labelmill.formats.sources.source import Source
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError, describe_error
 from labelmill.model.limits import MAX_JSON_BYTES
 from labelmill.model.read_log import Detected, ReadLog
 from labelmill.model.schema import ImageRef, Object, Place, Sample, Split
 from labelmill.model.text import decode_text, list_briefly, parse_flag, peek_text
-from labelmill.sources import paths
-from labelmill.sources.listing import Listing
-from labelmill.sources.matching import homes, image_ref, splits_by_folder, unmatched
-from labelmill.sources.source import Source
 from labelmill.storage.folder import Entry
 from labelmill.storage.spill import SpillList
 

@@ -5,10 +5,10 @@ import re
 from collections.abc import Sequence
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
+from labelmill.formats.sources import paths
+from labelmill.formats.sources.image_index import ImageIndex
+from labelmill.formats.sources.matching import Match, match_images
 from labelmill.model.schema import Split
-from labelmill.sources import paths
-from labelmill.sources.image_index import ImageIndex
-from labelmill.sources.matching import Match, match_images
 from labelmill.storage.hashed import HashSet, Lookup
 from labelmill.storage.spill import SpillList, filtered
 

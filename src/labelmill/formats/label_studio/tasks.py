@@ -11,11 +11,11 @@ from msgspec import Struct
 from labelmill.formats.label_studio.brush import decode_brush
 from labelmill.formats.label_studio.frame import declared_size
 from labelmill.formats.label_studio.references import image_path
+from labelmill.formats.sources import paths
 from labelmill.model import masks
 from labelmill.model.errors import BadInputError
 from labelmill.model.schema import Box, Mask, Object, Polygons, Size
 from labelmill.model.text import clean_name, list_briefly, parse_flag, parse_number, quoted
-from labelmill.sources import paths
 from labelmill.storage.images import IMAGE_SUFFIXES
 
 _PAINTED = ("brush", "magicwand")

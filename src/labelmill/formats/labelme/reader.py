@@ -15,15 +15,15 @@ from labelmill.formats.json_text import decode_json, lower_keys
 from labelmill.formats.label_files import LabelFile, pair_labels, read_labels
 from labelmill.formats.labelme.shapes import add_shape, from_base64
 from labelmill.formats.shapes import Drawn
+from labelmill.formats.sources import paths
+from labelmill.formats.sources.image_index import ImageIndex, stored_index
+from labelmill.formats.sources.listing import Listing
+from labelmill.formats.sources.matching import image_ref, match_images, unmatched
+from labelmill.formats.sources.source import Source
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError
 from labelmill.model.schema import ImageRef, Place, Sample, Size, Span
 from labelmill.model.text import decode_text, parse_number, peek_text
-from labelmill.sources import paths
-from labelmill.sources.image_index import ImageIndex, stored_index
-from labelmill.sources.listing import Listing
-from labelmill.sources.matching import image_ref, match_images, unmatched
-from labelmill.sources.source import Source
 from labelmill.storage.folder import Entry
 from labelmill.storage.images import inspect_image
 from labelmill.storage.spill import SpillList

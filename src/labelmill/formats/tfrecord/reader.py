@@ -6,6 +6,9 @@ from contextlib import suppress
 from functools import cache, partial
 
 from labelmill.formats.base import Evidence, ReadContext, Reader, spread
+from labelmill.formats.sources import paths
+from labelmill.formats.sources.listing import Listing
+from labelmill.formats.sources.source import Source
 from labelmill.formats.tfrecord.label_map import parse_label_map, read_label_map
 from labelmill.formats.tfrecord.record_file import RecordFile, RecordUnit
 from labelmill.formats.tfrecord.records import starts_with_record
@@ -15,9 +18,6 @@ from labelmill.model.limits import MAX_CONFIG_BYTES
 from labelmill.model.read_log import Detected
 from labelmill.model.schema import Sample, Split
 from labelmill.model.text import decode_text, list_briefly, peek_text
-from labelmill.sources import paths
-from labelmill.sources.listing import Listing
-from labelmill.sources.source import Source
 from labelmill.storage.exports import home_of
 from labelmill.storage.folder import Entry
 

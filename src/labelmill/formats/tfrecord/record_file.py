@@ -8,6 +8,10 @@ import numpy as np
 from msgspec import Struct, structs
 
 from labelmill.formats.base import ReadContext
+from labelmill.formats.sources import paths
+from labelmill.formats.sources.image_index import ImageIndex, stored_index
+from labelmill.formats.sources.matching import Match, image_ref, match_images, unmatched
+from labelmill.formats.sources.source import Source
 from labelmill.formats.tfrecord.example import decode_example
 from labelmill.formats.tfrecord.features import (
     CLASS_MASK,
@@ -24,10 +28,6 @@ from labelmill.model.errors import BadInputError, describe_error
 from labelmill.model.findings import Finding
 from labelmill.model.schema import ImageRef, Object, Place, Sample, Size, Skeleton, Span, Split
 from labelmill.model.trainer import RecordLayout
-from labelmill.sources import paths
-from labelmill.sources.image_index import ImageIndex, stored_index
-from labelmill.sources.matching import Match, image_ref, match_images, unmatched
-from labelmill.sources.source import Source
 from labelmill.storage.folder import Entry
 from labelmill.storage.images import IMAGE_SUFFIXES, decode_image, inspect_image
 from labelmill.storage.roots import ZIP_PREFIX

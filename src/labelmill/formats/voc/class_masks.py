@@ -9,6 +9,7 @@ import numpy as np
 from msgspec import Struct
 
 from labelmill.formats.base import ReadContext
+from labelmill.formats.sources.listing import Listing
 from labelmill.formats.tfrecord.label_map import read_label_map
 from labelmill.formats.voc.instances import PALETTE, indices_of_colours
 from labelmill.model import codes
@@ -16,7 +17,6 @@ from labelmill.model.class_masks import VOID, regions_of
 from labelmill.model.limits import MAX_CONFIG_BYTES
 from labelmill.model.schema import Region
 from labelmill.model.text import clean_name
-from labelmill.sources.listing import Listing
 from labelmill.storage.images import decode_image
 
 FOLDER = "segmentationclass"

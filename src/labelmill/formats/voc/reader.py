@@ -10,6 +10,11 @@ from msgspec import Struct, structs
 
 from labelmill.formats.base import Evidence, ReadContext, Reader, batches, spread
 from labelmill.formats.label_files import LabelFile, pair_labels, read_labels
+from labelmill.formats.sources import paths
+from labelmill.formats.sources.image_index import stored_index
+from labelmill.formats.sources.listing import Listing
+from labelmill.formats.sources.matching import Match, image_ref, match_images, unmatched
+from labelmill.formats.sources.source import Source
 from labelmill.formats.voc.class_masks import FOLDER, ClassTable, class_table, read_class_mask
 from labelmill.formats.voc.instances import pair_with_boxes, read_instances
 from labelmill.formats.voc.xml import Annotation, parse_annotation, root_tag
@@ -19,11 +24,6 @@ from labelmill.model.errors import BadInputError, describe_error
 from labelmill.model.limits import MAX_IMAGE_BYTES, MAX_LABEL_BYTES
 from labelmill.model.schema import Object, Place, Runs, Sample
 from labelmill.model.text import peek_text, plural
-from labelmill.sources import paths
-from labelmill.sources.image_index import stored_index
-from labelmill.sources.listing import Listing
-from labelmill.sources.matching import Match, image_ref, match_images, unmatched
-from labelmill.sources.source import Source
 from labelmill.storage.folder import Entry
 from labelmill.storage.hashed import HashSet, Lookup
 from labelmill.storage.spill import SpillList, filtered

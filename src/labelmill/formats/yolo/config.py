@@ -9,14 +9,14 @@ import numpy as np
 import yaml
 from msgspec import Struct
 
+from labelmill.formats.sources import paths
+from labelmill.formats.sources.listing import Listing
+from labelmill.formats.sources.matching import match_images
 from labelmill.model.errors import BadInputError
 from labelmill.model.keypoints import distinct, numbered
 from labelmill.model.limits import MAX_CLASS_ID, MAX_CONFIG_BYTES, MAX_IMAGE_BYTES
 from labelmill.model.schema import SPLITS, Skeleton, Split
 from labelmill.model.text import clean_name, parse_number
-from labelmill.sources import paths
-from labelmill.sources.listing import Listing
-from labelmill.sources.matching import match_images
 from labelmill.storage.folder import Entry
 from labelmill.storage.hashed import hashes
 from labelmill.storage.spill import SpillList

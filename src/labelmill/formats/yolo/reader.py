@@ -11,6 +11,10 @@ from msgspec import Struct, structs
 
 from labelmill.formats.base import Evidence, ReadContext, Reader, batches, spread
 from labelmill.formats.label_files import LabelFile, pair_labels, read_labels
+from labelmill.formats.sources import paths
+from labelmill.formats.sources.listing import Listing
+from labelmill.formats.sources.matching import Match, image_ref, unmatched
+from labelmill.formats.sources.source import Source
 from labelmill.formats.tfrecord.label_map import read_label_map
 from labelmill.formats.yolo.config import (
     CLASS_LIST,
@@ -28,10 +32,6 @@ from labelmill.model.findings import Finding
 from labelmill.model.read_log import ReadLog, Unlabelled
 from labelmill.model.schema import SPLITS, Sample, Split
 from labelmill.model.text import decode_text, peek_text
-from labelmill.sources import paths
-from labelmill.sources.listing import Listing
-from labelmill.sources.matching import Match, image_ref, unmatched
-from labelmill.sources.source import Source
 from labelmill.storage.folder import Entry
 from labelmill.storage.hashed import HashSet
 from labelmill.storage.spill import SpillList, Taken, filtered, spilling

@@ -1,1 +1,0 @@
-"""The steps of a check, and the rules for one record."""

@@ -1,0 +1,1 @@
+"""What users call: the subcommands, the public functions and the report."""

@@ -1,0 +1,199 @@
+"""labelmill.check"""
+
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any
+
+from labelmill.beam.arguments import BeamFlags, is_detached
+from labelmill.beam.faults import explaining_faults
+from labelmill.beam.launch import launch
+from labelmill.commands.api.arguments import Locations, as_locations, merge_options
+from labelmill.commands.report.page import claim_report, write_report
+from labelmill.export.manifest import FINDINGS, Manifest, load_manifest
+from labelmill.export.verify import export_tags
+from labelmill.formats.sources import paths
+from labelmill.formats.sources.source import Source, locate_sources
+from labelmill.model import values
+from labelmill.model.errors import BadInputError, UsageError
+from labelmill.model.job_file import SYNC_KEYS, load_job_file
+from labelmill.model.limits import MAX_CONFIG_BYTES
+from labelmill.model.options import Options, Settings, make_settings
+from labelmill.model.text import decode_text
+from labelmill.rules.check_job import CheckJob
+from labelmill.rules.result import CheckResult
+from labelmill.rules.spec import TrainingSpec
+from labelmill.rules.spec_paths import unescape
+from labelmill.rules.spec_sources import following_spec, sources_of
+from labelmill.rules.verdict import VERDICT, Verdict
+from labelmill.samples.job import NO_PROGRESS, Progress, new_run, with_listed_files
+from labelmill.storage.folder import WORK_FOLDER
+from labelmill.storage.roots import ZIP_PREFIX, Location, Storage, absolute, split_url
+from labelmill.storage.scratch import Scratch
+from labelmill.trainers.base import facts_under, parse_spec, with_masks_flag
+
+_HOW_TO_RUN = ("workers", "shared_paths", "beam", "storage_options")
+
+
+def check(
+    paths: Locations | None = None,
+    *,
+    trainer: str | None = None,
+    spec: Location | None = None,
+    gpus: int = 1,
+    quick: bool = False,
+    report: Location | None = None,
+    config: Location | None = None,
+    findings: Location | None = None,
+    **options: Any,
+) -> CheckResult:
+    """Judge datasets, exports or anybody's records as they stand.
+
+    `spec` is the trainer's spec file, and `report` an HTML file to write, and `findings`
+    a file for all of them, as lines of JSON. Other options are those
+    of `convert` that concern reading. Faults in the data are in the result, and never raised.
+    Of the job file `config`, the stores and the runner apply, and its output is the default path.
+    """
+    options["trainer"] = trainer
+    return run_check(paths, config, spec, report, options, gpus, quick, findings=findings)
+
+
+def run_check(
+    paths: Locations | None,
+    config: Location | None,
+    spec: Location | None,
+    report: Location | None,
+    options: Options,
+    gpus: object,
+    quick: bool,
+    progress: Progress = NO_PROGRESS,
+    findings: Location | None = None,
+) -> CheckResult:
+    locations, settings, trainer = as_locations(paths), make_settings(options), options["trainer"]
+    if config:
+        stored = load_job_file(os.fspath(config), SYNC_KEYS)
+        # Its other options say how to convert the sources, and would misread the output.
+        settings = merge_options({n: stored[n] for n in _HOW_TO_RUN if n in stored}, options)
+        locations = locations or as_locations(stored.get("output"))
+    try:
+        gpu_count = values.whole_number(1, 4096)(gpus)
+    except BadInputError as error:
+        raise UsageError(f"--gpus: {error}") from None
+    if report:
+        claim_report(absolute(report), Storage(settings.storage_options))
+    if findings:
+        claim_report(
+            absolute(findings), Storage(settings.storage_options), "--findings", (".jsonl",)
+        )
+    with checking(locations, settings, settings.trainer if trainer else None, spec) as job:
+        job = replace(job, gpus=gpu_count, quick=quick, examples=bool(report), progress=progress)
+        verdict = run_check_job(replace(job, keeps_findings=bool(findings)))
+        if findings:
+            parent, name = split_url(absolute(findings))
+            job.storage.folder(parent).copy_from(job.scratch.folder, FINDINGS, name)
+        if report:
+            write_report(absolute(report), verdict, job.storage, settings.exif)
+    return verdict.result
+
+
+@contextmanager
+def checking(
+    locations: Sequence[str], settings: Settings, trainer: str | None, spec_path: Location | None
+) -> Iterator[CheckJob]:
+    """A job whose scratch files, which a report draws from, last until the block ends."""
+    storage = Storage(settings.storage_options)
+    with explaining_faults(), _scratch(settings, storage) as scratch:
+        spec = _load_spec(absolute(spec_path), trainer, storage) if spec_path else None
+        if spec and spec_path and not locations:
+            settings = settings.mounted_at(home := split_url(absolute(spec_path))[0])
+            sources = sources_of(spec, home, settings, storage)
+        else:
+            sources = locate_sources(locations, settings.images, storage)
+        is_own = False
+        exports = {s.root: _manifest(s, storage) for s in sources if _is_export(s, storage)}
+        if len(sources) == 1 and (manifest := exports.get(sources[0].root)) and manifest.spec:
+            url = os.path.normpath(f"{sources[0].root}/{manifest.spec}")
+            is_own = not spec_path or os.path.normpath(absolute(spec_path)) == url
+            if is_own and trainer in (None, manifest.settings["trainer"]):
+                spec, settings = _own_spec(sources[0].root, manifest, settings, storage)
+        if settings.boxes == "auto" and any(m and "boxes" in m.settings for m in exports.values()):
+            # The doubt was settled when they were written.
+            settings = replace(settings, boxes="xywh")
+        if spec and spec.trainer is None:
+            raise UsageError(f"{spec.name} does not show which trainer it is for; add --trainer")
+        stated = spec or TrainingSpec(trainer=trainer)
+        job = CheckJob(settings=settings, scratch=scratch, sources=sources, spec=stated)
+        job = replace(job, has_spec=bool(spec), exports=tuple(exports))
+        try:
+            facts = facts_under(job.spec)
+        except BadInputError as error:
+            raise UsageError(f"--spec: {job.spec.name}: {error}") from None
+        facts = with_masks_flag(facts, settings.masks == "require" or None)
+        yield following_spec(with_listed_files(replace(job, trainer=facts)), is_own)
+
+
+@contextmanager
+def _scratch(settings: Settings, storage: Storage) -> Iterator[Scratch]:
+    flags = BeamFlags(settings.beam)
+    if is_detached(settings):
+        raise UsageError("check has to wait for its job in order to give its verdict")
+    if not (flags.works_here or flags["temp_location"]):
+        raise UsageError("on a cluster, check needs --temp_location: a folder that workers reach")
+    with tempfile.TemporaryDirectory(prefix="labelmill-") as local:
+        home, name = absolute(flags["temp_location"] or local), f"labelmill-{new_run()}"
+        try:
+            yield Scratch(storage, f"{home}/{name}")
+        finally:
+            with suppress(OSError):
+                storage.folder(home).remove_tree(name)
+
+
+def run_check_job(job: CheckJob) -> Verdict:
+    def build(pipeline: Any) -> None:
+        from labelmill.beam.checking import check_sources
+
+        check_sources(pipeline, job)
+
+    launch(build, job.settings, job.sources, job.scratch.url)
+    return job.scratch.get(VERDICT, Verdict)
+
+
+def _load_spec(url: str, trainer: str | None, storage: Storage) -> TrainingSpec:
+    try:
+        return parse_spec(
+            decode_text(storage.read(url, MAX_CONFIG_BYTES), url, []), paths.name_of(url), trainer
+        )
+    except OSError as error:
+        raise UsageError(f"--spec: cannot read {url}: {error.strerror or error}") from None
+    except BadInputError as error:
+        raise UsageError(f"--spec: {url}: {error}") from None
+
+
+def _is_export(source: Source, storage: Storage) -> bool:
+    if source.root.startswith(ZIP_PREFIX) or source.only:
+        return False
+    folder = storage.folder(source.root)
+    return bool(folder.names(WORK_FOLDER) or export_tags(folder)[1:] or _manifest(source, storage))
+
+
+def _manifest(source: Source, storage: Storage) -> Manifest | None:
+    # The check itself reports a manifest that cannot be read.
+    with suppress(UsageError):
+        return load_manifest(storage.folder(source.root))
+    return None
+
+
+def _own_spec(
+    root: str, manifest: Manifest, settings: Settings, storage: Storage
+) -> tuple[TrainingSpec, Settings]:
+    """An export is checked against the spec that came with it, wherever it has been moved."""
+    made_for, url = manifest.settings["trainer"], f"{root}/{manifest.spec}"
+    if storage.kind(url) != "file":
+        return TrainingSpec(trainer=made_for), settings
+    spec = _load_spec(url, made_for, storage)
+    homes = {paths.folder_of(source.pattern) for source in (*spec.train, *spec.val)}
+    homes |= {paths.folder_of(paths.folder_of(each.labels)) for each in spec.folders}
+    mounts = (values.Mount(root, unescape(home)) for home in sorted(homes))
+    return spec, replace(settings, mount=(*settings.mount, *mounts))

@@ -1,0 +1,160 @@
+"""labelmill.convert"""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import replace
+from typing import Any
+
+from labelmill.beam.arguments import BeamFlags, is_detached, refuse_unreachable
+from labelmill.beam.faults import explaining_faults
+from labelmill.beam.launch import launch
+from labelmill.commands.api.arguments import Locations, as_locations, merge_options
+from labelmill.export.job import SCRATCH, Job, destination_at, new_job
+from labelmill.export.last_run import input_state, remember, summary_if_repeated
+from labelmill.export.overlap import refuse_overlap
+from labelmill.export.publish import load_summary
+from labelmill.formats.sources.source import Source, locate_sources
+from labelmill.model.errors import LabelmillError, TryAgainError
+from labelmill.model.findings import Finding, FindingGroup
+from labelmill.model.job_file import load_job_file
+from labelmill.model.options import Options, Settings
+from labelmill.model.summary import DataError, Summary
+from labelmill.samples.job import Progress
+from labelmill.storage import commit
+from labelmill.storage.lock import locked
+from labelmill.storage.roots import Location, NoLookupStorage, Storage, absolute
+
+PUBLISHED_WITH_ERRORS = "The export was published, but it will not train as it stands."
+
+
+def convert(
+    sources: Locations | None = None,
+    output: Location | None = None,
+    *,
+    config: Location | None = None,
+    report: Location | None = None,
+    **options: Any,
+) -> Summary:
+    """Convert one source, or merge several, into `output`.
+
+    Options have the names of the command's flags, with `format` for --from; `beam` takes Beam's
+    flags. They win over those in the job file `config`. Raises DataError if the data kept the
+    run from publishing, UsageError for wrong settings and TryAgainError for a passing fault.
+    `report` is an HTML file to write, also when the data kept the run from publishing. The export
+    is read back for it, and an error found then raises DataError although the export is published.
+    """
+    job, located = prepare_conversion(sources, output, config, options)
+    summary, errors = run_conversion(job, located, report)
+    if summary.status != "failed" and not errors:
+        return summary
+    summary.findings = [*errors, *summary.findings]
+    fault = DataError(summary)
+    if errors:
+        fault.add_note(PUBLISHED_WITH_ERRORS)
+    raise fault
+
+
+def prepare_conversion(
+    sources: Locations | None, output: Location | None, config: Location | None, options: Options
+) -> tuple[Job, list[Source]]:
+    """Check all that can be checked before anything is written."""
+    findings: list[Finding] = []
+    stored = load_job_file(os.fspath(config), (), findings) if config else {}
+    stored_sources, stored_output = stored.pop("sources", []), stored.pop("output", "")
+    settings = merge_options(stored, options)
+    locations = as_locations(sources) or stored_sources
+    with explaining_faults():
+        job = prepare_job(output or stored_output, settings, locations)
+        return replace(job, findings=(*job.findings, *findings)), locate_for(job, locations)
+
+
+def prepare_job(output: Location, settings: Settings, locations: Sequence[str]) -> Job:
+    paths = (*locations, output, settings.images, settings.previous)
+    refuse_unreachable(settings, [absolute(path) for path in paths if path])
+    # Only the workers of a detached job need the right to read its buckets.
+    is_blind = is_detached(settings) and not settings.keep
+    storage = (NoLookupStorage if is_blind else Storage)(settings.storage_options)
+    return new_job(destination_at(output, settings, storage), settings)
+
+
+def locate_for(job: Job, locations: Sequence[str]) -> list[Source]:
+    sources = locate_sources(locations, job.settings.images, job.storage, job.destination.root)
+    refuse_overlap(job.destination, sources)
+    return sources
+
+
+def run_conversion(
+    job: Job,
+    sources: Sequence[Source],
+    report: Location | None = None,
+    progress: Callable[[str], AbstractContextManager[Progress]] = lambda _: nullcontext(Progress()),
+    show: Callable[[Summary], object] = lambda summary: None,
+) -> tuple[Summary, list[FindingGroup]]:
+    """The summary, failed or not, and the errors that the report found in what was published."""
+    if report:
+        # Imported late, since it takes the whole of check with it.
+        from labelmill.commands.api.report import report_conversion
+        from labelmill.commands.report.page import claim_report
+
+        claim_report(absolute(report), job.storage)
+    with explaining_faults(), lock_for(job), progress("Reading") as counts:
+        state = input_state(job, sources)
+        if not (summary := summary_if_repeated(job, state) if state else None):
+            summary = convert_under_lock(replace(job, progress=counts), sources)
+            if state:
+                remember(job, state, summary)
+    # Shown first, so that no fault of the page can hide what was published.
+    show(summary)
+    if not report or is_detached(job.settings):
+        return summary, []
+    with progress("Checking") as counts:
+        return summary, report_conversion(absolute(report), job, sources, summary, counts)
+
+
+def lock_for(job: Job) -> AbstractContextManager[None]:
+    """A launcher that leaves could not hold it. The commit's sequence number guards those runs."""
+    return nullcontext() if is_detached(job.settings) else locked(job.destination.home)
+
+
+def convert_under_lock(job: Job, sources: Sequence[Source]) -> Summary:
+    def build(pipeline: Any) -> None:
+        from labelmill.beam.transforms import read_sources, write_dataset
+
+        write_dataset(read_sources(pipeline, sources, job), job)
+
+    job = job.opened()
+    if job.storage.may_list and any(
+        source.holds(job.destination.url, job.storage) for source in sources
+    ):
+        # Until a cut commit has its manifest, its files would be taken for the source's.
+        commit.finish_pending(job.destination.folder)
+    url, is_waited_for = job.destination.url, not is_detached(job.settings)
+    try:
+        launch(build, job.settings, sources, url, job.destination.previous or url)
+    except BaseException as error:
+        with suppress(OSError):
+            if is_waited_for and (failed := _clear_up(job, error)):
+                return failed
+        raise
+    if not is_waited_for:
+        only_builds = BeamFlags(job.settings.beam).only_builds
+        return Summary(status="built" if only_builds else "submitted", run=job.run, output=url)
+    if summary := load_summary(job):
+        return summary
+    raise TryAgainError(f"the job ended, but {url} holds no result of it; run it again")
+
+
+def _clear_up(job: Job, error: BaseException) -> Summary | None:
+    """Returns the summary if the commit failed the job, however the runner put it."""
+    folder = job.destination.folder
+    job.destination.home.remove_tree(f"{SCRATCH}/{job.run}")
+    if not isinstance(error, LabelmillError) or commit.is_unfinished(folder):
+        return None
+    summary = load_summary(job)
+    failed = summary if summary and summary.status == "failed" else None
+    # Shards are kept for the next run only when this one was cut short.
+    if failed or not isinstance(error, TryAgainError):
+        folder.remove_tree(commit.staging_folder(commit.latest_sequence(folder) + 1))
+        job.destination.abandon()
+    return failed

@@ -1,0 +1,130 @@
+"""labelmill.load_dataset"""
+
+import os
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from labelmill.commands.api.show import RECORDS_READ, features_in, listed, record_files
+from labelmill.commands.api.tensors import Contents, decode_record, in_batches, resized
+from labelmill.export.manifest import load_manifest
+from labelmill.formats.tfrecord.features import CLASS_MASK, IMAGE_CORNERS
+from labelmill.model import values
+from labelmill.model.errors import BadInputError, TryAgainError, UsageError
+from labelmill.model.options import Settings
+from labelmill.model.registry import DEFAULT_TRAINER
+from labelmill.model.schema import UNSPLIT
+from labelmill.model.summary import DataError
+from labelmill.model.trainer import RecordLayout
+from labelmill.storage import commit
+from labelmill.storage.roots import ZIP_PREFIX, Location, Storage, absolute
+from labelmill.storage.versions import current_export
+from labelmill.trainers.base import find_trainer
+
+_SHUFFLED_RECORDS, _FILES_AT_ONCE = 1024, 8
+_ONLY_IMAGE_RECORDS = f"load_dataset reads image/* records, as {DEFAULT_TRAINER} takes them"
+
+
+def load_dataset(
+    output: Location | None = None,
+    split: str = "train",
+    batch_size: int | None = None,
+    image_size: Any = None,
+    shuffle: bool = False,
+    masks: bool = True,
+    *,
+    path: Location | None = None,
+    seed: int | None = None,
+) -> Any:
+    """One split of an export, or of anybody's image/* records, as a tf.data.Dataset of dicts.
+
+    `path` is another name for `output`. `image_size` is (height, width), one number for both, or
+    text such as "640x480". docs/python.md lists the keys. Needs TensorFlow.
+    """
+    if not (location := output or path):
+        raise UsageError("load_dataset needs the path of an export, or of record files")
+    try:
+        size = _height_and_width(image_size) if image_size is not None else None
+        batch = None if batch_size is None else values.whole_number(1, 2**31)(batch_size)
+    except BadInputError as error:
+        raise UsageError(f"image_size or batch_size: {error}") from None
+    files, contents = _locate(os.fspath(location), split)
+    try:
+        import tensorflow as tf
+    except ImportError:
+        raise UsageError("load_dataset needs labelmill's [tensorflow] extra") from None
+    scheme, is_url, _ = files[0].partition("://")
+    if is_url and scheme not in tf.io.gfile.get_registered_schemes():
+        raise UsageError(f"this TensorFlow cannot read {scheme}:// URLs; copy the export to disk")
+    read = partial(tf.data.TFRecordDataset, compression_type=contents.compression)
+    records = read(files)
+    if shuffle:
+        names = tf.data.Dataset.from_tensor_slices(files).shuffle(len(files), seed)
+        records = names.interleave(read, _FILES_AT_ONCE).shuffle(_SHUFFLED_RECORDS, seed)
+
+    def decode(record: Any) -> dict[str, Any]:
+        example = decode_record(record, contents._replace(masks=contents.masks and masks))
+        return resized(example, size) if size else example
+
+    examples = records.map(decode, num_parallel_calls=tf.data.AUTOTUNE)
+    return in_batches(examples, batch) if batch else examples
+
+
+def _height_and_width(given: Any) -> tuple[int, int]:
+    if isinstance(given, str):
+        return values.size(given)[::-1]
+    return values.size([given] * 2 if isinstance(given, int) else list(given))
+
+
+def _locate(location: str, split: str) -> tuple[list[str], Contents]:
+    storage = Storage()
+    folder = storage.folder(url := current_export(absolute(location), storage))
+    manifest = load_manifest(folder) if storage.kind(url) == "folder" else None
+    if manifest is None:
+        return _foreign_records(url, split)
+    if commit.is_unfinished(folder):
+        raise TryAgainError(f"the export in {folder.url} is unfinished; run convert again")
+    facts = find_trainer(manifest.settings["trainer"]).facts
+    if manifest.settings["to"] != "tfrecord" or facts.layout is not RecordLayout.IMAGE:
+        raise UsageError(_ONLY_IMAGE_RECORDS)
+    if split not in manifest.shards:
+        raise UsageError(
+            f"there is no split {split!r}; the export has {', '.join(manifest.shards)}"
+        )
+    contents = Contents(manifest.masks, len(manifest.keypoints or ()), facts.is_semantic)
+    return [f"{folder.url}/{name}" for name in manifest.shards[split]], contents
+
+
+def _foreign_records(url: str, split: str) -> tuple[list[str], Contents]:
+    """The first records tell which keys there are, and of what types."""
+    try:
+        with listed(url, Settings(format="tfrecord")) as (units, context):
+            every = record_files(units, context)
+            splits = {file.unit.split or UNSPLIT for file in every}
+            # Records that name no split, or a file that was named, are what is asked for.
+            is_all = splits == {UNSPLIT} or (
+                split == "train" and every[0].unit.source.only == every[0].unit.entry.path
+            )
+            files = [file for file in every if is_all or (file.unit.split or UNSPLIT) == split]
+            if not files:
+                raise UsageError(
+                    f"there is no split {split!r}; {url} has {', '.join(sorted(splits))}"
+                )
+            first = list(
+                islice((each for file in files for each in features_in(file)), RECORDS_READ)
+            )
+            head = files[0].folder.read(files[0].unit.entry.path, 0, 2)
+    except DataError:
+        raise UsageError(f"{url} is not a labelmill export, and holds no records") from None
+    types = {key: type(each[key][0]) for each in first for key in each if len(each[key])}
+    if "image/encoded" not in types or files[0].folder.url.startswith(ZIP_PREFIX):
+        raise UsageError(f"{_ONLY_IMAGE_RECORDS}, with their images and not in a zip")
+    boxed = (each for each in first if len(each.get(IMAGE_CORNERS[0], ())))
+    slots = max(
+        (len(e.get("image/object/keypoint/x", ())) // len(e[IMAGE_CORNERS[0]]) for e in boxed),
+        default=0,
+    )
+    packing = ("GZIP" if head == b"\x1f\x8b" else "ZLIB") if files[0].is_compressed else ""
+    has_masks, names = types.get("image/object/mask") is bytes, files[0].unit.names
+    contents = Contents(has_masks, slots, CLASS_MASK in types, packing, types, names)
+    return [f"{file.folder.url}/{file.unit.entry.path}" for file in files], contents

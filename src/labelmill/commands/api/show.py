@@ -1,0 +1,179 @@
+"""labelmill show: a look inside records or a source, without a pipeline and without reading all."""
+
+import struct
+import tempfile
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import islice
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from labelmill.beam.faults import explaining_faults
+from labelmill.formats.base import ReadContext, spread
+from labelmill.formats.reading import UnitName, list_units, read_unit
+from labelmill.formats.sources.source import locate_sources
+from labelmill.formats.tfrecord.example import decode_example
+from labelmill.formats.tfrecord.features import DetectionRecord, Features
+from labelmill.formats.tfrecord.framing import FOOTER_SIZE, HEADER_SIZE
+from labelmill.formats.tfrecord.record_file import RecordFile, RecordUnit
+from labelmill.formats.tfrecord.records import is_compressed
+from labelmill.model.errors import BadInputError, UsageError
+from labelmill.model.findings import group_findings
+from labelmill.model.options import Settings
+from labelmill.model.read_log import Detected, ReadLog
+from labelmill.model.schema import NOWHERE, UNSPLIT
+from labelmill.model.summary import DataError, Summary
+from labelmill.model.text import plural
+from labelmill.storage.roots import ZIP_PREFIX, Storage
+from labelmill.storage.scratch import Scratch
+
+RECORDS_READ, _IMAGES_READ, _HEADERS_READ, _FILES_OPENED = 500, 2000, 50_000, 20
+_TYPES = {bytes: "bytes", float: "float", int: "int64"}
+
+
+class FileView(Struct):
+    path: str
+    split: str | None
+    size: int
+    records: int
+    is_estimate: bool
+
+
+class KeyView(Struct):
+    type: str
+    least: int
+    most: int
+    """These two are lengths of its list."""
+    records: int = 0
+
+
+class Overview(Struct):
+    sources: list[Detected]
+    looked_at: int = 0
+    """How many records or images the keys, classes and splits are of."""
+    is_whole: bool = False
+    files: list[FileView] = []
+    keys: dict[str, KeyView] = {}
+    classes: dict[str, int] = {}
+    splits: dict[str, int] = {}
+    faults: list[str] = []
+
+
+@contextmanager
+def listed(path: str, settings: Settings) -> Iterator[tuple[list[UnitName], ReadContext]]:
+    """A source's units, which last until the block ends."""
+    storage = Storage(settings.storage_options)
+    with explaining_faults(), tempfile.TemporaryDirectory(prefix="labelmill-") as folder:
+        context = ReadContext(settings, Scratch(storage, folder), ReadLog(), True)
+        (source,) = locate_sources([path], settings.images, storage)
+        if not (units := list(list_units(source, context))):
+            raise DataError(Summary(status="failed", findings=group_findings(context.log.findings)))
+        yield units, context
+
+
+def record_files(units: Sequence[UnitName], context: ReadContext) -> list[RecordFile]:
+    names = (name for format, name in units if format == "tfrecord")
+    return [RecordFile(context.scratch.get(name, RecordUnit), context) for name in names]
+
+
+def features_in(file: RecordFile) -> Iterator[Features]:
+    for record in file.records():
+        # What does not parse has no keys. `check` says why.
+        features: Features = {}
+        with suppress(BadInputError):
+            features = decode_example(record.payload or b"")
+        yield features
+
+
+def overview(path: str, settings: Settings) -> Overview:
+    with listed(path, settings) as (units, context):
+        view, classes = Overview(context.log.detected), Counter[str]()
+        if files := record_files(units, context):
+            _look_at_records(files, view, classes)
+        else:
+            every = (sample for unit in units for sample in read_unit(unit, context))
+            samples = list(islice(every, _IMAGES_READ))
+            classes.update(item.name for sample in samples for item in sample.objects)
+            view.splits = dict(Counter(sample.split or UNSPLIT for sample in samples))
+            view.looked_at, view.is_whole = len(samples), next(every, None) is None
+        view.classes = dict(classes.most_common())
+        errors = (finding for finding in context.log.findings if finding.severity == "error")
+        view.faults = list(dict.fromkeys(f"{f.where}: {f.message}" for f in errors))[:5]
+        return view
+
+
+def one_record(path: str, number: int, settings: Settings) -> dict[str, Any]:
+    """Counted from 1 through the files in name order, or through a source's images."""
+    with listed(path, settings) as (units, context):
+        files, seen = record_files(units, context), 0
+        records = (each for file in files for each in features_in(file))
+        samples = (sample for unit in units for sample in read_unit(unit, context))
+        items: Iterator[Any] = records if files else samples
+        for seen, item in enumerate(items, 1):
+            if seen == number and files:
+                return {key: list(map(_shown, item[key])) for key in sorted(item)}
+            if seen == number:
+                return dict(_plain(item))
+    raise UsageError(f"--record: there are only {plural(seen, 'record' if files else 'image')}")
+
+
+def _look_at_records(files: list[RecordFile], view: Overview, classes: Counter[str]) -> None:
+    opened, stored = files if len(files) <= _FILES_OPENED else spread(files, _FILES_OPENED), 0
+    for file in opened:
+        for features in islice(features_in(file), RECORDS_READ // len(opened)):
+            view.looked_at += 1
+            stored += sum(
+                len(v) for values in features.values() for v in values if isinstance(v, bytes)
+            )
+            for name, values in features.items():
+                key = view.keys.setdefault(name, KeyView("empty", len(values), 0))
+                key.type = _TYPES[type(values[0])] if len(values) else key.type
+                key.least, key.most = min(key.least, len(values)), max(key.most, len(values))
+                key.records += 1
+            with suppress(BadInputError):
+                record, names = DetectionRecord(features, NOWHERE, []), file.unit.names
+                classes.update(record.texts or [names.get(id, str(id)) for id in record.ids])
+    view.keys = dict(sorted(view.keys.items()))
+    usual = max(stored / max(view.looked_at, 1), 1)
+    view.files = [_count(file, _HEADERS_READ // len(files), usual) for file in files]
+    view.is_whole = view.looked_at == sum(file.records for file in view.files)
+
+
+def _count(file: RecordFile, most: int, usual_size: float) -> FileView:
+    """By the records' headers, where the file can be skipped through. Past `most`, by its size."""
+    entry, count, offset = file.unit.entry, 0, 0
+    if file.is_read_to_end and file.is_compressed:
+        count, offset = sum(1 for _ in file.records()), entry.size
+    elif not (file.folder.remote or file.folder.url.startswith(ZIP_PREFIX)):
+        with file.folder.open(entry.path) as opened:
+            can_skip = not is_compressed(opened.read(64))
+            while can_skip and count < most and offset + HEADER_SIZE <= entry.size:
+                opened.seek(offset)
+                offset += HEADER_SIZE + struct.unpack("<Q", opened.read(8))[0] + FOOTER_SIZE
+                count += offset <= entry.size
+    rest = max(entry.size - offset, 0) / (offset / count if count else usual_size)
+    return FileView(entry.path, file.unit.split, entry.size, count + round(rest), rest > 0)
+
+
+def _shown(value: object) -> object:
+    if isinstance(value, bytes):
+        text = value[:4097].decode(errors="replace")
+        return (
+            text
+            if text.isprintable() and len(value) <= 4096 and "\ufffd" not in text
+            else f"<{len(value):,} bytes>"
+        )
+    return float(f"{value:.7g}") if isinstance(value, float) else value
+
+
+def _plain(value: Any) -> Any:
+    """With the fields' names, and without those that hold nothing or a URL."""
+    if isinstance(value, Struct):
+        fields = msgspec.structs.asdict(value).items()
+        return {
+            k: _plain(v) for k, v in fields if k not in ("root", "span") and (v or type(v) is float)
+        }
+    return list(map(_plain, value)) if isinstance(value, tuple) else _shown(value)

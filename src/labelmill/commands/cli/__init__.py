@@ -1,0 +1,1 @@
+"""One module a subcommand. Each imports the library only when it runs."""

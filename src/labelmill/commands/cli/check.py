@@ -1,0 +1,73 @@
+"""labelmill check"""
+
+import argparse
+
+from msgspec import structs
+
+from labelmill.commands.cli.parsing import Commands, add_options, given_options
+from labelmill.commands.cli.terminal import finding_lines, print_json, print_lines
+from labelmill.model.findings import FindingGroup
+from labelmill.model.options import options_of
+
+_OPTIONS = ["trainer", "mount", *options_of("read", "prepare"), "workers", "shared_paths"]
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add_parser(
+        "check",
+        help="find what would keep a dataset from training",
+        usage="%(prog)s PATH... [--trainer NAME] [--spec FILE] [--gpus N] [options]",
+        description="Judge a dataset, an export or anybody's TFRecords as they stand.",
+        epilog="Exits 1 if there is an error. Other flags, such as --runner, go to Beam.",
+    )
+    parser.add_argument("paths", nargs="*", metavar="PATH", help="a folder, file or zip")
+    parser.add_argument("--spec", metavar="FILE", help="the training spec, whole or in part")
+    parser.add_argument("--gpus", default=1, metavar="N", help="how many GPUs will train (1)")
+    parser.add_argument("--quick", action="store_true", help="decode no images or masks")
+    parser.add_argument("--report", metavar="FILE.html", help="write a page with pictures")
+    parser.add_argument("--findings", metavar="FILE.jsonl", help="write every finding")
+    add_options(
+        parser,
+        _OPTIONS,
+        trainer="judge by this trainer's needs (the spec's, or the export's)",
+        mount="where the trainer's container sees LOCAL (the first PATH)",
+    )
+    parser.add_argument("--config", metavar="FILE", help="a job file, for its stores and output")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace, extras: list[str]) -> int:
+    from labelmill.commands.api.check import run_check
+    from labelmill.commands.cli.progress import showing_progress
+    from labelmill.commands.cli.summary import counts_table, source_lines
+    from labelmill.storage.roots import absolute
+
+    options, more_paths = given_options(arguments, extras)
+    files = [*arguments.paths, *more_paths], arguments.config, arguments.spec, arguments.report
+    with showing_progress(reading="Checking") as progress:
+        result = run_check(
+            *files, options, arguments.gpus, arguments.quick, progress, arguments.findings
+        )
+    if arguments.json:
+        print_json(result)
+        return int(not result.ok)
+    parts = [
+        source_lines(result.sources),
+        counts_table(result.splits) if result.splits else [],
+        finding_lines(map(_without_repeats, result.groups)),
+        _listed("Ruled out:", result.ruled_out) + _listed("Not checked:", result.not_checked),
+        [result.conclusion()],
+        [f"Report: {absolute(arguments.report)}"] if arguments.report else [],
+    ]
+    print_lines([line for part in parts if part for line in ("", *part)][1:])
+    return int(not result.ok)
+
+
+def _without_repeats(group: FindingGroup) -> FindingGroup:
+    is_monotonous = len({finding.message for finding in group.examples}) == 1
+    return structs.replace(group, examples=group.examples[:3]) if is_monotonous else group
+
+
+def _listed(heading: str, items: list[str]) -> list[str]:
+    return [heading, *(f"  - {item}" for item in items)] if items else []

@@ -1,0 +1,92 @@
+"""What a conversion prints at its end."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from labelmill.commands.cli.terminal import finding_lines, print_json, print_lines, table
+from labelmill.model.read_log import Detected
+from labelmill.model.summary import SplitCounts, Summary, Tally
+from labelmill.model.text import plural
+
+_CLASSES_SHOWN = 20
+
+
+def print_summary(summary: Summary, *, as_json: bool) -> None:
+    failed = summary.status == "failed"
+    if failed or not as_json:
+        print_lines(summary_lines(summary), to_stderr=failed)
+    if as_json:
+        print_json(summary)
+
+
+def summary_lines(summary: Summary) -> list[str]:
+    if summary.status == "built":
+        return ["The job was built, and has not been run."]
+    if summary.status == "submitted":
+        return [f"Submitted. The job will publish {summary.output}/manifest.json when it is done."]
+    lines = source_lines(summary.sources)
+    findings = ["", *finding_lines(summary.findings)] if summary.findings else []
+    listed = f"{summary.output}/{summary.findings_file}"
+    if summary.status == "failed":
+        return [*lines, *findings, "", f"Nothing was published. Every finding is in {listed}"]
+    lines += ["", *counts_table(summary.counts.splits, summary.labels), *findings]
+    if findings:
+        lines.append(f"Every finding is in {listed}")
+    lines += ["", *_outcome(summary)]
+    if summary.spec:
+        lines += ["", f"For the {summary.trainer} config (saved as {summary.spec_file}):", ""]
+        lines += summary.spec.splitlines()
+    return lines
+
+
+def source_lines(sources: Iterable[Detected]) -> list[str]:
+    lines = [
+        f"Read {source.name} as {source.format}: annotations {source.annotations}; "
+        f"images {source.images}; splits {source.splits}"
+        for source in sources
+    ]
+    # Each task of a CVAT project is a source.
+    return [*lines[:8], f"... and {len(lines) - 8:,} more sources"] if len(lines) > 9 else lines
+
+
+def counts_table(by_split: dict[str, SplitCounts], ids: dict[str, int] | None = None) -> list[str]:
+    splits = by_split.values()
+    rows = [["", "id" if ids else "", *by_split]]
+    for what in ("images", "objects", "masks", "shards"):
+        if any(numbers := [getattr(split, what) for split in splits]):
+            rows.append([what, "", *(f"{number:,}" for number in numbers)])
+    totals = sum((Counter(split.classes) for split in splits), Counter[str]())
+    shown = {name for name, _ in totals.most_common(_CLASSES_SHOWN)}
+    for name in ids or sorted(totals):
+        if name in shown:
+            cells = (f"{split.classes.get(name, 0):,}" for split in splits)
+            rows.append([f"  {name}", str(ids[name]) if ids else "", *cells])
+    lines = table(rows)
+    if rarer := len(totals) - len(shown):
+        lines.append(f"    and {plural(rarer, 'rarer class')}, which --json lists")
+    if ids and (unused := len(ids) - len(totals)):
+        lines.append(f"    and {plural(unused, 'class')} with an id but no objects")
+    return lines
+
+
+def _outcome(summary: Summary) -> list[str]:
+    counts = summary.counts
+    verb = "Nothing changed:" if summary.status == "unchanged" else "Wrote"
+    place = "in" if summary.status == "unchanged" else "to"
+    lines = [f"{verb} {_tally(counts.written)} {place} {summary.output}"]
+    if counts.left_out != Tally():
+        lines.append(f"Read {_tally(counts.read)}; left out {_tally(counts.left_out)}")
+    if (changes := summary.changes) and summary.status != "unchanged":
+        shards = f"; shards: {summary.shards_written} written, {summary.shards_kept} kept"
+        lines.append(
+            f"Since the last export: {changes.added:,} added, {changes.changed:,} changed, "
+            f"{changes.removed:,} removed{shards if summary.patterns else ''}"
+        )
+        for change, names in summary.changed_images.items():
+            more = getattr(changes, change) - len(names)
+            lines.append(f"  {change}: {', '.join(names)}{f' and {more:,} more' if more else ''}")
+    return lines
+
+
+def _tally(tally: Tally) -> str:
+    return f"{plural(tally.images, 'image')} and {plural(tally.objects, 'object')}"

@@ -1,0 +1,272 @@
+"""Samples as small pictures. They are unrepaired, so any box or mask may turn up here."""
+
+import base64
+import io
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec import structs
+from numpy.typing import NDArray
+from PIL import Image, ImageColor, ImageDraw
+
+from labelmill.model import masks
+from labelmill.model.errors import BadInputError
+from labelmill.model.schema import UNSPLIT, Box, Mask, Object, Runs, Sample, Size
+from labelmill.rules.examples import Example
+from labelmill.storage.images import decode_image, inspect_image, turn_upright
+from labelmill.storage.roots import Storage
+
+FAULT_COLOUR = "#ff2d55"
+_BACKDROP = "#232833"
+_GALLERY_SIDE, _SMALL_SIDE, _QUALITY = 720, 400, 72
+_MOST_OBJECTS, _MOST_POINTS = 150, 20_000
+# The usual size of a label, in percent of a picture's height.
+_LABEL_HEIGHT, _LABEL_WIDTH = 6, 20
+_LEAST_VIEW, _LEAST_MARK, _MASK_OPACITY = 40, 0.02, 0.42
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A box, in percent of the picture."""
+
+    left: float
+    top: float
+    width: float
+    height: float
+    colour: str
+    label: str
+    is_fault: bool
+    is_quiet: bool
+    """Whether its label waits for the pointer."""
+
+
+@dataclass(frozen=True)
+class Thumbnail:
+    example: Example
+    jpeg: str
+    """In base64."""
+    width: int
+    height: int
+    marks: list[Mark]
+    note: str
+    overlay: str
+    """A transparent PNG of the masks and keypoints in base64, if there are any."""
+    twin: "Thumbnail | None" = None
+
+    @property
+    def tags(self) -> dict[str, set[str]]:
+        """What the page's filters know it by."""
+        sample, finding = self.example.sample, self.example.finding
+        return {
+            "split": {sample.split or UNSPLIT},
+            "class": {*sample.region_names, *(item.name for item in sample.objects)},
+            "finding": {finding.code} if finding else set(self.example.codes),
+        }
+
+
+def draw(
+    example: Example,
+    storage: Storage,
+    exif: str,
+    colour_of: Callable[[str], str],
+    is_large: bool = True,
+) -> Thumbnail | None:
+    """None if the image cannot be had."""
+    sample = example.sample
+    try:
+        image = _in_label_frame(storage.read_image(sample.image), sample, exif)
+    except (BadInputError, FileNotFoundError, PermissionError):
+        return None
+    frame = Box(0, 0, image.width, image.height)
+    fault = _offending_object(example)
+    view = _view_around(fault, frame) if fault else frame
+    scale = (_GALLERY_SIDE if is_large and not example.finding else _SMALL_SIDE) / max(
+        view.width, view.height
+    )
+    size = max(1, round(view.width * scale)), max(1, round(view.height * scale))
+    pixels = np.zeros((size[1], size[0], 4), np.uint8)
+
+    for region in sample.regions or () if not sample.objects else ():
+        if region.name:
+            _tint(pixels, _mask_in_view(region.mask, view, size), colour_of(region.name))
+    others = [item for item in sample.objects if item is not fault][:_MOST_OBJECTS]
+    shown = [(item, colour_of(item.name)) for item in others]
+    shown += [(fault, FAULT_COLOUR)] if fault else []
+    marks: list[Mark] = []
+    for item, colour in shown:
+        is_fault = item is fault
+        if item.mask and (is_fault or not fault):
+            _tint(pixels, _mask_in_view(item.mask, view, size), colour)
+        if place := _place(item.box, view, is_fault):
+            is_quiet = not is_fault and (bool(fault) or _is_crowded(place, item.name, marks, size))
+            marks.append(Mark(*place, colour, item.name, is_fault, is_quiet))
+
+    note = ""
+    if fault and not _overlap(_ordered(fault.box), view):
+        note = "The box is too far away to show; the mark points to it."
+    elif len(shown) < len(sample.objects):
+        note = f"The first {len(shown)} objects are drawn."
+    picture = Image.fromarray(pixels)
+    for item, colour in shown:
+        _dot_keypoints(picture, item, view, colour)
+    jpeg = _in_base64(_crop(image, view, size), "jpeg", quality=_QUALITY)
+    overlay = _in_base64(picture.quantize(64), "png") if picture.getbbox() else ""
+    return Thumbnail(example, jpeg, *size, marks, note, overlay)
+
+
+def _in_base64(image: Image.Image, format: str, **options: int) -> str:
+    image.save(buffer := io.BytesIO(), format, **options)
+    return base64.b64encode(buffer.getvalue()).decode()
+
+
+def _in_label_frame(data: bytes, sample: Sample, exif: str) -> Image.Image:
+    header = inspect_image(data)
+    window, size = sample.window, (sample.image.width, sample.image.height)
+    is_turned = header.is_labelled_upright(window.frame if window else size, exif)
+    image = turn_upright(decode_image(data), header.orientation if is_turned else 1)
+    if window:
+        image = image.crop((window.left, window.top, window.left + size[0], window.top + size[1]))
+    if image.mode.startswith(("I", "F")):
+        # Pillow would clip 16 bits to white.
+        levels = np.nan_to_num(np.asarray(image, np.float32), posinf=0, neginf=0).clip(0)
+        image = Image.fromarray((levels / (levels.max() or 1) * 255).astype(np.uint8))
+    image.info.clear()
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _offending_object(example: Example) -> Object | None:
+    sample, place = example.sample, example.finding and example.finding.place
+    named = [o for o in sample.objects if place and sample.place_of(o).object == place.object]
+    # Objects without a place of their own go by their class, which several may share.
+    exact = (item for item in named if sample.place_of(item) == place)
+    return next(exact, named[0] if len(named) == 1 else None)
+
+
+def _ordered(box: Box) -> Box:
+    x0, y0, x1, y1 = np.nan_to_num(np.array(structs.astuple(box), float)).clip(-1e9, 1e9).tolist()
+    return Box(min(x0, x1), min(y0, y1), max(x0, x1), max(y0, y1))
+
+
+def _overlap(box: Box, view: Box) -> bool:
+    across = box.xmax >= view.xmin and box.xmin <= view.xmax
+    return across and box.ymax >= view.ymin and box.ymin <= view.ymax
+
+
+def _view_around(item: Object, frame: Box) -> Box:
+    """A 4:3 window on the box and its mask, which takes in some of the image wherever they are."""
+    parts = [_ordered(item.box)]
+    if item.mask and (isinstance(item.mask, Runs) or any(item.mask.rings)):
+        parts.append(_ordered(masks.bounds(item.mask)))
+    if not _overlap(parts[0], frame):
+        parts.append(frame)
+    reach = max(frame.width, frame.height)
+    left = max(min(part.xmin for part in parts), -reach)
+    top = max(min(part.ymin for part in parts), -reach)
+    right = min(max(part.xmax for part in parts), frame.width + reach)
+    bottom = min(max(part.ymax for part in parts), frame.height + reach)
+    fit = max(right - left, (bottom - top) * 4 / 3)
+    width = max(fit * 1.3, min(fit * 2, reach), reach / 8, _LEAST_VIEW)
+    height = width * 3 / 4
+    x, y = _start(left, right, width, frame.width), _start(top, bottom, height, frame.height)
+    return Box(x, y, x + width, y + height)
+
+
+def _start(low: float, high: float, length: float, side: float) -> float:
+    """Where a window on low to high starts, so as to hold as much of 0 to side as it can."""
+    centred = (low + high - length) / 2
+    wanted = (side - length) / 2 if length > side else min(max(centred, 0), side - length)
+    slack = 0.5 * (length - (high - low)) / 2
+    return min(max(wanted, centred - slack), centred + slack)
+
+
+def _is_crowded(place: Sequence[float], name: str, marks: list[Mark], size: Size) -> bool:
+    """Whether its label would cover one that says the same."""
+    return any(
+        mark.label == name
+        and not mark.is_quiet
+        and abs(mark.top - place[1]) < _LABEL_HEIGHT
+        and abs(mark.left - place[0]) * size[0] / size[1] < _LABEL_WIDTH
+        for mark in marks
+    )
+
+
+def _crop(image: Image.Image, view: Box, size: Size) -> Image.Image:
+    canvas = Image.new("RGB", size, _BACKDROP)
+    left, top = max(view.xmin, 0), max(view.ymin, 0)
+    right, bottom = min(view.xmax, image.width), min(view.ymax, image.height)
+    if right > left and bottom > top:
+        across, down = size[0] / view.width, size[1] / view.height
+        part = max(1, round((right - left) * across)), max(1, round((bottom - top) * down))
+        canvas.paste(
+            image.resize(part, box=(left, top, right, bottom), reducing_gap=2),
+            (round((left - view.xmin) * across), round((top - view.ymin) * down)),
+        )
+    return canvas
+
+
+def _place(box: Box, view: Box, is_fault: bool) -> tuple[float, float, float, float] | None:
+    """A fault stays in sight, however small or far away it is."""
+    box = _ordered(box)
+    if not (is_fault or _overlap(box, view)):
+        return None
+    least = _LEAST_MARK if is_fault else 0
+
+    def span(start: float, end: float, origin: float, length: float) -> tuple[float, float]:
+        low, high = (min(max((edge - origin) / length, 0), 1) for edge in (start, end))
+        extent = max(high - low, least)
+        return 100 * min(max((low + high - extent) / 2, 0), 1 - extent), 100 * extent
+
+    left, width = span(box.xmin, box.xmax, view.xmin, view.width)
+    top, height = span(box.ymin, box.ymax, view.ymin, view.height)
+    return round(left, 2), round(top, 2), round(width, 2), round(height, 2)
+
+
+def _mask_in_view(mask: Mask, view: Box, size: Size) -> NDArray[np.bool_]:
+    """Drawn at the picture's size, since a mask may be as large as any image."""
+    if not isinstance(mask, Runs):
+        return _rings_in_view(mask.rings, view, size)
+    inside = np.zeros(size[::-1], bool)
+    xs = np.floor(view.xmin + (np.arange(size[0]) + 0.5) * view.width / size[0]).astype(np.int64)
+    ys = np.floor(view.ymin + (np.arange(size[1]) + 0.5) * view.height / size[1]).astype(np.int64)
+    extent = masks.bounds(mask)
+    columns = np.flatnonzero((xs >= extent.xmin) & (xs < extent.xmax))
+    rows = np.flatnonzero((ys >= extent.ymin) & (ys < extent.ymax))
+    if len(columns) and len(rows):
+        ends = masks.run_lengths(mask.counts).cumsum()
+        runs = ends.searchsorted(xs[columns, None] * mask.height + ys[rows], side="right")
+        inside[np.ix_(rows, columns)] = (runs % 2 == 1).T
+    return inside
+
+
+def _rings_in_view(rings: Sequence[Sequence[float]], view: Box, size: Size) -> NDArray[np.bool_]:
+    canvas = Image.new("1", size)
+    pen = ImageDraw.Draw(canvas)
+    step = math.ceil(sum(map(len, rings)) / 2 / _MOST_POINTS) or 1
+    for ring in rings:
+        points = np.array(ring[: len(ring) // 2 * 2], float).reshape(-1, 2)[::step]
+        if len(points) >= 3:
+            points = np.nan_to_num(points).clip(-1e9, 1e9) - (view.xmin, view.ymin)
+            points *= (size[0] / view.width, size[1] / view.height)
+            pen.polygon(points.clip(-1e5, 1e5).ravel().tolist(), fill=1)
+    return np.asarray(canvas, bool)
+
+
+def _dot_keypoints(picture: Image.Image, item: Object, view: Box, colour: str) -> None:
+    """A hidden point is hollow."""
+    pen = ImageDraw.Draw(picture)
+    for point in item.keypoints:
+        if view.xmin <= point.x <= view.xmax and view.ymin <= point.y <= view.ymax:
+            x = (point.x - view.xmin) * picture.width / view.width
+            y = (point.y - view.ymin) * picture.height / view.height
+            pen.circle((x, y), 4, colour if point.visible else None, "white", 2)
+
+
+def _tint(pixels: NDArray[np.uint8], inside: NDArray[np.bool_], colour: str) -> None:
+    """With a pale outline, so that a mask shows on an object of its own colour."""
+    pixels[inside] = (*ImageColor.getrgb(colour), round(255 * _MASK_OPACITY))
+    edge = np.zeros_like(inside)
+    edge[1:-1] = inside[2:] != inside[:-2]
+    edge[:, 1:-1] |= inside[:, 2:] != inside[:, :-2]
+    pixels[edge] = 255

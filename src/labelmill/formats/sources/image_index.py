@@ -1,0 +1,144 @@
+"""The images of a source, by name, by stem and by folder."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+
+from labelmill.formats.sources import paths
+from labelmill.storage.blocks import load_blocks, store_blocks
+from labelmill.storage.folder import Entry
+from labelmill.storage.hashed import Lookup
+from labelmill.storage.images import IMAGE_SUFFIXES
+from labelmill.storage.scratch import Scratch
+from labelmill.storage.spill import SpillList, filtered
+
+_USUAL_HOMES = re.compile(r"jpegimages|images?|image_0?2|imgs?|frames|photos|rgb|colou?r", re.I)
+# Simulators and depth cameras write these beside the photographs, under the same names.
+_RENDERINGS = re.compile(r"(.*_)?(depth|disparity|normals?|seg|segmentation|flow)(_.*|\d*)", re.I)
+_CAMERA = re.compile(r"(?:images?|labels?|cam(?:era)?)_?(\d+)", re.I)
+# These hold pictures with the names of the photographs.
+_NOT_PHOTOGRAPHS = re.compile(
+    r"segmentation(object|class).*|(pixelwise_)?masks?|trimaps|instance|semantic(_rgb)?"
+    r"|panoptic_.*",
+    re.I,
+)
+_LABEL_SUFFIXES = frozenset(("xml", "txt", "json"))
+_FoldersByPart = dict[tuple[str, ...], list[str]]
+# By the name of its scratch file, which comes from its content.
+_last_loaded: dict[str, "ImageIndex"] = {}
+
+
+class ImageIndex:
+    def __init__(self, entries: Sequence[Entry], shares_root: bool) -> None:
+        """`shares_root` says that the annotations' paths start from the same root."""
+        self.entries = entries
+        self.shares_root = shares_root
+
+    def stored(self, scratch: Scratch, whole: bool = False) -> str:
+        """Its photographs, or all its files, for a worker's `stored_index`."""
+        entries = self.entries if whole else self.photographs
+        return scratch.put((self.shares_root, store_blocks(entries, scratch)))
+
+    @cached_property
+    def photographs(self) -> Sequence[Entry]:
+        _, hidden = self._folders
+        return filtered(
+            self.entries,
+            lambda entry: (
+                paths.suffix_of(entry.path) in IMAGE_SUFFIXES
+                and not (hidden and paths.folder_of(entry.path) in hidden)
+            ),
+        )
+
+    @cached_property
+    def _folders(self) -> tuple[dict[str, list[str]], set[str]]:
+        """Those of photographs, with the names in their paths, and those of masks."""
+        suffixes = defaultdict(set)
+        for entry in self.entries:
+            folder, _, name = entry.path.rpartition("/")
+            suffixes[folder].add(paths.suffix_of(name))
+        named = {folder: top for folder in suffixes if (top := _named_for_masks(folder))}
+        # A set about face masks has a mask/ too, but with label files somewhere in it.
+        labelled = {top for folder, top in named.items() if suffixes[folder] & _LABEL_SUFFIXES}
+        hidden = {folder for folder, top in named.items() if top not in labelled}
+        shown = (f for f, found in suffixes.items() if found & IMAGE_SUFFIXES and f not in hidden)
+        return {folder: folder.split("/") for folder in shown}, hidden
+
+    def holds_masks(self, folder: str) -> bool:
+        return folder in self._folders[1]
+
+    @cached_property
+    def by_name(self) -> Lookup[Entry]:
+        return Lookup(self.entries, folded_name)
+
+    @cached_property
+    def by_stem(self) -> Lookup[Entry]:
+        return Lookup(self.photographs, lambda entry: paths.folded(paths.stem_of(entry.path)))
+
+    @cached_property
+    def cameras(self) -> set[int | None]:
+        return set(map(camera_of, self._folders[0]))
+
+    def folders_starting(self, parts: Sequence[str]) -> list[str]:
+        """The folders of photographs whose paths start with these names."""
+        return self._by_part[0].get(tuple(parts), [])
+
+    def folders_ending(self, parts: Sequence[str]) -> list[str]:
+        """The same for their ends, in any letter case."""
+        return self._by_part[1].get(tuple(map(paths.folded, parts)), [])
+
+    @cached_property
+    def _by_part(self) -> tuple[_FoldersByPart, _FoldersByPart]:
+        starts: _FoldersByPart = defaultdict(list)
+        ends: _FoldersByPart = defaultdict(list)
+        for folder, parts in self._folders[0].items():
+            folded = tuple(map(paths.folded, parts))
+            for depth in range(len(parts) + 1):
+                starts[tuple(parts[:depth])].append(folder)
+                ends[folded[depth:]].append(folder)
+        return starts, ends
+
+    @cached_property
+    def sought(self) -> str:
+        """Where images are looked for, for a message about one that is missing."""
+        if not self.photographs:
+            return "the source, which holds no images"
+        return f"{self.described_folders} (which has {self.photographs[0].path})"
+
+    @property
+    def described_folders(self) -> str:
+        return paths.describe_folders(self._folders[0])
+
+
+def stored_index(scratch: Scratch, name: str) -> ImageIndex:
+    """A worker keeps the last one. To load it for each unit would take quadratic time."""
+    if (index := _last_loaded.get(name)) is None:
+        shares_root, blocks = scratch.get(name, tuple[bool, list[str]])
+        entries = load_blocks(blocks, list[Entry], scratch)
+        _last_loaded.clear()
+        index = _last_loaded[name] = ImageIndex(SpillList(Entry, entries), shares_root)
+    return index
+
+
+def folded_name(entry: Entry) -> str:
+    return paths.folded(paths.name_of(entry.path))
+
+
+def is_rendering_folder(name: str) -> bool:
+    return _RENDERINGS.fullmatch(name) is not None
+
+
+def is_image_folder(name: str) -> bool:
+    return _USUAL_HOMES.fullmatch(name) is not None
+
+
+def camera_of(folder: str) -> int | None:
+    return int(match[1]) if (match := _CAMERA.fullmatch(paths.name_of(folder))) else None
+
+
+def _named_for_masks(folder: str) -> str:
+    """The nearest folder, from this one up, that has such a name."""
+    while folder and not _NOT_PHOTOGRAPHS.fullmatch(paths.name_of(folder)):
+        folder = paths.folder_of(folder)
+    return folder

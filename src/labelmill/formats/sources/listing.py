@@ -1,0 +1,182 @@
+"""The files of one source, without those that labelmill wrote."""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+
+from msgspec import structs
+
+from labelmill.formats.sources import paths
+from labelmill.formats.sources.image_index import ImageIndex, folded_name, is_image_folder
+from labelmill.formats.sources.source import Source
+from labelmill.model import codes
+from labelmill.model.errors import BadInputError, UsageError
+from labelmill.model.read_log import ReadLog
+from labelmill.model.text import decode_text
+from labelmill.storage.exports import MANIFEST, owned_files, replaced_among
+from labelmill.storage.folder import Contents, Entry, Folder, Gap
+from labelmill.storage.hashed import Lookup
+from labelmill.storage.images import IMAGE_SUFFIXES
+from labelmill.storage.roots import ZIP_PREFIX, Storage, path_under
+from labelmill.storage.spill import Taken, filtered
+from labelmill.storage.versions import LATEST, version_number
+
+
+class Listing:
+    """The files of one source."""
+
+    def __init__(
+        self,
+        source: Source,
+        storage: Storage,
+        log: ReadLog,
+        needs_all: bool = True,
+        hides_exports: bool = True,
+        known: Callable[[str], Contents | None] = lambda root: None,
+    ) -> None:
+        """`needs_all` makes a part of unknown size that cannot be reached fatal.
+
+        `known` gives the contents of a root, if other workers have listed it.
+        """
+        self._needs_all, self._hides_exports = needs_all, hides_exports
+        self.has_hidden_exports = False
+        # Every unit carries the source, and has no use for these.
+        self.source, self.matched = structs.replace(source, matched=()), source.matched
+        self.folder = storage.root(source.root)
+        self._storage, self._log, self._known = storage, log, known
+        # `only` may be a file, which has nothing under it.
+        named = [] if source.images_under is None else self._list(source.root, source.only)
+        self.entries = named or self._list(source.root)
+        if source.root.startswith(ZIP_PREFIX):
+            self.source = structs.replace(self.source, wrapper=_wrapper(self.entries))
+
+    @cached_property
+    def images(self) -> ImageIndex:
+        if (under := self.source.images_under) is not None:
+            entries = self._list(self.source.images_root, under)
+            fitting = filtered(
+                entries, lambda entry: entry.path.endswith(self.source.images_suffix)
+            )
+            return ImageIndex(fitting or entries, shares_root=False)
+        shared = self.source.images_root == self.source.root
+        return ImageIndex(self.entries if shared else self._list(self.source.images_root), shared)
+
+    @cached_property
+    def candidates(self) -> Sequence[Entry]:
+        """The files that annotations may be taken from."""
+        only = self.source.only
+        if not only:
+            return self.entries
+        return filtered(self.entries, lambda e: e.path == only or e.path.startswith(f"{only}/"))
+
+    @cached_property
+    def documents(self) -> Sequence[Entry]:
+        """The candidates that are not images, which in many sources are few."""
+        return filtered(self.candidates, lambda e: paths.suffix_of(e.path) not in IMAGE_SUFFIXES)
+
+    def named(self, path: str) -> Sequence[Entry]:
+        """The files, anywhere in the source, that have this path's last name."""
+        return self._by_name.get(paths.folded("".join(paths.foreign_parts(path)[-1:])))
+
+    @cached_property
+    def _by_name(self) -> Lookup[Entry]:
+        return Lookup(self.entries, folded_name)
+
+    def text(self, entry: Entry, limit: int) -> str:
+        data = self.folder.read_entry(entry, limit)
+        return decode_text(data, self.source.place(entry.path), self._log.findings)
+
+    def with_suffix(self, suffix: str) -> dict[str, Sequence[Entry]]:
+        """Documents by folder."""
+        return by_folder(self.documents, lambda path: path[-len(suffix) :].lower() == suffix)
+
+    def head(self, entry: Entry, size: int = 4096) -> bytes:
+        """The first bytes. If they cannot be read, whoever reads the whole file says so."""
+        try:
+            return self.folder.read(entry.path, 0, min(size, entry.size))
+        except (BadInputError, PermissionError, FileNotFoundError):
+            return b""
+
+    def _list(self, root: str, under: str = "") -> Sequence[Entry]:
+        folder = self._storage.root(root)
+        found = (None if under else self._known(root)) or folder.tree(under)
+        hidden = self._exported(folder, found)
+        for gap in sorted(found.gaps):
+            self._note_gap(gap)
+        return filtered(found.entries, lambda e: e.path not in hidden) if hidden else found.entries
+
+    def _exported(self, folder: Folder, found: Contents) -> set[str]:
+        """The files of exports in it, which would be read as more data."""
+        real_path, hidden = self._storage.real_path, set[str]()
+        output = real_path(self.source.output) if self.source.output else None
+        for entry in (entry for entry in found.entries if entry.path.endswith(MANIFEST)):
+            home = paths.folder_of(entry.path)
+            inside = output and path_under(real_path(paths.join(folder.url, home)), output)
+            is_output = inside == "" or bool(inside and version_number(inside))
+            if paths.name_of(entry.path) != MANIFEST or not (
+                is_output or (home and self._hides_exports)
+            ):
+                continue
+            hidden |= (owned := owned_files(folder, home))
+            if owned and not is_output:
+                self.has_hidden_exports = True
+                message = "its files are labelmill's own output"
+                self._log.findings.append(
+                    codes.EXPORT_NESTED.at(self.source.place(f"{home}/"), message)
+                )
+        if output:
+            self._refuse_links_into(output, found.links)
+        return hidden
+
+    def _refuse_links_into(self, output: str, links: dict[str, str]) -> None:
+        inside = {link: path for link, real in links.items() if (path := path_under(real, output))}
+        # A version's own `latest` is a link too.
+        inside = {link: path for link, path in inside.items() if paths.name_of(link) != LATEST}
+        for link in replaced_among(inside, self._storage.folder(output)) if inside else ():
+            raise UsageError(
+                f"{self.source.place(link)} is a link into the export in {self.source.output}, "
+                "which this run would replace; name another folder with -o"
+            )
+
+    def _note_gap(self, gap: Gap) -> None:
+        where = self.source.place(gap.path.encode(errors="replace").decode())
+        if gap.is_misnamed:
+            self._log.findings.append(codes.FILE_SKIPPED.at(where, "its name is not UTF-8"))
+            return
+        name, suffix = paths.name_of(gap.path), paths.suffix_of(gap.path)
+        message = "it is a link that leads nowhere" if gap.is_link else "permission denied"
+        is_data = paths.split_named(name) or paths.is_label_folder(name) or is_image_folder(name)
+        # Its own labels report an image. Nobody knows how much a folder or a large file held.
+        is_unknown = suffix in ("json", "zip", "record", "tfrecord") or is_data or not gap.is_link
+        if suffix == "xml" or (
+            suffix == "txt" and paths.is_label_folder(paths.name_of(paths.folder_of(gap.path)))
+        ):
+            self._log.reject(codes.FILE_INVALID.at(where, message, images=1))
+        elif is_unknown and suffix not in IMAGE_SUFFIXES and self._needs_all:
+            self._log.findings.append(codes.SOURCE_INCOMPLETE.at(where, message))
+        else:
+            kind = codes.LINK_BROKEN if gap.is_link else codes.FILE_SKIPPED
+            self._log.findings.append(kind.at(where, message))
+
+
+def by_folder(
+    entries: Sequence[Entry], is_wanted: Callable[[str], bool] = bool
+) -> dict[str, Sequence[Entry]]:
+    positions: dict[str, array[int]] = defaultdict(partial(array, "q"))
+    for position, entry in enumerate(entries):
+        if is_wanted(entry.path):
+            positions[paths.folder_of(entry.path)].append(position)
+    return {folder: Taken(entries, each) for folder, each in positions.items()}
+
+
+def _wrapper(entries: Sequence[Entry]) -> str:
+    if not entries:
+        return ""
+    first, last = (entry.path.split("/")[:-1] for entry in (entries[0], entries[-1]))
+    wrapper = ""
+    for name in first[: paths.shared_start(first, last)]:
+        if paths.split_named(name):
+            break
+        wrapper += f"{name}/"
+    return wrapper

@@ -1,0 +1,144 @@
+"""A source as the user has it: a folder, a file or a zip."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from msgspec import Struct, structs
+
+from labelmill.formats.sources import paths
+from labelmill.model.errors import UsageError
+from labelmill.model.schema import ImageRef, Object, Place, Sample, Split
+from labelmill.storage.roots import (
+    ZIP_PREFIX,
+    Storage,
+    absolute,
+    is_web,
+    path_under,
+    split_url,
+)
+from labelmill.storage.schemes import without_credentials
+from labelmill.storage.versions import current_export
+
+
+class Source(Struct, frozen=True):
+    name: str
+    root: str
+    images_root: str
+    only: str = ""
+    """The file or folder under the root that the annotations are taken from."""
+    prefix: str = ""
+    """Tells this source from the others in messages."""
+    split: Split | None = None
+    """What its own name says, as when train/ and valid/ are given side by side."""
+    output: str = ""
+    """The folder that is being written to. The export there is never part of a source."""
+    wrapper: str = ""
+    """The folder that a zip puts everything in. Keys leave it out."""
+    images_under: str | None = None
+    """Set when the user has named both folders, so that nothing else need be listed."""
+    images_suffix: str = ""
+    """If any image ends in this, the others are passed over."""
+    format: str | None = None
+    """Its own, where that is known; else --from decides."""
+    group: str | None = None
+    """Keeps all its images in one split."""
+    crowd_classes: tuple[str, ...] | None = None
+    """Those whose RLEs are crowds, if the labelling tool tells. The others' are single objects."""
+    spare_classes: tuple[str, ...] = ()
+    """Labels that are classes only if an object has them."""
+    records: dict[str, Split | None] | None = None
+    """The record files that a training spec uses, with their splits. The others are not read."""
+    matched: tuple[str, ...] = ()
+    """The scratch files in which other workers have matched its label files with images."""
+
+    def holds(self, url: str, storage: Storage) -> bool:
+        return path_under(storage.real_path(url), storage.real_path(self.root)) is not None
+
+    def place(self, path: str, entry: str = "") -> Place:
+        return Place(self.prefix + path, entry)
+
+    def sample(
+        self,
+        image: ImageRef,
+        objects: Iterable[Object],
+        split: Split | None,
+        at: Place,
+        **more: Any,
+    ) -> Sample:
+        more |= {"source": self.name, "place": at, "group": self.group}
+        return Sample(self.key(image.path), image, tuple(objects), split, **more)
+
+    def key(self, image_path: str) -> str:
+        return paths.normal(image_path.removeprefix(self.wrapper))
+
+
+def locate_sources(
+    locations: Sequence[str], images: str | None, storage: Storage, output: str = ""
+) -> list[Source]:
+    if not locations:
+        raise UsageError("no source is given; name a folder, file or zip")
+    images_root = _images_root(absolute(images), storage) if images else None
+    urls = list(dict.fromkeys(current_export(absolute(url), storage) for url in locations))
+    sources = [_locate(url, images_root, storage, output) for url in urls]
+    if len(sources) == 1:
+        return sources
+    uses = Counter(source.name for source in sources)
+    named: dict[str, Source] = {}
+    for number, (url, source) in enumerate(zip(urls, sources, strict=True), 1):
+        name = source.name
+        if uses[name] > 1:
+            name = f"{paths.name_of(split_url(url)[0])}-{name}"
+        if name in named:
+            name = f"{name}-{number}"
+        own = paths.split_named(split_url(without_credentials(source.root))[1].removesuffix(".zip"))
+        split = paths.settled(own)
+        named[name] = structs.replace(source, name=name, prefix=f"{name}: ", split=split)
+    return list(named.values())
+
+
+def _locate(url: str, images_root: str | None, storage: Storage, output: str) -> Source:
+    kind = storage.kind(url)
+    if kind is None:
+        raise UsageError(f"{without_credentials(url)} does not exist; check the source's path")
+    name = split_url(without_credentials(url))[1]
+    root, only = url, ""
+    if kind == "file" and storage.is_zip(url):
+        root = ZIP_PREFIX + url
+    elif kind == "file" and paths.suffix_of(name) in ("yaml", "yml", "data"):
+        # YOLO's trainers are given this file, and the labels lie around it.
+        root = split_url(url)[0]
+        return Source(name, root, images_root or root, output=output, format="yolo")
+    else:
+        root = _above_labels(split_url(url)[0] if kind == "file" else url)
+        only = url.replace(os.sep, "/")[len(root) :].lstrip("/")
+        if is_web(url) and "?" in url:
+            raise UsageError(
+                f"{without_credentials(url)} is not a zip, and its signature would not open the "
+                "files beside it; give a link to a zip, or download the files"
+            )
+    return Source(name, root, images_root or root, only, output=output)
+
+
+def _above_labels(folder: str) -> str:
+    """The images of annotations/, annotations/xmls/ or labels/train/ lie beside it, not in it."""
+    root = folder
+    for depth in range(2):
+        folder, name = split_url(folder)
+        if folder.endswith(":/"):
+            break
+        if paths.is_label_folder(name):
+            root = folder
+        elif depth or not paths.split_named(name):
+            break
+    return root
+
+
+def _images_root(url: str, storage: Storage) -> str:
+    kind = storage.kind(url)
+    if kind == "file" and storage.is_zip(url):
+        return ZIP_PREFIX + url
+    if kind != "folder":
+        raise UsageError(f"--images: {without_credentials(url)} is not a folder or zip")
+    return url

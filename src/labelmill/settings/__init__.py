@@ -1,1 +1,0 @@
-"""Options, as flags, keyword arguments and job files give them."""
