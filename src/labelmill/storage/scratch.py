@@ -4,9 +4,11 @@ import hashlib
 from typing import TypeVar
 
 import msgspec
+import pyarrow as pa
 
 from labelmill.storage.folder import WritableFolder
 from labelmill.storage.roots import Storage
+from labelmill.storage.tables import Table
 
 T = TypeVar("T")
 
@@ -32,3 +34,15 @@ class Scratch:
 
     def get(self, name: str, kind: type[T]) -> T:
         return msgspec.msgpack.decode(self.folder.read(name), type=kind)
+
+    def put_table(self, table: Table) -> str:
+        sink = pa.BufferOutputStream()
+        # Compressed columns come back in buffers of their own, which can be freed one by one.
+        options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+        with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
+            writer.write_table(table)
+        return self.put_bytes(sink.getvalue().to_pybytes())
+
+    def get_table(self, name: str) -> Table:
+        options = pa.ipc.IpcReadOptions(use_threads=False)
+        return pa.ipc.open_stream(self.folder.read(name), options=options).read_all()

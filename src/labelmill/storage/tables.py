@@ -1,0 +1,142 @@
+"""Arrow tables, which hold whatever has a row for every image.
+
+A Struct describes a table's row. Its fields of plain types become plain columns, and any other
+field becomes a column of JSON.
+"""
+
+from collections.abc import Iterable, Iterator
+from functools import cache
+from itertools import islice
+from types import NoneType
+from typing import Any, TypeAlias, TypeVar, get_args, get_type_hints
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+from msgspec import Struct, structs
+from numpy.typing import NDArray
+from pyarrow import compute as pc
+
+from labelmill.model.schema import Count, Repeated
+
+T = TypeVar("T")
+S = TypeVar("S", bound=Struct)
+Table: TypeAlias = Any
+Column: TypeAlias = Any
+Positions = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+
+# So many rows are Python objects at a time.
+_BLOCK = 10_000
+_REPEATED = pa.dictionary(pa.int32(), pa.string())
+_PLAIN = {str: pa.string(), bytes: pa.large_binary(), int: pa.int64(), float: pa.float64()}
+_PLAIN |= {bool: pa.bool_(), Repeated: _REPEATED, Count: pa.int32()}
+_PLAIN |= {list[kind]: pa.list_(column) for kind, column in _PLAIN.items()}  # type: ignore[valid-type]
+
+
+def to_table(kind: type[S], rows: Iterable[S]) -> Table:
+    schema, decoders = _layout(kind)
+
+    def batch(block: list[S]) -> Any:
+        columns = zip(zip(*map(structs.astuple, block), strict=True), decoders, strict=True)
+        plain = [_as_json(values) if is_json else values for values, is_json in columns]
+        return pa.record_batch(list(map(pa.array, plain, schema.types)), schema)
+
+    return joined([pa.Table.from_batches(map(batch, in_blocks(rows, _BLOCK)), schema)])
+
+
+def rows_of(kind: type[S], table: Table) -> Iterator[S]:
+    schema, decoders = _layout(kind)
+    for batch in table.select(schema.names).to_batches(_BLOCK):
+        columns = zip(map(_as_list, batch.columns), decoders, strict=True)
+        values = ([v and decode(v) for v in each] if decode else each for each, decode in columns)
+        yield from map(kind, *values)
+
+
+def values_of(column: Column) -> Iterator[Any]:
+    """The column's values as Python objects."""
+    for start in range(0, len(column), _BLOCK):
+        yield from _as_list(column.slice(start, _BLOCK))
+
+
+def to_column(values: Iterable[Any], kind: Any = str) -> Column:
+    blocks = [pa.array(block, _PLAIN[kind]) for block in in_blocks(values, _BLOCK)]
+    return pa.chunked_array(blocks, _PLAIN[kind]).combine_chunks()
+
+
+def joined(tables: list[Table], sort_by: Iterable[str] = ()) -> Table:
+    """One table in one piece, which `take` needs to be quick. The list is emptied.
+
+    Each column is copied and freed in turn, so that the rows are never held twice.
+    """
+    whole = pa.concat_tables(tables)
+    keys = {name: as_text(whole[name]) for name in sort_by}
+    order = pc.sort_indices(pa.table(keys), [(k, "ascending") for k in keys]) if keys else None
+    columns = dict(zip(whole.column_names, whole.columns, strict=True))
+    del whole, keys, tables[:]
+    for name in columns:
+        columns[name] = columns[name].combine_chunks()
+        columns[name] = columns[name] if order is None else columns[name].take(order)
+    return pa.table(columns)
+
+
+def as_text(column: Column) -> Column:
+    """Most of Arrow's functions do not take a column of `Repeated` text as it is stored."""
+    return column.cast(pa.string()) if column.type == _REPEATED else column
+
+
+def group_numbers(*columns: Column) -> Positions:
+    """Rows that are equal in all the columns get one number. A row with a null gets -1."""
+    numbers = None
+    for column in columns:
+        encoded = pc.dictionary_encode(column)
+        encoded = encoded.combine_chunks() if isinstance(encoded, pa.ChunkedArray) else encoded
+        own = encoded.indices.fill_null(-1).to_numpy().astype(np.int64)
+        if numbers is not None:
+            pairs = np.unique(numbers * (len(encoded.dictionary) + 1) + own, return_inverse=True)[1]
+            own = np.where((numbers < 0) | (own < 0), -1, pairs)
+        numbers = own
+    assert numbers is not None
+    return numbers
+
+
+def first_positions(numbers: Positions) -> Positions:
+    """For each row, the first row that has its number."""
+    _, firsts, kinds = np.unique(numbers, return_index=True, return_inverse=True)
+    return firsts[kinds]
+
+
+def repeats(numbers: Positions) -> Iterator[Positions]:
+    """The positions of each number from 0 up that several rows have, the earliest first."""
+    order = numbers.argsort(kind="stable")
+    edges = np.flatnonzero(np.r_[True, numbers[order[1:]] != numbers[order[:-1]], True])
+    shared = np.flatnonzero(np.diff(edges) > 1)
+    shared = shared[numbers[order[edges[shared]]] >= 0]
+    for n in shared[order[edges[shared]].argsort()]:
+        yield order[edges[n] : edges[n + 1]]
+
+
+def in_blocks(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    waiting = iter(items)
+    return iter(lambda: list(islice(waiting, size)), [])
+
+
+def _as_json(values: Iterable[object]) -> list[bytes | None]:
+    return [None if value is None else msgspec.json.encode(value) for value in values]
+
+
+def _as_list(column: Column) -> list[Any]:
+    is_list = column.type == _PLAIN[list[Repeated]]
+    values: list[Any] = (column.cast(_PLAIN[list[str]]) if is_list else as_text(column)).to_pylist()
+    return values
+
+
+@cache
+def _layout(kind: type[Struct]) -> tuple[Any, list[Any]]:
+    """The schema, and for each field the function that decodes its JSON, or None if it is plain."""
+    hints, types, decoders = get_type_hints(kind, include_extras=True), [], []
+    for hint in map(hints.__getitem__, kind.__struct_fields__):
+        plain = _PLAIN.get(get_args(hint)[0] if get_args(hint)[1:] == (NoneType,) else hint)
+        types.append(plain or pa.string())
+        decoders.append(None if plain else msgspec.json.Decoder(hint).decode)
+    return pa.schema(zip(kind.__struct_fields__, types, strict=True)), decoders
