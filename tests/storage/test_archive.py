@@ -6,7 +6,9 @@ import pytest
 from labelmill.model.errors import BadInputError
 from labelmill.model.limits import MB
 from labelmill.storage.archive import ZipFolder
+from labelmill.storage.folder import Entry
 from labelmill.storage.local import LocalFolder
+from labelmill.storage.tables import rows_of
 
 TEXT = b"0123456789" * 50
 # Offsets of fields in a central directory entry.
@@ -42,7 +44,9 @@ def test_members_are_read_whole_and_in_part(pack, method):
     folder = pack({"a": TEXT, "empty": b"", "b/c": TEXT[::-1]}, method)
     assert [folder.read(name) for name in ("a", "empty", "b/c")] == [TEXT, b"", TEXT[::-1]]
     assert folder.read("a", 3, 7) == b"3456"
-    assert [(entry.path, entry.size) for entry in folder.files("b")] == [("b/c", 500)]
+    assert [(entry.path, entry.size) for entry in rows_of(Entry, folder.files("b"))] == [
+        ("b/c", 500)
+    ]
     with folder.open("b/c") as file:
         assert file.read() == TEXT[::-1]
 
@@ -50,7 +54,7 @@ def test_members_are_read_whole_and_in_part(pack, method):
 def test_clutter_and_paths_that_leave_the_root_are_not_listed(pack):
     names = ["./a", "b\\c", "/d", "e/", "../f", "g/../../h", "..\\i", "__MACOSX/a", "b/._c"]
     folder = pack(dict.fromkeys(names, b""))
-    assert [entry.path for entry in folder.files()] == ["a", "b/c", "d"]
+    assert folder.files()["path"].to_pylist() == ["a", "b/c", "d"]
     with pytest.raises(FileNotFoundError):
         folder.read("../f")
 

@@ -51,7 +51,7 @@ def committed(folder, sequence, run, journal):
 
 
 def contents(folder):
-    return {entry.path: folder.read(entry.path) for entry in folder.files()}
+    return {path: folder.read(path) for path in folder.files()["path"].to_pylist()}
 
 
 def test_a_commit_cut_at_any_step_is_absent_or_gets_finished(tmp_path):

@@ -2,8 +2,9 @@ import os
 
 import pytest
 
-from labelmill.storage.folder import ahead
+from labelmill.storage.folder import Entry, ahead
 from labelmill.storage.roots import Storage
+from labelmill.storage.tables import rows_of
 from tests.support.datasets import put
 
 
@@ -18,7 +19,7 @@ def test_names_are_not_globs(folder):
     assert folder.read("i[1].xml", 1, 4) == b"rac"
     folder.move("i[1].xml", "sub/i*.xml")
     folder.remove("sub/i*.xml")
-    assert [entry.path for entry in folder.files()] == ["i1.xml"]
+    assert folder.files()["path"].to_pylist() == ["i1.xml"]
 
 
 def test_a_failed_write_shows_nothing(folder):
@@ -41,7 +42,7 @@ def test_links_are_followed_but_loops_and_pipes_are_not(tmp_path):
     (tmp_path / "root/up").symlink_to(tmp_path)
     (tmp_path / "root/broken").symlink_to(tmp_path / "nothing")
     os.mkfifo(tmp_path / "root/pipe.xml")
-    listed = Storage().folder(str(tmp_path / "root")).files()
+    listed = rows_of(Entry, Storage().folder(str(tmp_path / "root")).files())
     assert [entry.path for entry in listed] == ["images/a.jpg"]
 
 

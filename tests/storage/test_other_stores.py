@@ -126,7 +126,7 @@ def test_a_large_file_through_arrows_wrapper_as_hdfs_is(tmp_path):
         file.write(data)
         raise KeyError
     folder.move("a/whole", "b/moved")
-    assert [entry.path for entry in folder.files()] == ["b/moved"]
+    assert folder.files()["path"].to_pylist() == ["b/moved"]
     assert folder.read("b/moved") == data
 
 

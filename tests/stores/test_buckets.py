@@ -15,9 +15,11 @@ from benchmarks.s3 import KEY, SECRET, storage_options
 from benchmarks.servers import free_port
 from labelmill.formats.sources.folders import contents_of, divide_roots, list_folders
 from labelmill.formats.sources.source import locate_sources
+from labelmill.storage.folder import Entry
 from labelmill.storage.remote import entry_of
 from labelmill.storage.roots import Storage
 from labelmill.storage.scratch import Scratch
+from labelmill.storage.tables import rows_of
 from tests.remotes.cvat_server import Answer, Loopback
 from tests.support.command import labelmill_command
 from tests.support.datasets import make_voc, numbered, put, put_image, voc_xml
@@ -239,7 +241,7 @@ def test_a_listing_by_folder_is_the_whole_listing(request, tmp_path, store):
     listed = [*listed, *(pair for task in tasks for pair in list_folders(task, scratch))]
     whole = storage.root(url).files()
     assert (len(tasks), len(whole)) == (9, 19)
-    assert list(contents_of(url, listed, scratch).entries) == list(whole)
+    assert contents_of(url, listed, scratch).entries.equals(whole)
 
 
 @pytest.mark.parametrize(("store", "count"), [("s3", 1050), ("gs", 30)])
@@ -250,7 +252,7 @@ def test_a_listing_in_pages_is_that_of_fsspec(request, store, count):
     found = bucket.fs.find(f"{bucket.url}/set", detail=True)
     expected = sorted(entry_of(name.partition("/set/")[2], info) for name, info in found.items())
     folder = Storage(bucket.options).root(f"{bucket.url}/set")
-    assert len(expected) == count + 2 and list(folder.files()) == expected
+    assert len(expected) == count + 2 and list(rows_of(Entry, folder.files())) == expected
     entries, folders = folder.level("")
-    assert sorted(entries) == [entry for entry in expected if entry.path != "a/b"]
+    assert sorted(rows_of(Entry, entries)) == [entry for entry in expected if entry.path != "a/b"]
     assert folders == ["a"]

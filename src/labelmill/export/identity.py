@@ -10,9 +10,11 @@ from labelmill.export.index import Assignment
 from labelmill.formats.sources import paths
 from labelmill.model.errors import BadInputError
 from labelmill.samples.stage import SampleSummary
+from labelmill.storage.folder import Entry
 from labelmill.storage.hashed import HashSet, Lookup, hashes
 from labelmill.storage.roots import Storage
 from labelmill.storage.spill import Positions, SpillList, Taken
+from labelmill.storage.tables import rows_of
 
 # After these, the names that a writer offers differ only by a number.
 _OWN_NAMES = 3
@@ -100,7 +102,9 @@ def with_checksums(
     listed = {}
     for source, root in roots.items():
         with suppress(BadInputError, FileNotFoundError):
-            listed[source] = Lookup(storage.root(root).files(), lambda e: paths.normal(e.path))
+            listed[source] = Lookup(
+                list(rows_of(Entry, storage.root(root).files())), lambda e: paths.normal(e.path)
+            )
 
     def filled(image: Assignment) -> Assignment:
         if image.source in listed and not image.checksum:

@@ -12,9 +12,10 @@ from labelmill.model.errors import UsageError
 from labelmill.model.findings import Finding
 from labelmill.model.limits import MB
 from labelmill.model.prepared import ImageResult
-from labelmill.storage.folder import WORK_FOLDER, Folder, WritableFolder
+from labelmill.storage.folder import WORK_FOLDER, Entry, Folder, WritableFolder
 from labelmill.storage.hashed import HashSet
 from labelmill.storage.spill import SpillList, in_blocks
+from labelmill.storage.tables import rows_of
 
 INDEX = f"{WORK_FOLDER}/index"
 IMAGES = f"{INDEX}/images.jsonl"
@@ -120,7 +121,7 @@ def load_previous(folder: WritableFolder) -> Previous:
         shards = msgspec.json.Decoder(ShardEntry).decode_lines(folder.read_if_there(path) or b"")
     except msgspec.DecodeError as error:
         raise _damaged(folder, path, error) from None
-    stored, lost = {entry.path for entry in folder.files(INDEX)}, lost_files(folder, manifest)
+    stored, lost = set(folder.files(INDEX)["path"].to_pylist()), lost_files(folder, manifest)
 
     def is_intact(shard: ShardEntry) -> bool:
         path = shard_result_path(shard.fingerprint)
@@ -149,7 +150,7 @@ def _has_many_faults(folder: Folder, manifest: Manifest) -> bool:
 
 def lost_files(folder: Folder, manifest: Manifest) -> set[str]:
     """Those that are gone, or have another size."""
-    present = HashSet((entry.path, entry.size) for entry in folder.files())
+    present = HashSet((entry.path, entry.size) for entry in rows_of(Entry, folder.files()))
     return {file.path for file in manifest.files if (file.path, file.size) not in present}
 
 

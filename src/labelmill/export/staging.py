@@ -14,8 +14,10 @@ from labelmill.model.prepared import FileInfo
 from labelmill.model.text import list_briefly
 from labelmill.storage.commit import Journal, Move, in_parts, lost_race, staging_folder
 from labelmill.storage.exports import owned_files
+from labelmill.storage.folder import Entry
 from labelmill.storage.hashed import HashSet, Lookup
 from labelmill.storage.spill import SpillList
+from labelmill.storage.tables import rows_of
 
 
 class Staging:
@@ -27,10 +29,12 @@ class Staging:
         owned = self.current.owned() if self.current else owned_files(self._folder)
         self._owned = SpillList[str](str, owned)
         self._is_incomplete = bool(self._owned and not self.current)
-        present, is_owned = self._folder.files(), HashSet(self._owned)
+        present, is_owned = list(rows_of(Entry, self._folder.files())), HashSet(self._owned)
         self.foreign = {entry.path for entry in present if entry.path not in is_owned}
-        self._owned.extend(entry.path for entry in self._folder.files(INDEX))
-        self._staged = Lookup(self._folder.files(self._home), attrgetter("path"))
+        self._owned.extend(self._folder.files(INDEX)["path"].to_pylist())
+        self._staged = Lookup(
+            list(rows_of(Entry, self._folder.files(self._home))), attrgetter("path")
+        )
         self._own_sizes: dict[str, int] = {}
         trusted = self.current.files if self.current and not job.settings.fresh else []
         sizes = HashSet((entry.path, entry.size) for entry in present)

@@ -86,7 +86,7 @@ class LabelStudio(Tool):
             wanted = dict(self._images(cache.read(_EXPORT)))
         except BadInputError as error:
             raise TryAgainError(f"Label Studio's export of project {target.id}: {error}") from None
-        present = {entry.path for entry in cache.files(_IMAGES)}
+        present = set(cache.files(_IMAGES)["path"].to_pylist())
         list(cache.each(cache.remove, present - wanted.keys()))
 
         def fetch_image(path: str) -> Finding | None:

@@ -36,8 +36,8 @@ class _Images:
         if self._root is None or "\0" in folder:
             return []
         if self._root.startswith(ZIP_PREFIX):
-            entries = self._storage.root(self._root).files()
-            return [paths.name_of(e.path) for e in entries if paths.folder_of(e.path) == folder]
+            files = self._storage.root(self._root).files()["path"].to_pylist()
+            return [paths.name_of(path) for path in files if paths.folder_of(path) == folder]
         url = f"{self._root.rstrip('/')}/{folder}"
         is_there = self._storage.kind(url) == "folder"
         return list(self._storage.folder(url).names("")) if is_there else []

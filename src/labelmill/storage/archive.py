@@ -4,6 +4,7 @@ import bz2
 import io
 import lzma
 import struct
+import sys
 import zipfile
 import zlib
 from bisect import bisect_right
@@ -12,7 +13,8 @@ from typing import IO, cast
 from labelmill.model.errors import BadInputError
 from labelmill.model.limits import MAX_ZIP_RATIO, MB, ZIP_SUSPECT_BYTES
 from labelmill.model.text import decode
-from labelmill.storage.folder import Entry, Folder, is_hidden, is_inside
+from labelmill.storage.folder import Entry, Folder, by_path, is_hidden, is_inside
+from labelmill.storage.tables import Table
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
@@ -35,10 +37,15 @@ class ZipFolder(Folder):
         named = ((_member_path(member), member) for member in members)
         self._members = {path: member for path, member in named if is_inside(path)}
 
-    def files(self, under: str = "") -> list[Entry]:
+    def files(self, under: str = "") -> Table:
         prefix = f"{under}/" if under else ""
-        return sorted(
-            Entry(path, member.file_size, f"{member.CRC:08x}", f"crc32:{member.CRC:08x}")
+        return by_path(
+            Entry(
+                path,
+                min(member.file_size, sys.maxsize),
+                f"{member.CRC:08x}",
+                f"crc32:{member.CRC:08x}",
+            )
             for path, member in self._members.items()
             if path.startswith(prefix) and not any(map(is_hidden, path[len(prefix) :].split("/")))
         )

@@ -40,7 +40,7 @@ def owned_files(folder: Folder, under: str = "") -> set[str]:
             index = folder.files(f"{prefix}{WORK_FOLDER}/index")
             if not (is_ours(manifest) or (index and not _is_json(manifest))):
                 return set()
-            texts += [folder.read(entry.path) for entry in index]
+            texts += [folder.read(path) for path in index["path"].to_pylist()]
     except (BadInputError, PermissionError):
         return set()
     named = {msgspec.json.decode(found) for text in texts for found in _PATH.findall(text)}

@@ -2,17 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from operator import attrgetter
 from typing import IO, NamedTuple, TypeVar
 
 from msgspec import Struct
 
 from labelmill.model.errors import BadInputError
 from labelmill.model.limits import MB
-from labelmill.storage.spill import spill_sorted
+from labelmill.storage.tables import Table, joined, to_table
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -30,6 +29,8 @@ class Entry(Struct, frozen=True, array_like=True, order=True, gc=False):
     """Of the bytes, after its kind, if the listing tells it."""
     is_alias: bool = False
     """Whether it was reached through a link to a folder that is listed under another name too."""
+    change_time: int = 0
+    """On disk, the file's ctime in nanoseconds."""
 
 
 class Gap(NamedTuple):
@@ -43,7 +44,7 @@ class Gap(NamedTuple):
 
 
 class Contents(NamedTuple):
-    entries: Sequence[Entry]
+    entries: Table
     gaps: list[Gap]
     links: dict[str, str]
     """The real path that each link leads to."""
@@ -55,13 +56,13 @@ class Folder(ABC):
     """Whether each read has a latency worth hiding."""
 
     @abstractmethod
-    def files(self, under: str = "") -> Sequence[Entry]:
-        """Every file at any depth, sorted, but for those in or named as hidden ones."""
+    def files(self, under: str = "") -> Table:
+        """An Entry row for every file at any depth, sorted by path. Hidden files are left out."""
 
     def tree(self, under: str = "") -> "Contents":
         return Contents(self.files(under), [], {})
 
-    def level(self, under: str) -> tuple[Sequence[Entry], list[str]] | None:
+    def level(self, under: str) -> tuple[Table, list[str]] | None:
         """The files and the folders directly inside, unless the tree has to be listed whole."""
         return None
 
@@ -122,8 +123,8 @@ class WritableFolder(Folder):
                 file.write(block)
 
 
-def by_path(entries: Iterable[Entry]) -> Sequence[Entry]:
-    return spill_sorted(Entry, entries, attrgetter("path"))
+def by_path(entries: Iterable[Entry]) -> Table:
+    return joined([to_table(Entry, entries)], ["path"])
 
 
 def check_size(size: int, limit: int) -> None:

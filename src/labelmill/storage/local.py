@@ -7,7 +7,7 @@ linked folders, and neither writes nor moves atomically.
 import os
 import shutil
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from stat import S_ISDIR, S_ISREG
 from typing import IO
@@ -22,7 +22,7 @@ from labelmill.storage.folder import (
     is_hidden,
     is_utf8,
 )
-from labelmill.storage.spill import SpillList
+from labelmill.storage.tables import Table, to_table
 
 
 class LocalFolder(WritableFolder):
@@ -37,7 +37,7 @@ class LocalFolder(WritableFolder):
     def walk(self, under: str = "", found: Contents | None = None) -> Iterator[Entry]:
         """Without `found` to put it in, a folder that may not be read is an error."""
         for path, status, is_alias in self.statuses(under, found):
-            yield Entry(path, status.st_size, str(status.st_mtime_ns), "", is_alias)
+            yield _entry(path, status, is_alias)
 
     def statuses(
         self, under: str = "", found: Contents | None = None
@@ -86,7 +86,7 @@ class LocalFolder(WritableFolder):
                     raise
                 found.gaps.append(Gap(prefix.rstrip("/"), False))
 
-    def files(self, under: str = "") -> Sequence[Entry]:
+    def files(self, under: str = "") -> Table:
         return by_path(entry for entry in self.walk(under) if is_utf8(entry.path))
 
     def tree(self, under: str = "") -> Contents:
@@ -99,17 +99,20 @@ class LocalFolder(WritableFolder):
 
         return found._replace(entries=by_path(filter(is_named, self.walk(under, found))))
 
-    def level(self, under: str) -> tuple[Sequence[Entry], list[str]] | None:
-        prefix, entries, folders = f"{under}/" if under else "", SpillList[Entry](Entry), []
-        with suppress(OSError):
+    def level(self, under: str) -> tuple[Table, list[str]] | None:
+        prefix, folders = f"{under}/" if under else "", []
+
+        def entries() -> Iterator[Entry]:
             for item in self._scan(prefix, None):
                 if item.is_symlink() or not is_utf8(path := prefix + item.name):
-                    return None
+                    raise OSError("only a walk of the whole tree can judge this file")
                 if S_ISREG((status := item.stat()).st_mode):
-                    entries.append(Entry(path, status.st_size, str(status.st_mtime_ns)))
+                    yield _entry(path, status)
                 elif S_ISDIR(status.st_mode):
                     folders.append(path)
-            return entries, folders
+
+        with suppress(OSError):
+            return to_table(Entry, entries()), folders
         return None
 
     def read_stretches(self, path: str, starts: Iterable[int], size: int) -> list[bytes]:
@@ -218,3 +221,7 @@ class LocalFolder(WritableFolder):
 
     def _partial_beside(self, path: str) -> str:
         return f"{self.path(path).rpartition('/')[0]}/.{os.urandom(16).hex()}.partial"
+
+
+def _entry(path: str, status: os.stat_result, is_alias: bool = False) -> Entry:
+    return Entry(path, status.st_size, str(status.st_mtime_ns), "", is_alias, status.st_ctime_ns)

@@ -7,7 +7,7 @@ import base64
 import re
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any, Literal, cast
 
@@ -15,8 +15,8 @@ from labelmill.model.errors import UsageError
 from labelmill.model.limits import MB
 from labelmill.storage.folder import Entry, Folder, WritableFolder, by_path, is_hidden
 from labelmill.storage.pages import Info, list_under
-from labelmill.storage.spill import SpillList
 from labelmill.storage.store_errors import ErrorMappingProxy
+from labelmill.storage.tables import Table, to_table
 
 _BLOCK_SIZE = 16 * MB
 _STAMP_FIELDS = (
@@ -47,20 +47,23 @@ class RemoteFolder(WritableFolder):
         except FileNotFoundError:
             return None
 
-    def files(self, under: str = "") -> Sequence[Entry]:
+    def files(self, under: str = "") -> Table:
         skip = len(under) + 1 if under else 0
         found = self._find(under)
         return by_path(e for e in found if not any(map(is_hidden, e.path[skip:].split("/"))))
 
-    def level(self, under: str) -> tuple[Sequence[Entry], list[str]] | None:
-        entries, folders = SpillList[Entry](Entry), []
-        for path, info in self._list(under, deep=False):
-            if not is_hidden(path.rpartition("/")[2] or "."):
-                if info["type"] == "directory":
-                    folders.append(path)
-                elif _is_file(info):
-                    entries.append(entry_of(path, info))
-        return entries, folders
+    def level(self, under: str) -> tuple[Table, list[str]] | None:
+        folders = []
+
+        def entries() -> Iterator[Entry]:
+            for path, info in self._list(under, deep=False):
+                if not is_hidden(path.rpartition("/")[2] or "."):
+                    if info["type"] == "directory":
+                        folders.append(path)
+                    elif _is_file(info):
+                        yield entry_of(path, info)
+
+        return to_table(Entry, entries()), folders
 
     def _find(self, under: str) -> Iterator[Entry]:
         return (entry_of(path, i) for path, i in self._list(under, deep=True) if _is_file(i))

@@ -7,7 +7,8 @@ from typing import IO
 from labelmill.export.destination import Destination
 from labelmill.model.summary import Summary
 from labelmill.storage.exports import home_of
-from labelmill.storage.folder import Entry, WritableFolder
+from labelmill.storage.folder import Entry, WritableFolder, by_path
+from labelmill.storage.tables import Table, rows_of
 
 
 class TaggedFolder(WritableFolder):
@@ -18,12 +19,12 @@ class TaggedFolder(WritableFolder):
         self._starts = (f"{tag}-", f"idx-{tag}-")
         self.url, self.remote = f"{shared.url}/{self._home}", shared.remote
 
-    def files(self, under: str = "") -> list[Entry]:
-        hidden = self._shared.files(f"{self._home}/{under}".rstrip("/"))
+    def files(self, under: str = "") -> Table:
+        hidden = rows_of(Entry, self._shared.files(f"{self._home}/{under}".rstrip("/")))
         entries = [Entry(e.path[len(self._home) + 1 :], e.size, e.stamp) for e in hidden]
         if not under:
-            entries += [entry for entry in self._shared.files() if self._is_shared(entry.path)]
-        return sorted(entries)
+            entries += [e for e in rows_of(Entry, self._shared.files()) if self._is_shared(e.path)]
+        return by_path(entries)
 
     def names(self, under: str) -> list[str]:
         return self._shared.names(self._path(under))

@@ -1,14 +1,13 @@
 """Listing a large source on many workers, a folder at a time."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
 from labelmill.formats.sources.source import Source
-from labelmill.storage.blocks import load_blocks, store_blocks
-from labelmill.storage.folder import Contents, Entry, by_path
+from labelmill.storage.folder import Contents
 from labelmill.storage.scratch import Scratch
+from labelmill.storage.tables import joined
 
 # Folders are opened a level at a time until there are enough to share out.
 _ENOUGH_FOLDERS, _MOST_LEVELS, _MOST_TASKS = 8, 4, 512
@@ -35,7 +34,7 @@ def divide_roots(sources: Iterable[Source], scratch: Scratch) -> tuple[list[Fold
             levels = list(map(scratch.storage.root(root).level, folders))
             if None in levels:
                 break
-            found += _stored(root, chain.from_iterable(each[0] for each in levels if each), scratch)
+            found += [(root, scratch.put_table(each[0])) for each in levels if each and each[0]]
             folders = sorted(folder for each in levels if each for folder in each[1])
         if folders != [""]:
             listed += found
@@ -52,7 +51,7 @@ def list_folders(task: Folders, scratch: Scratch) -> Listed:
         # Which of two ways to a folder is the alias can only be told from the whole tree.
         if tree.links or tree.gaps:
             return [(task.root, None)]
-        listed += _stored(task.root, tree.entries, scratch)
+        listed.append((task.root, scratch.put_table(tree.entries)))
     return listed
 
 
@@ -60,8 +59,5 @@ def contents_of(root: str, listed: Listed, scratch: Scratch) -> Contents | None:
     names = [name for url, name in listed if url == root]
     if not names or None in names:
         return None
-    return Contents(by_path(load_blocks(filter(None, names), list[Entry], scratch)), [], {})
-
-
-def _stored(root: str, entries: Iterable[Entry], scratch: Scratch) -> Iterator[tuple[str, str]]:
-    return ((root, name) for name in store_blocks(entries, scratch))
+    tables = list(scratch.folder.each(scratch.get_table, filter(None, names)))
+    return Contents(joined(tables, ["path"]), [], {})

@@ -20,6 +20,7 @@ from labelmill.storage.hashed import Lookup
 from labelmill.storage.images import IMAGE_SUFFIXES
 from labelmill.storage.roots import ZIP_PREFIX, Storage, path_under
 from labelmill.storage.spill import Taken, filtered
+from labelmill.storage.tables import rows_of
 from labelmill.storage.versions import LATEST, version_number
 
 
@@ -101,6 +102,7 @@ class Listing:
     def _list(self, root: str, under: str = "") -> Sequence[Entry]:
         folder = self._storage.root(root)
         found = (None if under else self._known(root)) or folder.tree(under)
+        found = found._replace(entries=list(rows_of(Entry, found.entries)))
         hidden = self._exported(folder, found)
         for gap in sorted(found.gaps):
             self._note_gap(gap)

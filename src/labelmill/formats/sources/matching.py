@@ -255,8 +255,17 @@ def splits_by_folder(matches: Sequence[Match], folders: set[str]) -> list[Split 
 
 def image_ref(root: str, match: Match, width: int = 0, height: int = 0) -> ImageRef:
     entry = match.entries[0]
-    facts = entry.path, width, height, entry.size, entry.stamp
-    return ImageRef(root, *facts, match_distance=match.match_distance, checksum=entry.checksum)
+    return ImageRef(
+        root,
+        entry.path,
+        width,
+        height,
+        entry.size,
+        entry.stamp,
+        match_distance=match.match_distance,
+        checksum=entry.checksum,
+        change_time=entry.change_time,
+    )
 
 
 def unmatched(
