@@ -122,6 +122,13 @@ def test_a_photograph_on_its_side_is_labelled_upright(draw, tmp_path, declared):
     assert (found.boxes, found.codes) == (CAT, ["exif-rotated"])
 
 
+@pytest.mark.parametrize("region", [cat(rotation=30), brush("cat", RLE)])
+def test_rotations_and_brushes_need_a_declared_size(draw, region):
+    found = draw(*(each | {"original_width": None} for each in (cat(), region)))
+    assert len(found.objects) == 1
+    assert "original_width" in found.message("annotation-invalid")
+
+
 @pytest.mark.parametrize("spell", [str, float])
 def test_numbers_that_a_script_has_respelled(load, spell):
     text = json.dumps([task(7, UPLOAD, cat(), brush("cat", RLE) | {"to_name": " Image"})])

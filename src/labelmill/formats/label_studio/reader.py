@@ -5,13 +5,19 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 
 import msgspec
-from msgspec import Raw, Struct, structs
+from msgspec import Raw, Struct
 
 from labelmill.formats.base import Evidence, ReadContext, Reader, batches, spread
 from labelmill.formats.json_text import TOO_DEEP, decode_json
-from labelmill.formats.label_studio.frame import declared_size, true_size
 from labelmill.formats.label_studio.references import image_path, match_uploads
-from labelmill.formats.label_studio.tasks import Annotation, Region, Task, parse_region
+from labelmill.formats.label_studio.tasks import (
+    UNIT_SIZE,
+    Annotation,
+    Region,
+    Task,
+    declared_size,
+    parse_region,
+)
 from labelmill.formats.sources import paths
 from labelmill.formats.sources.listing import Listing
 from labelmill.formats.sources.matching import homes, image_ref, splits_by_folder, unmatched
@@ -20,7 +26,7 @@ from labelmill.model import codes
 from labelmill.model.errors import BadInputError, describe_error
 from labelmill.model.limits import MAX_JSON_BYTES
 from labelmill.model.read_log import Detected, ReadLog
-from labelmill.model.schema import ImageRef, Object, Place, Sample, Split
+from labelmill.model.schema import ImageRef, Object, Place, Sample, Size, Split
 from labelmill.model.text import decode_text, list_briefly, parse_flag, peek_text
 from labelmill.storage.folder import Entry
 from labelmill.storage.spill import SpillList
@@ -115,20 +121,23 @@ def read(unit: TaskUnit, context: ReadContext) -> Iterator[Sample]:
         annotation = task.chosen()
         assert annotation is not None
         _note_unused(task, annotation, where, log)
-        objects, drawn = [], annotation.objects()
-        if drawn:
-            try:
-                image = _with_size(image, drawn, where, context)
-            except (BadInputError, PermissionError, FileNotFoundError) as error:
-                place = where.of_image(image.path)
-                reason = describe_error(error)
-                log.reject(codes.IMAGE_INVALID.at(place, reason, images=1, objects=len(drawn)))
-                continue
-            objects = list(_objects(drawn, image, where, log))
-            if not objects:
-                log.reject(codes.FILE_INVALID.at(where, "none of its regions is usable", images=1))
-                continue
-        yield unit.source.sample(image, objects, split, where, source_id=task.source_id())
+        drawn = annotation.objects()
+        size = declared_size(drawn)
+        objects = list(_objects(drawn, size or UNIT_SIZE, where, log))
+        if drawn and not objects:
+            log.reject(codes.FILE_INVALID.at(where, "none of its regions is usable", images=1))
+            continue
+        sample = unit.source.sample(
+            image,
+            objects,
+            split,
+            where,
+            source_id=task.source_id(),
+            # The declared size is often that of a preview, or a script's guess.
+            scales_to_image=bool(drawn),
+            is_relative=bool(drawn) and size is None,
+        )
+        yield sample.at_size(*size) if size else sample
 
 
 def _labelled(text: str, where: Place, log: ReadLog) -> Iterator[_Labelled]:
@@ -160,26 +169,11 @@ def _note_unused(task: Task, chosen: Annotation, where: Place, log: ReadLog) -> 
         log.findings.append(codes.NOT_CARRIED.at(where, message, count=len(others)))
 
 
-def _with_size(
-    image: ImageRef, drawn: list[Region], where: Place, context: ReadContext
-) -> ImageRef:
-    declared = next(filter(None, (declared_size(region.result) for region in drawn)), None)
-    width, height = true_size(image, declared, context)
-    if declared and declared != (width, height):
-        message = (
-            f"labelled at {declared[0]}x{declared[1]}, but {image.path} is {width}x{height}; "
-            "the regions are scaled to it"
-        )
-        hint = "Check that it is the same picture, neither cropped nor turned."
-        context.log.findings.append(codes.SIZE_WRONG.at(where, message, hint))
-    return structs.replace(image, width=width, height=height)
-
-
-def _objects(drawn: list[Region], image: ImageRef, where: Place, log: ReadLog) -> Iterator[Object]:
+def _objects(drawn: list[Region], size: Size, where: Place, log: ReadLog) -> Iterator[Object]:
     for region in drawn:
         place = where.of_object(region.place)
         try:
-            item = parse_region(region, (image.width, image.height))
+            item = parse_region(region, size)
         except BadInputError as error:
             log.reject(codes.ANNOTATION_INVALID.at(place, str(error), objects=1))
             continue

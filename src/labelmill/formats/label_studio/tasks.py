@@ -9,11 +9,11 @@ import msgspec
 from msgspec import Struct
 
 from labelmill.formats.label_studio.brush import decode_brush
-from labelmill.formats.label_studio.frame import declared_size
 from labelmill.formats.label_studio.references import image_path
 from labelmill.formats.sources import paths
 from labelmill.model import masks
 from labelmill.model.errors import BadInputError
+from labelmill.model.limits import MAX_SIDE
 from labelmill.model.schema import Box, Mask, Object, Polygons, Size
 from labelmill.model.text import clean_name, list_briefly, parse_flag, parse_number, quoted
 from labelmill.storage.images import IMAGE_SUFFIXES
@@ -24,6 +24,9 @@ _UNREAD = ("bitmask", "vector")
 _SHAPES = ("rectangle", "polygon", "ellipse", *_PAINTED, *_UNREAD)
 _GEOMETRY = ("x", "y", "width", "height", "radiusX", "radiusY", "rotation", "points", "rle")
 _ELLIPSE_CORNERS = 64
+UNIT_SIZE = (1, 1)
+"""Coordinates in this frame are fractions. Label Studio declares it until an image has loaded."""
+_NEEDS_SIZE = "needs the image's size; give the result its original_width and original_height"
 
 
 class Region(Struct):
@@ -35,6 +38,14 @@ class Region(Struct):
     @property
     def is_object(self) -> bool:
         return self.shape in _SHAPES
+
+    def declared_size(self) -> Size | None:
+        try:
+            width = int(parse_number(self.result.get("original_width"), "width"))
+            height = int(parse_number(self.result.get("original_height"), "height"))
+        except BadInputError:
+            return None
+        return (width, height) if 0 < width <= MAX_SIDE and 0 < height <= MAX_SIDE else None
 
 
 class Annotation(Struct):
@@ -119,6 +130,12 @@ class Task(Struct):
         return texts[fields[0]]
 
 
+def declared_size(regions: list[Region]) -> Size | None:
+    """Return the first size that the regions declare, preferring a real one to 1x1."""
+    sizes = filter(None, (region.declared_size() for region in regions))
+    return min(sizes, key=lambda size: size == UNIT_SIZE, default=None)
+
+
 def parse_region(region: Region, size: Size) -> Object:
     value, shape, place = _value(region.result), region.shape, region.place
     if shape in _UNREAD:
@@ -128,13 +145,16 @@ def parse_region(region: Region, size: Size) -> Object:
     name = region.labels[0]
     mask: Mask | None
     if shape in _PAINTED:
+        if size == UNIT_SIZE:
+            raise BadInputError(f"a brush mask {_NEEDS_SIZE}")
         try:
             packed = bytes(msgspec.convert(value["rle"], list[int], strict=False))
         except (KeyError, ValueError, msgspec.ValidationError):
             raise BadInputError(f"rle is {quoted(value.get('rle'))}, not a list of bytes") from None
-        mask = decode_brush(packed, declared_size(region.result) or size, size)
+        mask = decode_brush(packed, region.declared_size() or size, size)
         return Object(name, masks.bounds(mask) if mask else Box(0, 0, 0, 0), mask, place=place)
-    ring = tuple(round(v, 6) for point in _corners(shape, value, size) for v in point)
+    digits = 12 if size == UNIT_SIZE else 6
+    ring = tuple(round(v, digits) for point in _corners(shape, value, size) for v in point)
     if not ring:
         raise BadInputError("the polygon has no points")
     if not all(map(math.isfinite, ring)):
@@ -182,6 +202,9 @@ def _corners(shape: str, value: dict[str, Any], size: Size) -> list[tuple[float,
         angles = (math.tau * n / _ELLIPSE_CORNERS for n in range(_ELLIPSE_CORNERS))
         offsets = [(across * math.cos(angle), down * math.sin(angle)) for angle in angles]
     # Clockwise, about a rectangle's first corner or an ellipse's centre.
-    turn = math.radians(parse_number(value.get("rotation") or 0, "rotation"))
+    degrees = parse_number(value.get("rotation") or 0, "rotation")
+    if degrees % 180 and size == UNIT_SIZE:
+        raise BadInputError(f"a rotated {shape} {_NEEDS_SIZE}")
+    turn = math.radians(degrees)
     (x, y), cos, sin = pixels(value), math.cos(turn), math.sin(turn)
     return [(x + dx * cos - dy * sin, y + dx * sin + dy * cos) for dx, dy in offsets]

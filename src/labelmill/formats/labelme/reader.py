@@ -25,7 +25,6 @@ from labelmill.model.errors import BadInputError
 from labelmill.model.schema import ImageRef, Place, Sample, Size, Span
 from labelmill.model.text import decode_text, parse_number, peek_text
 from labelmill.storage.folder import Entry
-from labelmill.storage.images import inspect_image
 from labelmill.storage.spill import SpillList
 
 _TELLING_KEY = re.compile(r'"(shapes"\s*:\s*\[|image(data|path)"\s*:)')
@@ -35,7 +34,7 @@ class LabelMeUnit(Struct):
     source: Source
     labels: Sequence[LabelFile]
     photographs: str
-    """The scratch file that lists them, read only if an imagePath has to be looked up."""
+    """The scratch file that lists the images. It is read only to look up an imagePath."""
 
 
 def detect(listing: Listing) -> Evidence:
@@ -101,35 +100,27 @@ class _Reading:
             match = named if named.entries else match
         is_found = len(match.entries) == 1
         image = image_ref(self.source.images_root, match, width, height) if is_found else None
-        if fields.get("imagedata") and not (image and self._fits(image)):
-            data = from_base64(fields["imagedata"], "imageData")
-            image = self._embedded(data, image, label, (width, height))
+        embedded = None
+        if fields.get("imagedata"):
+            try:
+                embedded = self._embedded(fields["imagedata"], label, (width, height))
+            except BadInputError:
+                if image is None:
+                    raise
+        # The embedded copy is re-encoded, so the file comes first.
+        image, spare = (image, embedded) if image else (embedded, None)
         if image:
-            yield self.source.sample(image, objects, label.split, where)
+            yield self.source.sample(image, objects, label.split, where, spare_image=spare)
         else:
             name = name or f"{paths.stem_of(label.entry.path)}.*"
             self.log.reject(unmatched(where, name, match, self._index.sought, len(objects)))
 
-    def _fits(self, image: ImageRef) -> bool:
-        """LabelMe shows its own copy, which is re-encoded. The file is better if it fits."""
-        declared = image.width, image.height
-        with suppress(BadInputError, FileNotFoundError, PermissionError):
-            header = inspect_image(self.context.scratch.storage.read_image(image))
-            return declared in ((0, 0), header.labelled_size(declared, self.context.settings.exif))
-        return False
-
-    def _embedded(
-        self, data: bytes, file: ImageRef | None, label: LabelFile, size: Size
-    ) -> ImageRef:
+    def _embedded(self, text: object, label: LabelFile, size: Size) -> ImageRef:
+        data = from_base64(text, "imageData")
         scratch, stamp = self.context.scratch, f"{google_crc32c.value(data):08x}"
         suffix = "png" if data.startswith(b"\x89PNG") else "jpg"
         path = f"{paths.without_suffix(label.entry.path)}.{suffix}"
         span = Span(scratch.url, scratch.put_bytes(data), 0, len(data))
-        if file:
-            message = f"{file.path} is not the picture that was labelled, so imageData is taken"
-            self.log.findings.append(
-                codes.SIZE_WRONG.at(self.source.place(label.entry.path), message)
-            )
         return ImageRef(self.source.root, path, *size, len(data), stamp, span, 0, f"crc32c:{stamp}")
 
     @property

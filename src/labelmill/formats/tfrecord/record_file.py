@@ -26,11 +26,15 @@ from labelmill.model import codes
 from labelmill.model.class_masks import regions_of
 from labelmill.model.errors import BadInputError, describe_error
 from labelmill.model.findings import Finding
+from labelmill.model.keypoints import moved
 from labelmill.model.schema import ImageRef, Object, Place, Sample, Size, Skeleton, Span, Split
 from labelmill.model.trainer import RecordLayout
 from labelmill.storage.folder import Entry
 from labelmill.storage.images import IMAGE_SUFFIXES, decode_image, inspect_image
 from labelmill.storage.roots import ZIP_PREFIX
+
+# Coordinates are rounded to a thousandth of a pixel. In a frame this large, fractions lose nothing.
+_FRACTION_SIDE = 1 << 30
 
 
 class RecordUnit(Struct):
@@ -38,9 +42,9 @@ class RecordUnit(Struct):
     entry: Entry
     split: Split | None
     names: dict[int, str]
-    """From the label map, by id."""
+    """The label map gives these class names, by id."""
     photographs: str
-    """The scratch file that lists them, read only for records without pixels."""
+    """The scratch file that lists the images. It is read only for records without pixels."""
 
 
 class RecordFile:
@@ -108,23 +112,35 @@ class RecordFile:
         image = self._embedded(record, parsed) if parsed.pixels else self._outside(parsed, where)
         if image is None:
             return None
-        if parsed.pixels or not (parsed.width and parsed.height):
+        if parsed.pixels:
             image = self._measured(image, parsed, where)
         size = (image.width, image.height)
-        objects = parsed.objects(self._names(parsed, where), size)
+        is_relative = not all(size) and parsed.layout is not RecordLayout.FRAME_PATH
+        frame = (_FRACTION_SIDE, _FRACTION_SIDE) if is_relative else size
+        objects = parsed.objects(self._names(parsed, where), frame)
         if self.context.settings.reads_masks:
             objects = self.with_masks(objects, parsed, size, where)
         is_id = parsed.source_id.isdecimal() and len(parsed.source_id) < 10
         id = int(parsed.source_id) if is_id else None
-        objects, regions = self._with_keypoints(objects, parsed, size, where), None
+        objects, regions = self._with_keypoints(objects, parsed, frame, where), None
+        if is_relative:
+            objects = list(map(_in_fractions, objects))
         if self._reads_class_mask(parsed):
             indices = np.asarray(decode_image(parsed.class_mask).getchannel(0))
             regions = regions_of(indices, lambda id: self.unit.names.get(id, str(id)))
             self._classes |= {
                 (r.name, int(r.name)) for r in regions if r.name and not self.unit.names
             }
-        more = {"source_id": id, "regions": regions}
-        return self.unit.source.sample(image, objects, self.unit.split, where, **more)
+        return self.unit.source.sample(
+            image,
+            objects,
+            self.unit.split,
+            where,
+            source_id=id,
+            regions=regions,
+            scales_to_image=not all(size),
+            is_relative=is_relative,
+        )
 
     def _reads_class_mask(self, parsed: DetectionRecord) -> bool:
         is_wanted = self.context.settings.reads_class_masks or self.context.labels_only
@@ -173,7 +189,8 @@ class RecordFile:
             if not match.entries and parsed.layout is RecordLayout.FRAME_PATH:
                 (match,) = match_images(self._index, [name], folder, self.unit.split, stems=True)
         if len(match.entries) == 1:
-            return image_ref(self.unit.source.images_root, match, parsed.width, parsed.height)
+            size = (parsed.width, parsed.height) if parsed.width and parsed.height else (0, 0)
+            return image_ref(self.unit.source.images_root, match, *size)
         if self.context.labels_only and parsed.width and parsed.height:
             return ImageRef("", str(where), parsed.width, parsed.height)
         if match.entries or self.unit.source.images_root != self.unit.source.root:
@@ -185,7 +202,7 @@ class RecordFile:
 
     def _measured(self, image: ImageRef, parsed: DetectionRecord, where: Place) -> ImageRef:
         """Normalised boxes need the size of the frame that they were drawn in."""
-        header = inspect_image(parsed.pixels or self.context.scratch.storage.read_image(image))
+        header = inspect_image(parsed.pixels)
         declared = (parsed.width, parsed.height)
         width, height = header.labelled_size(declared, self.context.settings.exif)
         if all(declared) and declared != (width, height):
@@ -229,7 +246,13 @@ class RecordFile:
         return stored_index(self.context.scratch, self.unit.photographs)
 
 
+def _in_fractions(item: Object) -> Object:
+    scale = 1 / _FRACTION_SIDE
+    points = moved(item.keypoints, lambda x: x * scale, lambda y: y * scale)
+    return item.replace(box=item.box.scaled(scale, scale), keypoints=points)
+
+
 def _position(pixels: bytes, payload: bytes) -> int:
-    """To search for the whole image takes longer than to read it."""
+    """Search for the image's first bytes, which is faster than searching for all of them."""
     place = payload.find(pixels[:32])
     return place if payload.startswith(pixels, place) else payload.find(pixels)
