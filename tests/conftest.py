@@ -2,10 +2,12 @@ import importlib
 import os
 import re
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from labelmill.beam.launch import launch
 from tests.support.corpus import CORPUS
 
 # Cloud clients would otherwise look for a metadata server.
@@ -14,8 +16,9 @@ os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
 os.environ.setdefault("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
-_OF_STEPS = {"checks", "export", "formats", "remotes", "samples", "trainers", "test_pairs.py"}
-_OF_STEPS |= {"test_anchors.py", "test_dataset_convert.py", "test_conversion.py"}
+# Tests with one of these markers run their graphs on Beam's runners.
+_ON_BEAM = {"runner", "peers", "trains", "install", "label_studio", "stores", "dataflow", "flink"}
+_SAMPLES_PER_BATCH = 4
 
 settings.register_profile(
     "seeded",
@@ -41,29 +44,31 @@ def corpus_more():
     return folder
 
 
+def _launch_eagerly(build, settings, *arguments):
+    """A call that asks for several workers, or gives Beam's flags, still gets a real runner."""
+    if settings.beam or (settings.workers or 1) > 1:
+        return launch(build, settings, *arguments)
+    from tests.support.eager import run_eagerly
+
+    # Small batches make small datasets merge results across batches.
+    with mock.patch("labelmill.beam.steps.SAMPLES_PER_BATCH", _SAMPLES_PER_BATCH):
+        return run_eagerly(build)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Evaluate graphs without a runner, in the test and in its fixtures of every scope."""
+    with pytest.MonkeyPatch.context() as patch:
+        if _ON_BEAM.isdisjoint(marker.name for marker in item.iter_markers()):
+            for name in ("convert", "check"):
+                api = importlib.import_module(f"labelmill.commands.api.{name}")
+                patch.setattr(api, "launch", _launch_eagerly)
+        return (yield)
+
+
 @pytest.fixture
-def without_runner(monkeypatch):
-    """For tests of what the steps do to data. Beam takes most of a small run's time."""
-    from tests.support.steps import bypass_runner
-
-    bypass_runner(monkeypatch)
-
-
-@pytest.fixture(autouse=True)
-def runner_only_where_it_matters(request):
-    """These folders test what the steps do. The others, and the slow suites, run them on Beam."""
-    is_marked = request.node.get_closest_marker("runner") or request.node.get_closest_marker(
-        "peers"
-    )
-    if {request.path.parent.name, request.path.name} & _OF_STEPS and not is_marked:
-        request.getfixturevalue("without_runner")
-
-
-@pytest.fixture(autouse=True)
-def short_lists_spill(monkeypatch):
-    """In this process, small sets take the way of large ones. The command's own runs do not."""
-    monkeypatch.setattr("labelmill.storage.spill.HELD", 5)
-    monkeypatch.setattr("labelmill.samples.logs._FEW", 3)
+def without_runner():
+    """This is the default for every test that has no marker."""
 
 
 @pytest.fixture(autouse=True)

@@ -13,6 +13,8 @@ from labelmill.storage.local import LocalFolder
 from tests.support.datasets import make_kitti, make_voc, numbered
 from tests.support.outputs import published
 
+pytestmark = pytest.mark.runner
+
 
 @pytest.fixture
 def source(tmp_path):
