@@ -1,23 +1,32 @@
-"""Every format to every format. Truth is read from the files without labelmill."""
+"""Every input format to every output format. Truth is read from the files without labelmill.
+
+Classes and boxes are compared for every pair. Flags, masks and splits are compared among the four
+formats that hold most of them.
+"""
 
 import io
+import json
 import re
 import tempfile
+from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
+from pyarrow import parquet
 from pycocotools.coco import COCO
 
 import labelmill
-from tests.support.datasets import make_coco
+from labelmill.model import registry
+from tests.support import drawings, label_studio
+from tests.support.datasets import make_coco, make_kitti, make_voc, put, put_image
 from tests.support.outputs import findings, read_records
-
-pytestmark = pytest.mark.usefixtures("without_runner")
+from tests.support.records import features, write_records
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__:DeprecationWarning")
 
@@ -116,11 +125,40 @@ def tfrecord_images(root):
             yield record["image/encoded"][0], split_of(str(path.relative_to(root))), objects
 
 
+def yolo_images(root):
+    names = yaml.safe_load((root / "data.yaml").read_text())["names"]
+    for path in root.glob("images/*/*"):
+        rows = (root / "labels" / path.parent.name / f"{path.stem}.txt").read_text().splitlines()
+        with Image.open(path) as image:
+            scale = image.size * 2
+        objects = []
+        for index, x, y, width, height in (map(float, row.split()) for row in rows):
+            box = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+            objects.append({"name": names[int(index)], "box": np.multiply(box, scale).tolist()})
+        yield path.read_bytes(), path.parent.name, objects
+
+
+def parquet_images(root):
+    for path in root.glob("data/*.parquet"):
+        table = parquet.read_table(path)
+        described = json.loads(table.schema.metadata[b"huggingface"])["info"]["features"]
+        names = described["objects"]["category"]["feature"]["names"]
+        for row in table.to_pylist():
+            listed = zip(row["objects"]["category"], row["objects"]["bbox"], strict=True)
+            objects = [
+                {"name": names[index], "box": [x, y, x + width, y + height]}
+                for index, (x, y, width, height) in listed
+            ]
+            yield row["image"]["bytes"], split_of(path.name), objects
+
+
 READERS = {
     "coco": coco_images,
     "voc": voc_images,
     "kitti": kitti_images,
     "tfrecord": tfrecord_images,
+    "yolo": yolo_images,
+    "parquet": parquet_images,
 }
 
 
@@ -153,6 +191,98 @@ def compare(before, after, held, through):
 def losses(output):
     text = "".join(finding["message"] for finding in findings(output, "not-carried"))
     return {name: int(n) for name, n in re.findall(r"(?:: |, )([^:,(]+) \((\d+)\)", text)}
+
+
+# Five images fill more than one batch. Each is 64 by 48 pixels.
+BOXES = {
+    "a.jpg": [("dog", (8, 12, 32, 36)), ("cat", (2.5, 4.25, 60, 20.75))],
+    "b.jpg": [("cat", (30, 1, 64, 48))],
+    "c.jpg": [("bird", (5, 6, 17, 40)), ("dog", (20, 9, 41, 30)), ("dog", (44, 22, 58, 45))],
+    "d.jpg": [("bird", (11, 13, 29, 31))],
+    "e.jpg": [("dog", (3, 20, 50, 44))],
+}
+
+
+# Each of these writes the labels of BOXES beside the images, which are already in `root`.
+def label_studio_labels(root):
+    tasks = [
+        label_studio.task(id, file, *(label_studio.rectangle(*item) for item in objects))
+        for id, (file, objects) in enumerate(BOXES.items(), 1)
+    ]
+    put(root / "tasks.json", json.dumps(tasks))
+
+
+def cvat_labels(root):
+    box = '<box label="{}" xtl="{}" ytl="{}" xbr="{}" ybr="{}"/>'
+    images = (
+        drawings.cvat_image("".join(box.format(name, *corners) for name, corners in objects), file)
+        for file, objects in BOXES.items()
+    )
+    drawings.cvat(root, "".join(images), images=())
+
+
+def labelme_labels(root):
+    for file, objects in BOXES.items():
+        shapes = [drawings.shape("rectangle", b[:2], b[2:], label=name) for name, b in objects]
+        drawings.labelme(root, shapes, Path(file).stem)
+
+
+def yolo_labels(root):
+    names = ["dog", "bird", "cat"]
+    put(root / "data.yaml", yaml.safe_dump({"names": names}))
+    for file, objects in BOXES.items():
+        rows = (
+            f"{names.index(name)} {(left + right) / 128} {(top + bottom) / 96} "
+            f"{(right - left) / 64} {(bottom - top) / 48}\n"
+            for name, (left, top, right, bottom) in objects
+        )
+        put((root / file).with_suffix(".txt"), "".join(rows))
+
+
+def csv_labels(root):
+    rows = [("filename", "class", *CORNERS)]
+    rows += [(file, name, *box) for file, objects in BOXES.items() for name, box in objects]
+    put(root / "labels.csv", "".join(",".join(map(str, row)) + "\n" for row in rows))
+
+
+LABELS = {
+    "label-studio": label_studio_labels,
+    "cvat": cvat_labels,
+    "labelme": labelme_labels,
+    "yolo": yolo_labels,
+    "csv": csv_labels,
+}
+
+
+@pytest.fixture(scope="module", params=registry.READERS)
+def boxes_source(request, tmp_path_factory):
+    """Return a format's name, a source of BOXES in that format, and the objects by image bytes."""
+    format, root = request.param, tmp_path_factory.mktemp(request.param)
+    if format == "tfrecord":
+        ids = {"cat": 1, "dog": 2, "bird": 3}
+        records = [features("C", file, objects, ids=ids) for file, objects in BOXES.items()]
+        write_records(root / "all.record", records)
+        images = [record["image/encoded"][0] for record in read_records(root, "all.record")]
+        return format, root, dict(zip(images, BOXES.values(), strict=True))
+    if format in LABELS:
+        for file in BOXES:
+            put_image(root / file)
+        LABELS[format](root)
+    else:
+        makers = {"voc": make_voc, "kitti": make_kitti, "coco": partial(make_coco, masks=False)}
+        makers[format](root, BOXES)
+    return format, root, {path.read_bytes(): BOXES[path.name] for path in root.rglob("*.jpg")}
+
+
+@pytest.mark.parametrize("target", registry.WRITERS)
+def test_every_pair_keeps_images_classes_and_boxes(boxes_source, tmp_path, target):
+    format, source, wanted = boxes_source
+    summary = labelmill.convert(source, tmp_path, to=target)
+    written = by_image(target, tmp_path)
+    assert (summary.sources[0].format, len(written)) == (format, len(BOXES))
+    for image, objects in wanted.items():
+        found = [(item["name"], item["box"]) for item in written[image][1]]
+        assert found == [(name, pytest.approx(box, abs=1e-3)) for name, box in objects]
 
 
 OVERLAP = "overlap of a mask with a smaller one"
