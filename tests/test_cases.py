@@ -14,7 +14,6 @@ CASES = CORPUS.parent / "cases"
 NAMES = sorted(path.parent.name for path in CASES.glob("*/expected.json"))
 
 
-@pytest.mark.usefixtures("without_runner")
 @pytest.mark.skipif(not NAMES, reason="the cases are not at ../shared/cases")
 @pytest.mark.parametrize("name", NAMES or ["none"])
 def test_case(name, tmp_path, capsys):

@@ -88,7 +88,6 @@ def written_boxes(output):
     return boxes
 
 
-@pytest.mark.usefixtures("without_runner")
 @settings(max_examples=40)
 @given(
     st.sampled_from(["voc", "kitti", "coco"]),

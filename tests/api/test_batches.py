@@ -7,8 +7,6 @@ import labelmill
 from tests.support.datasets import make_coco, numbered, put
 from tests.support.records import features, write_records
 
-pytestmark = pytest.mark.usefixtures("without_runner")
-
 
 @pytest.fixture
 def export(tmp_path):

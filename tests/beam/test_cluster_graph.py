@@ -1,4 +1,4 @@
-"""The graph that a cluster gets, on the local runner."""
+"""The graph that a cluster gets, run on one machine."""
 
 import shutil
 
@@ -11,9 +11,8 @@ from labelmill.formats.sources import label_folders
 from labelmill.storage import commit
 from labelmill.storage.local import LocalFolder
 from tests.support.datasets import make_kitti, make_voc, numbered
+from tests.support.eager import EagerPipeline
 from tests.support.outputs import published
-
-pytestmark = pytest.mark.runner
 
 
 @pytest.fixture
@@ -28,11 +27,12 @@ def source(tmp_path):
 
 def as_on_a_cluster(monkeypatch):
     monkeypatch.setattr(exchange, "_IN_ONE_PLACE", ())
+    monkeypatch.setattr(EagerPipeline, "is_local", False)
     monkeypatch.setattr(commit, "_PART_MOVES", 7)
     monkeypatch.setattr("labelmill.rules.reading.IMAGES_PER_BUCKET", 3)
 
 
-@pytest.mark.parametrize("to", ["tfrecord", "coco"])
+@pytest.mark.parametrize("to", [pytest.param("tfrecord", marks=pytest.mark.runner), "coco"])
 def test_it_gives_the_same_bytes_without_a_ranged_read(source, tmp_path, monkeypatch, to):
     labelmill.convert(source, tmp_path / "local", to=to, workers=1)
     as_on_a_cluster(monkeypatch)
@@ -47,6 +47,7 @@ def test_it_gives_the_same_bytes_without_a_ranged_read(source, tmp_path, monkeyp
     assert labelmill.convert(source, tmp_path / "out", to=to, workers=1).status == "unchanged"
 
 
+@pytest.mark.runner
 def test_check_finds_the_same_in_many_buckets_and_beside_a_link(source, monkeypatch):
     (source / "day3/again").symlink_to(source / "day4")
     local = labelmill.check(source, workers=1)

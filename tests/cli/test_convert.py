@@ -41,6 +41,7 @@ def test_json_is_all_that_stdout_gets(run):
     assert (status, json.loads(out)["counts"]["written"]) == (0, {"images": 10, "objects": 10})
 
 
+@pytest.mark.runner
 def test_faults_in_the_data_are_reported_together(run, tmp_path):
     put(tmp_path / "voc/Annotations/0001.xml", "")
     put(tmp_path / "voc/JPEGImages/0002.jpg", "text")

@@ -62,6 +62,7 @@ def emitted(tmp_path, trainer="tao-detectnet", prefix="kitti"):
     return tao.parse_spec(text, trainer)
 
 
+@pytest.mark.runner
 def test_random_gives_tao_s_names_and_folds_and_nothing_else_to_a_glob(convert, root, tmp_path):
     convert(root, "-r", tmp_path / "results")
     assert visible(tmp_path) == [

@@ -9,7 +9,6 @@ from labelmill.commands.api import show
 from tests.support.datasets import make_coco, make_voc, numbered, put
 from tests.support.records import features, write_records
 
-pytestmark = pytest.mark.usefixtures("without_runner")
 BOX = (2, 4, 30, 40)
 
 

@@ -11,8 +11,6 @@ from tests.support.command import COMMAND
 from tests.support.datasets import make_voc, numbered, put
 from tests.support.outputs import findings, manifest, published
 
-pytestmark = pytest.mark.usefixtures("without_runner")
-
 
 @pytest.fixture
 def source(tmp_path):

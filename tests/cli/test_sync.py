@@ -103,6 +103,7 @@ def test_a_zip_that_is_written_anew(tmp_path, capsys):
     assert published(tmp_path / "out") == good
 
 
+@pytest.mark.runner
 def test_the_deadline_also_ends_a_conversion(tmp_path, capsys, monkeypatch):
     job = write_job(tmp_path, sources=[str(make_coco(tmp_path / "coco", numbered(3)))])
     # Imported here, so that the deadline does not fall into the import.

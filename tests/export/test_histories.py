@@ -49,12 +49,12 @@ def label_for_a_day(project, rng, day):
     )
 
 
-@pytest.mark.usefixtures("without_runner")
 @pytest.mark.parametrize("seed", SEEDS)
 def test_an_incremental_export_equals_a_fresh_one_and_moves_nothing(seed, tmp_path):
     follow_history(seed, DAYS, tmp_path)
 
 
+@pytest.mark.runner
 def test_it_does_on_beam_too(tmp_path):
     follow_history(1000, 2, tmp_path)
 

@@ -14,8 +14,6 @@ from tests.support.datasets import image_bytes, make_coco, make_kitti, numbered
 from tests.support.labelling import Project, contents, places, stamps, stored, touched
 from tests.support.outputs import findings, manifest, published, read_records
 
-pytestmark = pytest.mark.usefixtures("without_runner")
-
 BOX = (8, 12, 32, 36)
 
 

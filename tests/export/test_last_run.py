@@ -12,7 +12,7 @@ from tests.support.outputs import published
 
 
 @pytest.fixture
-def launches(monkeypatch, without_runner):
+def launches(monkeypatch):
     api, calls = importlib.import_module("labelmill.commands.api.convert"), []
     launch = api.launch
     monkeypatch.setattr(api, "launch", lambda *arguments: calls.append(launch(*arguments)))

@@ -12,8 +12,6 @@ from tests.formats.reading import read, zipped
 from tests.support.datasets import make_kitti, make_voc, numbered, put
 from tests.support.outputs import findings, published, read_records
 
-pytestmark = pytest.mark.usefixtures("without_runner")
-
 
 @pytest.fixture
 def source(tmp_path):

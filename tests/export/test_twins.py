@@ -10,8 +10,6 @@ from tests.formats.reading import zipped
 from tests.support.datasets import make_voc, numbered, put
 from tests.support.outputs import findings, read_records
 
-pytestmark = pytest.mark.usefixtures("without_runner")
-
 CAT = [("cat", (2, 4, 30, 40))]
 
 

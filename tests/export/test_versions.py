@@ -31,7 +31,6 @@ def state(out):
     return [int(path.name[1:]) for path in sorted(out.glob("v*"))], os.readlink(out / "latest")
 
 
-@pytest.mark.usefixtures("without_runner")
 def test_versions_are_whole_when_switched_to_and_never_change(project, out, monkeypatch):
     grow(project, out)
     first = published(out / "v000001"), stamps(out / "v000001", "**/*")
@@ -58,7 +57,6 @@ def test_versions_are_whole_when_switched_to_and_never_change(project, out, monk
     assert len(stored(out / "latest")) == 8
 
 
-@pytest.mark.usefixtures("without_runner")
 def test_only_a_difference_makes_a_version(project, out):
     def run(**options):
         summary = labelmill.convert(project.root, out, keep=9, **options)
@@ -84,7 +82,6 @@ def test_a_failed_run_leaves_latest_alone(project, out):
     assert len(findings(out, "image-invalid")) == 1
 
 
-@pytest.mark.usefixtures("without_runner")
 def test_a_run_cut_short_before_the_switch_costs_no_version_in_use(project, out, monkeypatch):
     def cut(job):
         raise labelmill.TryAgainError("cut short")
@@ -97,7 +94,6 @@ def test_a_run_cut_short_before_the_switch_costs_no_version_in_use(project, out,
     assert state(out) == ([2, 4], "v000004")
 
 
-@pytest.mark.usefixtures("without_runner")
 def test_a_rollback_overwrites_no_version(project, out):
     labelmill.convert(project.root, out, keep=3)
     grow(project, out, keep=3)
@@ -114,7 +110,6 @@ def test_a_rollback_overwrites_no_version(project, out):
     assert (summary.status, len(stored(out / "latest"))) == ("written", 5)
 
 
-@pytest.mark.usefixtures("without_runner")
 def test_a_plain_export_becomes_versioned_and_stays_so(project, out):
     labelmill.convert(project.root, out)
     summary = labelmill.convert(project.root, out, keep=2)
@@ -137,6 +132,7 @@ def test_on_an_object_store_latest_is_a_file(project, out):
     assert stored(out).keys() == project.images.keys()
 
 
+@pytest.mark.runner
 def test_wrong_settings_leave_no_empty_version(tmp_path, out):
     source = make_voc(tmp_path / "voc", numbered(3))
     with pytest.raises(labelmill.UsageError, match="cta"):

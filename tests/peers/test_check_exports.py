@@ -13,7 +13,7 @@ from labelmill.trainers.base import find_trainer
 from tests.support.checking import errors
 from tests.support.corpus import CORPUS
 
-pytestmark = [pytest.mark.peers, pytest.mark.usefixtures("without_runner")]
+pytestmark = pytest.mark.peers
 
 SETS = sorted(path.name for path in CORPUS.glob("*/")) or ["absent"]
 WITHOUT_PIXELS = ("coco-cvat", "tfrecord-cvat")

@@ -54,7 +54,6 @@ def test_in_a_browser_names_are_text_and_nothing_is_fetched(tmp_path):
 
 
 @pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")
-@pytest.mark.usefixtures("without_runner")
 def test_the_controls(tmp_path):
     make_coco(tmp_path / "in/train", numbered(4) | {"t.jpg": [("owl", (1, 1, 2, 30))]})
     make_coco(tmp_path / "in/val", numbered(1))
@@ -89,7 +88,6 @@ def test_the_controls(tmp_path):
         assert widths[0] > 1.3 * widths[1] and browser.console() == []
 
 
-@pytest.mark.usefixtures("without_runner")
 @pytest.mark.parametrize("rejected", [0, 1])
 def test_the_headline_counts_what_the_page_lists(tmp_path, rejected):
     source = make_coco(tmp_path / "in", numbered(9) | {"b.jpg": [("cat", (40, 4, 70, 40))]})

@@ -27,8 +27,6 @@ from tests.support.datasets import (
 )
 from tests.support.outputs import findings, pixel_objects, read_records
 
-pytestmark = pytest.mark.usefixtures("without_runner")
-
 WIDTH, HEIGHT = SIZE = (128, 64)
 MAKERS = {"voc": make_voc, "kitti": make_kitti, "coco": make_coco}
 

@@ -10,8 +10,6 @@ import labelmill
 from tests.support.datasets import image_bytes, make_coco, put
 from tests.support.outputs import findings, read_records
 
-pytestmark = pytest.mark.usefixtures("without_runner")
-
 # What a viewer shows for each EXIF orientation.
 SHOWN = {
     1: lambda a: a,

@@ -6,8 +6,6 @@ import labelmill
 from tests.support.datasets import make_coco, numbered, put
 from tests.support.outputs import findings, read_records
 
-pytestmark = pytest.mark.usefixtures("without_runner")
-
 
 def partly_masked(root, masked):
     def edit(document):

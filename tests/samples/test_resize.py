@@ -13,8 +13,6 @@ import labelmill
 from tests.support.datasets import make_coco, make_kitti, make_voc, put
 from tests.support.outputs import findings, read_records
 
-pytestmark = pytest.mark.usefixtures("without_runner")
-
 pytestmark = pytest.mark.filterwarnings("ignore:__array__:DeprecationWarning")
 
 SIZE, BOX = (120, 80), (20, 10, 80, 50)

@@ -15,8 +15,6 @@ from tests.support.corpus import ROOT
 from tests.support.datasets import make_coco, make_voc, numbered
 from tests.support.outputs import findings
 
-pytestmark = pytest.mark.usefixtures("without_runner")
-
 INPUT_READER = {
     "label_map_path": str,
     "tf_record_input_reader": {"input_path": [str]},
