@@ -3,7 +3,9 @@
 from collections.abc import Collection, Iterator
 from typing import Literal
 
-from labelmill.model.schema import Kitti3d, Object, Sample
+from msgspec import structs
+
+from labelmill.model.schema import Object, Sample
 
 Attribute = (
     Literal["mask", "crowd flag", "difficult flag", "score", "pose", "VOC part"]
@@ -13,7 +15,7 @@ Attribute = (
 DEGREES: tuple[Attribute, ...] = ("truncation", "degree of truncation")
 DEGREES += ("occlusion", "degree of occlusion")
 
-# What tools write in KITTI's 3D columns when they have nothing to say.
+# Tools write these in KITTI's 3D columns when there is no 3D box.
 _PLACEHOLDERS = {0, -1, -10, -1000}
 
 
@@ -28,12 +30,6 @@ def count_lost(sample: Sample, held: Collection[Attribute]) -> dict[str, int]:
     if sample.regions is not None and "class mask" not in held:
         lost["class mask"] = 1
     return lost
-
-
-def is_measured(box: Kitti3d | None) -> bool:
-    return box is not None and not _PLACEHOLDERS.issuperset(
-        (box.alpha, box.height, box.width, box.length, box.x, box.y, box.z, box.rotation_y)
-    )
 
 
 def _attributes(item: Object) -> Iterator[Attribute]:
@@ -55,5 +51,5 @@ def _attributes(item: Object) -> Iterator[Attribute]:
         yield "keypoint"
     for _ in item.parts:
         yield "VOC part"
-    if item.kitti and is_measured(item.kitti):
+    if item.kitti and not _PLACEHOLDERS.issuperset(structs.astuple(item.kitti)):
         yield "KITTI 3D box"

@@ -16,12 +16,12 @@ class Target:
     kind: str
     id: int
     state: str
-    """Changes when anything in it does."""
+    """This fingerprint changes when anything in the target does."""
     part_of: int | None = None
     """A job's task. Its other jobs may hold some of the same frames."""
     crowd_classes: tuple[str, ...] | None = None
     spare_classes: tuple[str, ...] = ()
-    """These two are as in Source."""
+    """Source explains these two fields."""
     notes: tuple[Finding, ...] = ()
 
 
@@ -32,13 +32,13 @@ class Fetched:
     findings: list[Finding] = field(default_factory=list)
     """Any of these means that the next sync must fetch again."""
     notes: list[Finding] = field(default_factory=list)
-    """Findings that hold until the target changes."""
+    """These findings stay valid until the target changes."""
 
 
 class Tool(ABC):
     title: str
     format: str
-    """Of the file that it fetches."""
+    """The fetched file has this format."""
 
     def __init__(self, remote: Remote, deadline: float) -> None:
         self.remote = remote
@@ -48,7 +48,7 @@ class Tool(ABC):
 
     @abstractmethod
     def targets(self) -> list[Target]:
-        """Ask, cheaply, what there is and what state it is in."""
+        """List the targets and their states, without downloading them."""
 
     @abstractmethod
     def fetch(self, target: Target, cache: WritableFolder, force: bool) -> Fetched: ...

@@ -6,7 +6,7 @@ from msgspec import Struct
 from labelmill.model.findings import Finding
 from labelmill.model.fingerprint import fingerprint
 from labelmill.remotes.base import Target, Tool
-from labelmill.storage.folder import WORK_FOLDER
+from labelmill.storage.folder import WORK_FOLDER, Folder
 from labelmill.storage.roots import ZIP_PREFIX, Storage
 
 CACHE = f"{WORK_FOLDER}/cache"
@@ -21,9 +21,9 @@ class _State(Struct):
 
 class Refreshed(Struct):
     files: dict[str, str] = {}
-    """Each target's, by name."""
+    """The URL of each target's file, by cache name."""
     stale: dict[str, str] = {}
-    """What is no longer wanted, with its zip if it has one. That still tells of renamed images."""
+    """The unwanted cache folders, each with its zip, in which renamed images can be recognised."""
     faults: list[Finding] = []
     notes: list[Finding] = []
 
@@ -39,14 +39,14 @@ def refresh(
     root, result = storage.folder(output), Refreshed()
     for stale in set(root.names(CACHE)) - {cache_name(tool, target) for tool, target in wanted}:
         old = storage.folder(f"{output}/{CACHE}/{stale}")
-        state = _load(old.read_if_there(_STATE))
+        state = _load_state(old)
         is_zip = state and state.source.endswith(".zip")
         result.stale[stale] = f"{ZIP_PREFIX}{old.url}/{state.source}" if state and is_zip else ""
     for tool, target in wanted:
         name = cache_name(tool, target)
         cache = storage.folder(f"{output}/{CACHE}/{name}")
         origin = fingerprint(tool.remote.url)
-        state = _load(cache.read_if_there(_STATE))
+        state = _load_state(cache)
         if state and not state.fetched.startswith(origin):
             # Another server's files may have the same names.
             root.remove_tree(f"{CACHE}/{name}")
@@ -69,8 +69,8 @@ def remove_stale(output: str, refreshed: Refreshed, storage: Storage) -> None:
         storage.folder(output).remove_tree(f"{CACHE}/{name}")
 
 
-def _load(data: bytes | None) -> _State | None:
+def _load_state(cache: Folder) -> _State | None:
     try:
-        return msgspec.json.decode(data or b"", type=_State)
+        return msgspec.json.decode(cache.read_if_there(_STATE) or b"", type=_State)
     except msgspec.DecodeError:
         return None

@@ -4,7 +4,6 @@ import re
 import zipfile
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import unquote, urljoin, urlsplit
 from urllib.request import getproxies, proxy_bypass
@@ -34,7 +33,7 @@ _EXPIRED = (400, 404)
 _LEGACY_KEY = re.compile(r"[0-9a-f]{40}")
 
 
-# Only the fields that are used. The client's own models refuse other versions of the server.
+# These replace the client's own models, which refuse other versions of the server.
 class _Attribute(Struct):
     name: str = ""
     input_type: str = ""
@@ -66,7 +65,7 @@ class _Item(Struct):
 
     @property
     def is_completed(self) -> bool:
-        """CVAT gives a job this status by its stage and state, and a task by all its jobs'."""
+        """CVAT derives a job's status from its stage and state, and a task's from its jobs."""
         if self.status:
             return self.status == "completed"
         return (self.stage, self.state) == ("acceptance", "completed")
@@ -117,7 +116,7 @@ class Cvat(Tool):
     def targets(self) -> list[Target]:
         found: dict[tuple[str, int | None], Target] = {}
         for kind, id in self.remote.targets:
-            own = self._get(f"{kind} {id}", _Item, self._api(kind).retrieve, id)
+            own = self._item(kind, id)
             labels = self._list("label", own, **{f"{kind}_id": id})
             # A project's own export numbers the frames of its videos anew when a task is deleted.
             each, items = ("task", self._tasks(own)) if kind == "project" else (kind, [own])
@@ -128,16 +127,18 @@ class Cvat(Tool):
                     found.setdefault((each, item.id), _target(each, item, labels))
         return list(found.values())
 
+    def _item(self, kind: str, id: int) -> _Item:
+        return self._get(f"{kind} {id}", _Item, self._api(kind).retrieve, id)
+
     def _tasks(self, project: _Item) -> list[_Item]:
-        """Those that have frames. CVAT lists only what the user may see, and does not say so."""
+        """List the tasks that have frames. CVAT silently omits those that the user may not see."""
         for _ in range(_LISTINGS):
             tasks = self._list("task", project, project_id=project.id)
             count = project.tasks and project.tasks.count
             if count is None or count == len(tasks):
                 return [task for task in tasks if task.size != 0 and task.mode != ""]
             # Somebody may have added or deleted one meanwhile.
-            retrieve = self._api("project").retrieve
-            project = self._get(f"project {project.id}", _Item, retrieve, project.id)
+            project = self._item("project", project.id)
         raise UsageError(
             f"project {project.id} has {count} tasks, but CVAT lists {len(tasks)} for this token; "
             "use a token of the project's owner or assignee, or of a maintainer of its organization"
@@ -146,10 +147,10 @@ class Cvat(Tool):
     def fetch(self, target: Target, cache: WritableFolder, force: bool) -> Fetched:
         what = f"the export of {target.kind} {target.id}"
         for is_last in (False, False, True):
-            id = self.server.retrying(partial(self._start, target, what))
+            id = self.server.retrying(self._start, target, what)
             try:
                 url = self._result_url(self._await(id, what), what)
-                self.server.retrying(partial(self._download, url, cache))
+                self.server.retrying(self._download, url, cache)
                 break
             except Refused as refusal:
                 # The request, or its file, has expired; so start again.
@@ -172,11 +173,10 @@ class Cvat(Tool):
         export = self._api(target.kind).create_dataset_export
         response = self._send(export, _FORMAT, target.id, save_images=True, location="local")
         if response.status != 409:
-            self.server.check_status(what, response.status, response.headers, response.data)
-            return self.server.decode(response.data, _Started, what).rq_id
+            return self._decode(response, _Started, what).rq_id
         wait = 5 * POLL_SECONDS
         if b'"rq_id"' in response.data:
-            # The one under way may lack the latest edits, so it is waited for but not taken.
+            # The running export may lack the latest edits, so wait for it and start another.
             with suppress(Refused):
                 self._await(self.server.decode(response.data, _Started, what).rq_id, what)
                 wait = POLL_SECONDS / 8
@@ -216,7 +216,7 @@ class Cvat(Tool):
 
     def _list(self, kind: str, owner: _Item, **filters: int) -> list[_Item]:
         what, call = f"the list of {kind}s", getattr(self._lister, f"{kind}s_api").list
-        # One item is found in its own organization, but a list in the request's.
+        # CVAT lists only the items of the organization that the request names.
         if organization := owner.organization_id or owner.organization:
             filters["org_id"] = organization
         # Pages shift when somebody adds or deletes meanwhile, and an item could be missed.
@@ -242,12 +242,13 @@ class Cvat(Tool):
         return getattr(self._client, f"{kind}s_api")
 
     def _get(self, what: str, kind: type[T], call: Any, *args: Any, **query: Any) -> T:
-        def get() -> T:
-            response = self._send(call, *args, **query)
-            self.server.check_status(what, response.status, response.headers, response.data)
-            return self.server.decode(response.data, kind, what)
+        return self.server.retrying(
+            lambda: self._decode(self._send(call, *args, **query), kind, what)
+        )
 
-        return self.server.retrying(get)
+    def _decode(self, response: Any, kind: type[T], what: str) -> T:
+        self.server.check_status(what, response.status, response.headers, response.data)
+        return self.server.decode(response.data, kind, what)
 
     def _send(self, call: Callable[..., Any], *args: Any, **query: Any) -> Any:
         from urllib3.exceptions import HTTPError
@@ -278,14 +279,14 @@ def _target(kind: str, item: _Item, labels: list[_Item]) -> Target:
         message = f"its type is {item.type}; a frame that two jobs hold is written once"
         notes.append(codes.JOB_REPEATS.at(f"job {item.id}", message))
     return Target(
-        kind,
-        item.id,
-        fingerprint(item, labels),
-        item.task_id,
+        kind=kind,
+        id=item.id,
+        state=fingerprint(item, labels),
+        part_of=item.task_id,
         # With this checkbox, the masks that are not ticked are exported as polygons.
-        names(lambda label: _Attribute("is_crowd", "checkbox") in label.attributes),
-        names(lambda label: label.type in (*LEFT_OUT, "tag")),
-        tuple(notes),
+        crowd_classes=names(lambda label: _Attribute("is_crowd", "checkbox") in label.attributes),
+        spare_classes=names(lambda label: label.type in (*LEFT_OUT, "tag")),
+        notes=tuple(notes),
     )
 
 

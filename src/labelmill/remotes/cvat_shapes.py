@@ -1,4 +1,4 @@
-"""What CVAT's COCO export does to a task's shapes without a trace in the file."""
+"""Findings for the shapes that CVAT's COCO export silently drops or merges."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -31,11 +31,11 @@ class Annotations(Struct):
 
 
 def export_losses(annotations: Annotations, where: str) -> Iterator[Finding]:
-    # A track stands for all its frames by its first.
-    tracks = [(t, t.shapes[0]) for t in annotations.tracks if t.shapes]
-    shapes = [
-        *annotations.shapes,
-        *(_Shape(s.type, s.frame, t.label_id, t.group) for t, s in tracks),
+    # A track counts once, as its first shape.
+    shapes = annotations.shapes + [
+        _Shape(track.shapes[0].type, track.shapes[0].frame, track.label_id, track.group)
+        for track in annotations.tracks
+        if track.shapes
     ]
     if lost := Counter(shape.type for shape in shapes if shape.type in LEFT_OUT):
         kinds = list_briefly(f"{kind} ({count:,})" for kind, count in sorted(lost.items()))

@@ -1,4 +1,4 @@
-"""Talking to one server, patiently, and giving its token to nobody else."""
+"""An HTTP client that retries, and sends its token to one server only."""
 
 import email.utils
 import ipaddress
@@ -6,7 +6,7 @@ import random
 import ssl
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import cache
 from importlib.metadata import version
 from typing import Any, TypeVar
@@ -20,7 +20,7 @@ from labelmill.storage.folder import WritableFolder, check_size
 
 T = TypeVar("T")
 
-# Common firewall rules block a request that has none.
+# Common firewall rules block a request without a User-Agent.
 IDENTITY = {"User-Agent": f"labelmill/{version('labelmill')}"}
 ATTEMPTS = 6
 FIRST_WAIT = 1.0
@@ -33,11 +33,11 @@ class PassingFault(Exception):
     def __init__(self, reason: str, wait: float | None = None) -> None:
         super().__init__(reason)
         self.wait = wait
-        """How long the server asks us to stay away."""
+        """The server asks for a pause of this many seconds."""
 
 
 class Refused(UsageError):
-    def __init__(self, message: str, status: int) -> None:
+    def __init__(self, message: str, status: int = 0) -> None:
         super().__init__(message)
         self.status = status
 
@@ -47,7 +47,7 @@ class Server:
         """`deadline` is a time.monotonic()."""
         self.name, self.url, self.deadline = name, url, deadline
         self.headers: dict[str, str] = {}
-        """Sent to this server's origin only."""
+        """These go only to this server's origin."""
         self.secrets: list[str] = []
         self._client = httpx.Client(follow_redirects=False, verify=_trust())
 
@@ -64,11 +64,11 @@ class Server:
             raise TryAgainError(self.scrub(message))
         time.sleep(seconds)
 
-    def retrying(self, action: Callable[[], T]) -> T:
+    def retrying(self, action: Callable[..., T], *args: Any) -> T:
         attempt = 0.0
         while True:
             try:
-                return action()
+                return action(*args)
             except PassingFault as fault:
                 # A server that says when to come back is waited for, up to the deadline.
                 attempt += 1 if fault.wait is None else 0.1
@@ -94,7 +94,7 @@ class Server:
         }
         fix = fixes.get(status, "check the job file")
         if status < 400:
-            # Never with its query, which may be a signature.
+            # The message omits the query, which may hold a signature.
             place = self.scrub(headers.get("Location", "")).partition("?")[0][:200]
             fix = f"it points to {place}, so check the url" if place else "check the url"
         raise Refused(f"{self.name} answered {status} to {what}{detail}; {fix}", status)
@@ -110,13 +110,11 @@ class Server:
         try:
             return msgspec.json.decode(data, type=kind)
         except (ValueError, RecursionError) as error:
-            message = (
-                f"{self.url} does not answer {what} as {self.name} would ({error}); check the url"
-            )
-            raise UsageError(self.scrub(message)) from None
+            message = f"{self.url} does not answer {what} as {self.name} would ({error})"
+            raise UsageError(self.scrub(f"{message}; check the url")) from None
 
     def download(self, url: str, folder: WritableFolder, path: str, limit: int) -> None:
-        """One attempt. The file appears whole or not at all."""
+        """Try once. The file appears whole or not at all."""
         with self._request(url) as response, folder.create(path) as file:
             size = 0
             for chunk in response.iter_bytes(MB):
@@ -134,7 +132,7 @@ class Server:
         if "CERTIFICATE_VERIFY_FAILED" not in reason:
             return PassingFault(reason)
         fix = "if it is your own authority's, name that authority's file in $SSL_CERT_FILE"
-        return Refused(self.scrub(f"a certificate is not trusted ({reason}); {fix}"), 0)
+        return Refused(self.scrub(f"a certificate is not trusted ({reason}); {fix}"))
 
     def scrub(self, text: str) -> str:
         for secret in self.secrets:
@@ -147,16 +145,12 @@ class Server:
     ) -> Iterator[httpx.Response]:
         connect, read = self.timeouts()
         try:
-            # Never with its query, which may be a signature.
+            # Messages omit the query, which may hold a signature.
             what = httpx.URL(url).path
             for _ in range(_MOST_REDIRECTS + 1):
-                is_own = self.is_own(url)
-                if not is_own and (body is not None or _is_link_local(httpx.URL(url).host)):
-                    raise Refused(
-                        f"{what} leads to {httpx.URL(url).host}, which is "
-                        "not followed; check the url",
-                        0,
-                    )
+                is_own, host = self.is_own(url), httpx.URL(url).host
+                if not is_own and (body is not None or _is_link_local(host)):
+                    raise Refused(f"{what} leads to {host}, which is not followed; check the url")
                 request = httpx.Request(
                     "GET" if body is None else "POST",
                     url,
@@ -165,8 +159,7 @@ class Server:
                     headers=IDENTITY | self.headers if is_own else IDENTITY,
                     extensions={"timeout": httpx.Timeout(read, connect=connect).as_dict()},
                 )
-                response = self._client.send(request, stream=True)
-                try:
+                with closing(self._client.send(request, stream=True)) as response:
                     if response.has_redirect_location:
                         url, query = str(request.url.join(response.headers["location"])), None
                         continue
@@ -181,18 +174,16 @@ class Server:
                         self.check_status(what, response.status_code, response.headers, start)
                     yield response
                     return
-                finally:
-                    response.close()
-            raise Refused(f"{what} redirects more than {_MOST_REDIRECTS} times; check the url", 0)
+            raise Refused(f"{what} redirects more than {_MOST_REDIRECTS} times; check the url")
         except (httpx.InvalidURL, httpx.UnsupportedProtocol):
-            raise Refused("an address is not an http(s) URL", 0) from None
+            raise Refused("an address is not an http(s) URL") from None
         except httpx.RequestError as error:
             raise self.connection_fault(f"{what}: {str(error) or type(error).__name__}") from None
 
 
 @cache
 def _trust() -> ssl.SSLContext:
-    """httpx alone would pass over the system's authorities, where a company puts its own."""
+    """Trust the system's certificate authorities too, since a company adds its own there."""
     context = httpx.create_ssl_context()
     context.load_default_certs()
     return context
@@ -208,7 +199,7 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
 
 
 def _is_link_local(host: str) -> bool:
-    """A task's image address is anybody's text, and must not reach a cloud's credentials."""
+    """Anybody can set a task's image URL, so it must not reach a cloud's metadata service."""
     try:
         return ipaddress.ip_address(host).is_link_local
     except ValueError:

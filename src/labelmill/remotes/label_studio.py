@@ -90,17 +90,16 @@ class LabelStudio(Tool):
         list(cache.each(cache.remove, present - wanted.keys()))
 
         def fetch_image(path: str) -> Finding | None:
-            try:
-                for url in wanted[path][:-1]:
-                    with suppress(BadInputError):
-                        self._fetch_image(url, cache, path)
-                        return None
-                self._fetch_image(wanted[path][-1], cache, path)
-            except BadInputError as error:
-                return codes.FETCH_FAILED.at(path, str(error))
-            except (IsADirectoryError, NotADirectoryError, FileExistsError):
-                return codes.FETCH_FAILED.at(path, "its address is also a folder of other images")
-            return None
+            for url in wanted[path]:
+                try:
+                    self._fetch_image(url, cache, path)
+                    return None
+                except BadInputError as error:
+                    reason = str(error)
+                except (IsADirectoryError, NotADirectoryError, FileExistsError):
+                    reason = "its address is also a folder of other images"
+                    break
+            return codes.FETCH_FAILED.at(path, reason)
 
         new = sorted(wanted.keys() if force else wanted.keys() - present)
         return Fetched(_EXPORT, list(filter(None, ahead(fetch_image, new, _DOWNLOADS_AT_ONCE))))
@@ -119,7 +118,7 @@ class LabelStudio(Tool):
         cache.write(_EXPORT, b"[%s]" % b",".join(tasks))
 
     def _images(self, export: bytes) -> Iterator[tuple[str, list[str]]]:
-        """The path in the cache, and the addresses to try, of each annotated task's image."""
+        """Yield the cache path and the addresses to try for each annotated task's image."""
         for task, _ in load_tasks(decode(export)[0]):
             # The reader reports a task that is at fault.
             with suppress(BadInputError):
@@ -156,15 +155,15 @@ class LabelStudio(Tool):
             # Somebody else's dead host must not hold up the sync once for each image.
             self._failing_hosts.add(host)
             raise BadInputError(str(fault)) from None
-        # Kept, a login page would never be replaced by the image.
+        # A cached login page would never be replaced by the image.
         if cache.read(path, 0, 64).lstrip()[:1] in (b"", b"<", b"{", b"["):
             cache.remove(path)
             raise BadInputError("its address gives a web page or nothing, not an image")
 
     def _state(self, id: int) -> str:
-        """A project has no time of its own, and editing its config touches no task."""
+        """Fingerprint the project too: it has no timestamp, and a config edit changes no task."""
         project = self._json(f"/api/projects/{id}/", _Project)
-        tasks = self.server.retrying(partial(self._tasks, id))
+        tasks = self.server.retrying(self._tasks, id)
         self._task_ids[id] = [task.id for task in tasks]
         return fingerprint(project, tasks)
 
@@ -188,27 +187,20 @@ class LabelStudio(Tool):
         return [tasks[id] for id in sorted(tasks)]
 
     def _addresses(self, reference: str, task: Task) -> list[str]:
-        if not reference.startswith("upload/"):
-            return [self._address(reference, task)]
-        # A server that keeps its uploads in a bucket gives only their keys.
-        query = urlencode({"filepath": unquote(reference)})
-        ways = f"storage-data/uploaded/?{query}", f"data/{reference}"
-        return [f"{self.remote.url}/{way}" for way in ways]
-
-    def _address(self, reference: str, task: Task) -> str:
-        scheme = scheme_of(reference)
+        server, scheme = self.remote.url, scheme_of(reference)
+        if reference.startswith("upload/"):
+            # A server that keeps its uploads in a bucket gives only their keys.
+            query = urlencode({"filepath": unquote(reference)})
+            return [f"{server}/storage-data/uploaded/?{query}", f"{server}/data/{reference}"]
         if scheme in ("http", "https"):
-            return reference
+            return [reference]
         if scheme is None:
             # A server under https://host/prefix may put the prefix in its references.
-            path = "/" + reference.lstrip("/")
-            prefix = urlsplit(self.remote.url).path
-            return self.remote.url + (
-                path[len(prefix) :] if path.startswith(f"{prefix}/") else path
-            )
+            prefix = f"{urlsplit(server).path}/".removeprefix("/")
+            return [f"{server}/{reference.lstrip('/').removeprefix(prefix)}"]
         # The server signs, or passes on, what is in its cloud storage.
         query = urlencode({"fileuri": base64.urlsafe_b64encode(reference.encode()).decode()})
-        return f"{self.remote.url}/tasks/{task.id}/presign/?{query}"
+        return [f"{server}/tasks/{task.id}/presign/?{query}"]
 
     def _json(self, path: str, kind: type[T], **query: Any) -> T:
         return self._authorised(partial(self.server.json, path, kind, **query))
@@ -229,7 +221,7 @@ class LabelStudio(Tool):
         with self._refreshing:
             if self.server.headers.get("Authorization") != expired:
                 return
-            # A client of its own, so that the expired token is not sent along.
+            # A new client does not send the expired token along.
             with closing(Server(self.title, self.remote.url, self.server.deadline)) as server:
                 server.secrets = self.server.secrets
                 answer = server.json("/api/token/refresh/", _Access, {"refresh": self.token})

@@ -16,7 +16,7 @@ from labelmill.storage.roots import ZIP_PREFIX, Storage, split_url
 
 
 class _Images:
-    """The files under a folder, which is listed only where frames point: it may be /."""
+    """Lists only the subfolders that frames name, since the root may be /."""
 
     def __init__(self, root: str | None, storage: Storage) -> None:
         self._root, self._storage = root, storage
@@ -58,7 +58,9 @@ def extension(context: RuleContext) -> Iterator[Finding]:
 @rule(
     lambda c: RecordLayout.FRAME_PATH in c.stats.layouts,
     "image paths that do not open",
-    *(codes.IMAGE_PATH, codes.EXTENSION_DOT, *UNPLACED),
+    codes.IMAGE_PATH,
+    codes.EXTENSION_DOT,
+    *UNPLACED,
     is_conclusive=lambda c: c.spec.extension and c.stats.did("headers"),
 )
 def frame_paths(context: RuleContext) -> Iterator[Finding]:

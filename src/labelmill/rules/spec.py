@@ -5,7 +5,7 @@ A field that the spec leaves out is None. That is never a fault, since specs com
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from msgspec import Struct
@@ -16,12 +16,13 @@ from labelmill.model.trainer import TrainerFacts
 from labelmill.rules.spec_text import Tree
 
 _NUMBER = re.compile(r"\d+(?:\.\d*)?(?:e[+-]?\d+)?|\.\d+")
-
-
+_FOLDER_BLOCKS: dict[str, Split] = {"data_sources": "train", "validation_data_sources": "val"}
 _TRAIN_BLOCKS = ("data_sources", "train_input_reader", "train_data")
 _VAL_BLOCKS = (
-    *("validation_data_source", "validation_data_sources"),
-    *("eval_input_reader", "validation_data"),
+    "validation_data_source",
+    "validation_data_sources",
+    "eval_input_reader",
+    "validation_data",
 )
 
 
@@ -57,25 +58,26 @@ class TrainingSpec:
     validation_fold: int | None = None
     mapping: dict[str, str] | None = None
 
+    @property
+    def fold_marker(self) -> str | None:
+        """TAO validates on the files that have this text in their path."""
+        return None if self.validation_fold is None else f"fold-{self.validation_fold:03d}-of-"
+
     def where(self, key: str) -> str:
         return f"{self.name}, {key}"
 
 
 def read_spec(tree: Tree, name: str, trainer: TrainerFacts) -> TrainingSpec:
-    train, val = _data_sources(tree)
     renames = tree.blocks("target_class_mapping")
     pairs = [(block.text("key") or "", block.text("value") or "") for block in renames]
     return TrainingSpec(
         name=name,
         trainer=trainer.name or None,
         tree=tree,
-        train=train,
-        val=val,
+        train=_data_sources(tree, ("training_file_pattern", "train_tfrecords"), _TRAIN_BLOCKS),
+        val=_data_sources(tree, ("validation_file_pattern", "val_tfrecords"), _VAL_BLOCKS),
         val_json=tree.text("val_json_file", "validation_json_file", "annotation_file") or None,
-        folders=[
-            *_folders(tree, "data_sources", "train"),
-            *_folders(tree, "validation_data_sources", "val"),
-        ],
+        folders=list(_folders(tree)),
         num_classes=tree.integer("num_classes"),
         size=_size(tree),
         object_limit=tree.integer(trainer.object_limit.field) if trainer.object_limit else None,
@@ -85,29 +87,25 @@ def read_spec(tree: Tree, name: str, trainer: TrainerFacts) -> TrainingSpec:
     )
 
 
-def _folders(tree: Tree, key: str, split: Split) -> list[KittiFolders]:
-    blocks = (block for block in tree.blocks(key) if not block.has("tfrecords_path"))
-    pairs = ((b.text("label_directory_path"), b.text("image_directory_path")) for b in blocks)
-    return [KittiFolders(key, split, labels or "", images or "") for labels, images in pairs]
+def _folders(tree: Tree) -> Iterator[KittiFolders]:
+    for key, split in _FOLDER_BLOCKS.items():
+        for block in (block for block in tree.blocks(key) if not block.has("tfrecords_path")):
+            labels, images = block.text("label_directory_path"), block.text("image_directory_path")
+            yield KittiFolders(key, split, labels or "", images or "")
 
 
 def numbers_in(text: str, what: str) -> list[float]:
     return [parse_number(number, what) for number in _NUMBER.findall(text)]
 
 
-def _data_sources(tree: Tree) -> tuple[list[DataSource], list[DataSource]]:
-    def sources(plain: tuple[str, ...], blocks: tuple[str, ...]) -> list[DataSource]:
-        found = [DataSource(key, text) for key in plain for text in tree.texts(key)]
-        for block in tree.blocks(*blocks):
-            images = block.text("image_directory_path")
-            key = "tfrecords_path"
-            found += [DataSource(key, pattern, images) for pattern in block.texts(key)]
-            patterns = (part for text in block.texts("input_path") for part in text.split(","))
-            found += [DataSource("input_path", pattern.strip()) for pattern in patterns]
-        return [source for source in found if source.pattern]
-
-    train = sources(("training_file_pattern", "train_tfrecords"), _TRAIN_BLOCKS)
-    return train, sources(("validation_file_pattern", "val_tfrecords"), _VAL_BLOCKS)
+def _data_sources(tree: Tree, fields: Sequence[str], blocks: Sequence[str]) -> list[DataSource]:
+    found = [DataSource(key, text) for key in fields for text in tree.texts(key)]
+    for block in tree.blocks(*blocks):
+        key, images = "tfrecords_path", block.text("image_directory_path")
+        found += [DataSource(key, pattern, images) for pattern in block.texts(key)]
+        patterns = (part for text in block.texts("input_path") for part in text.split(","))
+        found += [DataSource("input_path", pattern.strip()) for pattern in patterns]
+    return [source for source in found if source.pattern]
 
 
 def _size(tree: Tree) -> tuple[int, int] | None:

@@ -34,8 +34,7 @@ def patterns(context: RuleContext) -> list[Finding]:
     findings: list[Finding] = []
     train, val = _match(spec.train, context, findings), _match(spec.val, context, findings)
     uses_folds = context.trainer.layout is RecordLayout.FRAME_PATH
-    if train and uses_folds and spec.validation_fold is not None:
-        fold = f"fold-{spec.validation_fold:03d}-of-"
+    if train and uses_folds and (fold := spec.fold_marker):
         val = [file for file in train if fold in file.url]
         train = [file for file in train if fold not in file.url]
         if not (train and val):
@@ -47,16 +46,14 @@ def patterns(context: RuleContext) -> list[Finding]:
             findings.append(codes.SPEC_VALUE.at(spec.where("validation_fold"), message, hint))
     if train is None:
         named = [file for file in stats.files if file.split in ("train", None)]
-        beside = _fellow_shards(named, context.job.storage)
+        beside = _sibling_shards(named, context.job.storage)
         roles.train, roles.is_complete = named + beside, roles.is_complete and not beside
     else:
         roles.train = train
     roles.val = val if val is not None else _named(stats, "val") or _named(stats, "test")
     if train and val and (both := {f.where for f in train} & {f.where for f in val}):
-        message = (
-            f"{list_briefly(sorted(both))} would be trained and validated on, "
-            "which flatters the model"
-        )
+        names = list_briefly(sorted(both))
+        message = f"{names} would be trained and validated on, which flatters the model"
         hint = "Narrow the patterns so that each file matches one."
         findings.append(codes.SPLIT_LEAK.at(spec.where(spec.val[0].key), message, hint))
     return findings
@@ -94,7 +91,7 @@ def _unread(url: str) -> RecordFileStats:
     return RecordFileStats(url=url, where=paths.name_of(url), split=None, records=1)
 
 
-def _fellow_shards(files: list[RecordFileStats], storage: Storage) -> list[RecordFileStats]:
+def _sibling_shards(files: list[RecordFileStats], storage: Storage) -> list[RecordFileStats]:
     """Someone who checks one shard will still train on those beside it."""
     given = {file.url for file in files}
     sets = {_SHARD_NUMBER.sub("*", url) for url in given}
@@ -128,10 +125,8 @@ def _match(
                 matched.append(_unread(url))
                 unread.append(paths.name_of(url))
             elif is_certain or _is_aimed_at(url, source.pattern):
-                message = (
-                    f"{source.pattern} matches {paths.name_of(url)}, which the "
-                    "trainer will fail to read as records"
-                )
+                match = f"{source.pattern} matches {paths.name_of(url)}"
+                message = f"{match}, which the trainer will fail to read as records"
                 findings.append(codes.SPEC_PATTERN.at(where, message))
         if unread:
             roles.is_complete = False
@@ -141,7 +136,7 @@ def _match(
 
 
 def _is_aimed_at(url: str, pattern: str) -> bool:
-    """A bare * says nothing of a guessed folder with another name."""
+    """A bare * is not meant for a guessed folder that has another name than the pattern's."""
     folder, name = split_url(pattern)
     return name != "*" or paths.name_of(folder) == paths.name_of(split_url(url)[0])
 
@@ -192,10 +187,8 @@ def _compare_json(url: str, storage: Storage, val: list[RecordFileStats]) -> Ite
         yield codes.VAL_JSON.at(where, message)
     names = {category.id: category.name.strip() for category in document.categories}
     if absent_ids := sorted({id for file in val for id in file.class_ids} - names.keys()):
-        message = (
-            f"it has no category {list_briefly(map(str, absent_ids))}, "
-            "so those detections score nothing"
-        )
+        listed = list_briefly(map(str, absent_ids))
+        message = f"it has no category {listed}, so those detections score nothing"
         yield codes.VAL_JSON.at(where, message)
     for text, id in sorted({pair for file in val for pair in file.named_ids}):
         if text in names.values() and names.get(id, text) != text:

@@ -25,7 +25,7 @@ class SpecPaths:
         self._mounts = sorted(placed, key=lambda pair: -len(pair[0]))
 
     def local(self, path: str) -> tuple[str, bool]:
-        """The path here, and whether that is certain enough to call its absence a fault."""
+        """Map a path to this machine. The flag says whether its absence there is a fault."""
         if mounted := self._mounted(path):
             return mounted, True
         if scheme_of(path):
@@ -39,7 +39,7 @@ class SpecPaths:
         return url, is_telling and self._storage.kind(parent) == "folder"
 
     def find(self, path: str, kind: str) -> tuple[str | None, bool]:
-        """Where it is, and whether that or its absence is certain. Checked folders are tried."""
+        """Find a path, in the checked folders too. The flag says whether the answer is certain."""
         url, is_certain = self.local(path)
         if self._is_there(url, kind, is_certain):
             return url, True
@@ -51,7 +51,7 @@ class SpecPaths:
         return next((guess for guess in guesses if self._storage.kind(guess) == kind), None), False
 
     def matches(self, pattern: str, known: Sequence[str]) -> tuple[list[str] | None, bool]:
-        """The files that a glob matches, and whether that is certain. None if it is unplaced."""
+        """List a glob's files, or None if its folder is unknown, and say if that is certain."""
         literal, tail = _split_at_wildcard(pattern)
         folder, is_certain = self.local(literal)
         if self._is_there(folder, "folder", is_certain):
@@ -101,7 +101,7 @@ def _split_at_wildcard(pattern: str) -> tuple[str, list[str]]:
 
 
 def _likely_home(pattern: str, known: Sequence[str]) -> str | None:
-    """The one folder of checked records that has such names, and ends most like the pattern's."""
+    """Of the checked folders with matching names, pick the one whose path is most alike."""
     *folders, name = pattern.split("/")
     homes = {split_url(url)[0] for url in known if fnmatchcase(paths.name_of(url), name)}
     likeness = {home: paths.shared_end(home.split("/"), folders) for home in homes}

@@ -1,7 +1,5 @@
 """From a training spec to the files that the trainer will read."""
 
-from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import replace
 
 from msgspec import structs
@@ -17,7 +15,7 @@ from labelmill.storage.roots import Storage, path_under, split_url
 
 
 def sources_of(spec: TrainingSpec, home: str, settings: Settings, storage: Storage) -> list[Source]:
-    """Its records and KITTI folders: at its paths, or else near its own folder, `home`."""
+    """Find its records and KITTI folders at its paths, or else near its own folder, `home`."""
     places = SpecPaths(settings, [home], storage)
     beside = [f"{home}/{name}" for name in storage.folder(home).names("")]
     matches = (
@@ -32,10 +30,8 @@ def sources_of(spec: TrainingSpec, home: str, settings: Settings, storage: Stora
         if labels and images and (sources or each.split == "train"):
             root, only = split_url(labels)
             name = f"{split_url(root)[1]}/{only}"
-            source = Source(
-                name, root, images, only, f"{each.split}: ", each.split, images_under=""
-            )
-            sources.append(structs.replace(source, format="kitti"))
+            source = Source(name, root, images, only, f"{each.split}: ", each.split)
+            sources.append(structs.replace(source, images_under="", format="kitti"))
     if sources:
         return sources
     named = [each.pattern for each in spec.train] + [each.labels for each in spec.folders]
@@ -48,7 +44,7 @@ def sources_of(spec: TrainingSpec, home: str, settings: Settings, storage: Stora
 
 
 def following_spec(job: CheckJob, is_own: bool) -> CheckJob:
-    """Narrow the check to what its spec names. All of an export goes with its own spec."""
+    """Narrow the check to what its spec names. An export's own spec covers all of it."""
     job = _preferring_records(job)
     return _with_spec_images(job if is_own else _only_matched(job))
 
@@ -76,35 +72,31 @@ def _with_spec_images(job: CheckJob) -> CheckJob:
     root, _ = _places(job).find(folders.pop(), "folder")
     if root is None or root == "/":
         return job
-    return replace(
-        job,
-        sources=[
-            s if s.format == "kitti" else structs.replace(s, images_root=root) for s in job.sources
-        ],
-    )
+    moved = [
+        s if s.format == "kitti" else structs.replace(s, images_root=root) for s in job.sources
+    ]
+    return replace(job, sources=moved)
 
 
 def _only_matched(job: CheckJob) -> CheckJob:
-    """Other record files in a folder are none of this training's business."""
+    """Leave out the record files in a folder that the spec's patterns do not match."""
     spec, places, storage = job.spec, _places(job), job.storage
     folders = [s.root for s in job.sources if not s.only and storage.kind(s.root) == "folder"]
     known = [f"{root}/{name}" for root in folders for name in storage.folder(root).names("")]
-    fold = None if spec.validation_fold is None else f"fold-{spec.validation_fold:03d}-of-"
-    roles: dict[str, set[Split]] = defaultdict(set)
+    # A file that is both trained and validated on gets no split.
+    splits: dict[str, Split | None] = {}
     for is_val, each in [(False, s) for s in spec.train] + [(True, s) for s in spec.val]:
         # A pattern that is at fault gets a finding, and may have been meant for any file.
         if not (urls := places.matches(each.pattern, known)[0]):
             return job
         for url in urls:
-            roles[url].add("val" if is_val or (fold and fold in url) else "train")
+            in_fold = spec.fold_marker and spec.fold_marker in url
+            split: Split = "val" if is_val or in_fold else "train"
+            splits[url] = split if splits.get(url, split) == split else None
 
     def narrowed(source: Source) -> Source:
-        inside = {path_under(url, source.root): splits for url, splits in roles.items()}
-        used = {path: _only(sorted(splits)) for path, splits in inside.items() if path}
+        inside = {path_under(url, source.root): split for url, split in splits.items()}
+        used = {path: split for path, split in inside.items() if path}
         return structs.replace(source, records=used) if used and not source.only else source
 
     return replace(job, sources=list(map(narrowed, job.sources))) if spec.train else job
-
-
-def _only(splits: Sequence[Split]) -> Split | None:
-    return splits[0] if len(splits) == 1 else None

@@ -22,9 +22,9 @@ def mean_iou(sizes: Sizes, anchors: Sizes) -> float:
 
 
 def fit_anchors(sizes: Sizes, count: int, seed: int) -> Sizes:
-    """Smallest first. There must be at least `count` distinct sizes."""
+    """Return the smallest anchor first. There must be at least `count` distinct sizes."""
     random = np.random.default_rng(seed)
-    # Sorted, so that the order in which boxes were read makes no difference.
+    # Sorting makes the result independent of the order in which boxes were read.
     sizes = sizes[np.lexsort(sizes.T)]
     if len(sizes) > _MOST_BOXES:
         sizes = random.choice(sizes, _MOST_BOXES, replace=False)

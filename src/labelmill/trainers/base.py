@@ -17,26 +17,26 @@ from labelmill.rules.spec_text import Tree, parse_tree
 @dataclass(frozen=True, kw_only=True)
 class Trainer:
     facts: TrainerFacts
-    """As they are under the spec that labelmill writes."""
+    """These hold under the spec that labelmill writes."""
     writer: type[Writer]
     template: str
     """The data block of its spec, in templates/."""
     second_template: str | None = None
-    """The same for another generation of the trainer."""
+    """The data block for another generation of the trainer."""
     spell_class: Callable[[str], str] = str
-    """A class's name in its spec."""
+    """Gives a class's name in the spec."""
     blocks: tuple[str, ...] = ()
     """A spec with one of these blocks is this trainer's."""
     fields: tuple[str, ...] = ()
-    """So is one with one of these fields, if no trainer's block is in it."""
+    """A spec with one of these fields is this trainer's, unless it has any trainer's block."""
     resembles: Callable[[Tree], object] = lambda tree: False
-    """The last resort, for a small part of a spec."""
+    """Recognises a small part of a spec, when no block or field does."""
     spec_is_code: bool = False
-    """Whether it is set up in a program, which says nothing that can be checked."""
+    """Whether its spec is a program, which `check` cannot read."""
     complete_spec: Callable[[TrainingSpec], TrainingSpec] = lambda spec: spec
     """Fills in the defaults that it has for absent fields."""
     configure: Callable[[TrainerFacts, TrainingSpec], TrainerFacts] = lambda facts, spec: facts
-    """Changes the facts as fields of its own ask."""
+    """Adjusts the facts to the fields that only this trainer has."""
     rules: tuple[Rule, ...] = ()
 
     @property

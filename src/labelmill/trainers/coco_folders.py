@@ -16,7 +16,7 @@ def coco_facts(name: str, **more: Any) -> TrainerFacts:
 class TaoCocoFolders(TrainerWriter, CocoWriter):
     stored_name = "TaoCocoFolders"
     first_id = 1
-    """That of the first line of its classmap.txt."""
+    """The first line of classmap.txt names this id."""
 
     def side_files(self, contents: ExportContents) -> Iterator[SideFile]:
         yield from CocoWriter.side_files(self, contents)

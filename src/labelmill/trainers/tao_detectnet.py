@@ -65,9 +65,8 @@ def target_classes(context: RuleContext) -> Iterator[Finding]:
         message = f"it lacks {list_briefly(map(repr, lost))}, so those objects are never learned"
         yield codes.CLASS_MAPPING.at(where, message, hint)
     if values and (idle := sorted(costed - values)):
-        message = (
-            f"no value of the mapping is {list_briefly(map(repr, idle))}, so it has no objects"
-        )
+        names = list_briefly(map(repr, idle))
+        message = f"no value of the mapping is {names}, so it has no objects"
         yield codes.CLASS_MAPPING.at(where, message, hint).graded(False)
 
 

@@ -10,15 +10,12 @@ from labelmill.rules.training import evaluation_batch, record_counts
 from labelmill.trainers.base import Trainer, with_crowd_flag
 from labelmill.trainers.image_records import ImageRecords
 
-_REQUIRED = (
-    *("training_file_pattern", "validation_file_pattern", "validation_json_file"),
-    *("num_classes", "image_size"),
-)
+_REQUIRED_FILES = ("training_file_pattern", "validation_file_pattern", "validation_json_file")
 
 
 @rule(lambda c: all(map(c.spec.tree.has, ("training_config", "model_config", "dataset_config"))))
 def required_fields(context: RuleContext) -> Iterator[Finding]:
-    for name in _REQUIRED:
+    for name in (*_REQUIRED_FILES, "num_classes", "image_size"):
         if not context.spec.tree.text(name):
             message = "it is absent, and EfficientDet requires it"
             yield codes.SPEC_VALUE.at(context.spec.where(name), message, "Add it.")

@@ -28,7 +28,7 @@ def _complete(spec: TrainingSpec) -> TrainingSpec:
 
 
 def _anchors(spec: TrainingSpec) -> dict[str, list[float]]:
-    """Widths and heights in turn, by field. Empty for a field that holds no list of pairs."""
+    """Read each field as width, height, width and so on; as empty if it holds no pairs."""
     texts = {name: spec.tree.text(name) for name in _ANCHOR_FIELDS}
     given = {name: numbers_in(text, name) for name, text in texts.items() if text}
     return {name: [] if len(sides) % 2 else sides for name, sides in given.items()}
@@ -101,7 +101,10 @@ TRAINER = Trainer(
     ),
     complete_spec=_complete,
     rules=(
-        *(input_size_rule(lambda spec: 32), rule()(large_input)),
-        *(anchor_groups, anchor_fit, dropped_difficult),
+        input_size_rule(lambda spec: 32),
+        rule()(large_input),
+        anchor_groups,
+        anchor_fit,
+        dropped_difficult,
     ),
 )

@@ -26,7 +26,7 @@ def mask_type(context: RuleContext) -> Iterator[Finding]:
 
 @rule(lambda c: c.stats.files and c.spec.tree.text("label_map_path"))
 def label_map(context: RuleContext) -> list[Finding]:
-    """The API goes by the class text where there is one."""
+    """The API looks a class up by its text, where the record has one."""
     path = context.spec.tree.text("label_map_path") or ""
     where = context.spec.where("label_map_path")
     findings: list[Finding] = []
@@ -65,8 +65,13 @@ TRAINER = Trainer(
     writer=ImageRecords,
     template="tf-od.config",
     blocks=(
-        *("train_input_reader", "eval_input_reader", "tf_record_input_reader", "image_resizer"),
-        *("faster_rcnn", "ssd", "center_net"),
+        "train_input_reader",
+        "eval_input_reader",
+        "tf_record_input_reader",
+        "image_resizer",
+        "faster_rcnn",
+        "ssd",
+        "center_net",
     ),
     configure=lambda facts, spec: with_masks_flag(
         facts, spec.tree.flag("predict_instance_masks"), spec.tree.flag("load_instance_masks")

@@ -17,8 +17,6 @@ from labelmill.trainers.base import Trainer, find_trainer
 
 # A starting point for the network's input: larger images are scaled down to about this.
 _LONGEST_INPUT_SIDE = 1344
-
-
 _UNPATTERNED = re.compile(r"[,\\]")
 
 
@@ -41,10 +39,8 @@ class TrainerWriter(Writer):
 
     def location_faults(self, locate: Locate) -> Iterator[Finding]:
         if self.pattern("train") and _UNPATTERNED.search(locate()):
-            message = (
-                "a comma or backslash in it would break the spec's patterns, which have ? there"
-            )
-            yield codes.OUTPUT_PATH.at("output", message)
+            fault = "a comma or backslash in it would break the spec's patterns, which have ? there"
+            yield codes.OUTPUT_PATH.at("output", fault)
 
     def spec_values(self, contents: ExportContents, locate: Locate) -> dict[str, Any]:
         most = max((counts.most_objects for counts in contents.counts.values()), default=0)

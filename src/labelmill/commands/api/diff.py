@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
+from operator import attrgetter
 
 from msgspec import Struct, structs
 
@@ -17,6 +18,7 @@ from labelmill.model.values import Budget
 # Formats round coordinates differently.
 _SAME_PIXELS = 0.02
 _LEAST_IOU = 0.3
+_COMPARED = attrgetter("name", "box", "mask", "keypoints")
 
 
 class Change(Struct):
@@ -28,17 +30,17 @@ class Difference(Struct):
     images_added: list[Change] = []
     images_removed: list[Change] = []
     images_moved: list[Change] = []
-    """Between splits."""
+    """These images changed split."""
     objects_added: list[Change] = []
     objects_removed: list[Change] = []
     objects_relabelled: list[Change] = []
     objects_moved: list[Change] = []
     objects_redrawn: list[Change] = []
-    """Those with the same box, and another mask or other keypoints."""
+    """These objects have the same box, but another mask or other keypoints."""
 
 
 def diff(old: str, new: str, settings: Settings) -> Difference:
-    # An image that cannot be read is one that is not there.
+    # An unreadable image counts as absent.
     settings, found = replace(settings, max_errors=Budget(100, True)), Difference()
     before, after = (
         sorted(read_samples(path, settings, id, ANY_TRAINER, True), key=lambda sample: sample.key)
@@ -54,18 +56,18 @@ def diff(old: str, new: str, settings: Settings) -> Difference:
 
 
 def _paired(before: list[Sample], after: list[Sample]) -> Iterator[tuple[Sample, Sample]]:
-    """Takes the pairs out of the lists. An export may keep an image in another folder."""
-    signs: list[Callable[[Sample], Hashable]] = [
+    """Remove the matching pairs from the lists. An export may move an image to another folder."""
+    match_keys: list[Callable[[Sample], Hashable]] = [
         lambda s: (s.key, s.image.size),
         lambda s: s.key,
         lambda s: (paths.folded(paths.stem_of(s.key)), s.image.size),
         lambda s: paths.folded(paths.stem_of(s.key)),
     ]
-    for sign in signs:
+    for match_key in match_keys:
         sides: dict[Hashable, tuple[list[Sample], list[Sample]]] = defaultdict(lambda: ([], []))
         for number, samples in enumerate((before, after)):
             for sample in samples:
-                sides[sign(sample)][number].append(sample)
+                sides[match_key(sample)][number].append(sample)
         pairs = [(was[0], now[0]) for was, now in sides.values() if len(was) == len(now) == 1]
         taken = {id(sample) for pair in pairs for sample in pair}
         for samples in (before, after):
@@ -78,16 +80,13 @@ def _compare_objects(was: Sample, now: Sample, found: Difference) -> None:
     if size != (was.image.width, was.image.height):
         scale = size[0] / was.image.width, size[1] / was.image.height
         old = [item.replace(box=item.box.scaled(*scale), mask=None, keypoints=()) for item in old]
-    if [(o.name, o.box, o.mask, o.keypoints) for o in old] == [
-        (o.name, o.box, o.mask, o.keypoints) for o in new
-    ]:
+    if list(map(_COMPARED, old)) == list(map(_COMPARED, new)):
         return
 
     def take(fits: Callable[[Object, Object], bool]) -> Iterator[tuple[Object, Object]]:
         for item in list(new):
-            if other := max(
-                (o for o in old if fits(o, item)), key=lambda o: o.box.iou(item.box), default=None
-            ):
+            if candidates := [o for o in old if fits(o, item)]:
+                other = max(candidates, key=lambda o: o.box.iou(item.box))
                 old.remove(other)
                 new.remove(item)
                 yield other, item
@@ -113,11 +112,8 @@ def _same_place(first: Object, second: Object) -> bool:
 
 def _is_redrawn(first: Object, second: Object, size: tuple[int, int]) -> bool:
     """A format that cannot hold masks or keypoints has not changed them."""
-    if (
-        first.mask
-        and second.mask
-        and masks.to_runs(first.mask, *size) != masks.to_runs(second.mask, *size)
-    ):
+    old, new = first.mask, second.mask
+    if old and new and masks.to_runs(old, *size) != masks.to_runs(new, *size):
         return True
     a, b = ([v for p in item.keypoints for v in (p.x, p.y, p.visible)] for item in (first, second))
     return bool(a and b) and (len(a) != len(b) or not _are_close(a, b))

@@ -46,14 +46,14 @@ class KeyView(Struct):
     type: str
     least: int
     most: int
-    """These two are lengths of its list."""
+    """`least` and `most` are the shortest and longest length of its list."""
     records: int = 0
 
 
 class Overview(Struct):
     sources: list[Detected]
     looked_at: int = 0
-    """How many records or images the keys, classes and splits are of."""
+    """The keys, classes and splits come from this many records or images."""
     is_whole: bool = False
     files: list[FileView] = []
     keys: dict[str, KeyView] = {}
@@ -64,7 +64,7 @@ class Overview(Struct):
 
 @contextmanager
 def listed(path: str, settings: Settings) -> Iterator[tuple[list[UnitName], ReadContext]]:
-    """A source's units, which last until the block ends."""
+    """List a source's units. They can be read until the block ends."""
     storage = Storage(settings.storage_options)
     with explaining_faults(), tempfile.TemporaryDirectory(prefix="labelmill-") as folder:
         context = ReadContext(settings, Scratch(storage, folder), ReadLog(), True)
@@ -81,7 +81,7 @@ def record_files(units: Sequence[UnitName], context: ReadContext) -> list[Record
 
 def features_in(file: RecordFile) -> Iterator[Features]:
     for record in file.records():
-        # What does not parse has no keys. `check` says why.
+        # A record that does not parse has no keys. `check` says why.
         features: Features = {}
         with suppress(BadInputError):
             features = decode_example(record.payload or b"")
@@ -106,7 +106,7 @@ def overview(path: str, settings: Settings) -> Overview:
 
 
 def one_record(path: str, number: int, settings: Settings) -> dict[str, Any]:
-    """Counted from 1 through the files in name order, or through a source's images."""
+    """`number` counts from 1, through the files in name order or through a source's images."""
     with listed(path, settings) as (units, context):
         files, seen = record_files(units, context), 0
         records = (each for file in files for each in features_in(file))
@@ -143,7 +143,7 @@ def _look_at_records(files: list[RecordFile], view: Overview, classes: Counter[s
 
 
 def _count(file: RecordFile, most: int, usual_size: float) -> FileView:
-    """By the records' headers, where the file can be skipped through. Past `most`, by its size."""
+    """Count up to `most` record headers if the file is seekable, and estimate the rest by size."""
     entry, count, offset = file.unit.entry, 0, 0
     if file.is_read_to_end and file.is_compressed:
         count, offset = sum(1 for _ in file.records()), entry.size
@@ -161,16 +161,13 @@ def _count(file: RecordFile, most: int, usual_size: float) -> FileView:
 def _shown(value: object) -> object:
     if isinstance(value, bytes):
         text = value[:4097].decode(errors="replace")
-        return (
-            text
-            if text.isprintable() and len(value) <= 4096 and "\ufffd" not in text
-            else f"<{len(value):,} bytes>"
-        )
+        is_text = text.isprintable() and len(value) <= 4096 and "\ufffd" not in text
+        return text if is_text else f"<{len(value):,} bytes>"
     return float(f"{value:.7g}") if isinstance(value, float) else value
 
 
 def _plain(value: Any) -> Any:
-    """With the fields' names, and without those that hold nothing or a URL."""
+    """Turn structs into dicts, without the fields that are empty or hold a URL."""
     if isinstance(value, Struct):
         fields = msgspec.structs.asdict(value).items()
         return {

@@ -8,6 +8,23 @@ from labelmill.model.class_masks import VOID
 
 Example = dict[str, Any]
 
+_CORNERS = [f"image/object/bbox/{corner}" for corner in ("ymin", "xmin", "ymax", "xmax")]
+_KEY_TYPES: dict[str, type] = {
+    "image/encoded": bytes,
+    "image/source_id": bytes,
+    "image/filename": bytes,
+    CLASS_MASK: bytes,
+    **dict.fromkeys(_CORNERS, float),
+    "image/object/class/label": int,
+    "image/object/class/text": bytes,
+    "image/object/is_crowd": int,
+    "image/object/area": float,
+    "image/object/mask": bytes,
+    "image/object/keypoint/x": float,
+    "image/object/keypoint/y": float,
+    "image/object/keypoint/visibility": int,
+}
+
 
 class Contents(NamedTuple):
     masks: bool = False
@@ -15,33 +32,17 @@ class Contents(NamedTuple):
     class_mask: bool = False
     compression: str = ""
     types: Mapping[str, type] = {}
-    """Of the keys in somebody else's records. One of another type than ours is not read."""
+    """The type of each key in foreign records. A key of an unexpected type is not read."""
     names: Mapping[int, str] = {}
-    """From their label map, for records that have only ids or only names."""
+    """Their label map completes the records that have only ids or only names."""
 
 
 def decode_record(record: Any, contents: Contents) -> Example:
     import tensorflow as tf
 
-    wanted = dict.fromkeys(
-        ("image/encoded", "image/source_id", "image/filename", CLASS_MASK), bytes
-    )
-    of_objects: dict[str, type] = {
-        **{f"bbox/{corner}": float for corner in ("ymin", "xmin", "ymax", "xmax")},
-        "class/label": int,
-        "class/text": bytes,
-        "is_crowd": int,
-        "area": float,
-        "mask": bytes,
-        "keypoint/x": float,
-        "keypoint/y": float,
-        "keypoint/visibility": int,
-    }
-    kinds = wanted | {f"image/object/{key}": kind for key, kind in of_objects.items()}
-    dtypes = {
-        key: {bytes: tf.string, int: tf.int64}.get(kind, tf.float32) for key, kind in kinds.items()
-    }
-    readable = (key for key, kind in kinds.items() if contents.types.get(key, kind) is kind)
+    types = {bytes: tf.string, int: tf.int64, float: tf.float32}
+    dtypes = {key: types[kind] for key, kind in _KEY_TYPES.items()}
+    readable = (key for key, kind in _KEY_TYPES.items() if contents.types.get(key, kind) is kind)
     features = {key: tf.io.FixedLenSequenceFeature((), dtypes[key], True) for key in readable}
     parsed = {key: tf.zeros([0], dtype) for key, dtype in dtypes.items()}
     parsed |= tf.io.parse_single_example(record, features)
@@ -51,7 +52,7 @@ def decode_record(record: Any, contents: Contents) -> Example:
         return tf.concat([values, tf.fill([count], blanks)], 0)[:count]
 
     image = tf.io.decode_image(parsed["image/encoded"][0], channels=3, expand_animations=False)
-    boxes = tf.stack([parsed[f"image/object/{key}"] for key in list(of_objects)[:4]], axis=-1)
+    boxes = tf.stack([parsed[key] for key in _CORNERS], axis=-1)
     count, size, id = tf.shape(boxes)[0], tf.shape(image)[:2], filled("source_id", 1, "")[0]
     is_number = tf.strings.regex_full_match(id, r"\d{1,18}")
     example = {
@@ -103,7 +104,7 @@ def _with_label_map(ids: Any, names: Any, known: Mapping[int, str]) -> Example:
 
 
 def resized(example: Example, size: tuple[int, int]) -> Example:
-    """Stretched, so that coordinates from 0 to 1 stay true."""
+    """Stretch the image, so that coordinates from 0 to 1 stay true."""
     import tensorflow as tf
 
     pixels = tf.image.resize(example["image"], size, antialias=True)
@@ -111,7 +112,7 @@ def resized(example: Example, size: tuple[int, int]) -> Example:
     example = example | {"image": tf.saturate_cast(tf.round(pixels), tf.uint8)}
     example["area"] *= scale
     for key in example.keys() & {"masks", "class_mask"}:
-        # Nearest pixels, by index, since resizing refuses a list of no masks.
+        # Gather the nearest pixels, since tf.image.resize refuses an empty list of masks.
         for axis, side in zip((-2, -1), size, strict=True):
             index = (2 * tf.range(side) + 1) * tf.shape(example[key])[axis] // (2 * side)
             example[key] = tf.gather(example[key], index, axis=example[key].shape.rank + axis)
@@ -119,7 +120,7 @@ def resized(example: Example, size: tuple[int, int]) -> Example:
 
 
 def in_batches(examples: Any, batch_size: int) -> Any:
-    """Padded with zeros, and with coordinates as shares of the padded image."""
+    """Pad with zeros, and rescale the coordinates to the padded image."""
     import tensorflow as tf
 
     def with_frame(example: Example) -> Example:

@@ -3,7 +3,7 @@
 import argparse
 
 from labelmill.commands.cli.parsing import Commands, add_options, given_options
-from labelmill.commands.cli.terminal import finding_lines, print_json, print_lines
+from labelmill.commands.cli.terminal import finding_lines, print_lines, print_result
 from labelmill.model import values
 from labelmill.model.errors import BadInputError, UsageError
 from labelmill.model.findings import Finding, group_findings
@@ -49,10 +49,6 @@ def run(arguments: argparse.Namespace, extras: list[str]) -> int:
         print_lines(finding_lines(group_findings(left_out)), to_stderr=True)
     groups = _tao_groups(anchors)
     cells = [[round(side / _GRID_CELL, 4) for side in anchor] for anchor in anchors]
-    if arguments.json:
-        fitted = {"anchors": anchors, "mean_iou": fit, "size": size, "boxes": boxes}
-        print_json({**fitted, "tao": groups, "dl4j": cells})
-        return 0
     lines = [f"{count} anchors for {boxes:,} boxes at {size[0]}x{size[1]}: mean IoU {fit:.3f}"]
     if any(side % _GRID_CELL for side in size):
         lines.append(f"warning: YOLO needs sides that are multiples of {_GRID_CELL}")
@@ -60,8 +56,9 @@ def run(arguments: argparse.Namespace, extras: list[str]) -> int:
         lines += ["", "TAO YOLO (tiny):" if count == _TINY_COUNT else "TAO YOLO:"]
         lines += [f'  {field}: "{shapes}"' for field, shapes in groups.items()]
     priors = ", ".join(f"{{{width:g}, {height:g}}}" for width, height in cells)
-    print_lines([*lines, "", "DL4J, in grid cells:", f"  double[][] priorBoxes = {{{priors}}};"])
-    return 0
+    lines += ["", "DL4J, in grid cells:", f"  double[][] priorBoxes = {{{priors}}};"]
+    fitted = {"anchors": anchors, "mean_iou": fit, "size": size, "boxes": boxes}
+    return print_result(fitted | {"tao": groups, "dl4j": cells}, lines, as_json=arguments.json)
 
 
 def _tao_groups(anchors: list[list[float]]) -> dict[str, str]:

@@ -47,8 +47,8 @@ def register(commands: Commands) -> None:
     add("--include_masks", action="store_true", help="write masks, as Mask R-CNN needs")
     add("-e", "--experiment_spec_file", metavar="YAML", help="or TensorFlow 2's spec, with these")
     add = parser.add_argument_group("TAO's launcher flags, which have no effect here").add_argument
-    for flag in ("--gpus", "--num_processes", "--log_file", "--mpirun-arg"):
-        add(flag, *["-np"] * (flag == "--num_processes"), metavar="X")
+    for flags in (["--gpus"], ["--num_processes", "-np"], ["--log_file"], ["--mpirun-arg"]):
+        add(*flags, metavar="X")
     add("--gpu_index", nargs="+", metavar="N")
     for flag in ("--use_amp", "--multi-node", "--launch_cuda_blocking"):
         add(flag, action="store_true")
@@ -64,8 +64,8 @@ def run(arguments: argparse.Namespace, extras: list[str]) -> int:
     except LabelmillError as error:
         _log_status(arguments.results_dir, "FAILURE", str(error))
         raise
-    outcome = ("FAILURE", "There are faults in the data.") if status else ("SUCCESS", "Converted.")
-    _log_status(arguments.results_dir, *outcome)
+    message = "There are faults in the data." if status else "Converted."
+    _log_status(arguments.results_dir, "FAILURE" if status else "SUCCESS", message)
     return status
 
 
@@ -90,8 +90,8 @@ def _convert(arguments: argparse.Namespace, extras: list[str]) -> int:
             fold, names = arguments.validation_fold, arguments.class_names_file
             job, sources = job_from_spec(spec, output, fold, names, options)
         elif images and annotations and not spec:
-            layout = (arguments.tag, arguments.num_shards, arguments.include_masks)
-            job, sources = job_from_flags(images, annotations, output, *layout, options)
+            tag, shards, masks = arguments.tag, arguments.num_shards, arguments.include_masks
+            job, sources = job_from_flags(images, annotations, output, tag, shards, masks, options)
         else:
             raise UsageError("give either -d SPEC, or both -i IMAGES and -a JSON")
     return convert_and_print(job, sources, as_json=arguments.json)

@@ -6,7 +6,7 @@ from msgspec import structs
 
 from labelmill.commands.cli.parsing import Commands, add_options
 from labelmill.commands.cli.show import local_settings
-from labelmill.commands.cli.terminal import print_json, print_lines
+from labelmill.commands.cli.terminal import more_line, print_result
 from labelmill.model.options import options_of
 
 _CHANGES_SHOWN = 20
@@ -29,14 +29,9 @@ def run(arguments: argparse.Namespace, extras: list[str]) -> int:
     from labelmill.commands.api.diff import diff
 
     found = diff(arguments.old, arguments.new, local_settings(arguments, extras))
-    if arguments.json:
-        print_json(found)
-        return 0
     lines = []
     for kind, changes in structs.asdict(found).items():
         lines += [f"{kind.replace('_', ' ').capitalize()}: {len(changes):,}"] * bool(changes)
         lines += [f"  {c.image}{': ' * bool(c.detail)}{c.detail}" for c in changes[:_CHANGES_SHOWN]]
-        if (more := len(changes) - _CHANGES_SHOWN) > 0:
-            lines.append(f"  and {more:,} more, which --json lists")
-    print_lines(lines or ["No difference."])
-    return 0
+        lines += more_line(len(changes) - _CHANGES_SHOWN)
+    return print_result(found, lines or ["No difference."], as_json=arguments.json)

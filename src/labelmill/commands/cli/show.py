@@ -5,7 +5,7 @@ import json
 from typing import TYPE_CHECKING
 
 from labelmill.commands.cli.parsing import Commands, add_options, given_options
-from labelmill.commands.cli.terminal import print_json, print_lines, table
+from labelmill.commands.cli.terminal import more_line, print_result, table
 from labelmill.model.errors import UsageError
 from labelmill.model.options import Settings, make_settings, options_of
 
@@ -29,7 +29,7 @@ def register(commands: Commands) -> None:
 
 
 def local_settings(arguments: argparse.Namespace, extras: list[str]) -> Settings:
-    """For a command that starts no pipeline."""
+    """Make the settings of a command that starts no pipeline, and so takes no Beam flags."""
     if extras:
         raise UsageError(f"this command does not take {extras[0]}")
     return make_settings(given_options(arguments, [])[0])
@@ -41,46 +41,40 @@ def run(arguments: argparse.Namespace, extras: list[str]) -> int:
     settings = local_settings(arguments, extras)
     if arguments.record is None:
         view = overview(arguments.path, settings)
-        if arguments.json:
-            print_json(view)
-        else:
-            print_lines(_lines(view))
-    elif arguments.record < 1:
+        return print_result(view, _lines(view), as_json=arguments.json)
+    if arguments.record < 1:
         raise UsageError("--record counts from 1")
-    elif arguments.json:
-        print_json(one_record(arguments.path, arguments.record, settings))
-    else:
-        fields = one_record(arguments.path, arguments.record, settings).items()
-        print_lines(f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in fields)
-    return 0
+    record = one_record(arguments.path, arguments.record, settings)
+    lines = (f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in record.items())
+    return print_result(record, lines, as_json=arguments.json)
 
 
 def _lines(view: "Overview") -> list[str]:
     from labelmill.commands.cli.summary import source_lines
 
-    def section(*rows: list[str]) -> list[str]:
-        more = [f"  and {len(rows) - 1 - _ROWS_SHOWN:,} more, which --json lists"]
-        return ["", *table(rows[: _ROWS_SHOWN + 1]), *more * (len(rows) > _ROWS_SHOWN + 1)] * (
-            len(rows) > 1
-        )
-
-    def count(number: int, is_estimate: bool) -> str:
-        return f"{'about ' * is_estimate}{number:,}"
-
-    files = (
-        [f.path, f.split or "", count(f.records, f.is_estimate), f"{f.size:,}"] for f in view.files
-    )
-    lines = source_lines(view.sources) + section(["file", "split", "records", "bytes"], *files)
+    files = [
+        [f.path, f.split or "", _count(f.records, f.is_estimate), f"{f.size:,}"] for f in view.files
+    ]
+    lines = source_lines(view.sources) + _section(["file", "split", "records", "bytes"], files)
     noun = "records" if view.files else "images"
     if view.files:
-        total = count(sum(f.records for f in view.files), any(f.is_estimate for f in view.files))
+        total = _count(sum(f.records for f in view.files), any(f.is_estimate for f in view.files))
         lines.append(f"  {total} records in all")
     lines += ["", f"In {'all' if view.is_whole else 'a sample of'} {view.looked_at:,} {noun}:"]
-    keys = (
+    keys = [
         [name, k.type, f"{k.least:,}" + f" to {k.most:,}" * (k.most > k.least), f"{k.records:,}"]
         for name, k in view.keys.items()
-    )
-    lines += section(["key", "type", "length", "records"], *keys)
-    lines += section(["split", "images"], *([name, f"{n:,}"] for name, n in view.splits.items()))
-    lines += section(["class", "objects"], *([name, f"{n:,}"] for name, n in view.classes.items()))
+    ]
+    lines += _section(["key", "type", "length", "records"], keys)
+    lines += _section(["split", "images"], [[name, f"{n:,}"] for name, n in view.splits.items()])
+    lines += _section(["class", "objects"], [[name, f"{n:,}"] for name, n in view.classes.items()])
     return lines + (["", "Faults, which check lists in full:", *view.faults] if view.faults else [])
+
+
+def _section(heading: list[str], rows: list[list[str]]) -> list[str]:
+    lines = ["", *table([heading, *rows[:_ROWS_SHOWN]])] if rows else []
+    return lines + more_line(len(rows) - _ROWS_SHOWN)
+
+
+def _count(number: int, is_estimate: bool) -> str:
+    return f"about {number:,}" if is_estimate else f"{number:,}"

@@ -40,7 +40,14 @@ def run(arguments: argparse.Namespace, extras: list[str]) -> int:
     # cron mails whatever is printed, so a run that a program reads prints only its faults.
     is_quiet = arguments.json and not sys.stderr.isatty()
     with nullcontext(NO_PROGRESS) if is_quiet else showing_progress(reading="Fetching") as progress:
-        flags = arguments.deadline, arguments.allow_shrink, arguments.force
-        summary = sync(arguments.config, arguments.output, options, *flags, progress)
+        summary = sync(
+            arguments.config,
+            arguments.output,
+            options,
+            deadline=arguments.deadline,
+            allow_shrink=arguments.allow_shrink,
+            force=arguments.force,
+            progress=progress,
+        )
     print_summary(summary, as_json=arguments.json)
     return int(summary.status == "failed")

@@ -1,5 +1,6 @@
 """Plain text for people and JSON for programs."""
 
+import json
 import re
 import sys
 from collections.abc import Iterable, Sequence
@@ -35,8 +36,6 @@ def print_lines(lines: Iterable[str], *, to_stderr: bool = False) -> None:
 
 
 def print_json(value: object) -> None:
-    import json
-
     def without_parts(fields: dict[str, object]) -> dict[str, object]:
         # As in findings.jsonl, a finding gives its place only as text.
         hidden = ("place", "fault") if "hint" in fields else ()
@@ -44,6 +43,19 @@ def print_json(value: object) -> None:
 
     plain = json.loads(json.dumps(msgspec.to_builtins(value)), object_hook=without_parts)
     _print(json.dumps(plain, indent=2), sys.stdout)
+
+
+def print_result(value: object, lines: Iterable[str], *, as_json: bool) -> int:
+    """Print a command's result in the form that was asked for, and return its exit status."""
+    if as_json:
+        print_json(value)
+    else:
+        print_lines(lines)
+    return 0
+
+
+def more_line(omitted: int) -> list[str]:
+    return [f"  and {omitted:,} more, which --json lists"] if omitted > 0 else []
 
 
 def table(rows: Sequence[Sequence[str]]) -> list[str]:

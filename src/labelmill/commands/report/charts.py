@@ -24,7 +24,7 @@ class Chart:
 
 
 def class_totals(result: CheckResult) -> list[tuple[str, int]]:
-    """The commonest first."""
+    """Count each class's objects, and list the commonest class first."""
     totals: Counter[str] = Counter()
     for counts in result.splits.values():
         totals.update(counts.classes)

@@ -3,10 +3,8 @@
 import re
 import uuid
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from importlib import resources
 
 import jinja2
 from msgspec import structs
@@ -24,11 +22,11 @@ from labelmill.storage.schemes import without_credentials
 
 MAX_REPORT_BYTES = 10_000_000
 _EXAMPLES, _PICTURES, _LARGE_PICTURES, _CHOICES = 8, 256, 24, 300
-# Light enough for dark text. None is the red of a fault.
+# These colours are light enough for dark text, and none resembles the red of a fault.
 _PALETTE = (
-    *("#4cc9f0", "#ffd23f", "#7ae582", "#c8a2ff", "#ff9f45", "#2ee6c5"),
-    *("#f7aef8", "#c5e84a", "#8fa8ff", "#e6c79c", "#b8f2e6", "#d9d9d9"),
-)
+    "#4cc9f0", "#ffd23f", "#7ae582", "#c8a2ff", "#ff9f45", "#2ee6c5",
+    "#f7aef8", "#c5e84a", "#8fa8ff", "#e6c79c", "#b8f2e6", "#d9d9d9",
+)  # fmt: skip
 # Controls, lone surrogates, and marks that would reverse the text after them.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
 
@@ -37,7 +35,7 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\
 class Conversion:
     summary: Summary
     offenders: Sequence[Example]
-    """From the sources."""
+    """These examples come from the sources, not from the export."""
     exif: str
     is_read_back: bool = True
 
@@ -72,19 +70,21 @@ def write_report(
         rank = ranks.get(name, zlib.crc32(name.encode(errors="replace")))
         return _PALETTE[rank % len(_PALETTE)]
 
-    sets = {
-        "gallery": (verdict.gallery, exif),
-        "offenders": (verdict.offenders, exif),
-        "source_offenders": (made.offenders, made.exif) if made else ([], exif),
-    }
+    def thumbnails(examples: Sequence[Example], exif: str) -> list[Thumbnail]:
+        drawn = []
+        for number, example in enumerate(examples[:_PICTURES]):
+            picture = draw(example, storage, exif, colour_of, is_large=number < _LARGE_PICTURES)
+            if picture and example.twin:
+                duplicate = draw(Example(example.twin), storage, exif, colour_of, is_large=False)
+                picture = replace(picture, duplicate=duplicate)
+            if picture:
+                drawn.append(picture)
+        return drawn
+
     pictures = {
-        name: list(
-            _drawn(
-                examples[:_PICTURES],
-                partial(draw, storage=storage, exif=frame, colour_of=colour_of),
-            )
-        )
-        for name, (examples, frame) in sets.items()
+        "gallery": thumbnails(verdict.gallery, exif),
+        "offenders": thumbnails(verdict.offenders, exif),
+        "source_offenders": thumbnails(made.offenders, made.exif) if made else [],
     }
     template, examples, is_cut = _template(), _EXAMPLES, False
     while True:
@@ -110,18 +110,8 @@ def write_report(
     storage.folder(parent).write(name, page)
 
 
-def _drawn(
-    examples: Sequence[Example], draw_one: Callable[..., Thumbnail | None]
-) -> Iterator[Thumbnail]:
-    for number, example in enumerate(examples):
-        picture = draw_one(example, is_large=number < _LARGE_PICTURES)
-        twin = draw_one(Example(example.twin), is_large=False) if example.twin else None
-        if picture:
-            yield replace(picture, twin=twin)
-
-
 def _choices(pictures: Sequence[Thumbnail]) -> dict[str, dict[str, int]]:
-    """Each filter's values, numbered, since a user's text must not become a CSS selector."""
+    """Number each filter's values, since a user's text must not become a CSS selector."""
     filters = ("split", "class", "finding")
     values = {name: sorted({v for p in pictures for v in p.tags[name]}) for name in filters}
     return {
@@ -130,7 +120,7 @@ def _choices(pictures: Sequence[Thumbnail]) -> dict[str, dict[str, int]]:
 
 
 def _conclusion(result: CheckResult, made: Conversion | None) -> str:
-    """It counts what the page lists, which is the conversion's findings as well."""
+    """Count all that the page lists, including the conversion's findings."""
     own = made.summary.findings if made else []
     listed = structs.replace(result, groups=[*result.groups, *own])
     if not result.ok or all(group.severity != "error" for group in own):
@@ -143,16 +133,15 @@ def _conclusion(result: CheckResult, made: Conversion | None) -> str:
 
 
 def _clip(text: str, most: int = 400) -> str:
-    """The middle goes, since paths and messages end in what matters."""
+    """Cut out the middle, since the end of a path or message matters most."""
     if len(text) > most:
         text = f"{text[: most // 2]}…{text[-(most // 2) :]}"
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def _template() -> jinja2.Template:
-    files = resources.files("labelmill.commands.report") / "templates"
     environment = jinja2.Environment(
-        loader=jinja2.FunctionLoader(lambda name: (files / name).read_text("utf-8")),
+        loader=jinja2.PackageLoader("labelmill.commands.report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

@@ -39,25 +39,25 @@ class Mark:
     label: str
     is_fault: bool
     is_quiet: bool
-    """Whether its label waits for the pointer."""
+    """Whether its label shows only under the mouse pointer."""
 
 
 @dataclass(frozen=True)
 class Thumbnail:
     example: Example
     jpeg: str
-    """In base64."""
+    """The picture is encoded in base64."""
     width: int
     height: int
     marks: list[Mark]
     note: str
     overlay: str
     """A transparent PNG of the masks and keypoints in base64, if there are any."""
-    twin: "Thumbnail | None" = None
+    duplicate: "Thumbnail | None" = None
 
     @property
     def tags(self) -> dict[str, set[str]]:
-        """What the page's filters know it by."""
+        """The page's filters match these values."""
         sample, finding = self.example.sample, self.example.finding
         return {
             "split": {sample.split or UNSPLIT},
@@ -73,7 +73,7 @@ def draw(
     colour_of: Callable[[str], str],
     is_large: bool = True,
 ) -> Thumbnail | None:
-    """None if the image cannot be had."""
+    """Return None if the image cannot be read."""
     sample = example.sample
     try:
         image = _in_label_frame(storage.read_image(sample.image), sample, exif)
@@ -82,9 +82,8 @@ def draw(
     frame = Box(0, 0, image.width, image.height)
     fault = _offending_object(example)
     view = _view_around(fault, frame) if fault else frame
-    scale = (_GALLERY_SIDE if is_large and not example.finding else _SMALL_SIDE) / max(
-        view.width, view.height
-    )
+    side = _GALLERY_SIDE if is_large and not example.finding else _SMALL_SIDE
+    scale = side / max(view.width, view.height)
     size = max(1, round(view.width * scale)), max(1, round(view.height * scale))
     pixels = np.zeros((size[1], size[0], 4), np.uint8)
 
@@ -113,7 +112,7 @@ def draw(
         _dot_keypoints(picture, item, view, colour)
     jpeg = _in_base64(_crop(image, view, size), "jpeg", quality=_QUALITY)
     overlay = _in_base64(picture.quantize(64), "png") if picture.getbbox() else ""
-    return Thumbnail(example, jpeg, *size, marks, note, overlay)
+    return Thumbnail(example, jpeg, picture.width, picture.height, marks, note, overlay)
 
 
 def _in_base64(image: Image.Image, format: str, **options: int) -> str:
@@ -139,7 +138,7 @@ def _in_label_frame(data: bytes, sample: Sample, exif: str) -> Image.Image:
 def _offending_object(example: Example) -> Object | None:
     sample, place = example.sample, example.finding and example.finding.place
     named = [o for o in sample.objects if place and sample.place_of(o).object == place.object]
-    # Objects without a place of their own go by their class, which several may share.
+    # An object without a place of its own is named by its class, which several may share.
     exact = (item for item in named if sample.place_of(item) == place)
     return next(exact, named[0] if len(named) == 1 else None)
 
@@ -155,7 +154,7 @@ def _overlap(box: Box, view: Box) -> bool:
 
 
 def _view_around(item: Object, frame: Box) -> Box:
-    """A 4:3 window on the box and its mask, which takes in some of the image wherever they are."""
+    """Choose a 4:3 window that shows the box, its mask and some of the image."""
     parts = [_ordered(item.box)]
     if item.mask and (isinstance(item.mask, Runs) or any(item.mask.rings)):
         parts.append(_ordered(masks.bounds(item.mask)))
@@ -174,7 +173,7 @@ def _view_around(item: Object, frame: Box) -> Box:
 
 
 def _start(low: float, high: float, length: float, side: float) -> float:
-    """Where a window on low to high starts, so as to hold as much of 0 to side as it can."""
+    """Place a window around low..high so that it covers as much of 0..side as it can."""
     centred = (low + high - length) / 2
     wanted = (side - length) / 2 if length > side else min(max(centred, 0), side - length)
     slack = 0.5 * (length - (high - low)) / 2
@@ -224,7 +223,7 @@ def _place(box: Box, view: Box, is_fault: bool) -> tuple[float, float, float, fl
 
 
 def _mask_in_view(mask: Mask, view: Box, size: Size) -> NDArray[np.bool_]:
-    """Drawn at the picture's size, since a mask may be as large as any image."""
+    """Draw the mask at the picture's size, since a mask may be as large as any image."""
     if not isinstance(mask, Runs):
         return _rings_in_view(mask.rings, view, size)
     inside = np.zeros(size[::-1], bool)
@@ -264,7 +263,7 @@ def _dot_keypoints(picture: Image.Image, item: Object, view: Box, colour: str) -
 
 
 def _tint(pixels: NDArray[np.uint8], inside: NDArray[np.bool_], colour: str) -> None:
-    """With a pale outline, so that a mask shows on an object of its own colour."""
+    """Add a pale outline, so that a mask shows on an object of its own colour."""
     pixels[inside] = (*ImageColor.getrgb(colour), round(255 * _MASK_OPACITY))
     edge = np.zeros_like(inside)
     edge[1:-1] = inside[2:] != inside[:-2]

@@ -30,11 +30,11 @@ _SPEC_TRAINER, _MASK_TRAINER, _BOX_TRAINER = "tao-detectnet", "tao-mask-rcnn", "
 
 @dataclass
 class _SpecReader:
-    """A spec file being turned into sources."""
+    """Turns the paths in a spec into sources, and collects notes on the spec."""
 
     name: str
-    storage: Storage
     settings: Settings
+    storage: Storage = field(default_factory=Storage)
     root: str = ""
     findings: list[Finding] = field(default_factory=list)
 
@@ -47,9 +47,8 @@ class _SpecReader:
 
     def read(self, path: str) -> str:
         try:
-            data = self.storage.read(
-                absolute(self.settings.on_this_machine(path)), MAX_CONFIG_BYTES
-            )
+            url = absolute(self.settings.on_this_machine(path))
+            data = self.storage.read(url, MAX_CONFIG_BYTES)
             return decode_text(data, os.path.basename(path), self.findings)
         except (OSError, BadInputError) as error:
             reason = getattr(error, "strerror", None) or error
@@ -97,7 +96,7 @@ def job_from_spec(
         raise UsageError(f"{settings.trainer} takes no spec file; use -i, -a and -o")
     prefix = settings.on_this_machine(prefix)
     folder, tag = split_url(absolute(prefix))
-    spec = _SpecReader(os.path.basename(spec_path), Storage(), settings)
+    spec = _SpecReader(os.path.basename(spec_path), settings)
     if not is_named:
         others = "FasterRCNN and YOLO read them too, but SSD, DSSD and RetinaNet do not"
         spec.assumed(_SPEC_TRAINER, others)
@@ -122,10 +121,10 @@ def job_from_spec(
     mapping = {folds.class_name(e.key): e.value.lower() for e in parsed.target_class_mapping}
     if names_images and mapping:
         spec.adjusted("target_class_mapping", "as in TAO, only the training spec's mapping counts")
-    if not names_images and not mapping and class_names_file:
+        mapping = {}
+    elif not names_images and not mapping and class_names_file:
         names = spec.read(class_names_file).splitlines()
         mapping = {folds.class_name(n): n.lower() for n in map(str.strip, names) if n}
-    mapping = {} if names_images else mapping
     classes = sorted(set(mapping.values()))
     options |= {"format": "kitti" if is_kitti else "coco", "map": mapping}
     options |= {"keep_dontcare": names_images or "dontcare" in mapping, "classes": classes or None}
@@ -149,7 +148,7 @@ def job_from_flags(
         raise UsageError(f"{settings.trainer} needs a spec file; use -d SPEC -o PREFIX")
     if not 1 <= shards <= _MOST_SHARDS:
         raise UsageError(f"--num_shards runs from 1 to {_MOST_SHARDS:,}")
-    spec, output = _SpecReader("flags", Storage(), settings), settings.on_this_machine(output)
+    spec, output = _SpecReader("flags", settings), settings.on_this_machine(output)
     if include_masks and not options.get("trainer"):
         spec.assumed(trainer, f"{_BOX_TRAINER} reads them too, with a spec of its own")
     try:
@@ -162,9 +161,8 @@ def job_from_flags(
         raise UsageError(f"--tag {tag} is not a file name; put the folder in -o")
     has_masks = include_masks or facts.masks == "needed"
     if not has_masks and not options.get("trainer"):
-        spec.adjusted(
-            "--include_masks", "it is not given, so the records will not do for Mask R-CNN"
-        )
+        message = "it is not given, so the records will not do for Mask R-CNN"
+        spec.adjusted("--include_masks", message)
     masks = "require" if has_masks else "off"
     options = {**options, "trainer": trainer, "format": "coco", "masks": masks}
     folds = Folds(prefix=tag, mode="by-source", shards=[shards], sources=[name])
@@ -176,20 +174,20 @@ def job_from_experiment(
     spec_path: str, overrides: Sequence[str], options: Options
 ) -> tuple[Job, list[Source]]:
     """TensorFlow 2's EfficientDet keeps the values in its training spec, and takes KEY=VALUE."""
-    spec = _SpecReader(os.path.basename(spec_path), Storage(), make_settings(options))
+    spec = _SpecReader(os.path.basename(spec_path), make_settings(options))
     pairs = (word.partition("=") for word in overrides)
     given = [(key.removeprefix("dataset_convert."), value) for key, _, value in pairs]
     try:
         tree = parse_tree(spec.read(spec_path))
         block = Tree([*given, *tree.block("dataset_convert").fields, *tree.fields])
         images, annotations, output = (block.text(key) or "" for key in _EXPERIMENT_PATHS)
-        layout = block.text("tag"), block.integer("num_shards") or 256, block.flag("include_masks")
+        shards, masks = block.integer("num_shards") or 256, bool(block.flag("include_masks"))
         if not (images and annotations and output):
             raise BadInputError(f"dataset_convert needs {', '.join(_EXPERIMENT_PATHS)}")
     except BadInputError as error:
         raise UsageError(f"{spec_path}: {error}") from None
     options = {**options, "trainer": options.get("trainer") or _BOX_TRAINER}
-    return job_from_flags(images, annotations, output, *layout[:2], bool(layout[2]), options)
+    return job_from_flags(images, annotations, output, block.text("tag"), shards, masks, options)
 
 
 def _kitti(config: Any, spec: _SpecReader) -> tuple[list[Source], dict[str, Any]]:
@@ -243,7 +241,7 @@ def _coco(config: Any, spec: _SpecReader) -> tuple[list[Source], dict[str, Any]]
 
 
 def _job(folder: str, folds: Folds, options: Options, findings: list[Finding]) -> Job:
-    # TAO's rules leave nothing to carry on from an earlier run.
+    # TAO's rules assign every fold anew, so nothing of an earlier run is kept.
     settings = make_settings({**options, "fresh": True})
     root = destination_at(folder, settings, storage := Storage()).root
     job = new_job(TaggedDestination(storage, root, None, folds.prefix), settings)

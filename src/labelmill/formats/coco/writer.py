@@ -45,13 +45,9 @@ def instances_file(
     contents: ExportContents, split: str, plan: ExportPlan, parents: Mapping[str, str]
 ) -> SideFile:
     categories = [
-        {
-            "id": id,
-            "name": n,
-            "supercategory": parents.get(n, ""),
-            **_skeleton(plan.skeletons.get(n)),
-        }
-        for n, id in plan.ids.items()
+        {"id": id, "name": name, "supercategory": parents.get(name, "")}
+        | _skeleton(plan.skeletons.get(name))
+        for name, id in plan.ids.items()
     ]
     text = _document(lambda: contents.fragments(split), categories)
     return f"annotations/instances_{split}.json", text
@@ -66,7 +62,7 @@ def _skeleton(skeleton: Skeleton | None) -> dict[str, object]:
 
 
 def fragment(item: Prepared, file_name: str, plan: ExportPlan) -> str:
-    """Lines of JSON: the image, then its annotations, each with the source's id or 0."""
+    """Encode lines of JSON: the image, then its annotations, each with the source's id or 0."""
     image = item.sample.image
     size = {"width": image.width, "height": image.height}
     entry = {"id": item.source_id, "file_name": file_name, **size}
@@ -75,9 +71,8 @@ def fragment(item: Prepared, file_name: str, plan: ExportPlan) -> str:
 
 
 def _document(fragments: Callable[[], Iterable[str]], categories: object) -> Iterator[bytes]:
-    yield b'{"info":{},"licenses":[],\n"categories":%s,\n"images":[' % _ascii(
-        msgspec.json.encode(categories).decode()
-    )
+    listed = _ascii(msgspec.json.encode(categories).decode())
+    yield b'{"info":{},"licenses":[],\n"categories":%s,\n"images":[' % listed
     own_ids = array("q")
     for number, text in enumerate(fragments()):
         image, *annotations = text.split("\n")

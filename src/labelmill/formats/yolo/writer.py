@@ -69,7 +69,7 @@ class YoloWriter(Writer):
         yield "data.yaml", [text.encode()]
 
     def _flips(self) -> list[int] | None:
-        """None unless the source or the names tell. Ultralytics then does not flip."""
+        """Pair the points by the source or by name. Without pairs, Ultralytics does not flip."""
         slots = {name.lower(): slot for slot, name in enumerate(self.skeleton.points)}
         stated = dict(self.skeleton.mirrored)
         others = [stated.get(name) or _SIDE.sub(_other_side, name) for name in self.skeleton.points]
@@ -94,7 +94,7 @@ def _rings(item: Object, runs: Runs | None, size: Size) -> list[Ring]:
 
 def _numbers(values: list[float]) -> str:
     row = "%.7f " * len(values) % tuple(values)
-    # Four, two and one make up any count of trailing zeros, in four passes over the whole row.
+    # Removing four, two and one zeros strips up to seven, in a few passes over the whole row.
     for ending in ("0000 ", "00 ", "0 ", ". "):
         row = row.replace(ending, " ")
     return row[:-1]
