@@ -10,7 +10,7 @@ Slot = tuple[float, float, int]
 
 
 def from_slots(numbers: Sequence[float], names: Sequence[str]) -> tuple[Keypoint, ...]:
-    """From x, y, flag, x, y, flag and so on. Points without names are numbered from 1."""
+    """Read x, y, flag, x, y, flag and so on. Points without names are numbered from 1."""
     names = names or numbered(len(numbers) // 3)
     if len(numbers) != 3 * len(names):
         raise BadInputError(f"it has {len(numbers)} numbers for {len(names)} keypoints")
@@ -36,7 +36,7 @@ def distinct(names: Iterable[str]) -> tuple[str, ...]:
 
 
 def box_around(points: Sequence[Keypoint]) -> Box:
-    """At least a pixel each way, so that points in a line still make an object."""
+    """Make the box at least a pixel each way, so that points in a line still make an object."""
     xs, ys = [point.x for point in points], [point.y for point in points]
     return Box(min(xs), min(ys), max(*xs, min(xs) + 1), max(*ys, min(ys) + 1))
 
@@ -48,7 +48,7 @@ def moved(
 
 
 def joined(skeletons: Iterable[Skeleton]) -> Skeleton:
-    """All their points, in the order of the first that has each."""
+    """Merge the skeletons, keeping each point where it first appears."""
     listed = list(skeletons)
     return Skeleton(
         tuple(dict.fromkeys(point for each in listed for point in each.points)),

@@ -43,7 +43,7 @@ def to_pixels(mask: Mask, width: int, height: int) -> Pixels:
 
 
 def patch(runs: Runs) -> tuple[NDArray[np.bool_], int, int]:
-    """The pixels within a mask's own box, and that box's left and top. It must not be empty."""
+    """Decode a mask that is not empty within its own box, and give that box's left and top."""
     left, top, right, bottom = map(int, structs.astuple(bounds(runs)))
     edges = run_lengths(runs.counts).cumsum() - left * runs.height
     flips = np.zeros((right - left) * runs.height + 1, bool)
@@ -53,7 +53,7 @@ def patch(runs: Runs) -> tuple[NDArray[np.bool_], int, int]:
 
 
 def from_patch(part: NDArray[np.bool_], left: int, top: int, size: tuple[int, int]) -> Runs | None:
-    """As much of `part` as falls in an image of this width and height, if any does."""
+    """Encode what of `part` lies in an image of this size. Return None if nothing does."""
     width, height = size
     part = part[max(-top, 0) : max(height - top, 0), max(-left, 0) : max(width - left, 0)]
     left, top, (rows, columns) = max(left, 0), max(top, 0), part.shape
@@ -73,7 +73,7 @@ def from_patch(part: NDArray[np.bool_], left: int, top: int, size: tuple[int, in
 
 
 def from_edges(edges: Integers, width: int, height: int) -> Runs:
-    """From the places, in column order, where runs start and end."""
+    """Encode the pixel offsets, in column order, at which runs start and end."""
     places = np.concatenate([[0], edges, [width * height]])
     counts = (places[1:] - places[:-1])[: len(edges) + (edges[-1] < width * height)]
     plain = {"size": [height, width], "counts": counts}
@@ -87,7 +87,7 @@ def from_pixels(inside: NDArray[np.bool_]) -> Runs:
 
 
 def from_box(box: Box, width: int, height: int) -> Runs:
-    """The pixels whose centres the box covers, and at least one."""
+    """Fill the pixels whose centres the box covers, and at least one."""
     left, top = min(int(box.xmin + 0.5), width - 1), min(int(box.ymin + 0.5), height - 1)
     right, bottom = max(int(box.xmax + 0.5), left + 1), max(int(box.ymax + 0.5), top + 1)
     ring = (left, top, right, top, right, bottom, left, bottom)
@@ -95,7 +95,7 @@ def from_box(box: Box, width: int, height: int) -> Runs:
 
 
 def from_counts(counts: Sequence[int] | bytes, width: int, height: int) -> Runs:
-    """Take foreign run lengths. pycocotools trusts them, and would write out of bounds."""
+    """Validate foreign run lengths. pycocotools trusts them, and would write out of bounds."""
     if min(width, height) < 1 or max(width, height) > MAX_SIDE or width * height > MAX_PIXELS:
         raise BadInputError(
             f"the RLE size {width}x{height} is empty or over the limit of {MAX_PIXELS:,} pixels"
@@ -134,7 +134,7 @@ def run_lengths(counts: bytes) -> Integers:
 def inside_runs(masks: Sequence[Runs]) -> tuple[Integers, Integers, Integers]:
     """For each run of ones: which mask has it, and its first pixel and length in column order.
 
-    NumPy's cost is by the call, so several masks take little longer than one.
+    NumPy's overhead is per call, so several masks take little longer than one.
     """
     numbers, places = _numbers(b"".join(mask.counts for mask in masks))
     stops = places.searchsorted(list(accumulate(len(mask.counts) for mask in masks))).tolist()
@@ -158,7 +158,7 @@ def inside_runs(masks: Sequence[Runs]) -> tuple[Integers, Integers, Integers]:
 
 
 def _numbers(text: bytes) -> tuple[Integers, Integers]:
-    """The signed numbers of a compressed string, and where the last digit of each stands."""
+    """Decode a compressed string's signed numbers, and give the index of each one's last digit."""
     digits = np.frombuffer(text, np.uint8)
     lasts = (digits < _DIGIT_OFFSET + _MORE).nonzero()[0]
     numbers = ((digits[lasts].astype(np.int64) - _DIGIT_OFFSET) ^ _SIGN) - _SIGN
@@ -179,7 +179,7 @@ def area(runs: Runs) -> int:
 
 
 def is_empty(runs: Runs) -> bool:
-    # The second number is the first run of ones, which spares nearly all masks the count.
+    # The second number is the first run of ones. If it is positive, the area is not needed.
     return not _HAS_RUN.match(runs.counts) and area(runs) == 0
 
 

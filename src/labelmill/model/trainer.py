@@ -67,11 +67,11 @@ class TrainerFacts:
     """Whether it trains on class masks."""
     reserved_classes: tuple[str, ...] = ()
     reads_class_text: bool = False
-    """Whether the names will do where a record has no class ids."""
+    """Whether it falls back on the class names where a record has no class ids."""
     object_limit: ObjectLimit | None = None
     source_ids: SourceIds | None = None
     required_keys: tuple[str, ...] = ()
-    """Beyond those that every trainer of its layout reads."""
+    """It reads these keys as well as those that every trainer of its layout reads."""
     trusts_declared_size: bool = False
     needs_lower_case_extension: bool = False
     reads_compressed: bool = False

@@ -77,7 +77,7 @@ def whole_number(least: int, most: int) -> Callable[[object], int]:
 
 
 def share(value: object) -> float:
-    """0.2, 20% or, as in TAO, 20."""
+    """Parse 0.2, 20% or, as in TAO, 20."""
     number, is_percent = _number_or_percent(value)
     if number == 1 and not is_percent and str(value).strip() != "1":
         raise BadInputError(f"{quoted(value)} may mean 1% or every image; write 1% or a share")
@@ -97,7 +97,7 @@ def budget(value: object) -> Budget:
 
 
 def amount(value: object) -> Budget:
-    """A count of images, or a share of them."""
+    """Parse a count of images, or a share of them."""
     if not _number_or_percent(value)[0]:
         raise BadInputError("0 would leave no image")
     return budget(value)
@@ -128,7 +128,7 @@ def size(value: object) -> tuple[int, int]:
 
 
 def mounts(value: object, folder: str = "") -> tuple[Mount, ...]:
-    """PATH, or LOCAL:PATH as Docker takes it. LOCAL=PATH and a mapping do too.
+    """Parse PATH, Docker's LOCAL:PATH, LOCAL=PATH or a mapping.
 
     A relative LOCAL starts at `folder`.
     """
@@ -155,7 +155,7 @@ def pattern(value: object) -> str:
 
 
 def names(value: object) -> tuple[str, ...]:
-    """A list, or one text with commas."""
+    """Parse a list, or one text with commas."""
     listed = value.split(",") if isinstance(value, str) else _as_list(value)
     cleaned = tuple(dict.fromkeys(filter(None, map(_name, listed))))
     if not cleaned:
@@ -164,13 +164,13 @@ def names(value: object) -> tuple[str, ...]:
 
 
 def renames(value: object) -> dict[str, str]:
-    """A mapping, or OLD=NEW texts."""
+    """Parse a mapping, or OLD=NEW texts."""
     if isinstance(value, Mapping):
         pairs = list(value.items())
     else:
         pairs = []
         for item in texts(value):
-            # A backslash makes the sign after it part of a name.
+            # A backslash makes the = or comma after it part of a name.
             is_list = len(_EQUALS.findall(item)) > 1
             for pair in _COMMA.split(item) if is_list else [item]:
                 old, new = [*_EQUALS.split(pair, maxsplit=1), ""][:2]
@@ -185,13 +185,13 @@ def renames(value: object) -> dict[str, str]:
 
 
 def map_flag(old: str, new: str) -> str:
-    """The words for a shell that `renames` reads as this pair."""
+    """Write the --map flag for this pair, quoted for a shell."""
     pair = "=".join(re.sub("[=,]", r"\\\g<0>", name) for name in (old, new))
     return f"--map{'=' if pair.startswith('-') else ' '}{shlex.quote(pair)}"
 
 
 def beam_arguments(value: object) -> tuple[str, ...]:
-    """Beam's flags, as a list or as a mapping from name to value."""
+    """Parse Beam's flags, given as a list or as a mapping from name to value."""
     if not isinstance(value, Mapping):
         return texts(value)
     arguments = []

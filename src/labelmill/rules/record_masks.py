@@ -76,12 +76,12 @@ def inspect_masks(
 
 
 def unusual_masks(record: DetectionRecord) -> list[bytes]:
-    """Those on which TensorFlow and Pillow might differ."""
+    """List the masks that TensorFlow and Pillow might decode differently."""
     return [png for png in record.masks if isinstance(png, bytes) and png and not _is_plain(png)]
 
 
 def _is_plain(png: bytes) -> bool:
-    """Whether it is a whole 8-bit grey PNG. Pillow passes over checksums that libpng verifies."""
+    """Whether it is a whole 8-bit grey PNG. Pillow ignores checksums that libpng verifies."""
     with suppress(BadInputError):
         found = outline(png) if png.startswith(_PNG) and png[24:26] == _EIGHT_BIT_GREY else None
         return bool(found and found.regular)

@@ -40,9 +40,9 @@ def empty_files(context: RuleContext) -> Iterator[Finding]:
     for file in context.stats.files:
         series[re.sub(r"\d+", "0", file.where)].append(file)
     for files in series.values():
-        # Converters that deal out fewer images than shards leave the last shards empty.
-        dealt = [file.records for file in files]
-        is_spare = max(dealt) == 1 and dealt == sorted(dealt, reverse=True)
+        # Converters that have fewer images than shards leave the last shards empty.
+        counts = [file.records for file in files]
+        is_spare = max(counts) == 1 and counts == sorted(counts, reverse=True)
         layouts = {layout for file in files for layout in file.layouts}
         is_skipped = is_spare or context.trainer.skips_empty_files
         is_harmless = layouts == {RecordLayout.IMAGE} and is_skipped
@@ -126,7 +126,7 @@ def object_limit(context: RuleContext) -> Iterator[Finding]:
 
 
 def input_size_rule(step_of: Callable[[TrainingSpec], int]) -> Rule:
-    """For a network whose input sides must be multiples of a step."""
+    """Make the rule for a network whose input sides must be multiples of a step."""
 
     @rule(lambda c: c.spec.size, "an unfit input size", codes.INPUT_SIZE)
     def multiples(context: RuleContext) -> Iterator[Finding]:
@@ -177,7 +177,7 @@ def _evaluation_batch_size(spec: TrainingSpec) -> int:
 
 
 def record_counts(context: RuleContext, shared_by: int = 1) -> Iterator[Finding]:
-    """TAO's eval_samples and num_examples_per_epoch, which may be `shared_by` the GPUs."""
+    """Check TAO's eval_samples and num_examples_per_epoch, which may be `shared_by` the GPUs."""
     spec, roles, evaluate = context.spec, context.roles, context.spec.tree.block("evaluate")
     # 0 stands for a count that is not known.
     known = (roles.train, roles.val) if roles.is_complete else ([], [])

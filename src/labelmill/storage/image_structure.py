@@ -51,14 +51,14 @@ class Outline(Struct):
 
 
 def outline(data: bytes) -> Outline | None:
-    """None for other formats. Raises BadInputError if the file is cut short or damaged."""
+    """Return None for other formats. Raise BadInputError if the file is cut short or damaged."""
     if data.startswith(_JPEG):
         return _jpeg_outline(data)
     return _png_outline(data) if data.startswith(_PNG) else None
 
 
 def without_exif(data: bytes) -> bytes:
-    """Drop the tag from a regular file and keep the pixels, for the readers that would obey it."""
+    """Remove a regular file's EXIF data, so that no reader rotates it. The pixels stay."""
     if data.startswith(_JPEG):
         cuts = [(s[1] - 4, s[2]) for s in _jpeg_segments(data) if _is_exif(data, s)]
     else:
@@ -90,7 +90,7 @@ def _jpeg_outline(data: bytes) -> Outline:
 
 
 def _jpeg_segments(data: bytes) -> Iterator[_Segment]:
-    """Up to the end marker, after which anything may follow. Stops early at what is unusual."""
+    """Yield the segments up to the end marker, or up to the first unusual one."""
     position, stops = len(_JPEG), None
     while fill := _MARKER.match(data, position):
         position = fill.end()
@@ -117,7 +117,7 @@ def _jpeg_segments(data: bytes) -> Iterator[_Segment]:
 
 
 def _scan_stops(data: bytes) -> np.ndarray:
-    """Where a scan could end: at each 0xFF that is neither escaped, fill nor a restart."""
+    """Find where a scan could end: at each 0xFF that is neither escaped, fill nor a restart."""
     values = np.frombuffer(data, np.uint8)
     places = (values[:-1] == 0xFF).nonzero()[0]
     following = values[1:][places]
@@ -127,7 +127,7 @@ def _scan_stops(data: bytes) -> np.ndarray:
 
 @lru_cache(maxsize=64)
 def _decodes(miniature: bytes, components: int) -> bool:
-    """libjpeg judges the tables, in a copy of one pixel that has no scan data."""
+    """Have libjpeg validate the tables, by decoding a one-pixel copy without scan data."""
     if components not in _MODES:
         return False
     try:
@@ -163,7 +163,7 @@ def _png_outline(data: bytes) -> Outline:
 
 
 def plain_png_parts(data: bytes) -> tuple[bytes, bytes] | None:
-    """The header and the stream of a PNG that has no other chunks, if its checksums are right."""
+    """Return the IHDR and IDAT bodies, if a PNG has no other chunks and right checksums."""
     if not (data.startswith(_PNG_START) and data.endswith(_PNG_END)):
         return None
     bodies, position, end = list[bytes](), len(_PNG), len(data) - len(_PNG_END)

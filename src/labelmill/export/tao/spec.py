@@ -51,7 +51,7 @@ MAX_DUPLICATES = 1000
 
 
 class Modifiers(Struct, frozen=True):
-    """sample_modifier_config."""
+    """The values of sample_modifier_config."""
 
     targets: dict[str, str] = {}
     not_alone: list[str] = []
@@ -67,7 +67,7 @@ class Folds(Struct, frozen=True, kw_only=True):
     prefix: str
     mode: Literal["random", "sequence", "by-source"]
     shards: list[int]
-    """For each fold. 0 means one file, with no shard number in its name."""
+    """Each fold has this many shards. 0 means one file, with no shard number in its name."""
     val_percent: float = 0
     sequences: str = ""
     """The URL of the JSON that lists each sequence's frames."""

@@ -12,7 +12,7 @@ from labelmill.storage.tables import Table, rows_of
 
 
 class TaggedFolder(WritableFolder):
-    """Records lie in the shared folder. All else is hidden away, where no glob can catch it."""
+    """Records go in the shared folder, and other files in a hidden one that no glob matches."""
 
     def __init__(self, shared: WritableFolder, tag: str) -> None:
         self._shared, self._home = shared, home_of(tag)

@@ -82,7 +82,7 @@ class TaggedImageRecords(InFolds, ImageRecords):
         return f"{glob.escape(self.folds.prefix)}-?????-of-*.tfrecord"
 
     def spec_values(self, contents: ExportContents, locate: Locate) -> dict[str, Any]:
-        # One conversion is one split, and only its tag says which.
+        # A conversion writes one split, and only its tag says which.
         is_held_out = paths.split_in_name(self.folds.prefix) in ("val", "test")
         roles = ("evaluation", "train") if is_held_out else ("train", "evaluation")
         return super().spec_values(contents, locate) | {roles[0]: fold_name(0), roles[1]: None}
