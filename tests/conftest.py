@@ -1,3 +1,5 @@
+import compileall
+import gc
 import importlib
 import os
 import re
@@ -8,7 +10,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from labelmill.beam.launch import launch
-from tests.support.corpus import CORPUS
+from tests.support.corpus import CORPUS, ROOT
 
 # Cloud clients would otherwise look for a metadata server.
 os.environ.setdefault("NO_GCE_CHECK", "true")
@@ -28,6 +30,13 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure():
+    # Under PYTHONDONTWRITEBYTECODE, every subprocess would compile the package again.
+    compileall.compile_dir(ROOT / "src", quiet=1)
+    # Each full collection walks all of TensorFlow's and Beam's objects.
+    gc.set_threshold(100_000)
 
 
 @pytest.fixture(scope="session")

@@ -66,11 +66,15 @@ def extended(tmp_path_factory):
     package = tmp_path_factory.mktemp("copy") / "labelmill"
     shutil.copytree(ROOT / "src/labelmill", package)
     put(package / "formats/table.py", TABLE)
-    insert("registry.py", '    "voc": ', '    "table": Format(writer="formats.table:TableWriter"),')
+    insert(
+        "model/registry.py",
+        '    "voc": ',
+        '    "table": Format(writer="formats.table:TableWriter"),',
+    )
     put(package / "trainers/new.py", TRAINER)
-    insert("registry.py", '    "dl4j-yolo": ', '    "new": "trainers.new:TRAINER",')
+    insert("model/registry.py", '    "dl4j-yolo": ', '    "new": "trainers.new:TRAINER",')
     insert("samples/filters.py", "@sample_filter(", FILTER)
-    insert("settings/options.py", "    fresh: bool", '    no_zero: bool = switch("prepare", "x")')
+    insert("model/options.py", "    fresh: bool", '    no_zero: bool = switch("prepare", "x")')
     return run
 
 

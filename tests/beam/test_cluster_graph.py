@@ -14,6 +14,9 @@ from tests.support.datasets import make_kitti, make_voc, numbered
 from tests.support.eager import EagerPipeline
 from tests.support.outputs import published
 
+# A call that names a runner gets the real one.
+ON_BEAM = ["--runner=DirectRunner"]
+
 
 @pytest.fixture
 def source(tmp_path):
@@ -32,8 +35,8 @@ def as_on_a_cluster(monkeypatch):
     monkeypatch.setattr("labelmill.rules.reading.IMAGES_PER_BUCKET", 3)
 
 
-@pytest.mark.parametrize("to", [pytest.param("tfrecord", marks=pytest.mark.runner), "coco"])
-def test_it_gives_the_same_bytes_without_a_ranged_read(source, tmp_path, monkeypatch, to):
+@pytest.mark.parametrize(("to", "beam"), [("tfrecord", ON_BEAM), ("coco", None)])
+def test_it_gives_the_same_bytes_without_a_ranged_read(source, tmp_path, monkeypatch, to, beam):
     labelmill.convert(source, tmp_path / "local", to=to, workers=1)
     as_on_a_cluster(monkeypatch)
     monkeypatch.delattr(write_shard, "fetch_staged")
@@ -41,19 +44,18 @@ def test_it_gives_the_same_bytes_without_a_ranged_read(source, tmp_path, monkeyp
     monkeypatch.setattr(
         LocalFolder, "tree", lambda f, under="": trees.append(under) or tree(f, under)
     )
-    labelmill.convert(source, tmp_path / "out", to=to, workers=1)
+    labelmill.convert(source, tmp_path / "out", to=to, workers=1, beam=beam)
     assert published(tmp_path / "out") == published(tmp_path / "local")
     assert sorted(trees) == [f"day{n}" for n in range(10)]
     assert labelmill.convert(source, tmp_path / "out", to=to, workers=1).status == "unchanged"
 
 
-@pytest.mark.runner
 def test_check_finds_the_same_in_many_buckets_and_beside_a_link(source, monkeypatch):
     (source / "day3/again").symlink_to(source / "day4")
     local = labelmill.check(source, workers=1)
     assert "duplicate-image" in {group.code for group in local.groups}
     as_on_a_cluster(monkeypatch)
-    spread = labelmill.check(source, workers=1)
+    spread = labelmill.check(source, workers=1, beam=ON_BEAM)
     assert (spread.findings, spread.splits) == (local.findings, local.splits)
 
 

@@ -99,7 +99,6 @@ def test_a_repeat_that_reads_other_pixels_cannot_mix_with_the_first(source, tmp_
     assert hidden and labelmill.check(tmp_path / "out", workers=1).ok
 
 
-@pytest.mark.runner
 def test_a_shard_that_the_store_cut_short_is_not_published(source, tmp_path, monkeypatch):
     def write_and_cut(*arguments):
         (shard,) = (written := real(*arguments)).shards

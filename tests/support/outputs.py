@@ -10,7 +10,8 @@ def read_records(folder, pattern="*.tfrecord"):
 
     records = []
     for path in sorted(Path(folder).glob(pattern)):
-        for raw in tf.data.TFRecordDataset(str(path)).as_numpy_iterator():
+        # This reader checks the same checksums as tf.data, and needs no pipeline for each file.
+        for raw in tf.compat.v1.io.tf_record_iterator(str(path)):
             features = tf.train.Example.FromString(raw).features.feature
             records.append(
                 {key: list(getattr(f, f.WhichOneof("kind")).value) for key, f in features.items()}

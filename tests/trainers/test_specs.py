@@ -6,11 +6,11 @@ import pytest
 import yaml
 
 import labelmill
+from labelmill.cli import main
 from labelmill.model.registry import TRAINERS
 from labelmill.model.trainer import RecordLayout
 from labelmill.trainers.base import find_trainer
 from tests.support import tao
-from tests.support.command import labelmill_command
 from tests.support.corpus import ROOT
 from tests.support.datasets import make_coco, make_voc, numbered
 from tests.support.outputs import findings
@@ -111,14 +111,14 @@ def test_specs_parse_whatever_the_names(tmp_path, trainer):
     assert sum(len(tao.records_of(path)) for path in glob.glob(pattern)) == images
 
 
-def test_the_detectnet_page_runs(tmp_path):
+def test_the_detectnet_page_runs(tmp_path, monkeypatch, capsys):
     page = (ROOT / "docs/trainers.md").read_text()
     [command] = re.findall(r"^labelmill (.*)", page, re.M)
     make_voc(tmp_path / "pets", numbered(10), size=(640, 480))
-    result = labelmill_command(*shlex.split(command), cwd=tmp_path)
-    assert result.returncode == 0, result.stderr
+    monkeypatch.chdir(tmp_path)
+    assert main(shlex.split(command)) == 0
     spec = (tmp_path / "pets-tao/spec/tao-detectnet.txt").read_text()
-    assert spec in result.stdout
+    assert spec in capsys.readouterr().out
     assert spec in page
     loaded = tao.load_layout_a(tao.parse_spec(spec), {"/workspace/pets": tmp_path / "pets-tao"})
     assert (len(loaded["train"]), len(loaded["val"])) == (8, 2)
