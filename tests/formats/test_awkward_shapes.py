@@ -11,7 +11,6 @@ from benchmarks.shapes import SHAPES
 
 @pytest.mark.parametrize("title", SHAPES)
 def test_it_takes_about_as_many_calls(tmp_path, monkeypatch, title):
-    monkeypatch.setattr("labelmill.storage.spill.HELD", 25_000)
     # Small units, so that work which each unit repeats shows in a small set.
     monkeypatch.setattr("labelmill.formats.base.batches.__defaults__", (5,))
     shape, calls = SHAPES[title], []

@@ -70,6 +70,6 @@ def test_a_large_coco_file_is_never_in_memory(tmp_path):
         document = parse_document(stream_lists(file), spill)
         _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
-        found = [json.loads(text)["id"] for text in document.annotations.pop(7)]
+        found = [item["id"] for item in json.loads(document.annotations.pop(7))]
     assert found == list(range(7, 20_000, 100))
     assert peak < path.stat().st_size / 4

@@ -1,21 +1,24 @@
 """What a format supplies in order to be read."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from labelmill.formats.sources.files import Files
 from labelmill.formats.sources.listing import Listing
 from labelmill.model.options import Settings
 from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import Sample
 from labelmill.storage.folder import Entry
 from labelmill.storage.scratch import Scratch
+from labelmill.storage.tables import in_blocks
 
 T = TypeVar("T")
 U = TypeVar("U")
 
 # Enough to make a unit's overhead small, and few enough to share a modest set among workers.
 IMAGES_PER_UNIT = 500
+_LARGE_FOLDER = 50
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class ReadContext:
 
 @dataclass(frozen=True)
 class Evidence:
-    files: Sequence[Entry]
+    files: Files
     sure: bool
     """Whether the content was recognised, rather than just the names."""
 
@@ -37,7 +40,7 @@ class Evidence:
 @dataclass(frozen=True)
 class Reader(Generic[U]):
     detect: Callable[[Listing], Evidence]
-    divide: Callable[[Listing, Sequence[Entry], ReadContext], Iterator[U]]
+    divide: Callable[[Listing, Files, ReadContext], Iterator[U]]
     """Cut the annotation files into units that can be read side by side."""
     unit: type[U]
     read: Callable[[U, ReadContext], Iterator[Sample]]
@@ -48,10 +51,19 @@ class Reader(Generic[U]):
 AnyReader = Reader[Any]
 
 
-def batches(items: Sequence[T], size: int = IMAGES_PER_UNIT) -> Iterator[Sequence[T]]:
-    return (items[start : start + size] for start in range(0, len(items), size))
+def batches(items: Iterable[T], size: int = IMAGES_PER_UNIT) -> Iterator[list[T]]:
+    return in_blocks(items, size)
 
 
 def spread(items: Sequence[T], count: int) -> Sequence[T]:
     """A few items from all over the sequence."""
     return items[:: max(len(items) // count, 1)]
+
+
+def sniff(listing: Listing, suffix: str, looks_right: Callable[[Entry], object]) -> Files:
+    """The documents with this suffix, but for large folders in which no sample looks right."""
+    return listing.concat(
+        files
+        for files in listing.with_suffix(suffix).values()
+        if len(files) < _LARGE_FOLDER or any(map(looks_right, spread(files, 8)))
+    )

@@ -28,13 +28,13 @@ _decode_list = msgspec.json.Decoder(list[Raw] | None).decode
 
 
 class NotPlainError(Exception):
-    """Anything but one sound JSON object in UTF-8. Reading the file whole tells what it is."""
+    """The file is not one valid JSON object in UTF-8. The caller reads it whole to learn why."""
 
 
 def stream_lists(file: IO[bytes], block: int = _BLOCK) -> Iterator[Batch]:
     try:
         window, seen = _Window(file, block), set()
-        window.take_sign("{")
+        window.take_delimiter("{")
         while match := _KEY.match(window.data):
             key = match[1].strip().lower()
             if key in seen:
@@ -48,8 +48,8 @@ def stream_lists(file: IO[bytes], block: int = _BLOCK) -> Iterator[Batch]:
                 while (value := window.take_value()) is None:
                     window.grow()
                 yield key, as_list(value)
-            if window.take_sign(",}") == "}":
-                window.take_sign("")
+            if window.take_delimiter(",}") == "}":
+                window.take_delimiter("")
                 return
     except (UnicodeDecodeError, msgspec.DecodeError, RecursionError):
         pass
@@ -81,18 +81,18 @@ class _Window:
             raise NotPlainError
         self.data += more
 
-    def take_sign(self, expected: str) -> str:
-        """One of the given characters; with none given, the end of the file."""
+    def take_delimiter(self, expected: str) -> str:
+        """Read one of the given characters. With none given, expect the end of the file."""
         while spaces := len(self.data) - len(self.data.lstrip(_SPACE)):
             self.drop(spaces)
-        sign = self.data[:1]
-        if sign not in expected or (expected and not sign):
+        delimiter = self.data[:1]
+        if delimiter not in expected or (expected and not delimiter):
             raise NotPlainError
         self.drop(1)
-        return sign
+        return delimiter
 
     def take_value(self, opening: str = "") -> str | None:
-        """None if it does not end within the window."""
+        """Read a JSON value, or return None if it does not end within the window."""
         text = opening + self.data
         try:
             # msgspec cannot tell where a value ends in a longer text.
@@ -122,7 +122,7 @@ def _list_items(window: _Window) -> Iterator[list[Raw] | None]:
 
 
 def _commas_before_items(data: str) -> Iterator[int]:
-    """From the end back. Items mostly start with the same key, and what they hold with another."""
+    """Find the commas before objects that start with the first item's key, the last one first."""
     if first := _ITEM_START.match(data):
         place = len(data)
         while (place := data.rfind(first[1], first.end(), place)) > 0:

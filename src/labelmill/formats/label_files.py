@@ -1,17 +1,19 @@
-"""What the formats with one label file an image share: each is paired by name."""
+"""Pairing label files with images by name, for the formats that have a file for each image."""
 
-from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from operator import eq
 
+import numpy as np
 from msgspec import Struct
 
 from labelmill.formats.base import ReadContext
 from labelmill.formats.sources import paths
+from labelmill.formats.sources.files import Files
 from labelmill.formats.sources.label_folders import label_folders, match_folders
 from labelmill.formats.sources.listing import Listing
-from labelmill.formats.sources.matching import Match, homes, splits_by_folder
+from labelmill.formats.sources.matches import Match, Matches
 from labelmill.formats.sources.source import Source
 from labelmill.formats.sources.split_lists import SplitLists
 from labelmill.model import codes
@@ -21,8 +23,7 @@ from labelmill.model.read_log import Detected, ReadLog, Unlabelled
 from labelmill.model.schema import Split
 from labelmill.model.text import list_briefly
 from labelmill.storage.folder import Entry
-from labelmill.storage.hashed import HashSet
-from labelmill.storage.spill import SpillList, Taken
+from labelmill.storage.tables import Positions
 
 
 class LabelFile(Struct, array_like=True, gc=False):
@@ -31,75 +32,77 @@ class LabelFile(Struct, array_like=True, gc=False):
     image: Match
 
 
+@dataclass
+class Pairing:
+    """Each label file's split and images."""
+
+    labels: Files
+    splits: list[Split | None]
+    matches: Matches
+    unlabelled: Files
+    """The images in the same folders that no label file is named after."""
+
+
 def pair_labels(
-    listing: Listing,
-    files: Sequence[Entry],
-    format: str,
-    context: ReadContext,
-    is_semantic: bool = False,
-) -> Sequence[LabelFile]:
-    """Find each label file's image and split."""
+    listing: Listing, files: Files, format: str, context: ReadContext, is_semantic: bool = False
+) -> Iterator[LabelFile]:
+    """Find each label file's image and split, and log the images that have no label file."""
+    found = find_pairing(listing, files, format, context, is_semantic)
+    note_unlabelled(listing.source, found.unlabelled, context.log)
+    return map(LabelFile, found.labels, found.splits, found.matches)
+
+
+def find_pairing(
+    listing: Listing, files: Files, format: str, context: ReadContext, is_semantic: bool = False
+) -> Pairing:
     folders, log = label_folders(files), context.log
-    lists, entries = SplitLists(listing, files, log, is_semantic), SpillList[Entry](Entry)
-    matches = SpillList[Match](Match, match_folders(listing, folders, context.scratch))
+    labels, lists = listing.concat(folders.values()), SplitLists(listing, files, log, is_semantic)
+    matches = match_folders(listing, folders, context.scratch)
     splits: list[Split | None] = []
-    governed: dict[str, array[int]] = defaultdict(partial(array, "q"))
-    for folder, own in folders.items():
+    governed: dict[str, list[Positions]] = defaultdict(list)
+    for folder in folders:
         if not folder.named and (place := lists.place_for(folder.path)) is not None:
-            governed[place].extend(range(len(splits), len(splits) + len(own)))
-        entries.extend(own)
-        splits += [folder.named or listing.source.split] * len(own)
+            governed[place].append(np.arange(len(splits), len(splits) + folder.size))
+        splits += [folder.named or listing.source.split] * folder.size
 
     if len(folders) > 1:
-        matches = SpillList(Match, _without_namesakes(entries, matches))
-    image_folders = homes(matches)
+        matches = _without_namesakes(labels, matches)
     if not any(splits):
-        splits = splits_by_folder(matches, image_folders) or splits
+        splits = matches.splits(None)
 
     told_by = ["folder names"] if any(splits) else []
-    for place, positions in governed.items():
-        if listed := lists.assign(place, Taken(entries, positions)):
+    for place, parts in governed.items():
+        if listed := lists.assign(place, labels[positions := np.concatenate(parts)]):
             told_by += lists.names(place)
             for position, split in zip(positions, listed, strict=True):
                 splits[position] = split
 
-    places = paths.describe_folders(f.path for f in folders), paths.describe_folders(image_folders)
+    label_places = paths.describe_folders(folder.path for folder in folders)
+    image_places = paths.describe_folders(matches.folders)
     split_by = list_briefly(told_by, 4) or "none"
-    log.detected.append(Detected(listing.source.name, format, *places, split_by))
-    if [entry.path for entry in files[:2]] != [listing.source.only]:
-        _note_unlabelled(listing, matches, image_folders, log)
-    return SpillList(LabelFile, map(LabelFile, entries, splits, matches))
+    log.detected.append(Detected(listing.source.name, format, label_places, image_places, split_by))
+    is_one_file = list(files[:2].paths()) == [listing.source.only]
+    homes = () if is_one_file else matches.folders
+    others = listing.images.photographs.without(matches.files)
+    return Pairing(labels, splits, matches, others.where(lambda p: paths.folder_of(p) in homes))
 
 
-def _without_namesakes(labels: Sequence[Entry], matches: Sequence[Match]) -> Iterator[Match]:
+def note_unlabelled(source: Source, images: Files, log: ReadLog) -> None:
+    log.unlabelled += (Unlabelled(source.images_root, p, source.place(p)) for p in images.paths())
+
+
+def _without_namesakes(labels: Files, matches: Matches) -> Matches:
     """If a/1.jpg is missing, a/1.xml must not take b/1.jpg from b/1.xml."""
 
-    def last_folder(entry: Entry) -> str:
-        return paths.name_of(paths.folder_of(entry.path))
+    def last_folders(files: Files) -> Iterator[str]:
+        return map(paths.name_of, map(paths.folder_of, files.paths()))
 
-    pairs = (
-        (e, image) for e, match in zip(labels, matches, strict=True) for image in match.entries
+    owners, rows = labels[matches.names], matches.files.rows
+    is_own = np.fromiter(map(eq, last_folders(owners), last_folders(matches.files)), bool)
+    is_generic = np.fromiter(
+        (not f or paths.is_label_folder(f) for f in last_folders(owners)), bool
     )
-    owned = HashSet(
-        image.path for entry, image in pairs if last_folder(image) == last_folder(entry)
-    )
-    for label, match in zip(labels, matches, strict=True):
-        own, images = last_folder(label), match.entries
-        if owned and own and not paths.is_label_folder(own):
-            images = [each for each in images if last_folder(each) == own or each.path not in owned]
-        yield Match(images, match.match_distance)
-
-
-def _note_unlabelled(
-    listing: Listing, matches: Iterable[Match], image_folders: set[str], log: ReadLog
-) -> None:
-    paired = HashSet(entry.path for match in matches for entry in match.entries)
-    source = listing.source
-    log.unlabelled += (
-        Unlabelled(source.images_root, entry.path, source.place(entry.path))
-        for entry in listing.images.photographs
-        if entry.path not in paired and paths.folder_of(entry.path) in image_folders
-    )
+    return matches.keep(is_own | is_generic | ~np.isin(rows, rows[is_own]))
 
 
 def read_labels(

@@ -1,8 +1,11 @@
 """From a source to units of work, and from a unit to samples."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+
+import pyarrow as pa
 
 from labelmill.formats.base import AnyReader, ReadContext
+from labelmill.formats.sources.files import Files
 from labelmill.formats.sources.folders import Listed, contents_of
 from labelmill.formats.sources.label_folders import divide_matching
 from labelmill.formats.sources.listing import Listing
@@ -10,13 +13,11 @@ from labelmill.formats.sources.source import Source
 from labelmill.formats.unknown import describe_strangers
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError, UsageError
-from labelmill.model.findings import Finding
 from labelmill.model.read_log import ReadLog
 from labelmill.model.registry import FORMATS, READERS, load
 from labelmill.model.schema import Sample
 from labelmill.storage.exports import MANIFEST, is_ours
-from labelmill.storage.folder import Contents, Entry
-from labelmill.storage.spill import spilling
+from labelmill.storage.folder import Contents
 
 # The format, and the scratch file that holds the unit.
 UnitName = tuple[str, str]
@@ -30,10 +31,16 @@ def reader_of(format: str) -> AnyReader:
 
 
 def list_units(source: Source, context: ReadContext, listed: Listed = ()) -> Iterator[UnitName]:
+    yield from _list_units(source, context, listed)
+    # Arrow's allocator keeps the listing's memory unless it is told to give it back.
+    pa.default_memory_pool().release_unused()
+
+
+def _list_units(source: Source, context: ReadContext, listed: Listed) -> Iterator[UnitName]:
     def known(root: str) -> Contents | None:
         return contents_of(root, listed, context.scratch)
 
-    def attempt(hides_exports: bool) -> tuple[Listing, dict[str, Sequence[Entry]]]:
+    def attempt(hides_exports: bool) -> tuple[Listing, dict[str, Files]]:
         needs_all, storage = context.settings.max_errors.is_percent, context.scratch.storage
         listing = Listing(source, storage, context.log, needs_all, hides_exports, known)
         return listing, _detect(listing, context)
@@ -42,7 +49,7 @@ def list_units(source: Source, context: ReadContext, listed: Listed = ()) -> Ite
     before = len(log.findings), log.images
 
     def forget_findings() -> None:
-        log.findings, log.images = spilling(Finding, log.findings[: before[0]]), before[1]
+        log.findings, log.images = log.findings[: before[0]], before[1]
 
     try:
         listing, found = attempt(hides_exports=True)
@@ -82,11 +89,11 @@ def counted(samples: Iterable[Sample], log: ReadLog) -> Iterator[Sample]:
         yield sample
 
 
-def _detect(listing: Listing, context: ReadContext) -> dict[str, Sequence[Entry]]:
+def _detect(listing: Listing, context: ReadContext) -> dict[str, Files]:
     """The annotation files, by format."""
     if given := listing.source.format or context.settings.format:
         files = reader_of(given).detect(listing).files
-        is_one_file = [entry.path for entry in listing.candidates[:2]] == [listing.source.only]
+        is_one_file = list(listing.candidates[:2].paths()) == [listing.source.only]
         return {given: listing.candidates if is_one_file else files}
     usual = [format for format in READERS if not FORMATS[format].is_derived]
     evidence = {format: reader_of(format).detect(listing) for format in usual}
@@ -113,7 +120,7 @@ def _detect(listing: Listing, context: ReadContext) -> dict[str, Sequence[Entry]
     return {format: evidence[format].files}
 
 
-def _detect_derived(listing: Listing, context: ReadContext) -> dict[str, Sequence[Entry]]:
+def _detect_derived(listing: Listing, context: ReadContext) -> dict[str, Files]:
     formats = (format for format in READERS if FORMATS[format].is_derived)
     found = [(f, e.files) for f in formats if (e := reader_of(f).detect(listing)).sure]
     for format, files in found[1:]:
@@ -125,10 +132,10 @@ def _detect_derived(listing: Listing, context: ReadContext) -> dict[str, Sequenc
 
 
 def _is_export(listing: Listing) -> bool:
-    manifests = (entry for entry in listing.candidates if entry.path == MANIFEST)
+    manifests = listing.documents.where(lambda path: path == MANIFEST)
     return any(is_ours(listing.head(entry)) for entry in manifests)
 
 
 def _validates_on_folders(listing: Listing) -> bool:
     """Whether it is our export, with training records and the other splits in KITTI folders."""
-    return _is_export(listing) and any(e.path.startswith("idx-") for e in listing.candidates)
+    return _is_export(listing) and any(p.startswith("idx-") for p in listing.documents.paths())

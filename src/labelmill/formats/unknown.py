@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 
-from labelmill.formats.base import spread
 from labelmill.formats.sources.listing import Listing
 from labelmill.model.text import decode, list_briefly, plural, quoted
 
@@ -15,8 +14,8 @@ _YOLO_ROW = re.compile(r"\d+(\s+-?[01](\.\d+)?(e-?\d+)?){4,}")
 def describe_strangers(listing: Listing) -> Iterator[str]:
     """One file of each kind that may hold labels, from the folder that has the most of them."""
     for suffix in (".txt", ".xml", ".json", ".jsonl", ".csv", ".yaml"):
-        entries = max(listing.with_suffix(suffix).values(), key=len, default=[])
-        for entry in spread([entry for entry in entries if entry.size], 1):
+        folders = sorted(listing.with_suffix(suffix).values(), key=len, reverse=True)
+        for entry in folders[0].filter(lambda entry: entry.size)[:1] if folders else ():
             if text := decode(listing.head(entry))[0].strip():
                 yield f"{entry.path} {_describe(suffix, text)}"
 

@@ -1,61 +1,64 @@
-"""A COCO file's annotations by image. They come in any order, so they wait in a spill file."""
+"""A COCO file's annotations by image. They come in any order, so they wait in a temporary file."""
 
 import os
 from array import array
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import accumulate
 from typing import IO
 
 import numpy as np
 from msgspec import Raw
 
-from labelmill.storage.hashed import as_array
-
-# Ids from here up stand for those that are no such number.
+# Numbers from here up stand for the ids that are text or too large.
 _FIRST_STAND_IN = 1 << 62
 
 
 class AnnotationsByImage:
-    """Holds 24 bytes an annotation in memory, however long its outline is."""
+    """Memory holds only the image and the offset of each run of one image's annotations."""
 
-    def __init__(self, spill: IO[bytes]) -> None:
-        self._spill = spill
-        self._ids, self._edges = array("q"), array("q", [spill.seek(0, os.SEEK_END)])
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._size = file, file.seek(0, os.SEEK_END)
+        self._ids, self._starts = array("q"), array("q")
         self._stand_ins: dict[Hashable, int] = {}
 
     def add(self, image_ids: Iterable[Hashable], annotations: Sequence[Raw]) -> None:
-        """All come before the first is popped."""
-        self._spill.write(b"".join(annotations))
-        self._spill.flush()
-        self._ids.extend(map(self._number, image_ids))
-        self._edges.extend(accumulate(map(len, annotations), initial=self._edges.pop()))
+        """Add all annotations before the first `pop`."""
+        ids = np.fromiter(map(self._number, image_ids), np.int64)
+        sizes = np.fromiter(map(len, annotations), np.int64) + 1
+        is_start = np.r_[True, ids[1:] != ids[:-1]]
+        self._ids.frombytes(ids[is_start].tobytes())
+        self._starts.frombytes((self._size + sizes.cumsum() - sizes)[is_start].tobytes())
+        self._size += self._file.write(b",".join([*annotations, b""]))
+        self._file.flush()
 
-    def pop(self, image_id: Hashable) -> list[bytes]:
-        (ids, starts, order, is_gone), number = self._index, self._number(image_id)
-        image = bisect_left(ids, number)
-        if image == len(ids) or ids[image] != number or is_gone[image]:
-            return []
-        is_gone[image], edges, file = True, self._edges, self._spill.fileno()
-        own = order[starts[image] : starts[image + 1]]
-        return [os.pread(file, edges[n + 1] - edges[n], edges[n]) for n in own]
+    def pop(self, image_id: Hashable) -> bytes:
+        """The image's annotations as a JSON list, which is empty the second time."""
+        (ids, runs, is_popped), number = self._index, self._number(image_id)
+        first = bisect_left(ids, number)
+        if first == len(ids) or ids[first] != number or is_popped[first]:
+            return b"[]"
+        is_popped[first], starts, file = True, self._starts, self._file.fileno()
+        own = runs[first : bisect_right(ids, number, first)]
+        text = b"".join([os.pread(file, starts[n + 1] - starts[n], starts[n]) for n in own])
+        return b"[%s]" % text[:-1]
 
     def image_ids(self) -> Iterator[Hashable]:
-        """Of the annotations that are left."""
-        (ids, _, _, is_gone), others = self._index, list(self._stand_ins)
-        left = (id for id, flag in zip(ids, is_gone, strict=True) if not flag)
+        """The images whose annotations have not been popped."""
+        (ids, _, is_popped), others = self._index, list(self._stand_ins)
+        column = np.asarray(ids)
+        is_first = np.r_[True, column[1:] != column[:-1]][: len(ids)]
+        left = column[is_first & ~np.frombuffer(is_popped, bool)].tolist()
         return (id if id < _FIRST_STAND_IN else others[id - _FIRST_STAND_IN] for id in left)
 
     @cached_property
-    def _index(self) -> "tuple[array[int], array[int], array[int], bytearray]":
-        """The images, where each one's annotations start in the order, that order, and flags."""
-        column, self._ids = np.asarray(self._ids), array("q")
-        order = column.argsort(kind="stable")
-        column = column[order]
-        starts = np.flatnonzero(np.r_[len(column) > 0, column[1:] != column[:-1]])
-        edges = as_array(np.r_[starts, len(column)])
-        return as_array(column[starts]), edges, as_array(order), bytearray(len(starts))
+    def _index(self) -> tuple[Sequence[int], Sequence[int], bytearray]:
+        """The sorted image ids, the run that has each, and a flag at each popped image's first."""
+        ids, self._ids = np.asarray(self._ids), array("q")
+        runs = ids.argsort(kind="stable")
+        ids.sort()
+        self._starts.append(self._size)
+        return ids.data, runs.data, bytearray(len(ids))
 
     def _number(self, id: Hashable) -> int:
         if type(id) is int and id < _FIRST_STAND_IN:

@@ -27,7 +27,7 @@ from labelmill.model.text import (
 )
 from labelmill.storage.archive import ZIP_FAULTS
 from labelmill.storage.folder import Entry, check_size
-from labelmill.storage.spill import SpillList
+from labelmill.storage.tables import Table, joined, to_table
 
 Id = int | str
 # LVIS has only an address, or a stale name beside it. COCO Annotator has a path.
@@ -60,12 +60,12 @@ class Image(Struct, array_like=True, gc=False):
     file_name: str
     width: int
     height: int
-    place: str
-    other_names: tuple[str, ...] = ()
+    other_names: list[str]
 
 
 class Document(Struct):
-    images: Sequence[Image]
+    images: Table
+    """Image rows."""
     categories: dict[Id, str | None]
     """None for an id that is given to two names."""
     classes: list[tuple[str, int | None]]
@@ -91,26 +91,26 @@ def _whole_lists(text: str) -> Iterator[Batch]:
 
 
 def load_document(
-    listing: Listing, entry: Entry, spill: IO[bytes], log: ReadLog, panoptic: bool = False
+    listing: Listing, entry: Entry, buffer: IO[bytes], log: ReadLog, panoptic: bool = False
 ) -> Document:
     check_size(entry.size, MAX_JSON_BYTES)
     with suppress(NotPlainError, *ZIP_FAULTS), listing.folder.open(entry.path) as file:
-        return parse_document(stream_lists(file), spill, panoptic)
+        return parse_document(stream_lists(file), buffer, panoptic)
     place = listing.source.place(entry.path)
     text = decode_text(listing.folder.read(entry.path), place, log.findings)
-    return parse_document(_whole_lists(text), spill, panoptic)
+    return parse_document(_whole_lists(text), buffer, panoptic)
 
 
-def parse_document(batches: Iterable[Batch], spill: IO[bytes], panoptic: bool = False) -> Document:
-    images = SpillList[Image](Image)
+def parse_document(batches: Iterable[Batch], buffer: IO[bytes], panoptic: bool = False) -> Document:
+    images = [to_table(Image, [])]
     categories: list[dict[str, Any]] = []
-    annotations, is_list = AnnotationsByImage(spill), {}
+    annotations, is_list = AnnotationsByImage(buffer), {}
     tasks: set[str | None] = set()
     try:
         for key, items in batches:
             is_list[key] = items is not None
             if items and key == "images":
-                images.extend(_image(item, n) for n, item in enumerate(items, len(images) + 1))
+                images.append(to_table(Image, map(_image, items)))
             elif items and key == "categories":
                 categories += map(_fields, items)
             elif items and key == "annotations":
@@ -139,7 +139,8 @@ def parse_document(batches: Iterable[Batch], spill: IO[bytes], panoptic: bool = 
     stuff = {
         name for name, fields in named.items() if panoptic and fields.get("isthing") in (0, "0")
     }
-    return Document(images, *_categories(categories), annotations, parents, skeletons, stuff)
+    names, classes, unnamed = _categories(categories)
+    return Document(joined(images), names, classes, unnamed, annotations, parents, skeletons, stuff)
 
 
 def _skeleton(fields: dict[str, Any]) -> Skeleton | None:
@@ -182,14 +183,13 @@ def _other_task(annotation: Raw) -> str | None:
     return next((task for key, task in _OTHER_TASKS.items() if key in fields), None)
 
 
-def _image(item: Raw, number: int) -> Image:
+def _image(item: Raw) -> Image:
     fields = _fields(item)
     id = as_id(fields.get("id"))
     names = [str(n) for n in map(fields.get, _NAME_KEYS) if n and isinstance(n, (str, int))]
     file_name, *others = names or [""]
-    place = f'entry {number} of "images"' if id is None else f"image {id}"
     width, height = parse_side(fields.get("width")), parse_side(fields.get("height"))
-    return Image(id, file_name, width, height, place, tuple(others))
+    return Image(id, file_name, width, height, others)
 
 
 def _categories(
@@ -223,7 +223,7 @@ def _image_ids(annotations: Sequence[Raw]) -> list[Id | None]:
     return [as_id(item.image_id) for item in plain]
 
 
-def describe(item: bytes) -> str:
+def describe(item: Raw) -> str:
     """The place of an annotation that goes no further."""
     id = as_id(_fields(item).get("id"))
     return "an annotation without an id" if id is None else f"annotation {id}"

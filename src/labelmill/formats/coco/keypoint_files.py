@@ -5,9 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from labelmill.formats.coco.annotation import Reading, parse_keypoints
-from labelmill.formats.coco.document import (
-    as_id,
-)
+from labelmill.formats.coco.document import as_id
 from labelmill.formats.sources import paths
 from labelmill.model import codes
 from labelmill.model.read_log import ReadLog

@@ -9,11 +9,7 @@ import numpy as np
 from msgspec import Struct
 
 from labelmill.formats.base import ReadContext
-from labelmill.formats.coco.document import (
-    Document,
-    Id,
-    as_id,
-)
+from labelmill.formats.coco.document import Document, Id, as_id
 from labelmill.formats.coco.unit import CocoUnit
 from labelmill.formats.sources import paths
 from labelmill.formats.sources.listing import Listing

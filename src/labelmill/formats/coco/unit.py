@@ -4,9 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from labelmill.formats.coco.document import (
-    Id,
-)
+from labelmill.formats.coco.document import Id
 from labelmill.formats.sources.source import Source
 from labelmill.model.schema import ImageRef, Place, Split
 from labelmill.storage.folder import Entry

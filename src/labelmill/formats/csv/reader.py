@@ -1,20 +1,19 @@
 """Reading tables of boxes: TensorFlow's and Roboflow's, RetinaNet's and Open Images'."""
 
 import re
-from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import partial
-from itertools import groupby
 
+import msgspec
 from msgspec import Struct
 
-from labelmill.formats.base import IMAGES_PER_UNIT, Evidence, ReadContext, Reader, spread
+from labelmill.formats.base import Evidence, ReadContext, Reader, batches, sniff
 from labelmill.formats.csv.table import CORNERS, Layout, find_layout, rows_of
 from labelmill.formats.named_images import NamedImages
+from labelmill.formats.sources.files import Files
 from labelmill.formats.sources.listing import Listing
-from labelmill.formats.sources.matching import Match, image_ref, unmatched
+from labelmill.formats.sources.matches import Match, image_ref, unmatched
 from labelmill.formats.sources.source import Source
 from labelmill.formats.tfrecord.label_map import MACHINE_NAME
 from labelmill.model import codes
@@ -23,15 +22,13 @@ from labelmill.model.limits import MAX_CONFIG_BYTES, MAX_TABLE_BYTES
 from labelmill.model.schema import Box, Object, Place, Sample, Split
 from labelmill.model.text import clean_name, decode, parse_number, parse_side
 from labelmill.storage.folder import Entry
-from labelmill.storage.hashed import first_positions, hashes
-from labelmill.storage.spill import SpillList, Taken, in_blocks
 
 _COLUMNS_NEEDED = (
     "no row names the columns filename, class, xmin, ymin, xmax and ymax, "
     "and it is not RetinaNet's path, x1, y1, x2, y2, class"
 )
 Row = tuple[int, list[str]]
-Named = tuple[str, list[Row]]
+_decode_rows = msgspec.json.Decoder(Row).decode_lines
 
 
 class Rows(Struct, array_like=True):
@@ -57,16 +54,13 @@ def detect(listing: Listing) -> Evidence:
             return bool(find_layout(decode(listing.head(entry, 1 << 14))[0]))
         return False
 
-    folders = [*listing.with_suffix(".csv").values(), *listing.with_suffix(".tsv").values()]
-    likely = (held for held in folders if len(held) < 50 or any(map(has_boxes, spread(held, 8))))
-    tables = [entry for entries in likely for entry in entries]
-    files = list(filter(has_boxes, tables))
+    tables = listing.concat(sniff(listing, suffix, has_boxes) for suffix in (".csv", ".tsv"))
     # A table that is named like the others but has lost its header must not be passed over.
-    shapes = {_shape(entry) for entry in files}
-    return Evidence([entry for entry in tables if _shape(entry) in shapes], bool(files))
+    shapes = set(map(_shape, tables.filter(has_boxes).paths()))
+    return Evidence(tables.where(lambda path: _shape(path) in shapes), bool(shapes))
 
 
-def divide(listing: Listing, files: Sequence[Entry], context: ReadContext) -> Iterator[CsvUnit]:
+def divide(listing: Listing, files: Files, context: ReadContext) -> Iterator[CsvUnit]:
     log, images = context.log, NamedImages(listing, files, "csv")
     names, ids = _class_lists(listing, files)
     for entry in files:
@@ -81,35 +75,26 @@ def divide(listing: Listing, files: Sequence[Entry], context: ReadContext) -> It
         del text
         log.classes += ids if not layout.header else []
         for subset, listed in subsets.items():
-            found = images.find(entry, (name for name, _ in listed), subset)
-            paired = (Rows(*each, *pair) for each, pair in zip(listed, found, strict=True))
-            for batch in in_blocks(paired, IMAGES_PER_UNIT):
+            found = zip(listed.items(), images.find(entry, listed, subset), strict=True)
+            paired = (Rows(name, _decode_rows(rows), *pair) for (name, rows), pair in found)
+            for batch in batches(paired):
                 used = {_cell(row, layout, "class") for each in batch for _, row in each.rows}
                 words = {id: names[id] for id in used & names.keys()}
                 yield CsvUnit(
                     listing.source, entry.path, layout, batch, words, listing.images.sought
                 )
-    log.detected.append(images.detected())
+    log.detected.append(images.detected(files.paths()))
 
 
-def _by_image(text: str, layout: Layout) -> dict[str, Sequence[Named]]:
-    """For each subset, its images with their rows, all in the order in which they first come."""
-
-    def image_of(row: Row) -> tuple[str, str]:
-        return _cell(row[1], layout, "split"), _cell(row[1], layout, "file")
-
-    # Tables that were joined repeat their header.
-    lines = rows_of(text, layout.separator)
-    rows = SpillList[Row](
-        Row, (row for row in lines if row[0] >= layout.first_line and row[1] != layout.header)
-    )
-    order = first_positions(hashes(map(image_of, rows))).argsort(kind="stable")
-    images = SpillList[Named](Named)
-    positions: dict[str, array[int]] = defaultdict(partial(array, "q"))
-    for (subset, name), own in groupby(Taken(rows, order), image_of):
-        positions[subset].append(len(images))
-        images.append((name, list(own)))
-    return {subset: Taken(images, each) for subset, each in positions.items()}
+def _by_image(text: str, layout: Layout) -> dict[str, dict[str, bytearray]]:
+    """Group the rows by subset and image. As JSON lines they take a tenth of the memory."""
+    subsets: dict[str, dict[str, bytearray]] = defaultdict(lambda: defaultdict(bytearray))
+    for line, row in rows_of(text, layout.separator):
+        # Tables that were joined repeat their header.
+        if line >= layout.first_line and row != layout.header:
+            images = subsets[_cell(row, layout, "split")]
+            images[_cell(row, layout, "file")] += msgspec.json.encode((line, row)) + b"\n"
+    return subsets
 
 
 def read(unit: CsvUnit, context: ReadContext) -> Iterator[Sample]:
@@ -174,17 +159,14 @@ def _cell(row: list[str], layout: Layout, name: str) -> str:
     return row[column] if column < len(row) else ""
 
 
-def _shape(entry: Entry) -> str:
-    return re.sub(r"train(ing)?|val(id(ation)?)?|test", "*", entry.path.lower())
+def _shape(path: str) -> str:
+    return re.sub(r"train(ing)?|val(id(ation)?)?|test", "*", path.lower())
 
 
-def _class_lists(
-    listing: Listing, files: Sequence[Entry]
-) -> tuple[dict[str, str], list[tuple[str, int]]]:
+def _class_lists(listing: Listing, files: Files) -> tuple[dict[str, str], list[tuple[str, int]]]:
     """Open Images' words by machine id, and RetinaNet's classes with their ids."""
     names, ids = dict[str, str](), list[tuple[str, int]]()
-    read = set(files)
-    tables = (e for e in listing.entries if e.path[-4:].lower() == ".csv" and e not in read)
+    tables = listing.entries.without(files).where(lambda path: path[-4:].lower() == ".csv")
     for entry in (e for e in tables if e.size <= MAX_CONFIG_BYTES and "class" in e.path.lower()):
         with suppress(BadInputError, PermissionError):
             text = listing.text(entry, MAX_CONFIG_BYTES)

@@ -1,10 +1,8 @@
 """The frames of a CVAT file, each with the shapes that tracks have there."""
 
 import re
-from array import array
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator
 
 from lxml import etree
 from msgspec import Struct
@@ -14,8 +12,6 @@ from labelmill.formats.sources import paths
 from labelmill.formats.sources.listing import Listing
 from labelmill.formats.xml_text import Element, stream_xml
 from labelmill.model.errors import BadInputError
-from labelmill.storage.hashed import HashSet, Lookup
-from labelmill.storage.spill import SpillList, Taken
 
 _FRAME = re.compile(r"frame_\d{6,}")
 _Key = tuple[str, str]
@@ -37,11 +33,10 @@ class _Tracked(Struct, array_like=True, gc=False):
     xml: bytes
 
 
-def load_frames(
-    data: bytes, listing: Listing, home: str
-) -> tuple[Element, dict[str, Sequence[Frame]]]:
+def load_frames(data: bytes, listing: Listing, home: str) -> tuple[Element, dict[str, list[Frame]]]:
     """The root, for its <meta>, and the frames by subset."""
-    images, shapes, subsets = SpillList[Frame](Frame), SpillList[_Tracked](_Tracked), set()
+    images, subsets = [], set()
+    shapes: dict[_Key, list[_Tracked]] = defaultdict(list)
     for root in stream_xml(data, "image", "track"):
         subset = root.get("subset")
         if root.tag == "image":
@@ -49,15 +44,24 @@ def load_frames(
             images.append(Frame(root.get("name", ""), subset, key, _text(root)))
         elif root.tag == "track":
             subsets.add(subset)
-            shapes.extend(_tracked(root))
+            for shape in _tracked(root):
+                shapes[shape.key].append(shape)
+    frames = {image.key: image for image in images}
+    tasks = {task.findtext("id"): task for task in root.iterfind("meta//task")}
+    added = {
+        key: _new_frame(key, tasks.get(own[0].task, root))
+        for key, own in shapes.items()
+        if key not in frames
+    }
+    for key, own in shapes.items():
+        (frames.get(key) or added[key]).tracked = [shape.xml for shape in own]
     # A video's file has nothing for a frame without objects.
-    empty = () if images else _video_frames(listing, home, any(subsets))
-    frames, own = SpillList[Frame](Frame), root.findtext("meta/*/subset") or ""
-    positions: dict[str, array[int]] = defaultdict(partial(array, "q"))
-    for frame in _joined(images, shapes, iter(empty), root):
-        positions[own if frame.subset is None else frame.subset].append(len(frames))
-        frames.append(frame)
-    return root, {subset: Taken(frames, each) for subset, each in positions.items()}
+    for key in () if images else _video_frames(listing, home, any(subsets)):
+        added.setdefault(key, _new_frame(key, etree.Element("task")))
+    by_subset, default = defaultdict(list), root.findtext("meta/*/subset") or ""
+    for frame in (*images, *added.values()):
+        by_subset[default if frame.subset is None else frame.subset].append(frame)
+    return root, by_subset
 
 
 def whole_number(text: str) -> int:
@@ -78,26 +82,9 @@ def _tracked(track: Element) -> Iterator[_Tracked]:
             yield _Tracked(place, track.get("task_id"), _text(shape))
 
 
-def _joined(
-    images: Sequence[Frame], shapes: Sequence[_Tracked], empty: Iterator[_Key], root: Element
-) -> Iterator[Frame]:
-    tracked, listed = Lookup(shapes, lambda s: s.key), Lookup(images, lambda image: image.key)
-    for number, image in enumerate(images):
-        if shapes and listed.positions(image.key)[-1] == number:
-            image.tracked = [shape.xml for shape in tracked.get(image.key)]
-        yield image
-    tasks, met = {task.findtext("id"): task for task in root.iterfind("meta//task")}, HashSet()
-    for shape in shapes:
-        if met.add(shape.key) and not listed.positions(shape.key):
-            frame = _new_frame(shape.key, tasks.get(shape.task, root))
-            frame.tracked = [each.xml for each in tracked.get(shape.key)]
-            yield frame
-    yield from (_new_frame(key, etree.Element("task")) for key in empty if met.add(key))
-
-
 def _video_frames(listing: Listing, home: str, has_subsets: bool) -> Iterator[_Key]:
-    for entry in listing.images.photographs:
-        name, folder = paths.stem_of(entry.path), paths.folder_of(entry.path)
+    for path in listing.images.photographs.paths():
+        name, folder = paths.stem_of(path), paths.folder_of(path)
         is_ours = f"{folder}/".startswith(f"{home}/") or not (home and listing.images.shares_root)
         if _FRAME.fullmatch(name) and is_ours:
             yield paths.name_of(folder) if has_subsets else "", name

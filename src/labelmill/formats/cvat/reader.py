@@ -7,14 +7,15 @@ from collections.abc import Iterator, Sequence
 from lxml import etree
 from msgspec import Struct
 
-from labelmill.formats.base import IMAGES_PER_UNIT, Evidence, ReadContext, Reader, spread
+from labelmill.formats.base import Evidence, ReadContext, Reader, batches, sniff
 from labelmill.formats.cvat.frames import Frame, load_frames, whole_number
 from labelmill.formats.cvat.shapes import Element, add_shape
 from labelmill.formats.named_images import NamedImages
 from labelmill.formats.shapes import Drawn
 from labelmill.formats.sources import paths
+from labelmill.formats.sources.files import Files
 from labelmill.formats.sources.listing import Listing
-from labelmill.formats.sources.matching import Match, image_ref, unmatched
+from labelmill.formats.sources.matches import Match, image_ref, unmatched
 from labelmill.formats.sources.source import Source
 from labelmill.formats.xml_text import new_parser
 from labelmill.model import codes
@@ -24,7 +25,6 @@ from labelmill.model.limits import MAX_TABLE_BYTES
 from labelmill.model.schema import Place, Sample, Skeleton, Split
 from labelmill.model.text import clean_name, peek_text
 from labelmill.storage.folder import Entry
-from labelmill.storage.spill import in_blocks
 
 _START = re.compile(r"<annotations[\s>].*<(version|meta|image|track)[\s>]", re.S)
 
@@ -40,13 +40,11 @@ def detect(listing: Listing) -> Evidence:
     def is_cvat(entry: Entry) -> bool:
         return bool(_START.search(peek_text(listing.head(entry))))
 
-    folders = listing.with_suffix(".xml").values()
-    likely = (held for held in folders if len(held) < 50 or any(map(is_cvat, spread(held, 8))))
-    files = [entry for entries in likely for entry in entries if is_cvat(entry)]
+    files = sniff(listing, ".xml", is_cvat).filter(is_cvat)
     return Evidence(files, bool(files))
 
 
-def divide(listing: Listing, files: Sequence[Entry], context: ReadContext) -> Iterator[CvatUnit]:
+def divide(listing: Listing, files: Files, context: ReadContext) -> Iterator[CvatUnit]:
     log, images = context.log, NamedImages(listing, files, "cvat")
     for entry in files:
         try:
@@ -60,9 +58,9 @@ def divide(listing: Listing, files: Sequence[Entry], context: ReadContext) -> It
         for subset, frames in subsets.items():
             found = images.find(entry, (frame.name for frame in frames), subset)
             paired = ((frame, *pair) for frame, pair in zip(frames, found, strict=True))
-            for batch in in_blocks(paired, IMAGES_PER_UNIT):
+            for batch in batches(paired):
                 yield CvatUnit(listing.source, entry.path, batch, listing.images.sought)
-    log.detected.append(images.detected())
+    log.detected.append(images.detected(files.paths()))
 
 
 def read(unit: CvatUnit, context: ReadContext) -> Iterator[Sample]:

@@ -9,15 +9,16 @@ from msgspec import Struct
 from labelmill.formats.base import Evidence, ReadContext, Reader, batches, spread
 from labelmill.formats.label_files import LabelFile, pair_labels, read_labels
 from labelmill.formats.sources import paths
+from labelmill.formats.sources.files import Files
 from labelmill.formats.sources.listing import Listing
-from labelmill.formats.sources.matching import image_ref, match_images, unmatched
+from labelmill.formats.sources.matches import image_ref, unmatched
+from labelmill.formats.sources.matching import match_image
 from labelmill.formats.sources.source import Source
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError
 from labelmill.model.schema import Box, Kitti3d, Object, Sample
 from labelmill.model.text import clean_name, decode_text, parse_number, peek_text
 from labelmill.storage.folder import Entry
-from labelmill.storage.spill import SpillList, filtered
 
 DONT_CARE = "DontCare"
 _FIELDS = (
@@ -37,30 +38,27 @@ class KittiUnit(Struct):
 
 def detect(listing: Listing) -> Evidence:
     folders = listing.with_suffix(".txt")
-    named = {f for f in folders if any(map(paths.is_label_folder, f.split("/")))}
+    named = set(filter(paths.is_in_label_folder, folders))
 
     def holds_rows(folder: str) -> bool:
-        filled = filtered(folders[folder], lambda entry: entry.size and not _is_clutter(entry))
+        filled = folders[folder].filter(lambda entry: entry.size and not _is_clutter(entry))
         return any(_has_row(peek_text(listing.head(entry))) for entry in spread(filled, 8))
 
     def labels_an_image(entry: Entry) -> bool:
         if entry.size:
             return _has_row(peek_text(listing.head(entry)))
         stem, folder = paths.stem_of(entry.path), paths.folder_of(entry.path)
-        return bool(match_images(listing.images, [stem], folder, None, stems=True)[0].entries)
+        return bool(match_image(listing.images, stem, folder, None, stems=True).entries)
 
     sure = any(map(holds_rows, sorted(named)))
     # Rows in other folders, beside a label folder, are usually a detector's results.
     chosen = named if sure else set(filter(holds_rows, folders))
     sure = sure or bool(chosen)
-    entries = (entry for folder in sorted(chosen or named) for entry in folders[folder])
-    files = SpillList[Entry](
-        Entry, (e for e in entries if not _is_clutter(e) or labels_an_image(e))
-    )
-    return Evidence(files, sure)
+    files = listing.concat(folders[folder] for folder in sorted(chosen or named))
+    return Evidence(files.filter(lambda e: not _is_clutter(e) or labels_an_image(e)), sure)
 
 
-def divide(listing: Listing, files: Sequence[Entry], context: ReadContext) -> Iterator[KittiUnit]:
+def divide(listing: Listing, files: Files, context: ReadContext) -> Iterator[KittiUnit]:
     for labels in batches(pair_labels(listing, files, "kitti", context)):
         yield KittiUnit(listing.source, labels, listing.images.sought)
 

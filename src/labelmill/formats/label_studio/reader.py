@@ -7,7 +7,7 @@ from functools import cache
 import msgspec
 from msgspec import Raw, Struct
 
-from labelmill.formats.base import Evidence, ReadContext, Reader, batches, spread
+from labelmill.formats.base import Evidence, ReadContext, Reader, batches, sniff
 from labelmill.formats.json_text import TOO_DEEP, decode_json
 from labelmill.formats.label_studio.references import image_path, match_uploads
 from labelmill.formats.label_studio.tasks import (
@@ -20,7 +20,7 @@ from labelmill.formats.label_studio.tasks import (
 )
 from labelmill.formats.sources import paths
 from labelmill.formats.sources.listing import Listing
-from labelmill.formats.sources.matching import homes, image_ref, splits_by_folder, unmatched
+from labelmill.formats.sources.matches import image_ref, unmatched
 from labelmill.formats.sources.source import Source
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError, describe_error
@@ -29,7 +29,6 @@ from labelmill.model.read_log import Detected, ReadLog
 from labelmill.model.schema import ImageRef, Object, Place, Sample, Size, Split
 from labelmill.model.text import decode_text, list_briefly, parse_flag, peek_text
 from labelmill.storage.folder import Entry
-from labelmill.storage.spill import SpillList
 
 _LIST_OF_OBJECTS = re.compile(r"\s*\[\s*\{")
 _TELLING_KEY = re.compile(r'"(annotations|result|data|annotation_id|original_width)"\s*:')
@@ -73,12 +72,10 @@ def detect(listing: Listing) -> Evidence:
         """CreateML has "annotations" too, and a list of tasks to import has only "data"."""
         return "annotations" in keys(entry) and len(keys(entry)) > 1
 
-    folders = listing.with_suffix(".json").values()
-    sniffed = (held for held in folders if len(held) < 50 or any(map(keys, spread(held, 8))))
-    likely = [entry for entries in sniffed for entry in entries]
+    likely = sniff(listing, ".json", keys)
     # Reading JSON-MIN says what is wrong with it.
-    minimal = [entry for entry in likely if keys(entry) >= {"annotation_id", "original_width"}]
-    files = list(filter(is_export, likely)) or minimal
+    minimal = likely.filter(lambda entry: keys(entry) >= {"annotation_id", "original_width"})
+    files = likely.filter(is_export) or minimal
     return Evidence(files, bool(files))
 
 
@@ -90,19 +87,16 @@ def divide(listing: Listing, files: Sequence[Entry], context: ReadContext) -> It
         try:
             data = listing.folder.read_entry(entry, MAX_JSON_BYTES)
             text = decode_text(data, where, log.findings)
-            labelled = SpillList[_Labelled](_Labelled, _labelled(text, where, log))
+            labelled = list(_labelled(text, where, log))
         except (BadInputError, PermissionError) as error:
             log.findings.append(codes.SOURCE_INVALID.at(where, describe_error(error)))
             continue
         split = paths.settled(paths.split_named(paths.stem_of(entry.path))) or source.split
-        sought = SpillList[str](str, (name for _, name, _, _ in labelled))
+        sought = [name for _, name, _, _ in labelled]
         matches = match_uploads(sought, listing.images, paths.folder_of(entry.path), split)
-        folders |= (own_folders := homes(matches))
-        splits = (None if split else splits_by_folder(matches, own_folders)) or [split] * len(
-            matches
-        )
-        hint = None if any(match.entries for match in matches) else _NONE_FOUND
-        found = SpillList[_Found](_Found)
+        folders |= matches.folders
+        hint = None if matches.files else _NONE_FOUND
+        found, splits = [], matches.splits(split)
         for (place, name, objects, raw), match, own in zip(labelled, matches, splits, strict=True):
             if len(match.entries) == 1:
                 found.append((place, image_ref(source.images_root, match), own, raw))

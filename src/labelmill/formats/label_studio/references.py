@@ -5,12 +5,14 @@ import re
 from collections.abc import Sequence
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
+import numpy as np
+
 from labelmill.formats.sources import paths
+from labelmill.formats.sources.files import PathIndex
 from labelmill.formats.sources.image_index import ImageIndex
-from labelmill.formats.sources.matching import Match, match_images
+from labelmill.formats.sources.matches import Matches
+from labelmill.formats.sources.matching import match_images
 from labelmill.model.schema import Split
-from labelmill.storage.hashed import HashSet, Lookup
-from labelmill.storage.spill import SpillList, filtered
 
 # A signed address changes each time it is given out, though the image does not.
 _SIGNING_KEY = re.compile(
@@ -32,22 +34,21 @@ def image_path(reference: str) -> str:
 
 def match_uploads(
     names: Sequence[str], images: ImageIndex, folder: str, split: Split | None
-) -> Sequence[Match]:
+) -> Matches:
     """An upload is renamed by the server, so the user's own copy has another name."""
     matches = match_images(images, names, folder, split)
-    if all(match.entries for match in matches):
+    missing = np.setdiff1d(np.arange(len(names)), matches.names)
+    if not len(missing):
         return matches
-    taken = HashSet(entry.path for match in matches for entry in match.entries)
-    spare = filtered(images.photographs, lambda entry: entry.path not in taken)
-    originals = Lookup(spare, lambda entry: _as_uploaded(paths.name_of(entry.path)))
-
-    def as_upload(name: str, match: Match) -> Match:
+    spare = images.photographs.without(matches.files)
+    originals = PathIndex(spare, lambda path: _as_uploaded(paths.name_of(path)))
+    pairs = []
+    for number, name in enumerate(names[n] for n in missing):
         plain, is_upload = _UPLOAD_PREFIX.subn("", paths.name_of(name))
-        if match.entries or not is_upload:
-            return match
-        return Match(list(originals.get(_as_uploaded(plain))), match_distance=2)
-
-    return SpillList(Match, map(as_upload, names, matches))
+        pairs += [(number, n) for n in originals.get(_as_uploaded(plain)) if is_upload]
+    numbers, positions = np.array(pairs, np.int64).reshape(-1, 2).T
+    uploads = Matches(len(missing), numbers, spare[positions], np.full(len(pairs), 2))
+    return matches.replace(missing, uploads, images.files)
 
 
 def _address_as_path(reference: str) -> str:

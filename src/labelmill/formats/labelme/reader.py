@@ -16,16 +16,17 @@ from labelmill.formats.label_files import LabelFile, pair_labels, read_labels
 from labelmill.formats.labelme.shapes import add_shape, from_base64
 from labelmill.formats.shapes import Drawn
 from labelmill.formats.sources import paths
+from labelmill.formats.sources.files import Files
 from labelmill.formats.sources.image_index import ImageIndex, stored_index
 from labelmill.formats.sources.listing import Listing
-from labelmill.formats.sources.matching import image_ref, match_images, unmatched
+from labelmill.formats.sources.matches import image_ref, unmatched
+from labelmill.formats.sources.matching import match_image
 from labelmill.formats.sources.source import Source
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError
 from labelmill.model.schema import ImageRef, Place, Sample, Size, Span
 from labelmill.model.text import decode_text, parse_number, peek_text
 from labelmill.storage.folder import Entry
-from labelmill.storage.spill import SpillList
 
 _TELLING_KEY = re.compile(r'"(shapes"\s*:\s*\[|image(data|path)"\s*:)')
 
@@ -43,11 +44,11 @@ def detect(listing: Listing) -> Evidence:
 
     folders = listing.with_suffix(".json").values()
     chosen = (entries for entries in folders if any(map(is_labelme, spread(entries, 8))))
-    files = SpillList[Entry](Entry, (entry for entries in chosen for entry in entries))
+    files = listing.concat(chosen)
     return Evidence(files, bool(files))
 
 
-def divide(listing: Listing, files: Sequence[Entry], context: ReadContext) -> Iterator[LabelMeUnit]:
+def divide(listing: Listing, files: Files, context: ReadContext) -> Iterator[LabelMeUnit]:
     photographs = listing.images.stored(context.scratch)
     for labels in batches(pair_labels(listing, files, "labelme", context)):
         yield LabelMeUnit(listing.source, labels, photographs)
@@ -94,9 +95,7 @@ class _Reading:
         self.log.reject_objects(faults)
         match, name = label.image, str(fields.get("imagepath") or "")
         if name and len(match.entries) != 1:
-            (named,) = match_images(
-                self._index, [name], paths.folder_of(label.entry.path), label.split
-            )
+            named = match_image(self._index, name, paths.folder_of(label.entry.path), label.split)
             match = named if named.entries else match
         is_found = len(match.entries) == 1
         image = image_ref(self.source.images_root, match, width, height) if is_found else None

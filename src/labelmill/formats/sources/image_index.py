@@ -6,12 +6,9 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from labelmill.formats.sources import paths
-from labelmill.storage.blocks import load_blocks, store_blocks
-from labelmill.storage.folder import Entry
-from labelmill.storage.hashed import Lookup
+from labelmill.formats.sources.files import Files, PathIndex
 from labelmill.storage.images import IMAGE_SUFFIXES
 from labelmill.storage.scratch import Scratch
-from labelmill.storage.spill import SpillList, filtered
 
 _USUAL_HOMES = re.compile(r"jpegimages|images?|image_0?2|imgs?|frames|photos|rgb|colou?r", re.I)
 # Simulators and depth cameras write these beside the photographs, under the same names.
@@ -25,38 +22,31 @@ _NOT_PHOTOGRAPHS = re.compile(
 )
 _LABEL_SUFFIXES = frozenset(("xml", "txt", "json"))
 _FoldersByPart = dict[tuple[str, ...], list[str]]
-# By the name of its scratch file, which comes from its content.
+# The key is the name of its scratch file, which comes from the content.
 _last_loaded: dict[str, "ImageIndex"] = {}
 
 
 class ImageIndex:
-    def __init__(self, entries: Sequence[Entry], shares_root: bool) -> None:
-        """`shares_root` says that the annotations' paths start from the same root."""
-        self.entries = entries
-        self.shares_root = shares_root
+    def __init__(self, files: Files, shares_root: bool) -> None:
+        """`files` is a whole table. `shares_root` says that the annotations lie in it too."""
+        self.files, self.shares_root = files, shares_root
 
     def stored(self, scratch: Scratch, whole: bool = False) -> str:
-        """Its photographs, or all its files, for a worker's `stored_index`."""
-        entries = self.entries if whole else self.photographs
-        return scratch.put((self.shares_root, store_blocks(entries, scratch)))
+        """Store its photographs, or all its files, for a worker's `stored_index`."""
+        files = self.files if whole else self.photographs
+        return scratch.put((self.shares_root, scratch.put_table(files.to_table())))
 
     @cached_property
-    def photographs(self) -> Sequence[Entry]:
-        _, hidden = self._folders
-        return filtered(
-            self.entries,
-            lambda entry: (
-                paths.suffix_of(entry.path) in IMAGE_SUFFIXES
-                and not (hidden and paths.folder_of(entry.path) in hidden)
-            ),
-        )
+    def photographs(self) -> Files:
+        images, (_, masks) = self.files.where(paths.is_image), self._folders
+        return images.where(lambda path: paths.folder_of(path) not in masks) if masks else images
 
     @cached_property
     def _folders(self) -> tuple[dict[str, list[str]], set[str]]:
-        """Those of photographs, with the names in their paths, and those of masks."""
+        """The folders of photographs, each with the names in its path, and the folders of masks."""
         suffixes = defaultdict(set)
-        for entry in self.entries:
-            folder, _, name = entry.path.rpartition("/")
+        for path in self.files.paths():
+            folder, _, name = path.rpartition("/")
             suffixes[folder].add(paths.suffix_of(name))
         named = {folder: top for folder in suffixes if (top := _named_for_masks(folder))}
         # A set about face masks has a mask/ too, but with label files somewhere in it.
@@ -69,12 +59,12 @@ class ImageIndex:
         return folder in self._folders[1]
 
     @cached_property
-    def by_name(self) -> Lookup[Entry]:
-        return Lookup(self.entries, folded_name)
+    def by_name(self) -> PathIndex:
+        return PathIndex(self.files, paths.folded_name)
 
     @cached_property
-    def by_stem(self) -> Lookup[Entry]:
-        return Lookup(self.photographs, lambda entry: paths.folded(paths.stem_of(entry.path)))
+    def by_stem(self) -> PathIndex:
+        return PathIndex(self.photographs, paths.folded_stem)
 
     @cached_property
     def cameras(self) -> set[int | None]:
@@ -85,7 +75,7 @@ class ImageIndex:
         return self._by_part[0].get(tuple(parts), [])
 
     def folders_ending(self, parts: Sequence[str]) -> list[str]:
-        """The same for their ends, in any letter case."""
+        """The folders of photographs whose paths end with these names, in any letter case."""
         return self._by_part[1].get(tuple(map(paths.folded, parts)), [])
 
     @cached_property
@@ -114,15 +104,11 @@ class ImageIndex:
 def stored_index(scratch: Scratch, name: str) -> ImageIndex:
     """A worker keeps the last one. To load it for each unit would take quadratic time."""
     if (index := _last_loaded.get(name)) is None:
-        shares_root, blocks = scratch.get(name, tuple[bool, list[str]])
-        entries = load_blocks(blocks, list[Entry], scratch)
         _last_loaded.clear()
-        index = _last_loaded[name] = ImageIndex(SpillList(Entry, entries), shares_root)
+        shares_root, table = scratch.get(name, tuple[bool, str])
+        files = Files.from_table(scratch.get_table(table))
+        index = _last_loaded[name] = ImageIndex(files, shares_root)
     return index
-
-
-def folded_name(entry: Entry) -> str:
-    return paths.folded(paths.name_of(entry.path))
 
 
 def is_rendering_folder(name: str) -> bool:
@@ -138,7 +124,7 @@ def camera_of(folder: str) -> int | None:
 
 
 def _named_for_masks(folder: str) -> str:
-    """The nearest folder, from this one up, that has such a name."""
+    """The nearest folder, from this one up, that is named for masks."""
     while folder and not _NOT_PHOTOGRAPHS.fullmatch(paths.name_of(folder)):
         folder = paths.folder_of(folder)
     return folder

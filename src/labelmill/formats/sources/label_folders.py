@@ -1,21 +1,23 @@
 """Matching label files with their images a folder at a time, on one worker or on many."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from itertools import islice, pairwise
 from typing import NamedTuple
 
+import numpy as np
+import pyarrow as pa
 from msgspec import Struct, structs
 
 from labelmill.formats.sources import paths
+from labelmill.formats.sources.files import Files
 from labelmill.formats.sources.image_index import ImageIndex, stored_index
 from labelmill.formats.sources.listing import Listing, by_folder
-from labelmill.formats.sources.matching import Match, match_images
+from labelmill.formats.sources.matches import Matches, concat_matches
+from labelmill.formats.sources.matching import match_images
 from labelmill.formats.sources.source import Source
 from labelmill.model.schema import Split
-from labelmill.storage.blocks import load_blocks, store_blocks
-from labelmill.storage.folder import Entry
 from labelmill.storage.scratch import Scratch
-from labelmill.storage.spill import SpillList, Taken
+from labelmill.storage.tables import to_column, values_of
 
 # Each task's worker has to load the index of the images, so there are not many.
 _ENOUGH_FOLDERS, _MOST_TASKS = 8, 64
@@ -32,20 +34,18 @@ class _Task(Struct):
     source: Source
     index: str
     folders: list[LabelFolder]
-    stems: list[str]
-    """The scratch files that hold those of all its folders, in their order."""
+    stems: str
+    """The scratch table of the label files' stems, folder after folder."""
 
 
 class _Matched(Struct):
+    index: str
     folders: list[LabelFolder]
-    matches: list[str]
-    """As a task's stems."""
+    matches: str
+    """The scratch table of the columns of Matches."""
 
 
-LabelFolders = dict[LabelFolder, Sequence[Entry]]
-
-
-def label_folders(files: Sequence[Entry]) -> LabelFolders:
+def label_folders(files: Files) -> dict[LabelFolder, Files]:
     folders = by_folder(files)
     splits = paths.splits_of_folders(list(folders))
     return {
@@ -54,20 +54,26 @@ def label_folders(files: Sequence[Entry]) -> LabelFolders:
     }
 
 
-def match_folders(listing: Listing, folders: LabelFolders, scratch: Scratch) -> Iterator[Match]:
+def match_folders(listing: Listing, folders: dict[LabelFolder, Files], scratch: Scratch) -> Matches:
     """A match for each label file, taken from other workers where they have made it."""
-    known: dict[LabelFolder, Sequence[Match]] = {}
-    matches = SpillList[Match](Match)
-    for part in scratch.folder.each(lambda name: scratch.get(name, _Matched), listing.matched):
-        start = len(matches)
-        matches.extend(load_blocks(part.matches, list[Match], scratch))
-        for folder in part.folders:
-            known[folder] = Taken(matches, range(start, start := start + folder.size))
-    for folder, own in folders.items():
-        yield from known.get(folder) or _match(listing.images, listing.source, folder, _stems(own))
+    index, known = listing.images, {}
+    parts = list(scratch.folder.each(lambda name: scratch.get(name, _Matched), listing.matched))
+    # Their row numbers are void if the source has changed since they listed it.
+    if parts and {part.index for part in parts} == {index.stored(scratch, whole=True)}:
+        for part in parts:
+            names, rows, distances = map(np.asarray, scratch.get_table(part.matches).columns)
+            edges = np.cumsum([0, *(folder.size for folder in part.folders)])
+            matches = Matches(edges[-1], names, index.files[rows], distances)
+            for folder, (start, end) in zip(part.folders, pairwise(edges), strict=True):
+                known[folder] = matches.take(np.arange(start, end))
+    each = [
+        known.get(folder) or _match(index, listing.source, folder, _stems(labels))
+        for folder, labels in folders.items()
+    ]
+    return concat_matches(each, index.files)
 
 
-def divide_matching(listing: Listing, files: Sequence[Entry], scratch: Scratch) -> list[str]:
+def divide_matching(listing: Listing, files: Files, scratch: Scratch) -> list[str]:
     """The scratch names of tasks for `match_task`. There are none if the folders are few."""
     folders = label_folders(files)
     if len(folders) < _ENOUGH_FOLDERS:
@@ -76,18 +82,21 @@ def divide_matching(listing: Listing, files: Sequence[Entry], scratch: Scratch) 
     largest_first = sorted(folders, key=lambda folder: -folder.size)
     for number in range(min(len(folders), _MOST_TASKS)):
         own = largest_first[number::_MOST_TASKS]
-        stems = store_blocks((stem for each in own for stem in _stems(folders[each])), scratch)
-        tasks.append(scratch.put(_Task(listing.source, index, own, stems)))
+        stems = to_column(stem for each in own for stem in _stems(folders[each]))
+        table = scratch.put_table(pa.table({"stem": stems}))
+        tasks.append(scratch.put(_Task(listing.source, index, own, table)))
     return tasks
 
 
 def match_task(name: str, scratch: Scratch) -> tuple[str, tuple[Source, str]]:
     """The result, keyed by its source."""
     task = scratch.get(name, _Task)
-    index, stems = stored_index(scratch, task.index), load_blocks(task.stems, list[str], scratch)
-    each = (_match(index, task.source, f, islice(stems, f.size)) for f in task.folders)
-    blocks = store_blocks((match for matches in each for match in matches), scratch)
-    return task.source.name, (task.source, scratch.put(_Matched(task.folders, blocks)))
+    index, stems = stored_index(scratch, task.index), values_of(scratch.get_table(task.stems)[0])
+    each = [_match(index, task.source, f, islice(stems, f.size)) for f in task.folders]
+    found = concat_matches(each, index.files)
+    table = pa.table({"name": found.names, "row": found.files.rows, "distance": found.distances})
+    result = _Matched(task.index, task.folders, scratch.put_table(table))
+    return task.source.name, (task.source, scratch.put(result))
 
 
 def matched_source(group: tuple[str, Iterable[tuple[Source, str]]]) -> Source:
@@ -96,11 +105,9 @@ def matched_source(group: tuple[str, Iterable[tuple[Source, str]]]) -> Source:
     return structs.replace(source, matched=tuple(sorted(names)))
 
 
-def _stems(labels: Iterable[Entry]) -> Iterator[str]:
-    return (paths.stem_of(entry.path) for entry in labels)
+def _stems(labels: Files) -> Iterator[str]:
+    return map(paths.stem_of, labels.paths())
 
 
-def _match(
-    index: ImageIndex, source: Source, folder: LabelFolder, stems: Iterable[str]
-) -> Sequence[Match]:
+def _match(index: ImageIndex, source: Source, folder: LabelFolder, stems: Iterable[str]) -> Matches:
     return match_images(index, stems, folder.path, folder.named or source.split, stems=True)

@@ -1,14 +1,15 @@
 """The files of one source, without those that labelmill wrote."""
 
-from array import array
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from collections.abc import Callable, Iterable
+from functools import cached_property
 
+import numpy as np
 from msgspec import structs
+from pyarrow import compute as pc
 
 from labelmill.formats.sources import paths
-from labelmill.formats.sources.image_index import ImageIndex, folded_name, is_image_folder
+from labelmill.formats.sources.files import Files, PathIndex
+from labelmill.formats.sources.image_index import ImageIndex, is_image_folder
 from labelmill.formats.sources.source import Source
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError, UsageError
@@ -16,17 +17,13 @@ from labelmill.model.read_log import ReadLog
 from labelmill.model.text import decode_text
 from labelmill.storage.exports import MANIFEST, owned_files, replaced_among
 from labelmill.storage.folder import Contents, Entry, Folder, Gap
-from labelmill.storage.hashed import Lookup
 from labelmill.storage.images import IMAGE_SUFFIXES
 from labelmill.storage.roots import ZIP_PREFIX, Storage, path_under
-from labelmill.storage.spill import Taken, filtered
-from labelmill.storage.tables import rows_of
+from labelmill.storage.tables import to_column
 from labelmill.storage.versions import LATEST, version_number
 
 
 class Listing:
-    """The files of one source."""
-
     def __init__(
         self,
         source: Source,
@@ -36,18 +33,18 @@ class Listing:
         hides_exports: bool = True,
         known: Callable[[str], Contents | None] = lambda root: None,
     ) -> None:
-        """`needs_all` makes a part of unknown size that cannot be reached fatal.
+        """With `needs_all`, an unreadable folder or annotation file fails the run.
 
         `known` gives the contents of a root, if other workers have listed it.
         """
         self._needs_all, self._hides_exports = needs_all, hides_exports
         self.has_hidden_exports = False
-        # Every unit carries the source, and has no use for these.
+        # Every unit carries the source, so the names of the match files are kept apart.
         self.source, self.matched = structs.replace(source, matched=()), source.matched
         self.folder = storage.root(source.root)
         self._storage, self._log, self._known = storage, log, known
         # `only` may be a file, which has nothing under it.
-        named = [] if source.images_under is None else self._list(source.root, source.only)
+        named = None if source.images_under is None else self._list(source.root, source.only)
         self.entries = named or self._list(source.root)
         if source.root.startswith(ZIP_PREFIX):
             self.source = structs.replace(self.source, wrapper=_wrapper(self.entries))
@@ -55,42 +52,45 @@ class Listing:
     @cached_property
     def images(self) -> ImageIndex:
         if (under := self.source.images_under) is not None:
-            entries = self._list(self.source.images_root, under)
-            fitting = filtered(
-                entries, lambda entry: entry.path.endswith(self.source.images_suffix)
-            )
-            return ImageIndex(fitting or entries, shares_root=False)
+            files = self._list(self.source.images_root, under)
+            if fitting := files.where(lambda path: path.endswith(self.source.images_suffix)):
+                files = Files.from_table(fitting.to_table())
+            return ImageIndex(files, shares_root=False)
         shared = self.source.images_root == self.source.root
         return ImageIndex(self.entries if shared else self._list(self.source.images_root), shared)
 
     @cached_property
-    def candidates(self) -> Sequence[Entry]:
+    def candidates(self) -> Files:
         """The files that annotations may be taken from."""
         only = self.source.only
         if not only:
             return self.entries
-        return filtered(self.entries, lambda e: e.path == only or e.path.startswith(f"{only}/"))
+        return self.entries.where(lambda path: f"{path}/".startswith(f"{only}/"))
 
     @cached_property
-    def documents(self) -> Sequence[Entry]:
+    def documents(self) -> Files:
         """The candidates that are not images, which in many sources are few."""
-        return filtered(self.candidates, lambda e: paths.suffix_of(e.path) not in IMAGE_SUFFIXES)
+        return self.candidates.where(lambda path: not paths.is_image(path))
 
-    def named(self, path: str) -> Sequence[Entry]:
+    def named(self, path: str) -> list[Entry]:
         """The files, anywhere in the source, that have this path's last name."""
-        return self._by_name.get(paths.folded("".join(paths.foreign_parts(path)[-1:])))
+        name = paths.folded("".join(paths.foreign_parts(path)[-1:]))
+        return [self.entries[position] for position in self._by_name.get(name)]
 
     @cached_property
-    def _by_name(self) -> Lookup[Entry]:
-        return Lookup(self.entries, folded_name)
+    def _by_name(self) -> PathIndex:
+        return PathIndex(self.entries, paths.folded_name)
+
+    def concat(self, parts: Iterable[Files]) -> Files:
+        return self.entries[np.concatenate([np.arange(0), *(part.rows for part in parts)])]
 
     def text(self, entry: Entry, limit: int) -> str:
         data = self.folder.read_entry(entry, limit)
         return decode_text(data, self.source.place(entry.path), self._log.findings)
 
-    def with_suffix(self, suffix: str) -> dict[str, Sequence[Entry]]:
-        """Documents by folder."""
-        return by_folder(self.documents, lambda path: path[-len(suffix) :].lower() == suffix)
+    def with_suffix(self, suffix: str) -> dict[str, Files]:
+        """The documents that have this suffix, by folder."""
+        return by_folder(self.documents.where(lambda path: path[-len(suffix) :].lower() == suffix))
 
     def head(self, entry: Entry, size: int = 4096) -> bytes:
         """The first bytes. If they cannot be read, whoever reads the whole file says so."""
@@ -99,26 +99,27 @@ class Listing:
         except (BadInputError, PermissionError, FileNotFoundError):
             return b""
 
-    def _list(self, root: str, under: str = "") -> Sequence[Entry]:
+    def _list(self, root: str, under: str = "") -> Files:
         folder = self._storage.root(root)
         found = (None if under else self._known(root)) or folder.tree(under)
-        found = found._replace(entries=list(rows_of(Entry, found.entries)))
         hidden = self._exported(folder, found)
         for gap in sorted(found.gaps):
             self._note_gap(gap)
-        return filtered(found.entries, lambda e: e.path not in hidden) if hidden else found.entries
+        table = found.entries
+        if hidden:
+            table = table.filter(pc.invert(pc.is_in(table["path"], to_column(hidden))))
+        return Files.from_table(table)
 
     def _exported(self, folder: Folder, found: Contents) -> set[str]:
-        """The files of exports in it, which would be read as more data."""
+        """The files of the exports in the folder, which must not be read as more data."""
         real_path, hidden = self._storage.real_path, set[str]()
         output = real_path(self.source.output) if self.source.output else None
-        for entry in (entry for entry in found.entries if entry.path.endswith(MANIFEST)):
-            home = paths.folder_of(entry.path)
+        listed = found.entries["path"]
+        for path in listed.filter(pc.ends_with(listed, MANIFEST)).to_pylist():
+            home = paths.folder_of(path)
             inside = output and path_under(real_path(paths.join(folder.url, home)), output)
             is_output = inside == "" or bool(inside and version_number(inside))
-            if paths.name_of(entry.path) != MANIFEST or not (
-                is_output or (home and self._hides_exports)
-            ):
+            if paths.name_of(path) != MANIFEST or not (is_output or (home and self._hides_exports)):
                 continue
             hidden |= (owned := owned_files(folder, home))
             if owned and not is_output:
@@ -149,7 +150,8 @@ class Listing:
         name, suffix = paths.name_of(gap.path), paths.suffix_of(gap.path)
         message = "it is a link that leads nowhere" if gap.is_link else "permission denied"
         is_data = paths.split_named(name) or paths.is_label_folder(name) or is_image_folder(name)
-        # Its own labels report an image. Nobody knows how much a folder or a large file held.
+        # An unreadable image is reported by its labels. A folder or a large annotation file may
+        # hold any number of images, so its loss cannot be counted.
         is_unknown = suffix in ("json", "zip", "record", "tfrecord") or is_data or not gap.is_link
         if suffix == "xml" or (
             suffix == "txt" and paths.is_label_folder(paths.name_of(paths.folder_of(gap.path)))
@@ -162,17 +164,11 @@ class Listing:
             self._log.findings.append(kind.at(where, message))
 
 
-def by_folder(
-    entries: Sequence[Entry], is_wanted: Callable[[str], bool] = bool
-) -> dict[str, Sequence[Entry]]:
-    positions: dict[str, array[int]] = defaultdict(partial(array, "q"))
-    for position, entry in enumerate(entries):
-        if is_wanted(entry.path):
-            positions[paths.folder_of(entry.path)].append(position)
-    return {folder: Taken(entries, each) for folder, each in positions.items()}
+def by_folder(files: Files) -> dict[str, Files]:
+    return {folder: files[own] for folder, own in files.positions_by(paths.folder_of).items()}
 
 
-def _wrapper(entries: Sequence[Entry]) -> str:
+def _wrapper(entries: Files) -> str:
     if not entries:
         return ""
     first, last = (entry.path.split("/")[:-1] for entry in (entries[0], entries[-1]))

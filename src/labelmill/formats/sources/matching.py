@@ -1,65 +1,75 @@
-"""Which file an annotation means.
+"""Finding the image file that an annotation names.
 
 A name is only ever compared with the listing of the image root, so no annotation can lead
 outside it.
 """
 
+import sys
+from array import array
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from operator import attrgetter
+from itertools import chain, compress, takewhile
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from msgspec import Struct
+import numpy as np
 
 from labelmill.formats.sources import paths
+from labelmill.formats.sources.files import Files
 from labelmill.formats.sources.image_index import (
     ImageIndex,
     camera_of,
     is_image_folder,
     is_rendering_folder,
 )
-from labelmill.model import codes
-from labelmill.model.findings import Finding
-from labelmill.model.schema import ImageRef, Place, Split
-from labelmill.model.text import list_briefly
-from labelmill.storage.folder import Entry
-from labelmill.storage.hashed import HashSet
-from labelmill.storage.images import IMAGE_SUFFIXES
-from labelmill.storage.spill import SpillList
+from labelmill.formats.sources.matches import Match, Matches
+from labelmill.model.schema import Split
 
 _MANY_NAMESAKES = 8
 
 
-class Match(Struct, array_like=True, gc=False):
-    """The files that fit a name best: one if all is well."""
+class _Candidate(NamedTuple):
+    """A file whose base name is the one in an annotation."""
 
-    entries: list[Entry]
-    match_distance: int = 0
-
-
-class _Candidate(Struct, array_like=True, gc=False):
-    entry: Entry
+    row: int
     home: str
     """The folder that the name starts from."""
-    fit: tuple[int, bool]
-    """Minus the number of the name's folders that are not there, and whether the case agrees."""
+    missing_folders: int
+    """How many of the name's folders the file's path lacks."""
+    is_exact: bool
+    """Whether the letter case agrees."""
     is_placed: bool
-    """Whether the name gives the file's folder, and not just its base name."""
+    """Whether the name gives the file's folder too."""
 
 
-class _Standing(NamedTuple):
-    """How likely a folder is to hold the images of some annotations, the weightiest sign first."""
+_CANDIDATE_COLUMNS = np.dtype(list(zip(_Candidate._fields, "qOi??", strict=True)))
 
-    near: int
-    titled: bool
-    agreement: int
-    mirrored: int
-    usual: int
+
+class _FolderRank(NamedTuple):
+    """How likely a folder is to hold the images of some annotations. Earlier fields weigh more."""
+
+    common_depth: int
+    is_named_after_file: bool
+    split_agreement: int
+    common_suffix: int
+    usual_name: int
     votes: int
     shallowness: int
+
+
+def match_image(
+    index: ImageIndex, name: str, folder: str, split: Split | None, *, stems: bool = False
+) -> Match:
+    """Find one image, by the rules of `match_images`."""
+    search = _Search(index, folder, split, stems, title="")
+    found = search.candidates(name)
+    best = list(compress(found, search.are_best(found)))
+    distance = (
+        search.distance(best[0].home, best[0].missing_folders, best[0].is_exact) if best else 0
+    )
+    return Match([index.files[candidate.row] for candidate in best], distance)
 
 
 def match_images(
@@ -70,7 +80,7 @@ def match_images(
     *,
     stems: bool = False,
     title: str = "",
-) -> Sequence[Match]:
+) -> Matches:
     """Find the images named by the annotations of one folder or file.
 
     The longest matching path wins, then the folder nearest to the annotations, of their
@@ -78,23 +88,29 @@ def match_images(
     which names the subset in instances_night.json.
     """
     search = _Search(index, folder, split, stems, title.removeprefix("instances_"))
-    chosen = SpillList[list[_Candidate]](list[_Candidate], map(search.candidates, names))
-    if search.has_rivals:
-        chosen = SpillList(list[_Candidate], map(search.best, chosen))
-    kept: Iterable[list[_Candidate]] = chosen
-    if search.has_placed:
-        kept = chosen = SpillList(list[_Candidate], _without_namesakes(chosen))
-    if stems and len(search.votes) > 1:
+    found = np.fromiter(chain.from_iterable(map(search.candidates, names)), _CANDIDATE_COLUMNS)
+    counts = np.asarray(search.counts)
+    positions, ends = np.arange(len(counts)).repeat(counts), counts.cumsum()
+    is_kept = np.ones(len(found), bool)
+    for position in (counts > 1).nonzero()[0]:
+        rivals = slice(ends[position] - counts[position], ends[position])
+        is_kept[rivals] = search.are_best(list(map(_Candidate._make, found[rivals].tolist())))
+    if (is_loose := ~found["is_placed"] & (found["missing_folders"] > 0)).any():
+        # A missing batch_1/a.jpg is not the batch_2/a.jpg that another name asks for.
+        is_kept &= ~(is_loose & np.isin(found["row"], found["row"][is_kept & found["is_placed"]]))
+    if stems and len(search.votes) > 1 and len(counts) > 1:
         # If most labels of this folder have their images nearby, a distant match is wrong.
-        nears = Counter(search.standing(found[0].home).near for found in chosen if found)
-        usual = max(nears, key=lambda near: (nears[near], near), default=0)
-        kept = ([c for c in found if search.standing(c.home).near >= usual] for found in chosen)
-    matches = (Match([c.entry for c in f], search.distance(f[0]) if f else 0) for f in kept)
-    return SpillList(Match, matches)
+        depths = np.fromiter((search.rank(home).common_depth for home in found["home"]), int)
+        firsts = np.unique(positions[is_kept], return_index=True)[1]
+        labels = np.bincount(depths[is_kept][firsts], minlength=1)
+        is_kept &= depths >= np.flatnonzero(labels == labels.max())[-1]
+    facts = found["home"], found["missing_folders"], found["is_exact"]
+    distances = np.fromiter(map(search.distance, *facts), np.int64)
+    return Matches(len(counts), positions, index.files[found["row"]], distances).keep(is_kept)
 
 
 class _Search:
-    """For the annotations in one folder. All their candidates come before any standing."""
+    """A search for one folder's annotations. Collect all candidates before ranking any folder."""
 
     def __init__(
         self, index: ImageIndex, folder: str, split: Split | None, stems: bool, title: str
@@ -105,54 +121,59 @@ class _Search:
         camera = camera_of(folder)
         self._camera = camera if camera is not None and camera in index.cameras else None
         self._splits: dict[str, tuple[Split | None, Split | None]] = {}
-        self._standings: dict[str, _Standing] = {}
-        self.votes, self.has_rivals, self.has_placed = Counter[str](), False, False
+        self._ranks: dict[str, _FolderRank] = {}
+        # The number of candidates in each folder, and of each name.
+        self.votes, self.counts = Counter[str](), array("q")
 
     def candidates(self, name: str) -> list[_Candidate]:
         found = list(filter(self._is_possible, self._fits(name) or self._fits(unquote(name))))
         for candidate in found:
             self.votes[candidate.home] += 1
-            self.has_placed |= candidate.is_placed
-        self.has_rivals |= len(found) > 1
+        self.counts.append(len(found))
         return found
 
-    def best(self, found: list[_Candidate]) -> list[_Candidate]:
-        if len(found) < 2:
-            return found
-        top = max((c.fit, self.standing(c.home)) for c in found)
-        tied = [c for c in found if (c.fit, self.standing(c.home)) == top]
-        return [c for c in tied if not c.entry.is_alias] or tied
+    def are_best(self, found: list[_Candidate]) -> list[bool]:
+        scores = [(-c.missing_folders, c.is_exact, self.rank(c.home)) for c in found]
+        top = max(scores, default=None)
+        tied = [score == top for score in scores]
+        if sum(tied) < 2:
+            return tied
+        pairs = zip(tied, found, strict=True)
+        direct = [is_tied and not self._index.files[c.row].is_alias for is_tied, c in pairs]
+        return direct if any(direct) else tied
 
-    def distance(self, candidate: _Candidate) -> int:
-        (unmatched, exact), home = candidate.fit, self.standing(candidate.home)
-        distance = max(len(self._parts) - home.near - 1, 0)
-        return (unmatched < 0) + (not exact) + (home.agreement < 0) + distance
+    def distance(self, home: str, missing_folders: int, is_exact: bool) -> int:
+        rank = self.rank(home)
+        steps = max(len(self._parts) - rank.common_depth - 1, 0)
+        return steps + bool(missing_folders) + (not is_exact) + (rank.split_agreement < 0)
 
-    def standing(self, home: str) -> _Standing:
-        if home not in self._standings:
-            parts, (own, theirs) = home.split("/") if home else [], self._splits_told(home)
+    def rank(self, home: str) -> _FolderRank:
+        if home not in self._ranks:
+            parts, (own, theirs) = home.split("/") if home else [], self._named_splits(home)
             ours, is_rendering = self._split or own, any(map(is_rendering_folder, parts[-2:]))
-            self._standings[home] = _Standing(
-                near=self._in_common(home) if self._index.shares_root else len(self._parts),
-                titled=self._is_titled(home),
-                agreement=0 if not (ours and theirs) else 1 if ours == theirs else -1,
-                mirrored=paths.shared_end(parts, self._parts),
-                usual=-1 if is_rendering else any(map(is_image_folder, parts)),
+            self._ranks[home] = _FolderRank(
+                common_depth=self._common_depth(home)
+                if self._index.shares_root
+                else len(self._parts),
+                is_named_after_file=self._is_named_after_file(home),
+                split_agreement=0 if not (ours and theirs) else 1 if ours == theirs else -1,
+                common_suffix=paths.shared_end(parts, self._parts),
+                usual_name=-1 if is_rendering else any(map(is_image_folder, parts)),
                 votes=self.votes[home],
                 shallowness=-len(parts),
             )
-        return self._standings[home]
+        return self._ranks[home]
 
-    def _in_common(self, home: str) -> int:
+    def _common_depth(self, home: str) -> int:
         return paths.shared_start(home.split("/"), self._parts) if self._index.shares_root else 0
 
-    def _is_titled(self, home: str) -> bool:
+    def _is_named_after_file(self, home: str) -> bool:
         return bool(home) and self._title == paths.name_of(home)
 
-    def _splits_told(self, home: str) -> tuple[Split | None, Split | None]:
-        """What the labels' folder and the images' folder say after they part ways."""
+    def _named_splits(self, home: str) -> tuple[Split | None, Split | None]:
+        """The splits that the labels' and the images' paths name below their common parent."""
         if home not in self._splits:
-            rests = (parts[self._in_common(home) :] for parts in (self._parts, home.split("/")))
+            rests = (parts[self._common_depth(home) :] for parts in (self._parts, home.split("/")))
             own, theirs = (paths.split_of_folder("/".join(rest)) for rest in rests)
             self._splits[home] = paths.settled(own), paths.settled(theirs)
         return self._splits[home]
@@ -161,23 +182,27 @@ class _Search:
         if self._camera is not None and camera_of(candidate.home) not in (None, self._camera):
             return False
         # KITTI's testing/ has other frames under the same numbers as training/.
-        own, theirs = self._splits_told(candidate.home)
+        own, theirs = self._named_splits(candidate.home)
         return candidate.is_placed or not (own and theirs) or theirs in (own, self._split)
 
     @cached_property
     def _likeliest(self) -> list[str]:
-        """The nearest folders, of those the titled ones, and of those the best mirrored."""
+        """The nearest folders. Prefer one named after the file, then the longest common suffix."""
         index, parts = self._index, self._parts
         depths = range(len(parts) if index.shares_root else 0, -1, -1)
         depth = next((n for n in depths if index.folders_starting(parts[:n])), 0)
         near = index.folders_starting(parts[:depth])
         endings = [[self._title], *(parts[n:] for n in range(len(parts)))]
         for ending in endings if len(near) > _MANY_NAMESAKES else ():
-            fitting = [h for h in index.folders_ending(ending) if self._in_common(h) == depth]
-            if fitting and (ending is not endings[0] or any(map(self._is_titled, fitting))):
+            fitting = [h for h in index.folders_ending(ending) if self._common_depth(h) == depth]
+            if fitting and (
+                ending is not endings[0] or any(map(self._is_named_after_file, fitting))
+            ):
                 near = fitting
                 break
-        ranks = {h: (self._is_titled(h), paths.shared_end(h.split("/"), parts)) for h in near}
+        ranks = {
+            h: (self._is_named_after_file(h), paths.shared_end(h.split("/"), parts)) for h in near
+        }
         top = max(ranks.values(), default=None)
         return [home for home, rank in ranks.items() if rank == top]
 
@@ -192,91 +217,43 @@ class _Search:
                 yield self._index.folders_ending(named_folders[start:])
 
     def _fits(self, name: str) -> list[_Candidate]:
-        """Each file of that base name."""
+        """Find the files that have the name's base name."""
         *named_folders, own = paths.foreign_parts(name) or [""]
         base, index = paths.folded(own), self._index
-        is_image_name = paths.suffix_of(base) in IMAGE_SUFFIXES
+        is_image_name = paths.is_image(base)
         if self._stems:
             # Some tools name the labels of a.jpg a.jpg.xml.
-            entries = index.by_stem.get(base) or (index.by_name.get(base) if is_image_name else [])
+            by_stem = not is_image_name or bool(index.by_stem.get(base))
         else:
-            entries = index.by_name.get(base) or ([] if is_image_name else index.by_stem.get(base))
-        if len(entries) > _MANY_NAMESAKES:
+            by_stem = not is_image_name and not index.by_name.get(base)
+        files = index.photographs if by_stem else index.files
+        positions = (index.by_stem if by_stem else index.by_name).get(base)
+        if len(positions) > _MANY_NAMESAKES:
             # Every video has a frame 1: weighing them all for each would take quadratic time.
-            tried = (_directly_in(homes, entries) for homes in self._homes_for(named_folders))
-            entries = next(filter(None, tried), entries)
+            tried = (_directly_in(h, files, positions) for h in self._homes_for(named_folders))
+            positions = next(filter(None, tried), positions)
         found = []
-        for entry in entries:
-            home, _, file_name = entry.path.rpartition("/")
+        for position in positions:
+            home, _, file_name = files.path(position).rpartition("/")
             is_mask, shared = index.holds_masks(home) and base.endswith(".png"), 0
             if named_folders and home:
                 shared = paths.shared_end(named_folders, folders := home.split("/"))
                 home = "/".join(folders[: len(folders) - shared])
             if shared or not is_mask:
-                fit = shared - len(named_folders), paths.normal(file_name).startswith(own)
-                found.append(_Candidate(entry, home, fit, shared > 0))
+                row, missing = files.rows.item(position), len(named_folders) - shared
+                is_exact = paths.normal(file_name).startswith(own)
+                found.append(_Candidate(row, sys.intern(home), missing, is_exact, shared > 0))
         return found
 
 
-def _directly_in(folders: list[str], entries: Sequence[Entry]) -> list[Entry]:
-    """`entries` are sorted by path, so those under one folder stand together."""
-    if len(folders) > len(entries) or "" in folders:
-        wanted = set(folders)
-        return [entry for entry in entries if paths.folder_of(entry.path) in wanted]
-    found = []
-    for folder in folders:
-        position = bisect_left(entries, f"{folder}/", key=attrgetter("path"))
-        while position < len(entries) and (entry := entries[position]).path.startswith(
-            f"{folder}/"
-        ):
-            found += [entry] * (paths.folder_of(entry.path) == folder)
-            position += 1
-    return found
+def _under(folder: str, files: Files, positions: Sequence[int]) -> Iterator[int]:
+    """The files are sorted by path, so those under one folder stand together."""
+    start = bisect_left(positions, f"{folder}/", key=files.path)
+    return takewhile(lambda n: files.path(n).startswith(f"{folder}/"), positions[start:])
 
 
-def _without_namesakes(chosen: Sequence[list[_Candidate]]) -> Iterator[list[_Candidate]]:
-    """A missing batch_1/a.jpg is not the batch_2/a.jpg that another name asks for."""
-    taken = HashSet(c.entry.path for found in chosen for c in found if c.is_placed)
-    for found in chosen:
-        yield [c for c in found if c.is_placed or c.fit[0] == 0 or c.entry.path not in taken]
-
-
-def splits_by_folder(matches: Sequence[Match], folders: set[str]) -> list[Split | None] | None:
-    """The splits of images that lie in train/ and val/ while their labels lie together.
-
-    `folders` are their `homes`.
-    """
-    named = paths.splits_of_folders(ordered := sorted(folders))
-    splits = dict(zip(ordered, map(paths.settled, named), strict=True))
-    if None in splits.values() or len(set(splits.values())) < 2:
-        return None
-    return [splits[paths.folder_of(m.entries[0].path)] if m.entries else None for m in matches]
-
-
-def image_ref(root: str, match: Match, width: int = 0, height: int = 0) -> ImageRef:
-    entry = match.entries[0]
-    return ImageRef(
-        root,
-        entry.path,
-        width,
-        height,
-        entry.size,
-        entry.stamp,
-        match_distance=match.match_distance,
-        checksum=entry.checksum,
-        change_time=entry.change_time,
-    )
-
-
-def unmatched(
-    where: Place, name: str, match: Match, sought: str, objects: int, hint: str | None = None
-) -> Finding:
-    if match.entries:
-        message = f"{name} could be any of {list_briefly(entry.path for entry in match.entries)}"
-        return codes.IMAGE_AMBIGUOUS.at(where, message, images=1, objects=objects)
-    message = f"no image {name} in {sought}"
-    return codes.IMAGE_MISSING.at(where, message, hint, images=1, objects=objects)
-
-
-def homes(matches: Iterable[Match]) -> set[str]:
-    return {paths.folder_of(entry.path) for match in matches for entry in match.entries}
+def _directly_in(folders: list[str], files: Files, positions: Sequence[int]) -> list[int]:
+    if len(folders) <= len(positions) and "" not in folders:
+        positions = sorted({n for folder in folders for n in _under(folder, files, positions)})
+    wanted = set(folders)
+    return [n for n in positions if paths.folder_of(files.path(n)) in wanted]

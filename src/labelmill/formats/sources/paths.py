@@ -52,8 +52,12 @@ def stem_of(path: str) -> str:
     return without_suffix(name_of(path))
 
 
+def is_image(path: str) -> bool:
+    return suffix_of(path) in IMAGE_SUFFIXES
+
+
 def without_image_suffix(path: str) -> str:
-    return without_suffix(path) if suffix_of(path) in IMAGE_SUFFIXES else path
+    return without_suffix(path) if is_image(path) else path
 
 
 def join(folder: str, name: str) -> str:
@@ -66,6 +70,14 @@ def normal(text: str) -> str:
 
 def folded(text: str) -> str:
     return text.lower() if text.isascii() else normal(text).casefold()
+
+
+def folded_name(path: str) -> str:
+    return folded(name_of(path))
+
+
+def folded_stem(path: str) -> str:
+    return folded(stem_of(path))
 
 
 def foreign_parts(path: str) -> list[str]:
@@ -89,6 +101,10 @@ def shared_end(first: Sequence[str], second: Sequence[str]) -> int:
 
 def is_label_folder(name: str) -> bool:
     return _LABEL_FOLDER.fullmatch(name) is not None
+
+
+def is_in_label_folder(folder: str) -> bool:
+    return any(map(is_label_folder, folder.split("/")))
 
 
 def split_in_name(name: str) -> NamedSplit | None:

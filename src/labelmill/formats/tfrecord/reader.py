@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
 
+import numpy as np
+
 from labelmill.formats.base import Evidence, ReadContext, Reader, spread
 from labelmill.formats.sources import paths
 from labelmill.formats.sources.listing import Listing
@@ -31,26 +33,21 @@ _FOLD = re.compile(r"(.*)-fold-(\d+)-of-(\d+)")
 
 
 def detect(listing: Listing) -> Evidence:
-    named: list[Entry] = []
-    others: dict[tuple[str, str], list[Entry]] = {}
-    for entry in listing.documents:
-        name = paths.name_of(entry.path)
-        if not _NOT_RECORDS.search(name):
-            kind = (paths.folder_of(entry.path), paths.suffix_of(name))
-            (named if _USUAL_NAME.search(name) else others.setdefault(kind, [])).append(entry)
-
     def is_records(entry: Entry) -> bool:
         return starts_with_record(listing.head(entry))
 
+    files = listing.documents.where(lambda path: not _NOT_RECORDS.search(paths.name_of(path)))
+    named = files.where(lambda path: _USUAL_NAME.search(paths.name_of(path)))
+    others = files.without(named)
+    groups = others.positions_by(lambda path: (paths.folder_of(path), paths.suffix_of(path)))
+    likely = (g for g in groups.values() if any(map(is_records, spread(others[g], 8))))
+    others = listing.concat(others[group] for group in likely)
     # A file with a usual name, or numbered like a sound one, is taken even if it is broken, so
     # that it gets reported.
-    unnamed = []
-    for kin in others.values():
-        if any(map(is_records, spread(kin, 8))):
-            series = {_NUMBER.sub("0", entry.path) for entry in kin if is_records(entry)}
-            unnamed += [entry for entry in kin if _NUMBER.sub("0", entry.path) in series]
+    series = {_NUMBER.sub("0", path) for path in others.filter(is_records).paths()}
+    unnamed = others.where(lambda path: _NUMBER.sub("0", path) in series)
     is_sure = bool(unnamed) or any(map(is_records, spread(named, 8)))
-    return Evidence(sorted(named + unnamed), is_sure)
+    return Evidence(listing.entries[np.union1d(named.rows, unnamed.rows)], is_sure)
 
 
 def divide(listing: Listing, files: Sequence[Entry], context: ReadContext) -> Iterator[RecordUnit]:
@@ -95,8 +92,8 @@ def _tagged_label_map(listing: Listing, prefix: str) -> dict[str, int]:
 def _label_maps(listing: Listing, context: ReadContext) -> dict[str, dict[str, int]]:
     """By path. One given with --label-map serves only where the source has none."""
     maps = {}
-    for entry in listing.entries:
-        if paths.suffix_of(entry.path) == "pbtxt" and entry.size <= MAX_CONFIG_BYTES:
+    for entry in listing.entries.where(lambda path: paths.suffix_of(path) == "pbtxt"):
+        if entry.size <= MAX_CONFIG_BYTES:
             where = listing.source.place(entry.path)
             try:
                 data = listing.folder.read(entry.path)

@@ -10,7 +10,8 @@ from msgspec import Struct, structs
 from labelmill.formats.base import ReadContext
 from labelmill.formats.sources import paths
 from labelmill.formats.sources.image_index import ImageIndex, stored_index
-from labelmill.formats.sources.matching import Match, image_ref, match_images, unmatched
+from labelmill.formats.sources.matches import Match, image_ref, unmatched
+from labelmill.formats.sources.matching import match_image
 from labelmill.formats.sources.source import Source
 from labelmill.formats.tfrecord.example import decode_example
 from labelmill.formats.tfrecord.features import (
@@ -185,9 +186,9 @@ class RecordFile:
         name, match = parsed.name or parsed.source_id, Match([])
         if name:
             folder = paths.folder_of(self.unit.entry.path)
-            (match,) = match_images(self._index, [name], folder, self.unit.split)
+            match = match_image(self._index, name, folder, self.unit.split)
             if not match.entries and parsed.layout is RecordLayout.FRAME_PATH:
-                (match,) = match_images(self._index, [name], folder, self.unit.split, stems=True)
+                match = match_image(self._index, name, folder, self.unit.split, stems=True)
         if len(match.entries) == 1:
             size = (parsed.width, parsed.height) if parsed.width and parsed.height else (0, 0)
             return image_ref(self.unit.source.images_root, match, *size)

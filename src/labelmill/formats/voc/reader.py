@@ -1,19 +1,21 @@
 """Reading Pascal VOC folders."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import chain
 
+import numpy as np
 from msgspec import Struct, structs
 
 from labelmill.formats.base import Evidence, ReadContext, Reader, batches, spread
 from labelmill.formats.label_files import LabelFile, pair_labels, read_labels
 from labelmill.formats.sources import paths
+from labelmill.formats.sources.files import Files, PathIndex
 from labelmill.formats.sources.image_index import stored_index
 from labelmill.formats.sources.listing import Listing
-from labelmill.formats.sources.matching import Match, image_ref, match_images, unmatched
+from labelmill.formats.sources.matches import Match, image_ref, unmatched
+from labelmill.formats.sources.matching import match_image, match_images
 from labelmill.formats.sources.source import Source
 from labelmill.formats.voc.class_masks import FOLDER, ClassTable, class_table, read_class_mask
 from labelmill.formats.voc.instances import pair_with_boxes, read_instances
@@ -25,8 +27,6 @@ from labelmill.model.limits import MAX_IMAGE_BYTES, MAX_LABEL_BYTES
 from labelmill.model.schema import Object, Place, Runs, Sample
 from labelmill.model.text import peek_text, plural
 from labelmill.storage.folder import Entry
-from labelmill.storage.hashed import HashSet, Lookup
-from labelmill.storage.spill import SpillList, filtered
 
 
 class VocUnit(Struct):
@@ -49,63 +49,55 @@ def detect(listing: Listing) -> Evidence:
     }
 
     def is_broken_voc(folder: str) -> bool:
-        stems = (paths.stem_of(entry.path) for entry in folders[folder])
-        return any(map(paths.is_label_folder, folder.split("/"))) or any(
-            match.entries for match in match_images(listing.images, stems, folder, None, stems=True)
+        stems = map(paths.stem_of, folders[folder].paths())
+        return paths.is_in_label_folder(folder) or bool(
+            match_images(listing.images, stems, folder, None, stems=True).files
         )
 
-    chosen = [folder for folder in folders if folder in sure or is_broken_voc(folder)]
-    files = SpillList[Entry](Entry, (entry for folder in chosen for entry in folders[folder]))
+    files = listing.concat(folders[f] for f in folders if f in sure or is_broken_voc(f))
     return Evidence(files or _class_masks(listing.candidates), bool(sure))
 
 
-def divide(listing: Listing, files: Sequence[Entry], context: ReadContext) -> Iterator[VocUnit]:
+def divide(listing: Listing, files: Files, context: ReadContext) -> Iterator[VocUnit]:
     photographs = listing.images.stored(context.scratch)
-    instance_masks = filtered(listing.entries, lambda e: "segmentationobject/" in e.path.lower())
+    instance_masks = listing.entries.where(lambda path: "segmentationobject/" in path.lower())
     class_masks = _class_masks(listing.entries)
-    pngs, by_class = _by_folded_path(instance_masks), _by_folded_path(class_masks)
+    instance_png, class_png = (
+        _finder(instance_masks, "segmentationobject"),
+        _finder(class_masks, FOLDER),
+    )
     has_xml, log = paths.suffix_of(files[0].path) != "png", context.log
     table = None
     if class_masks and (context.settings.reads_class_masks or not has_xml):
         names = _some_names(listing, files) if has_xml else set()
         table = class_table(listing, names, context)
         log.classes += [(name, index or table.background) for index, name in table.names.items()]
-    stems = HashSet(map(_folded_stem, instance_masks))
+    stems = PathIndex(instance_masks, paths.folded_stem)
     # Where there is an instance mask too, it says as much of the objects.
-    if not table and (alone := filtered(class_masks, lambda e: _folded_stem(e) not in stems)):
+    if not table and (alone := class_masks.where(lambda p: not stems.get(paths.folded_stem(p)))):
         where = listing.source.place(paths.folder_of(alone[0].path) + "/")
         message = f"{plural(len(alone), 'class mask')} without instance masks are not read"
         hint = "Give --trainer model-garden-semantic, or --to voc, to keep them."
         log.findings.append(codes.NOT_CARRIED.at(where, message, hint, count=len(alone)))
     if table and has_xml:
-        paired = HashSet(_png_of(entry.path, by_class, FOLDER) for entry in files)
-        files = SpillList(Entry, chain(files, (e for e in class_masks if e not in paired)))
+        paired = np.fromiter((n for n in map(class_png, files.paths()) if n is not None), np.int64)
+        files = listing.concat([files, class_masks.without(class_masks[paired])])
     is_semantic = context.settings.facts.is_semantic or not has_xml
     for labels in batches(pair_labels(listing, files, "voc", context, is_semantic)):
         unit = VocUnit(listing.source, labels, {}, photographs, table)
         for path in (label.entry.path for label in labels):
-            if png := _png_of(path, pngs, "segmentationobject"):
-                unit.instance_pngs[path] = png
-            if table and (png := _png_of(path, by_class, FOLDER)):
-                unit.class_pngs[path] = png
+            if (position := instance_png(path)) is not None:
+                unit.instance_pngs[path] = instance_masks[position]
+            if table and (position := class_png(path)) is not None:
+                unit.class_pngs[path] = class_masks[position]
         yield unit
 
 
-def _class_masks(entries: Sequence[Entry]) -> Sequence[Entry]:
-    return filtered(
-        entries, lambda e: e.path[-4:].lower() == ".png" and f"/{FOLDER}/" in f"/{e.path.lower()}"
-    )
+def _class_masks(files: Files) -> Files:
+    return files.where(lambda p: p[-4:].lower() == ".png" and f"/{FOLDER}/" in f"/{p.lower()}")
 
 
-def _by_folded_path(pngs: Sequence[Entry]) -> Lookup[Entry] | None:
-    return Lookup(pngs, lambda entry: paths.folded(entry.path)) if pngs else None
-
-
-def _folded_stem(entry: Entry) -> str:
-    return paths.folded(paths.stem_of(entry.path))
-
-
-def _some_names(listing: Listing, files: Sequence[Entry]) -> set[str]:
+def _some_names(listing: Listing, files: Files) -> set[str]:
     names: set[str] = set()
     for entry in spread(files, 20):
         with suppress(BadInputError, PermissionError):
@@ -169,15 +161,12 @@ def read(unit: VocUnit, context: ReadContext) -> Iterator[Sample]:
             # Kept, it would teach the trainer that the image is all background.
             log.reject(codes.FILE_INVALID.at(where, "none of its objects is usable", images=1))
             continue
-        match = label.image
+        match, folder = label.image, paths.folder_of(label.entry.path)
         if not _agrees(annotation.filename, match):
-            folder = paths.folder_of(label.entry.path)
-            (named,) = match_images(index(), [annotation.filename], folder, label.split)
+            named = match_image(index(), annotation.filename, folder, label.split)
             match = _reconcile(label, named, where, context)
         if len(match.entries) != 1 and annotation.path:
-            (placed,) = match_images(
-                index(), [annotation.path], paths.folder_of(label.entry.path), label.split
-            )
+            placed = match_image(index(), annotation.path, folder, label.split)
             # As with <filename>, a namesake that was turned down belongs to another label file.
             if len(placed.entries) == 1 and (
                 match.entries
@@ -237,8 +226,8 @@ def _agrees(filename: str, match: Match) -> bool:
 
 def _reconcile(label: LabelFile, by_filename: Match, where: Place, context: ReadContext) -> Match:
     """Choose between the image that the file is named after and the one that it names."""
-    by_stem, stem = label.image, paths.folded(paths.stem_of(label.entry.path))
-    is_namesake = all(paths.folded(paths.stem_of(e.path)) == stem for e in by_filename.entries)
+    by_stem, stem = label.image, paths.folded_stem(label.entry.path)
+    is_namesake = all(paths.folded_stem(e.path) == stem for e in by_filename.entries)
     if not by_stem.entries:
         # A namesake has been turned down already, as the image of some other label file.
         further = Match(by_filename.entries, by_filename.match_distance + 1)
@@ -254,16 +243,20 @@ def _reconcile(label: LabelFile, by_filename: Match, where: Place, context: Read
     return by_stem
 
 
-def _png_of(xml_path: str, pngs: Lookup[Entry] | None, folder: str) -> Entry | None:
-    if not pngs:
+def _finder(pngs: Files, folder: str) -> Callable[[str], int | None]:
+    """A function that gives the position among `pngs` of an XML file's mask."""
+    by_path = PathIndex(pngs, paths.folded)
+
+    def find(xml_path: str) -> int | None:
+        parts = paths.folded(paths.without_suffix(xml_path) + ".png").split("/") if pngs else []
+        for depth in range(len(parts) - 1, -1, -1):
+            # The masks' folder replaces one of the XML's, such as Annotations/, or lies in its own.
+            rest = parts[depth + 1 :] or parts[depth:]
+            if found := by_path.get("/".join([*parts[:depth], folder, *rest])):
+                return found[-1]
         return None
-    parts = paths.folded(paths.without_suffix(xml_path) + ".png").split("/")
-    for depth in range(len(parts) - 1, -1, -1):
-        # In place of one of the XML's folders, as with Annotations/, or inside its own.
-        rest = parts[depth + 1 :] or parts[depth:]
-        if found := pngs.get("/".join([*parts[:depth], folder, *rest])):
-            return found[-1]
-    return None
+
+    return find
 
 
 def _is_voc(head: bytes) -> bool:

@@ -1,8 +1,7 @@
 """What data.yaml, obj.data and class lists say. Their paths are matched, never opened."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import yaml
 from msgspec import Struct
 
 from labelmill.formats.sources import paths
+from labelmill.formats.sources.files import Files
 from labelmill.formats.sources.listing import Listing
 from labelmill.formats.sources.matching import match_images
 from labelmill.model.errors import BadInputError
@@ -18,8 +18,7 @@ from labelmill.model.limits import MAX_CLASS_ID, MAX_CONFIG_BYTES, MAX_IMAGE_BYT
 from labelmill.model.schema import SPLITS, Skeleton, Split
 from labelmill.model.text import clean_name, parse_number
 from labelmill.storage.folder import Entry
-from labelmill.storage.hashed import hashes
-from labelmill.storage.spill import SpillList
+from labelmill.storage.tables import Positions
 
 CLASS_LIST = re.compile(
     r".*\.names|(classes|labels|class_?names|names)\.txt|_darknet\.labels", re.I
@@ -30,8 +29,8 @@ _USUAL_YAML = re.compile(r"data(set)?\.ya?ml", re.I)
 _NAMES_KEY = re.compile(r"""(^|[{,])\s*["']?(names|nc)["']?\s*:""", re.M | re.I)
 _MOST_KEYPOINTS = 1000
 
-ImagesBySplit = dict[Split | None, Sequence[str]]
-"""Their paths, under None if nobody has divided them."""
+ImagesBySplit = dict[Split | None, Positions]
+"""The images' rows, under None if nobody has divided them."""
 
 
 class Config(Struct):
@@ -47,16 +46,16 @@ class Config(Struct):
 
 
 def config_files(listing: Listing) -> list[Entry]:
-    """The most telling first."""
+    """The files that may name classes or splits, the most likely first."""
 
-    def rank(name: str) -> int:
-        suffix = paths.suffix_of(name)
-        signs = _USUAL_YAML.fullmatch(name), suffix in ("yaml", "yml"), suffix == "data"
-        return next((n for n, sign in enumerate((*signs, CLASS_LIST.fullmatch(name))) if sign), -1)
+    def rank(path: str) -> int:
+        name, suffix = paths.name_of(path), paths.suffix_of(path)
+        kinds = _USUAL_YAML.fullmatch(name), suffix in ("yaml", "yml"), suffix == "data"
+        return next((n for n, fits in enumerate((*kinds, CLASS_LIST.fullmatch(name))) if fits), -1)
 
     # A training run saves its own settings as YAML, with other classes or none.
-    ranked = ((rank(paths.name_of(e.path)), e) for e in listing.entries if not is_of_run(e.path))
-    found = [entry for _, entry in sorted(pair for pair in ranked if pair[0] >= 0)]
+    files = listing.entries.where(lambda path: not is_of_run(path) and rank(path) >= 0)
+    found = sorted(files, key=lambda entry: rank(entry.path))
     return sorted(found, key=lambda entry: entry.path != listing.source.name)
 
 
@@ -90,17 +89,17 @@ def load_config(listing: Listing, entry: Entry) -> Config | None:
 
 
 def split_images(config: Config, listing: Listing) -> ImagesBySplit:
-    members: dict[Split | None, SpillList[str]] = defaultdict(lambda: SpillList(str))
+    members: ImagesBySplit = dict.fromkeys(SPLITS, np.arange(0))
     for split, value in config.splits:
-        members[split].extend(_images_at(value, config, listing))
-    train, val = (np.unique(hashes(members[split])) for split in SPLITS[:2])
+        members[split] = np.union1d(members[split], _images_at(value, config, listing))
+    train, val, test = (members[split] for split in SPLITS)
     # With one list for both, or for training alone, nobody has divided the images.
-    if (not len(val) or np.array_equal(train, val)) and not members["test"]:
-        members = {None: members["train"]}
-    return {split: images for split, images in members.items() if images}
+    if (not len(val) or np.array_equal(train, val)) and not len(test):
+        members = {None: train}
+    return {split: rows for split, rows in members.items() if len(rows)}
 
 
-def _images_at(value: str, config: Config, listing: Listing) -> Iterable[str]:
+def _images_at(value: str, config: Config, listing: Listing) -> Positions:
     home = paths.folder_of(config.path)
     if paths.suffix_of(value) == "txt":
         parts = paths.foreign_parts(value)
@@ -109,10 +108,10 @@ def _images_at(value: str, config: Config, listing: Listing) -> Iterable[str]:
         closest = max(fit.values(), default=0)
         best = [entry for entry in found if fit[entry] == closest]
         if not (entry := _nearest(best, Entry(config.path, 0, ""))):
-            return []
+            return np.arange(0)
         lines = [line for line in listing.text(entry, MAX_IMAGE_BYTES).splitlines() if line.strip()]
-        matches = match_images(listing.images, lines, paths.folder_of(entry.path), None)
-        return (match.entries[0].path for match in matches if len(match.entries) == 1)
+        rows = match_images(listing.images, lines, paths.folder_of(entry.path), None).sole_rows()
+        return rows[rows >= 0]
     # The start of a path is often stale, so ever less of it is tried.
     parts = paths.foreign_parts(f"{config.root}/{value}")
     folders = {f"{paths.folded(folder)}/" for folder in listing.images.folders_starting([])}
@@ -120,12 +119,15 @@ def _images_at(value: str, config: Config, listing: Listing) -> Iterable[str]:
         for base in dict.fromkeys((home, paths.folder_of(home), "")):
             prefix = paths.folded(paths.join(base, "/".join(parts[start:]))) + "/"
             if any(folder.startswith(prefix) for folder in folders):
-                images = (entry.path for entry in listing.images.photographs)
-                inside = (path for path in images if paths.folded(path).startswith(prefix))
                 # The last name alone may be that of every split's folder.
                 is_whole = len(parts) - start >= min(len(paths.foreign_parts(value)), 2)
-                return inside if is_whole or paths.split_named(parts[-1]) else []
-    return []
+                is_meant = is_whole or paths.split_named(parts[-1])
+                return _under(prefix, listing.images.photographs) if is_meant else np.arange(0)
+    return np.arange(0)
+
+
+def _under(prefix: str, images: Files) -> Positions:
+    return images.where(lambda path: paths.folded(path).startswith(prefix)).rows
 
 
 def _nearest(entries: Sequence[Entry], to: Entry) -> Entry | None:

@@ -1,19 +1,27 @@
 """Finding YOLO's label files, with their images, classes and splits."""
 
 import re
-from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
+from itertools import chain, repeat
 
+import numpy as np
 from msgspec import Struct, structs
 
 from labelmill.formats.base import Evidence, ReadContext, Reader, batches, spread
-from labelmill.formats.label_files import LabelFile, pair_labels, read_labels
+from labelmill.formats.label_files import (
+    LabelFile,
+    Pairing,
+    find_pairing,
+    note_unlabelled,
+    read_labels,
+)
 from labelmill.formats.sources import paths
+from labelmill.formats.sources.files import Files
 from labelmill.formats.sources.listing import Listing
-from labelmill.formats.sources.matching import Match, image_ref, unmatched
+from labelmill.formats.sources.matches import Match, image_ref, unmatched
 from labelmill.formats.sources.source import Source
 from labelmill.formats.tfrecord.label_map import read_label_map
 from labelmill.formats.yolo.config import (
@@ -28,13 +36,11 @@ from labelmill.formats.yolo.config import (
 from labelmill.formats.yolo.rows import has_row, parse_row, split_row
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError, describe_error
-from labelmill.model.findings import Finding
-from labelmill.model.read_log import ReadLog, Unlabelled
-from labelmill.model.schema import SPLITS, Sample, Split
+from labelmill.model.read_log import ReadLog
+from labelmill.model.schema import Sample, Split
 from labelmill.model.text import decode_text, peek_text
 from labelmill.storage.folder import Entry
-from labelmill.storage.hashed import HashSet
-from labelmill.storage.spill import SpillList, Taken, filtered, spilling
+from labelmill.storage.tables import Positions
 
 _CLUTTER = re.compile(r"readme|licen[cs]e|copying|notice|requirements", re.I)
 _NO_FILE = Entry("", 0, "")
@@ -58,55 +64,53 @@ def detect(listing: Listing) -> Evidence:
         return not (is_list or _CLUTTER.match(name)) or has_rows(entry)
 
     folders = {
-        folder: filtered(entries, is_label)
+        folder: entries.filter(is_label)
         for folder, entries in listing.with_suffix(".txt").items()
         if not is_of_run(f"{folder}/")
     }
-    filled = {folder: filtered(entries, lambda e: e.size) for folder, entries in folders.items()}
+    filled = {folder: entries.filter(lambda e: e.size) for folder, entries in folders.items()}
     sure = {folder for folder in folders if any(map(has_rows, spread(filled[folder], 8)))}
     # In a folder named for labels, files that are all empty or all wrong are labels still.
-    named = {folder for folder in folders if any(map(paths.is_label_folder, folder.split("/")))}
+    named = set(filter(paths.is_in_label_folder, folders))
     is_declared = bool(named and (listing.named("data.yaml") or listing.named("obj.data")))
-    files = SpillList[Entry](Entry, (e for folder in sorted(sure | named) for e in folders[folder]))
+    files = listing.concat(folders[folder] for folder in sorted(sure | named))
     return Evidence(files, bool(files and (sure or is_declared)))
 
 
-def divide(listing: Listing, files: Sequence[Entry], context: ReadContext) -> Iterator[YoloUnit]:
-    log, pairing = context.log, ReadLog(spilling(Finding), unlabelled=spilling(Unlabelled))
-    found = pair_labels(listing, files, "yolo", replace(context, log=pairing))
-    labels = SpillList[LabelFile](LabelFile, found)
-    labels.extend(_backgrounds(listing, labels, pairing.unlabelled))
-    configs, paired = _configs(listing, context), HashSet()
-    by_config: dict[int, array[int]] = defaultdict(partial(array, "q"))
-    nearest = cache(_nearest_of(configs))
-    for position, label in enumerate(labels):
-        folder = paths.folder_of(label.entry.path or label.image.entries[0].path)
-        by_config[nearest(folder)].append(position)
-        for image in label.image.entries:
-            paired.add(image.path)
-    is_governed = False
-    for number, positions in sorted(by_config.items()):
+def divide(listing: Listing, files: Files, context: ReadContext) -> Iterator[YoloUnit]:
+    log, pairing_log = context.log, ReadLog()
+    pairing = find_pairing(listing, files, "yolo", replace(context, log=pairing_log))
+    configs, folder_splits = _configs(listing, context), _folder_splits(pairing)
+    nearest, is_governed = cache(_nearest_of(configs)), False
+    labelled, unlabelled = (
+        each.positions_by(lambda path: nearest(paths.folder_of(path)))
+        for each in (pairing.labels, pairing.unlabelled)
+    )
+    for number in sorted(labelled.keys() | unlabelled.keys()):
         config = _with_names(configs[number], configs, listing, context)
-        members: Sequence[LabelFile] = Taken(labels, positions)
-        if splits := split_images(config, listing):
-            is_governed = True
-            members = SpillList(LabelFile, _with_splits(splits, members, config, listing, log))
+        own = labelled.get(number, np.arange(0))
+        # An image among labelled ones that has no label file is background.
+        backgrounds = pairing.unlabelled[unlabelled.get(number, np.arange(0))]
+        matches, splits = pairing.matches.take(own), [pairing.splits[n] for n in own]
+        splits += [folder_splits[paths.folder_of(path)] for path in backgrounds.paths()]
+        if listed := split_images(config, listing):
+            is_governed, rows = True, np.r_[matches.sole_rows(), backgrounds.rows]
+            splits = _listed_splits(listed, rows, splits, config, listing, log)
             # A whole folder without labels has not been labelled yet, and is no background.
-            log.unlabelled += [
-                Unlabelled(listing.source.images_root, path, listing.source.place(path))
-                for path in sorted(
-                    {path for held in splits.values() for path in held if path not in paired}
-                )
-            ]
-            told_by = config.path if any(splits) else "none"
-            pairing.detected[0] = structs.replace(pairing.detected[0], splits=told_by)
+            images = listing.images.files[np.unique(np.concatenate(list(listed.values())))]
+            rest = images.without(pairing.matches.files).without(pairing.unlabelled)
+            note_unlabelled(listing.source, rest, log)
+            told_by = config.path if any(listed) else "none"
+            pairing_log.detected[0] = structs.replace(pairing_log.detected[0], splits=told_by)
         log.classes += [(name, index + 1) for index, name in config.names.items()]
         for index, name in config.names.items() if config.skeletons else ():
             log.skeletons.append((name, config.skeletons.get(index, config.skeletons[-1])))
-        for batch in batches(members):
+        entries = chain(pairing.labels[own], repeat(_NO_FILE))
+        found = chain(matches, (Match([image]) for image in backgrounds))
+        for batch in batches(map(LabelFile, entries, splits, found)):
             yield YoloUnit(listing.source, batch, config, listing.images.sought)
-    log.detected += pairing.detected
-    log.findings += [] if is_governed else pairing.findings
+    log.detected += pairing_log.detected
+    log.findings += [] if is_governed else pairing_log.findings
 
 
 def read(unit: YoloUnit, context: ReadContext) -> Iterator[Sample]:
@@ -142,18 +146,12 @@ def read(unit: YoloUnit, context: ReadContext) -> Iterator[Sample]:
     log.classes += [(name, int(name) + 1) for name in sorted(unnamed)]
 
 
-def _backgrounds(
-    listing: Listing, labels: Sequence[LabelFile], unlabelled: list[Unlabelled]
-) -> Iterator[LabelFile]:
-    """The images among labelled ones that have no label file. Each takes its folder's split."""
+def _folder_splits(pairing: Pairing) -> dict[str, Split | None]:
+    """The split of each image folder: the one that its labels share, or else train."""
     splits: dict[str, set[Split | None]] = defaultdict(set)
-    for label in labels:
-        for image in label.image.entries:
-            splits[paths.folder_of(image.path)].add(label.split)
-    wanted = HashSet(image.path for image in unlabelled)
-    found = (e for e in listing.images.photographs if e.path in wanted)
-    shared = {f: next(iter(each)) if len(each) == 1 else "train" for f, each in splits.items()}
-    return (LabelFile(_NO_FILE, shared[paths.folder_of(e.path)], Match([e])) for e in found)
+    for label, path in zip(pairing.matches.names, pairing.matches.files.paths(), strict=True):
+        splits[paths.folder_of(path)].add(pairing.splits[label])
+    return {folder: own.pop() if len(own) == 1 else "train" for folder, own in splits.items()}
 
 
 def _configs(listing: Listing, context: ReadContext) -> list[Config]:
@@ -199,28 +197,29 @@ def _with_names(
     return structs.replace(config, names=names, path=config.path or "--label-map")
 
 
-def _with_splits(
-    splits: ImagesBySplit,
-    labels: Sequence[LabelFile],
+def _listed_splits(
+    listed: ImagesBySplit,
+    rows: Positions,
+    splits: list[Split | None],
     config: Config,
     listing: Listing,
     log: ReadLog,
-) -> Iterator[LabelFile]:
-    held = {split: HashSet(splits[split]) for split in SPLITS if split in splits}
-    # Folders may still tell of splits whose paths in the file are past mending.
-    is_all_train = all(label.split in ("train", None) for label in labels)
-    for label in labels:
-        split = label.split
-        if len(label.image.entries) == 1:
-            path = label.image.entries[0].path
-            # An image in several has the first.
-            split = next((name for name, images in held.items() if path in images), split)
-            if not held and is_all_train:
-                split = None
-            elif held and not split:
-                split, message = "train", f"it is in no split of {config.path}"
-                log.findings.append(codes.SPLIT_UNLISTED.at(listing.source.place(path), message))
-        yield LabelFile(label.entry, split, label.image)
+) -> list[Split | None]:
+    """The config's splits for the images in `rows`. The others keep their `splits`."""
+    result, is_found = np.array(splits, object), rows >= 0
+    if None in listed:
+        # The config divides nothing, but its paths may be stale while the folders name splits.
+        if set(splits) <= {"train", None}:
+            result[is_found] = None
+        return list(result)
+    # An image in several splits gets the first.
+    for split in reversed(listed):
+        result[np.isin(rows, listed[split])] = split
+    is_unlisted, message = is_found & ~result.astype(bool), f"it is in no split of {config.path}"
+    for path in listing.images.files[rows[is_unlisted]].paths():
+        log.findings.append(codes.SPLIT_UNLISTED.at(listing.source.place(path), message))
+    result[is_unlisted] = "train"
+    return list(result)
 
 
 READER = Reader(detect, divide, YoloUnit, read, has_label_files=True)

@@ -1,0 +1,103 @@
+"""Selections of a listing's files, and finding them by a key."""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
+from typing import Any, TypeVar, overload
+
+import numpy as np
+import pyarrow as pa
+
+from labelmill.storage.folder import Entry
+from labelmill.storage.tables import Column, Flags, Positions, Table
+
+K = TypeVar("K")
+# Arrow gives a few values quickest one by one, and many in blocks.
+_FEW, _BLOCK = 16, 10_000
+
+
+class Files(Sequence[Entry]):
+    """Some rows of a table of entries. In all selections from one table, a file has one row."""
+
+    def __init__(self, columns: list[Column], rows: Positions) -> None:
+        self.rows, self._columns = rows, columns
+
+    @classmethod
+    def from_table(cls, table: Table) -> "Files":
+        return cls(table.columns, np.arange(len(table)))
+
+    def to_table(self) -> Table:
+        return pa.table([c.take(self.rows) for c in self._columns], list(Entry.__struct_fields__))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @overload
+    def __getitem__(self, index: int) -> Entry: ...
+    @overload
+    def __getitem__(self, index: slice | Positions | Flags) -> "Files": ...
+    def __getitem__(self, index: int | slice | Positions | Flags) -> "Entry | Files":
+        if isinstance(index, int):
+            return Entry(*[column[self.rows[index]].as_py() for column in self._columns])
+        return Files(self._columns, self.rows[index])
+
+    def __iter__(self) -> Iterator[Entry]:
+        return map(Entry, *map(self._values, self._columns))
+
+    def paths(self) -> Iterable[str]:
+        return self._values(self._columns[0])
+
+    def path(self, position: int) -> str:
+        path: str = self._columns[0][self.rows[position]].as_py()
+        return path
+
+    def where(self, is_wanted: Callable[[str], object]) -> "Files":
+        """Select by path, which is quicker than `filter`."""
+        return self[np.fromiter(map(is_wanted, self.paths()), bool)]
+
+    def filter(self, is_wanted: Callable[[Entry], object]) -> "Files":
+        return self[np.fromiter(map(is_wanted, self), bool)]
+
+    def without(self, other: "Files") -> "Files":
+        return self[~np.isin(self.rows, other.rows)]
+
+    def positions_by(self, key: Callable[[str], K]) -> dict[K, Positions]:
+        """Group the files by a function of their paths."""
+        groups: dict[K, array[int]] = defaultdict(lambda: array("q"))
+        for position, name in enumerate(map(key, self.paths())):
+            groups[name].append(position)
+        return {name: np.asarray(positions) for name, positions in groups.items()}
+
+    def _values(self, column: Column) -> Iterable[Any]:
+        if len(self.rows) <= _FEW:
+            return [column[row].as_py() for row in self.rows.tolist()]
+        blocks = (self.rows[start : start + _BLOCK] for start in range(0, len(self), _BLOCK))
+        return chain.from_iterable(column.take(rows).to_pylist() for rows in blocks)
+
+
+class PathIndex:
+    """Finds files by a function of their paths, in a fifth of the memory that a dict takes.
+
+    NumPy searches strings of one width only, so each length of key has its own sorted array.
+    """
+
+    def __init__(self, files: Files, key: Callable[[str], str]) -> None:
+        texts: dict[int, bytearray] = defaultdict(bytearray)
+        positions: dict[int, array[int]] = defaultdict(lambda: array("q"))
+        for position, text in enumerate(map(str.encode, map(key, files.paths()))):
+            texts[len(text)] += text
+            positions[len(text)].append(position)
+        self._by_length = {}
+        for length in texts.keys() - {0}:
+            keys = np.frombuffer(texts.pop(length), f"S{length}")
+            order = keys.argsort(kind="stable")
+            self._by_length[length] = keys[order], np.asarray(positions[length])[order].data
+
+    def get(self, key: str) -> Sequence[int]:
+        """The positions of the files that have this key, in rising order."""
+        text = key.encode(errors="surrogatepass")
+        if len(text) not in self._by_length:
+            return ()
+        keys, positions = self._by_length[len(text)]
+        return positions[keys.searchsorted(text) : keys.searchsorted(text, "right")]
