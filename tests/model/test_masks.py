@@ -1,4 +1,5 @@
 import io
+import multiprocessing
 from itertools import pairwise
 
 import numpy as np
@@ -10,6 +11,7 @@ from pycocotools import mask as coco_mask
 
 from labelmill.model import masks
 from labelmill.model.errors import BadInputError
+from labelmill.model.mask_png import encode_masks_of
 from labelmill.model.schema import Box, Polygons
 from tests.support.masks import encode_masks
 
@@ -84,11 +86,19 @@ def test_tensorflow_decodes_the_extremes(size):
 
 def test_masks_that_are_encoded_together_do_not_lean_on_each_other():
     ring = (10, 10, 1900, 30, 900, 1400)
-    # More than one batch of equal masks, which a compressor would gladly refer back to.
+    # A compressor that kept its history would refer back to the earlier, equal masks.
     runs = [masks.to_runs(Polygons((ring,)), 2000, 1500)] * 12
     truth = drawn_by_coco([list(ring)], 2000, 1500)
     pngs = encode_masks(runs)
     assert len(pngs) == 12 and all(np.array_equal(decoded(png), truth) for png in pngs)
+
+
+def test_a_mask_s_bytes_depend_on_neither_its_neighbours_nor_the_process():
+    rings = np.random.default_rng(0).uniform(0, 640, (40, 12)).tolist()
+    runs = [masks.to_runs(Polygons((tuple(ring),)), 640, 480) for ring in rings]
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        alone = pool.apply(encode_masks_of, ([[mask] for mask in reversed(runs)],))
+    assert [png for (png,) in reversed(alone)] == encode_masks(runs)
 
 
 def test_a_long_string_of_empty_runs_is_empty():

@@ -9,39 +9,39 @@ from functools import lru_cache
 from types import ModuleType
 
 import numpy as np
-from isal import isal_zlib
 from numpy.typing import NDArray
 from PIL import Image
+from zlib_ng import zlib_ng
 
 from labelmill.model import masks
-from labelmill.model.deflater import RAW_DEFLATE
 from labelmill.model.limits import MAX_PIXELS, MAX_SIDE
 from labelmill.model.mask_png import (
     FILTER_UP,
     FINAL_BLOCK,
+    RAW_DEFLATE,
     ZERO_MOST,
     ZLIB_HEADER,
     adler,
 )
 from labelmill.model.schema import Runs
 
-# What ends a flushed deflate block.
+# These bytes end a flushed deflate block.
 _FLUSH = b"\0\0\xff\xff"
 _PAETH, _CODE_BYTES = 4, 24
-# With more than one byte in so many set, working on all of them is as quick.
+# If more than one byte in this many is set, decoding every pixel is as fast.
 _SPARSE = 8
 
 
 class UnusualPngError(Exception):
-    """It may be sound or not. A full decoder has to tell."""
+    """The PNG needs a full decoder, which will also tell whether it is valid."""
 
 
 def decode_grey_mask(header: bytes, stream: bytes, strict: bool) -> tuple[Runs | None, int]:
-    """What is not zero, and the highest value, from the bodies of IHDR and of all IDAT chunks.
+    """Return the non-zero pixels and the highest value, given the bodies of IHDR and IDAT.
 
-    ISA-L is quicker than zlib, but takes some streams that libpng refuses, as `strict` must not.
+    `strict` inflates with zlib, as libpng does, in place of the faster zlib-ng.
     """
-    codec: ModuleType = zlib if strict else isal_zlib
+    codec: ModuleType = zlib if strict else zlib_ng
     width, height, *kind = struct.unpack(">IIBBBBB", header)
     if kind != [8, 0, 0, 0, 0] or width * height > MAX_PIXELS or max(width, height) > MAX_SIDE:
         raise UnusualPngError
@@ -64,7 +64,7 @@ def decode_grey_mask(header: bytes, stream: bytes, strict: bool) -> tuple[Runs |
 
 
 def _from_steps(start: int, data: bytes, width: int, height: int) -> Runs | None:
-    """None unless it is 0 and 1 in one band of rows that are filtered by the row above.
+    """Read a 0/1 mask from one band of Up-filtered rows, or return None for any other.
 
     There a run starts at each 1 and ends at each -1, so no pixel needs to be worked out.
     """
@@ -88,7 +88,7 @@ def _from_steps(start: int, data: bytes, width: int, height: int) -> Runs | None
 
 
 def _unfiltered(rows: NDArray[np.uint8]) -> tuple[NDArray[np.uint8], int, int]:
-    """The pixels of a box that holds all but zeros, with its left and top."""
+    """Return the pixels of a box around all non-zero ones, and its left and top."""
     filters, body = rows[:, 0], rows[:, 1:]
     used = body.max(axis=1).nonzero()[0]
     if not len(used):
@@ -102,7 +102,7 @@ def _unfiltered(rows: NDArray[np.uint8]) -> tuple[NDArray[np.uint8], int, int]:
     if filters.tobytes().count(FILTER_UP) == last - first:
         return body[:, left : columns[-1] + 1].cumsum(axis=0, dtype=np.uint8), left, first
     cut = np.concatenate([filters[:, None], body[:, left:]], axis=1)
-    size, stream = (cut.shape[1] - 1, len(cut)), isal_zlib.compress(cut.data, 0)
+    size, stream = (cut.shape[1] - 1, len(cut)), zlib_ng.compress(cut.data, 0)
     return np.asarray(Image.frombytes("L", size, stream, "zip", "L")), left, first
 
 
@@ -115,7 +115,7 @@ def _whole(stream: bytes, size: int, codec: ModuleType) -> tuple[int, bytes]:
 
 
 def _between_zeros(stream: bytes, size: int, codec: ModuleType) -> tuple[int, bytes] | None:
-    """Where the rest starts, and the rest, if zeros have blocks to themselves, as in our masks."""
+    """Return the offset and bytes of the non-zero block of a stream that mask_png wrote."""
     *pieces, end = stream[2:-4].split(_FLUSH)
     if end != FINAL_BLOCK or not stream.startswith(ZLIB_HEADER):
         return None
@@ -134,7 +134,7 @@ def _between_zeros(stream: bytes, size: int, codec: ModuleType) -> tuple[int, by
 
 @lru_cache(maxsize=1024)
 def _zeros_in(piece: bytes) -> int:
-    """0 unless it is nothing else."""
+    """Count the zeros in a deflate block, or return 0 if it holds anything else."""
     data = _inflate(piece, ZERO_MOST, zlib)
     return len(data) if data and data == bytes(len(data)) else 0
 

@@ -7,16 +7,13 @@ spliced in from deflate blocks that are made once.
 """
 
 import struct
-import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import groupby, islice, pairwise
-from operator import attrgetter
+from itertools import islice, pairwise
 
 import numpy as np
-from isal import isal_zlib
+from zlib_ng import zlib_ng
 
-from labelmill.model.deflater import RAW_DEFLATE, mask_deflater
 from labelmill.model.masks import Integers, inside_runs
 from labelmill.model.schema import Runs
 
@@ -24,28 +21,38 @@ _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 ZLIB_HEADER = b"\x78\x01"
 FINAL_BLOCK = b"\x03\x00"
 FILTER_UP = 2
+RAW_DEFLATE = -15
 _ADLER_MODULUS = 65521
 # Ready-made zeros come in multiples of the step, so that few distinct blocks are needed.
 _ZERO_STEP = 4096
 ZERO_MOST = 1 << 20
-# A new deflater starts after so many pixels. Stored records rest on that.
-_BATCH_PIXELS = 16_000_000
 
 
 def encode_masks_of(images: Sequence[Sequence[Runs]]) -> list[list[bytes]]:
-    """Each image's masks. NumPy's cost is by the call, so their runs are worked out together."""
+    """Encode each image's masks. All are handled together, because each NumPy call is costly."""
     every = [mask for masks in images for mask in masks]
-    bands, encoded = _bands(every) if every else iter(()), list[list[bytes]]()
-    for masks in images:
-        encoded.append([])
-        for (width, height), alike in groupby(masks, attrgetter("width", "height")):
-            while batch := list(islice(alike, max(_BATCH_PIXELS // (width * height), 1))):
-                encoded[-1] += _deflated(islice(bands, len(batch)), width, height)
-    return encoded
+    pngs = _pngs(every)
+    return [list(islice(pngs, len(masks))) for masks in images]
+
+
+def _pngs(masks: Sequence[Runs]) -> Iterator[bytes]:
+    deflater = zlib_ng.compressobj(1, wbits=RAW_DEFLATE, strategy=zlib_ng.Z_RLE)
+    for mask, (above, band, below) in zip(masks, _bands(masks), strict=True):
+        stream = (
+            ZLIB_HEADER,
+            _zeros(above),
+            deflater.compress(band),
+            # A full flush resets the deflater, so no mask's bytes depend on another mask.
+            deflater.flush(zlib_ng.Z_FULL_FLUSH),
+            _zeros(below),
+            FINAL_BLOCK,
+            adler(above, band, below),
+        )
+        yield _head(mask.width, mask.height) + _chunk(b"IDAT", b"".join(stream)) + _END
 
 
 def _bands(masks: Sequence[Runs]) -> Iterator[tuple[int, memoryview, int]]:
-    """The filtered rows of each, padded to whole steps, between the counts of zeros around them."""
+    """Yield for each mask the count of zeros above, its filtered rows, and the count below."""
     heights = np.array([mask.height for mask in masks])
     strides = np.array([mask.width + 1 for mask in masks])
     owners, columns, tops, bottoms = _column_runs(masks, heights)
@@ -75,26 +82,8 @@ def _bands(masks: Sequence[Runs]) -> Iterator[tuple[int, memoryview, int]]:
         yield before, band.data[:size], after
 
 
-def _deflated(
-    bands: Iterable[tuple[int, memoryview, int]], width: int, height: int
-) -> Iterator[bytes]:
-    head, deflater = _head(width, height), mask_deflater()
-    for above, band, below in bands:
-        stream = (
-            ZLIB_HEADER,
-            _zeros(above),
-            deflater.compress(band),
-            # A full flush also forgets the band, so the next one stands alone.
-            deflater.flush(isal_zlib.Z_FULL_FLUSH),
-            _zeros(below),
-            FINAL_BLOCK,
-            adler(above, band, below),
-        )
-        yield head + _chunk(b"IDAT", b"".join(stream)) + _END
-
-
 def _column_runs(masks: Sequence[Runs], heights: Integers) -> tuple[Integers, ...]:
-    """Each run's mask, column, top and bottom edge, cut where it wraps into the next column."""
+    """Return each run's mask, column, top and bottom. A run is cut at the end of a column."""
     owners, starts, sizes = inside_runs(masks)
     if not sizes.all():
         owners, starts, sizes = owners[sizes > 0], starts[sizes > 0], sizes[sizes > 0]
@@ -122,22 +111,22 @@ def _zeros(size: int) -> bytes:
 
 @lru_cache(maxsize=ZERO_MOST // _ZERO_STEP + 1)
 def _zero_block(size: int) -> bytes:
-    """Deflated zeros that end on a byte edge and refer to nothing before them."""
+    """Deflate zeros into blocks that end on a byte edge and refer to nothing before them."""
     if not size:
         return b""
-    deflater = zlib.compressobj(9, zlib.DEFLATED, RAW_DEFLATE, strategy=zlib.Z_RLE)
-    return deflater.compress(bytes(size)) + deflater.flush(zlib.Z_SYNC_FLUSH)
+    deflater = zlib_ng.compressobj(1, wbits=RAW_DEFLATE, strategy=zlib_ng.Z_RLE)
+    return deflater.compress(bytes(size)) + deflater.flush(zlib_ng.Z_SYNC_FLUSH)
 
 
 def adler(zeros_before: int, band: bytes | memoryview, zeros_after: int) -> bytes:
     # A zero byte leaves Adler-32's low sum as it is, and adds that sum to the high one.
-    state = isal_zlib.adler32(band, (zeros_before % _ADLER_MODULUS) << 16 | 1)
+    state = zlib_ng.adler32(band, (zeros_before % _ADLER_MODULUS) << 16 | 1)
     high, low = divmod(state, 1 << 16)
     return struct.pack(">HH", (high + zeros_after * low) % _ADLER_MODULUS, low)
 
 
 def _chunk(kind: bytes, body: bytes) -> bytes:
-    return len(body).to_bytes(4) + kind + body + isal_zlib.crc32(kind + body).to_bytes(4)
+    return len(body).to_bytes(4) + kind + body + zlib_ng.crc32(kind + body).to_bytes(4)
 
 
 @lru_cache(maxsize=256)
