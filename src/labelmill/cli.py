@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 
 from labelmill import __version__
-from labelmill.beam.local.imports import own_process
 from labelmill.beam.workers import GC_THRESHOLD, starting_early
 from labelmill.commands.cli import anchors, check, convert, dataset_convert, diff, show, sync
 from labelmill.commands.cli.parsing import Parser
@@ -25,7 +24,7 @@ class _Terminated(KeyboardInterrupt):
     pass
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def build_parser() -> Parser:
     parser = Parser(
         prog="labelmill",
         description="Turn detection datasets into sharded TFRecords that train.",
@@ -35,7 +34,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for command in _COMMANDS:
         command.register(commands)
-    arguments, extras = parser.parse_known_args(argv)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments, extras = build_parser().parse_known_args(argv)
     if argv is None:
         _prepare_process()
     may_need_workers = argv is None and arguments.run in (convert.run, check.run)
@@ -70,16 +73,15 @@ def _prepare_process() -> None:
         raise (_Terminated if number == signal.SIGTERM else KeyboardInterrupt)("stopped")
 
     for number in (signal.SIGINT, signal.SIGTERM):
-        # A shell starts its background jobs deaf to Ctrl-C.
+        # A shell starts its background jobs with SIGINT ignored. Leave it so.
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, stop)
     for stream in (sys.stdout, sys.stderr):
         # Under cron the locale may be plain ASCII, and class names may be anything.
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
-    own_process()
     gc.set_threshold(GC_THRESHOLD)
-    # Or Python would walk all of Beam's objects on its way out.
+    # Python would otherwise search all of Beam's objects for garbage as it exits.
     atexit.register(gc.freeze)
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -33,7 +33,8 @@ def test_two_workers_give_one_worker_s_bytes_without_tensorflow_or_the_network(t
     sources = [make_coco(tmp_path / "coco", numbered(30)), make_voc(tmp_path / "voc", numbered(9))]
     labelmill.convert(sources, tmp_path / "one", workers=1)
     put(tmp_path / "site/sitecustomize.py", WATCHER)
-    environment = {"PYTHONPATH": str(tmp_path / "site"), "WATCHED": str(tmp_path / "watched")}
+    path = os.pathsep.join([str(tmp_path / "site"), *sys.path])
+    environment = {"PYTHONPATH": path, "WATCHED": str(tmp_path / "watched")}
     done = labelmill_command(
         *("convert", *sources, "-o", tmp_path / "two", "--workers", 2, "--runner=DirectRunner"),
         env={**os.environ, **environment},

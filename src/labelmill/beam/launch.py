@@ -7,7 +7,6 @@ from typing import Any
 
 from labelmill.beam.arguments import BeamFlags, is_detached, refuse_unreachable
 from labelmill.beam.faults import marked_fault
-from labelmill.beam.local.imports import importing_beam
 from labelmill.beam.quiet import quiet
 from labelmill.beam.workers import WorkerPool, available_cores, end_spare
 from labelmill.formats.sources.source import Source
@@ -33,14 +32,13 @@ def launch(
     workers = 1 if "memory" in schemes else settings.workers or flags.workers
     if flags.runner == "local" and not workers:
         workers = 1 if all(map(_is_small, roots)) else available_cores()
-    is_pooled = flags.runner == "local" and workers and workers > 1
-    pool = WorkerPool(workers or 1, runs_only_ours=True) if is_pooled else None
+    pool = WorkerPool(workers) if flags.runner == "local" and workers and workers > 1 else None
     end_spare()
     try:
         with quiet():
-            with importing_beam(flags.runner == "local"):
-                from labelmill.beam.local.flags import sort_arguments
-                from labelmill.beam.runners import Pipeline
+            from labelmill.beam.local.flags import sort_arguments
+            from labelmill.beam.runners import Pipeline
+
             if settings.beam and (words := sort_arguments(settings.beam)[1]):
                 raise UsageError(f"{words[0]!r} is not one of Beam's options")
             pipeline = Pipeline(settings.beam, workers=workers, _pool=pool, _schemes=schemes)
@@ -83,7 +81,7 @@ def _cluster_fault(error: Exception, runner: str, is_submitted: bool) -> Labelmi
 
 
 def _is_small(root: str) -> bool:
-    """Looks at a bounded number of files, and at none that are remote."""
+    """Count a bounded number of local files. A remote source never counts as small."""
     if scheme_of(root):
         return False
     if root.startswith(ZIP_PREFIX):

@@ -32,7 +32,7 @@ class Pipeline(beam.Pipeline):
         with quiet():
             flags, runner = BeamFlags(arguments), None
             if flags.runner == "local":
-                # Imported only for local runs, since it patches Beam.
+                # This module rebinds Beam's servers to loopback, so only local runs import it.
                 from labelmill.beam.local.runner import LocalRunner
 
                 runner = LocalRunner(workers or flags.workers or available_cores(), _pool)

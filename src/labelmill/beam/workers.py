@@ -7,9 +7,8 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
-# Steps build long lists and hardly a cycle, and each collection walks those lists.
+# Steps build long lists and few cycles, so frequent garbage collection wastes time.
 GC_THRESHOLD = 100_000
-ONLY_OURS = "--only-our-steps"
 # As in a shell, this plus a signal's number is the status of a worker that the signal ended.
 KILLED = 128
 # glibc would give each image's buffers back to the system, and fault them in again for the next.
@@ -25,15 +24,15 @@ def available_cores() -> int:
 
 
 class WorkerPool:
-    def __init__(self, size: int, runs_only_ours: bool = False) -> None:
+    def __init__(self, size: int) -> None:
         # One process imports Beam for all and then forks, where that is safe.
         self._each, count = (size, 1) if _FORKS else (1, size)
-        self._processes = [_spare.pop()] if _spare and runs_only_ours else []
-        self._processes += [_start(runs_only_ours) for _ in range(len(self._processes), count)]
+        self._processes = [_spare.pop()] if _spare else []
+        self._processes += [_start() for _ in range(len(self._processes), count)]
         self._idle, self._waiting = iter(self._processes), list[dict[str, str]]()
 
     def connect_next(self, environment: Mapping[str, str]) -> None:
-        """Tell a worker where the runner is. The pipe then stays open as its lifeline."""
+        """Tell a worker where the runner is. The worker exits when this pipe closes."""
         self._waiting.append(dict(environment))
         if len(self._waiting) == self._each:
             line, self._waiting, pipe = json.dumps(self._waiting), [], next(self._idle).stdin
@@ -43,7 +42,7 @@ class WorkerPool:
                 pipe.flush()
 
     def failure(self) -> int | None:
-        """The exit status of a worker that has died, or minus its signal."""
+        """Return a dead worker's exit status, or its signal as a negative number."""
         status = next(filter(None, (process.poll() for process in self._processes)), None)
         return KILLED - status if status and status > KILLED else status
 
@@ -53,9 +52,9 @@ class WorkerPool:
 
 @contextmanager
 def starting_early() -> Iterator[None]:
-    """Have Beam imported for a pool while the command finds out whether it needs one."""
+    """Start a worker process while the command finds out whether it needs a pool."""
     if _FORKS and available_cores() > 1:
-        _spare.append(_start(runs_only_ours=True))
+        _spare.append(_start())
     try:
         yield
     finally:
@@ -67,12 +66,11 @@ def end_spare() -> None:
     _spare.clear()
 
 
-def _start(runs_only_ours: bool) -> subprocess.Popen[bytes]:
+def _start() -> subprocess.Popen[bytes]:
     # Workers must find whatever the launcher can import, such as a user's own step.
     path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
-    program = [sys.executable, "-P", "-m", "labelmill.beam.local.worker_main"]
     return subprocess.Popen(
-        program + [ONLY_OURS] * runs_only_ours,
+        [sys.executable, "-P", "-m", "labelmill.beam.local.worker_main"],
         stdin=subprocess.PIPE,
         env={**_KEEP_HEAP, **os.environ, "PYTHONPATH": path, **_NO_THREADS},
         # In a session of its own, a worker leaves Ctrl-C to the launcher.

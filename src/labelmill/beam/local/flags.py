@@ -1,4 +1,4 @@
-"""Beam's flags, told from mistyped ones by Beam's own parsers."""
+"""Uses Beam's own parsers to tell its flags from mistyped ones."""
 
 import argparse
 import difflib
@@ -28,11 +28,11 @@ def sort_arguments(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
     for kind in PipelineOptions.__subclasses__():
         if "_add_argparse_args" in vars(kind):
             kind._add_argparse_args(parser)
-    _, strangers = parser.parse_known_args(arguments)
+    _, unknown = parser.parse_known_args(arguments)
     # A job server has options of its own, which only it can list.
     has_job_server = BeamFlags(arguments).runner not in ("local", "dataflow")
     words, takes_value = [], False
-    for word in strangers:
+    for word in unknown:
         if not word.startswith("-"):
             words += [] if takes_value else [word]
         else:

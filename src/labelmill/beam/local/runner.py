@@ -19,7 +19,6 @@ from apache_beam.runners.portability.fn_api_runner import fn_runner, worker_hand
 from apache_beam.transforms import environments
 from google.protobuf import text_format
 
-from labelmill.beam.local.tuning import tune_beam
 from labelmill.beam.quiet import ignore_broken_channels
 from labelmill.beam.workers import WorkerPool
 from labelmill.model.errors import TryAgainError
@@ -33,7 +32,6 @@ _running: dict[bytes, "LocalRunner"] = {}
 class LocalRunner(fn_runner.FnApiRunner):
     def __init__(self, workers: int, pool: WorkerPool | None = None) -> None:
         super().__init__()
-        tune_beam()
         self.workers, self.pool = workers, pool
         self.handlers: list[Any] = []
         self.options_json = "{}"

@@ -1,4 +1,4 @@
-"""The program of the local workers. The launcher sends it a line with the variables of each."""
+"""The local workers' program. The launcher sends it each worker's environment as JSON."""
 
 import gc
 import json
@@ -9,9 +9,8 @@ import sys
 import threading
 from typing import NoReturn
 
-from labelmill.beam.local.imports import importing_beam, own_process
 from labelmill.beam.quiet import ignore_broken_channels
-from labelmill.beam.workers import GC_THRESHOLD, KILLED, ONLY_OURS
+from labelmill.beam.workers import GC_THRESHOLD, KILLED
 from labelmill.model.registry import READERS, load
 
 _AWAITED = {signal.SIGTERM, signal.SIGCHLD}
@@ -32,24 +31,17 @@ def main() -> NoReturn:
 
 def _import_beam() -> None:
     logging.getLogger().addHandler(logging.NullHandler())
-    if ONLY_OURS in sys.argv:
-        own_process()
-    gc.disable()
-    with importing_beam(is_local=True):
-        from apache_beam.runners.worker import sdk_worker, sdk_worker_main  # noqa: F401
+    gc.set_threshold(GC_THRESHOLD)
+    from apache_beam.runners.worker import sdk_worker, sdk_worker_main  # noqa: F401
 
     import labelmill.beam.transforms  # noqa: F401
-    from labelmill.beam.local.tuning import tune_beam
 
-    tune_beam()
     # The first step would import these while the other workers wait.
     for reader in READERS.values():
         load(reader)
     # Beam prints a step's traceback besides sending it to the launcher, which words the fault.
     sdk_worker.print = lambda *_, **__: None
     gc.freeze()
-    gc.set_threshold(GC_THRESHOLD)
-    gc.enable()
 
 
 def _work(environment: dict[str, str]) -> NoReturn:
@@ -73,7 +65,7 @@ def _exit_with_launcher() -> None:
 
 
 def _supervise(workers: set[int]) -> NoReturn:
-    """End them all when told to, or with the status of the first that fails."""
+    """End all workers on SIGTERM or when one fails, and exit with that one's status."""
     status = 0
     while workers and not status and signal.sigwait(_AWAITED) == signal.SIGCHLD:
         while workers and not status and (ended := os.waitpid(-1, os.WNOHANG))[0]:
