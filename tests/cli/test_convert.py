@@ -79,7 +79,7 @@ def test_sources_and_beam_flags_may_come_anywhere(run, tmp_path):
 
 
 def test_flags_win_over_the_job_file(run, tmp_path):
-    put(tmp_path / "jobs/job.yaml", "source: ../voc\noutput: ../out\nshards: 3\nval-split: 50%\n")
+    put(tmp_path / "jobs/job.yaml", "sources: ../voc\noutput: ../out\nshards: 3\nval-split: 50%\n")
     assert run("convert --config jobs/job.yaml --shards 2")[0] == 0
     splits = manifest(tmp_path / "out")["counts"]["splits"]
     assert [(split["images"], split["shards"]) for split in splits.values()] == [(5, 2), (5, 2)]

@@ -1,10 +1,10 @@
-"""Write format-1.tar.gz and surface-0.1.json with the code of release 0.1.0.
+"""Write format-1.tar.gz with the code of release 0.1.0.
 
     mkdir -p build/release && git archive bebdc17 src | tar -x -C build/release
     PYTHONPATH=build/release/src python -m tests.release.make_exports
 
 Run it only to add a case, and never with newer code: the files stand for what users already have.
-Finding codes are taken from docs/findings.md as it is now. The archive holds:
+The archive holds:
 
     sources/          the datasets
     sources-before/   the same with one image fewer, for the first of two versions
@@ -15,11 +15,9 @@ Finding codes are taken from docs/findings.md as it is now. The archive holds:
 """
 
 import gzip
-import inspect
 import io
 import json
 import os
-import pkgutil
 import re
 import shutil
 import tarfile
@@ -32,9 +30,7 @@ from PIL import Image, ImageDraw
 
 import labelmill
 import labelmill.beam
-from labelmill.model.options import OPTIONS, flag_of
-from tests.release import surface
-from tests.release.cases import ARCHIVE, CASES, GROWN, files_of, samples_of, unpack
+from tests.release.cases import ARCHIVE, CASES, GROWN, files_of, samples_of
 from tests.support.datasets import coco_document, put
 
 SIZE = (32, 32)
@@ -45,7 +41,6 @@ BACKGROUND = 4
 MTIME = 1_700_000_000
 # A run's id is its start time and a random part.
 RUN_ID = re.compile(rb"\d{20}-[0-9a-f]{12}")
-COMMANDS = ("", "convert", "check", "anchors", "dataset-convert", "dataset_convert", "sync")
 SPEC = """kitti_config {
   root_directory_path: "sources/kitti"
   image_dir_name: "image_2"
@@ -180,52 +175,11 @@ def pack():
     ARCHIVE.write_bytes(gzip.compress(buffer.getvalue(), mtime=0))
 
 
-def attribute_paths(path, holders):
-    own = [holder for holder in holders if type(holder).__module__.startswith("labelmill.")]
-    for name in sorted({name for holder in own for name in dir(holder) if name[0] != "_"}):
-        yield f"{path}.{name}"
-        yield from attribute_paths(f"{path}.{name}", surface.values_at(own, name))
-
-
-def describe_surface():
-    names = {module.__name__: module.__all__ for module in (labelmill, labelmill.beam)}
-    callables, errors = ["labelmill.cli:main", "labelmill.model.options:flag_of"], {}
-    for path in (f"{module}:{name}" for module, listed in names.items() for name in listed):
-        value = pkgutil.resolve_name(path)
-        if inspect.isclass(value) and issubclass(value, Exception):
-            errors[value.__name__] = value.exit_status
-            continue
-        callables.append(path)
-        if inspect.isclass(value) and path.startswith("labelmill:"):
-            methods = inspect.getmembers(value, inspect.isfunction)
-            callables += [f"{path}.{name}" for name, _ in methods if name[0] != "_"]
-    choices = {
-        flag_of(name): listed[1].split(", ")
-        for name, option in OPTIONS.items()
-        if (listed := re.search(r"\): ([\w-]+(?:, [\w-]+)+)$", option.help or ""))
-    }
-    results = surface.results()
-    return {
-        "names": names,
-        "signatures": {name: surface.signature_of(name) for name in callables},
-        "exit_statuses": errors,
-        "attributes": [path for root in results for path in attribute_paths(root, results[root])],
-        "flags": {name: surface.flags_of(*name.split()) for name in COMMANDS},
-        "choices": choices,
-        "options": {name: flag_of(name) for name in OPTIONS},
-        "codes": surface.documented_codes(),
-        "json_keys": surface.json_keys(),
-    }
-
-
 def main():
     print(f"Writing with {Path(labelmill.__file__).parent}")
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         write_exports()
         pack()
-    with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        unpack(".", "sources", "exports/tf-od")
-        surface.SURFACE.write_text(json.dumps(describe_surface(), indent=1) + "\n")
 
 
 if __name__ == "__main__":

@@ -13,9 +13,8 @@ from PIL import Image
 
 import labelmill
 from tests.release.cases import CASES, CONTINUED, GROWN, files_of, samples_of, unpack, use_sources
-from tests.release.surface import json_lines
 from tests.support.checking import errors
-from tests.support.outputs import manifest, read_records
+from tests.support.outputs import json_lines, manifest, read_records
 
 # Decoded values of one JPEG may differ by this much between builds of its encoder.
 JPEG_TOLERANCE = 4

@@ -208,7 +208,7 @@ def test_paging_misses_no_task_though_one_is_deleted_meanwhile(server, connect, 
 @pytest.mark.parametrize("slug", ["my-team", "", None])
 def test_the_organization_goes_with_every_request_and_lists_take_the_projects(server, fetch, slug):
     server.organization = slug
-    assert fetch(organisation=slug) == TWO_FRAMES
+    assert fetch(organization=slug) == TWO_FRAMES
     assert {(r.headers["X-Organization"], r.query.get("org_id")) for r in server.requests} == {
         *((slug, None), (None, "1"))
     }

@@ -18,7 +18,7 @@ def parse(tmp_path):
 
 
 def test_values_are_read_as_typed(parse):
-    remote = parse(f"{URL}/", "Jobs: [7, '8', 7]", "project: 010", "task:", "organisation: no")
+    remote = parse(f"{URL}/", "Job: [7, '8', 7]", "project: 010", "task:", "organization: no")
     assert remote.targets == (("project", 10), ("job", 7), ("job", 8))
     assert (remote.url, remote.organization) == ("https://cvat.example.com", "no")
 
@@ -34,7 +34,11 @@ def test_values_are_read_as_typed(parse):
         ([URL, "project: Pets"], "project takes the number in its page's address"),
         ([URL, "task: 4,7"], r"a list such as \[4, 7\]"),
         ([URL, "task: 4,700"], r"a list such as \[4, 7\]"),
-        ([URL, "task: 1", "tasks: [2]"], "task is given twice"),
+        ([URL, "task: 1", "Task: [2]"], "task is given twice"),
+        ([URL, "tasks: [2]"], "did you mean task"),
+        ([URL, "projects: [2]"], "did you mean project"),
+        ([URL, "jobs: [2]"], "did you mean job"),
+        ([URL, "job: 2", "organisation: team"], "did you mean organization"),
         ([URL, "projet: 1"], "did you mean project"),
         ([URL, "task: 1", "organization: Équipe 1"], "takes the short name"),
         ([URL, "task: 1", "only_completed: some"], "only_completed"),

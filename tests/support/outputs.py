@@ -19,6 +19,10 @@ def read_records(folder, pattern="*.tfrecord"):
     return records
 
 
+def json_lines(path):
+    return [json.loads(line) for line in Path(path).read_bytes().splitlines()]
+
+
 def published(folder):
     """The bytes of every file, but for the work folder and the spec, which names the folder."""
     files = {str(p.relative_to(folder)): p for p in Path(folder).rglob("*") if p.is_file()}

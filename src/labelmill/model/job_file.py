@@ -71,7 +71,7 @@ def _cause(error: yaml.MarkedYAMLError, text: str) -> str | None:
     lines = text.splitlines()
     marks = filter(None, (error.context_mark, error.problem_mark))
     near = "".join(lines[mark.line] for mark in marks if mark.line < len(lines))
-    return next((cause for sign, cause in _SLIPS.items() if sign in near), error.problem)
+    return next((cause for slip, cause in _SLIPS.items() if slip in near), error.problem)
 
 
 def _options(text: str, folder: str, sections: Collection[str]) -> dict[str, Any]:
@@ -84,7 +84,7 @@ def _options(text: str, folder: str, sections: Collection[str]) -> dict[str, Any
     seen = set()
     for key, node in documents[0].value:
         spelling = key.value if isinstance(key, yaml.ScalarNode) else "?"
-        name = {"source": "sources"}.get(option_name(spelling), option_name(spelling))
+        name = option_name(spelling)
         place = f"line {key.start_mark.line + 1}"
         if name in SYNC_KEYS and name not in known:
             raise BadInputError(

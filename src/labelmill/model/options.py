@@ -27,7 +27,7 @@ _RIVALS = (
 )
 _LEAST_TILE, _MOST_OVERLAP = 8, 0.9
 # "from" is a keyword in Python.
-_ALIASES = {"from": "format", "from_": "format"}
+_ALIASES = {"from": "format"}
 
 
 @dataclass(frozen=True)

@@ -87,8 +87,7 @@ def _given_keys(tool: str, block: object) -> dict[str, Any]:
         raise BadInputError("expected a block with url and project")
     given: dict[str, Any] = {}
     for key, value in block.items():
-        name = option_name(str(key)).replace("organisation", "organization")
-        name = name[:-1] if name in ("projects", "tasks", "jobs") else name
+        name = option_name(str(key))
         if name in ("token", "api_key", "password"):
             raise BadInputError(f"a job file must not hold a {name}; use token_env or token_file")
         if name not in _KEYS[tool]:

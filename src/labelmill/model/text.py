@@ -8,6 +8,8 @@ import unicodedata
 from collections.abc import Iterable
 from itertools import islice
 
+from bs4.dammit import UnicodeDammit
+
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError
 from labelmill.model.findings import Finding
@@ -27,11 +29,9 @@ _SHORT.maxlevel = 2
 
 def decode(data: bytes, legacy: str = "windows-1252") -> tuple[str, bool]:
     """The text, and whether it was Unicode. All bytes become text here."""
-    if data.isascii() or not data.strip(b"\xef\xbb\xbf\xff\xfe"):
-        # Most label files are ASCII, and the library takes a tenth of a second to import.
-        return data.decode("ascii", "ignore"), True
-    from bs4.dammit import UnicodeDammit
-
+    if not data.strip(b"\xef\xbb\xbf\xff\xfe"):
+        # The library fails on a file that is empty but for a byte order mark.
+        return "", True
     # Latin-1 takes any bytes, so the library never gets to guess from statistics.
     found = UnicodeDammit(data, user_encodings=["utf-8", legacy, "latin-1"])
     return found.unicode_markup or "", str(found.original_encoding).startswith("utf")

@@ -26,29 +26,26 @@ _ONLY_IMAGE_RECORDS = f"load_dataset reads image/* records, as {DEFAULT_TRAINER}
 
 
 def load_dataset(
-    output: Location | None = None,
+    path: Location,
     split: str = "train",
     batch_size: int | None = None,
     image_size: Any = None,
     shuffle: bool = False,
     masks: bool = True,
     *,
-    path: Location | None = None,
     seed: int | None = None,
 ) -> Any:
     """One split of an export, or of anybody's image/* records, as a tf.data.Dataset of dicts.
 
-    `path` is another name for `output`. `image_size` is (height, width), one number for both, or
-    text such as "640x480". docs/python.md lists the keys. Needs TensorFlow.
+    `image_size` is (height, width), one number for both, or text such as "640x480".
+    docs/python.md lists the keys. Needs TensorFlow.
     """
-    if not (location := output or path):
-        raise UsageError("load_dataset needs the path of an export, or of record files")
     try:
         size = _height_and_width(image_size) if image_size is not None else None
         batch = None if batch_size is None else values.whole_number(1, 2**31)(batch_size)
     except BadInputError as error:
         raise UsageError(f"image_size or batch_size: {error}") from None
-    files, contents = _locate(os.fspath(location), split)
+    files, contents = _locate(os.fspath(path), split)
     try:
         import tensorflow as tf
     except ImportError:
