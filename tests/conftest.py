@@ -60,7 +60,7 @@ def _launch_eagerly(build, settings, *arguments):
     from tests.support.eager import run_eagerly
 
     # Small batches make small datasets merge results across batches.
-    with mock.patch("labelmill.beam.steps.SAMPLES_PER_BATCH", _SAMPLES_PER_BATCH):
+    with mock.patch("labelmill.samples.stage.SAMPLES_PER_BATCH", _SAMPLES_PER_BATCH):
         return run_eagerly(build)
 
 

@@ -10,11 +10,11 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+from labelmill.export.written import records_beside
 
 import labelmill
 from benchmarks.servers import wait_for
 from labelmill.beam import Pipeline, ReadVoc, WriteDataset, steps
-from labelmill.export.written import records_beside
 from labelmill.storage import commit
 from tests.support.command import COMMAND, labelmill_command
 from tests.support.datasets import make_voc, numbered, put, put_image

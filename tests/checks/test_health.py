@@ -4,11 +4,11 @@ from itertools import combinations
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from labelmill.rules.inspection import _twins
 
 import labelmill
 from labelmill.model.schema import Box, Object
 from labelmill.rules.health import near_namesakes
-from labelmill.rules.inspection import _twins
 from tests.support.checking import errors, found
 from tests.support.datasets import make_coco, make_voc, numbered, put
 

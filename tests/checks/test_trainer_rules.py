@@ -10,8 +10,8 @@ from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import Box, ImageRef, Object, Runs, Sample
 from labelmill.model.trainer import RecordLayout
 from labelmill.rules.check_job import CheckJob
-from labelmill.rules.statistics import RecordFileStats, Statistics
 from labelmill.rules.verdict import apply_check_rules
+from labelmill.samples.statistics import RecordFileStats, Statistics
 from labelmill.storage.roots import Storage
 from labelmill.storage.scratch import Scratch
 from labelmill.trainers.base import facts_under, parse_spec

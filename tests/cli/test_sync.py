@@ -13,7 +13,7 @@ from labelmill.model.read_log import ReadLog
 from labelmill.model.summary import SplitCounts, Tally
 from labelmill.rules.base import RuleContext
 from labelmill.rules.outcome import shrinkage
-from labelmill.rules.statistics import Statistics
+from labelmill.samples.statistics import Statistics
 from tests.remotes.cvat_server import TOKEN, CvatServer, Task, frames
 from tests.remotes.syncing import images_by_split, run_sync, write_job
 from tests.support.command import COMMAND

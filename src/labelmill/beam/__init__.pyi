@@ -1,5 +1,5 @@
+from .graph import Dataset as Dataset
 from .runners import Pipeline as Pipeline
-from .transforms import Dataset as Dataset
 from .transforms import MapSamples as MapSamples
 from .transforms import ReadCoco as ReadCoco
 from .transforms import ReadDataset as ReadDataset

@@ -1,7 +1,6 @@
 """Ways to share work among workers, and to bring together what they made."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import accumulate, pairwise
 from typing import Any, Protocol, Self
 
 import apache_beam as beam
@@ -11,7 +10,6 @@ from labelmill.formats.reading import MATCHING, UnitName
 from labelmill.formats.sources.folders import divide_roots, list_folders
 from labelmill.formats.sources.label_folders import match_task, matched_source
 from labelmill.formats.sources.source import Source
-from labelmill.samples.stage import ByteRange, fetch_staged
 from labelmill.storage.scratch import Scratch
 
 # These hold a whole shuffle in the launcher's memory, at five times its size.
@@ -36,7 +34,7 @@ def serial(step: Any, pipeline: Any) -> Any:
 
 
 def fan_out(function: object, *more: Any, on: Any = None) -> Any:
-    """For a function that returns a list, as `.tasks`, and one more value, as `.side`.
+    """Run a function that returns a list, as `.tasks`, and one more value, as `.side`.
 
     `on` is the pipeline, if the step is a serial one.
     """
@@ -58,7 +56,7 @@ def _fan_out(element: object, function: Callable[..., Any], *more: Any) -> Itera
 def list_sources(
     start: Any, sources: Sequence[Source], scratch: Scratch, step: Callable[[Any], Any]
 ) -> tuple[Any, list[Any]]:
-    """The units, and the side outputs of `step`, which is given what others have listed.
+    """Returns the units, and the side outputs of `step`, which is given what others have listed.
 
     On one machine, a single worker lists and matches as quickly as several.
     """
@@ -93,7 +91,7 @@ def _list_by_folder(start: Any, sources: Sequence[Source], scratch: Scratch) -> 
 
 
 def merge(empty: Callable[[], Any]) -> Any:
-    """All the parts as one, or nothing if there are none."""
+    """Merge all the parts into one, or give nothing if there are none."""
     return beam.CombineGlobally(_Merge(empty)).without_defaults()
 
 
@@ -118,38 +116,5 @@ class _Merge(beam.CombineFn):
         return accumulator
 
 
-class GroupBytes(beam.PTransform):
-    """From lists of keys with bytes, to each key with all its bytes.
-
-    On one machine the bytes wait in scratch files, and only their places are shuffled.
-    """
-
-    def __init__(self, scratch: Scratch) -> None:
-        super().__init__()
-        self._scratch = scratch
-
-    def expand(self, lists: Any) -> Any:
-        if is_on_cluster(lists.pipeline):
-            return lists | beam.FlatMap(_each) | beam.GroupByKey()
-        places = lists | beam.FlatMap(_store, self._scratch) | beam.GroupByKey()
-        return places | beam.Map(_load, self._scratch)
-
-
-def _each(pairs: Any) -> Any:
-    return pairs
-
-
-def _store(pairs: Any, scratch: Scratch) -> Iterator[Any]:
-    if pairs:
-        with marking_faults():
-            file = scratch.put_bytes(b"".join(data for _, data in pairs))
-        edges = pairwise(accumulate((len(data) for _, data in pairs), initial=0))
-        yield from ((key, (file, *span)) for (key, _), span in zip(pairs, edges, strict=True))
-
-
-def _load(group: Any, scratch: Scratch) -> Any:
-    key, places = group
-    slots = [ByteRange(*place) for place in places]
-    with marking_faults():
-        fetched = fetch_staged(slots, scratch)
-    return key, [fetched[slot] for slot in slots]
+def _each(items: Any) -> Any:
+    return items

@@ -1,41 +1,30 @@
-"""The graph. Transforms only wire."""
+"""The transforms for a pipeline of one's own."""
 
 import atexit
 import os
 import shutil
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import GoogleCloudOptions
 
 from labelmill.beam import steps
-from labelmill.beam.exchange import SIDE, fan_out, is_on_cluster, list_sources, merge, run, serial
-from labelmill.export.job import Job, destination_at, new_job
+from labelmill.beam.graph import Dataset, read_sources, write_dataset
+from labelmill.export.job import destination_at, new_job
 from labelmill.export.overlap import refuse_overlap
-from labelmill.export.routing import ask_for_samples
-from labelmill.export.written import Written
-from labelmill.formats.reading import list_units, read_unit
-from labelmill.formats.sources.source import Source, locate_sources
+from labelmill.formats.sources.source import locate_sources
 from labelmill.model.options import Settings, checked_together, make_settings, option_name
 from labelmill.model.schema import Sample
-from labelmill.samples.contents import Sizes, with_contents
 from labelmill.samples.job import ReadJob, new_run
 from labelmill.storage.roots import Location, Storage, absolute
 from labelmill.storage.scratch import Scratch
 
 # Only a reader can act on these.
 _READERS_ONLY = ("format", "images", "keep_dontcare")
-
-
-class Dataset(NamedTuple):
-    samples: Any
-    """A PCollection of Sample. Sizes are as declared, since no image has been read yet."""
-    notes: Any
-    """What the readers found and counted, for WriteDataset."""
 
 
 class _DatasetTransform(beam.PTransform):
@@ -70,7 +59,7 @@ class ReadDataset(_DatasetTransform):
             atexit.register(shutil.rmtree, home, ignore_errors=True)
         scratch = Scratch(storage, f"{absolute(home)}/{new_run()}")
         job = ReadJob(command="read", settings=self._settings, scratch=scratch)
-        dataset = read_sources(start, sources, job, (steps.list_mapped, steps.parse_mapped))
+        dataset = read_sources(start, sources, job, steps.list_mapped, steps.parse_mapped)
         # They ride on the notes, which a user's own steps pass on as they are.
         dataset.notes.read_with, dataset.notes.read_from = self._settings, sources
         return dataset
@@ -128,51 +117,6 @@ class WriteDataset(_DatasetTransform):
         own = {n: value for n, value in own.items() if (n, value) != ("map", reader.map)}
         inherited = {n: v for n, v in handed_on.items() if n not in ("map", "classes")}
         return checked_together(replace(self._settings, **{"map": {}, **inherited, **own}))
-
-
-def read_sources(
-    start: Any, sources: Sequence[Source], job: ReadJob, functions: Any = (list_units, read_unit)
-) -> Dataset:
-    def listing(folders: Any) -> Any:
-        step = beam.FlatMap(steps.with_log, functions[0], job, folders)
-        return serial(step, getattr(start, "pipeline", start)).with_outputs(SIDE, main="tasks")
-
-    units, logs = list_sources(start, sources, job.scratch, listing)
-    parsing = beam.FlatMap(steps.with_log, functions[1], job).with_outputs(SIDE, main="samples")
-    read = units | "SpreadUnits" >> beam.Reshuffle() | "Parse" >> parsing
-    return Dataset(read.samples, (*logs, read[SIDE]) | "Logs" >> beam.Flatten())
-
-
-def write_dataset(dataset: Dataset, job: Job) -> Any:
-    as_list, pipeline = beam.pvalue.AsList, dataset.samples.pipeline
-    staged = dataset.samples | "Stage" >> beam.ParDo(steps.StageSamples(job))
-    sizes = staged | "Sizes" >> beam.Values() | "MergeSizes" >> merge(Sizes)
-    shared = beam.pvalue.AsSingleton(sizes | beam.Map(run, steps.sizes_to_compare, job), b"")
-    probed = (
-        staged
-        | "Batches" >> beam.Keys()
-        | "SpreadBatches" >> beam.Reshuffle()
-        | "Probe" >> beam.Map(run, with_contents, shared, job)
-    )
-    planning = fan_out(steps.plan, job, as_list(probed), as_list(dataset.notes), on=pipeline)
-    planned = pipeline | "Once" >> beam.Create([None]) | "Plan" >> planning
-    written = as_list(_write_shards(planned.tasks, job) | "MergeStatistics" >> merge(Written))
-    claimed = planned.side | "Commit" >> fan_out(steps.claim, job, written, on=pipeline)
-    parts = claimed.tasks | "SpreadMoves" >> beam.Reshuffle()
-    moved = parts | "MoveFiles" >> beam.Map(run, steps.move, job)
-    return claimed.side | "Publish" >> beam.Map(run, steps.finish, job, as_list(moved))
-
-
-def _write_shards(tasks: Any, job: Job) -> Any:
-    tasks = tasks | "SpreadShards" >> beam.Reshuffle()
-    if not is_on_cluster(tasks.pipeline):
-        return tasks | "WriteShards" >> beam.Map(run, steps.write, job)
-    asked = tasks | "AskForSamples" >> fan_out(ask_for_samples, job)
-    sent = (
-        asked.tasks | "ByFile" >> beam.GroupByKey() | "SendSamples" >> beam.FlatMap(steps.send, job)
-    )
-    shards = (sent, asked.side) | "Samples" >> beam.Flatten() | "ByShard" >> beam.GroupByKey()
-    return shards | "WriteShards" >> beam.Map(run, steps.write_received, job)
 
 
 def _apply(sample: Sample, function: Callable[[Sample], Sample | None]) -> Iterator[Sample]:

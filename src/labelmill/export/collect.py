@@ -5,65 +5,63 @@ from functools import partial
 
 from labelmill.export.index import load_shard_result, shard_result_path
 from labelmill.export.job import Job
-from labelmill.export.staging import Staging
-from labelmill.export.written import FinishedShard, Written, records_beside, staged_file
+from labelmill.export.plan import CommitTask
+from labelmill.export.staging import Include
+from labelmill.export.write_shard import FinishedShard, records_beside, staged_file
 from labelmill.formats.writer import ExportContents, Shard, Writer
 from labelmill.model import codes
-from labelmill.model.findings import Finding
-from labelmill.model.prepared import FileInfo, ImageResult
-from labelmill.storage.blocks import load_blocks
+from labelmill.model.prepared import ImageResult, add_to
+from labelmill.samples.notes import Findings
 from labelmill.storage.folder import WritableFolder
 
 
 def collect(
-    job: Job, written: Written, writer: Writer, findings: list[Finding]
-) -> tuple[list[FinishedShard], ExportContents]:
-    """The shards in their order. Their findings are added to `findings`."""
-    shards = sorted(written.shards, key=lambda shard: shard.planned.number)
-    stats, lost = written.stats, written.lost
-    names = (shard.findings for shard in shards if shard.findings)
-    findings += load_blocks(names, list[Finding], job.scratch)
+    job: Job, task: CommitTask, shards: list[FinishedShard], writer: Writer, findings: Findings
+) -> ExportContents:
+    """Name the shards, which are in their order, and add their findings to `findings`."""
+    lost, by_split, splits = dict[str, int](), {}, task.manifest.counts.splits
+    for shard in shards:
+        add_to(lost, shard.lost)
+        findings.extend(Findings(job.scratch.get_table(shard.findings)) if shard.findings else ())
     if listed := ", ".join(f"{name} ({count:,})" for name, count in sorted(lost.items())):
         findings.append(codes.NOT_CARRIED.at("output", f"it has no place for: {listed}"))
-    stats.put_in_order()
-    by_split = {}
-    for split, counts in stats.splits.items():
-        members = [s for s in shards if s.planned.split == split and s.has_images]
+    for split, counts in splits.items():
+        members = [shard for shard in shards if shard.planned.split == split]
         count = len(members)
         _name_shards(members, [writer.shard_name(split, n, count) for n in range(count)])
         counts.shards = sum(shard.name is not None for shard in members)
-        by_split[split] = [Shard(s.name, partial(_written_rows, job, s)) for s in members]
-    width, height = (max((size[axis] for size in stats.sizes), default=0) for axis in (0, 1))
-    return shards, ExportContents(stats.splits, by_split, (width, height))
+        by_split[split] = [Shard(s.name, partial(_rows, job, s)) for s in members]
+    return ExportContents(splits, by_split, task.largest_size)
 
 
 def _name_shards(shards: Sequence[FinishedShard], names: Sequence[str | None]) -> None:
     """A kept shard keeps its name if it can, so that no move lands on a file still to be moved."""
-    held = {shard.planned.earlier_file for shard in shards}.intersection(filter(None, names))
+    held = set(map(_earlier_file, shards)).intersection(filter(None, names))
     free = (name for name in names if name not in held)
     for shard in shards:
-        earlier = shard.planned.earlier_file
-        shard.name = earlier if earlier in held else next(free)
+        shard.name = earlier if (earlier := _earlier_file(shard)) in held else next(free)
+
+
+def _earlier_file(shard: FinishedShard) -> str | None:
+    return shard.planned.kept.file if shard.planned.kept else None
 
 
 def _home(job: Job, shard: FinishedShard) -> WritableFolder:
-    return job.destination.previous_folder if shard.planned.kept else job.destination.folder
+    return job.destination.folder if shard.is_staged else job.destination.previous_folder
 
 
-def _written_rows(job: Job, shard: FinishedShard) -> list[ImageResult]:
-    return [row for row in load_shard_result(_home(job, shard), shard.result).rows if row.written]
+def _rows(job: Job, shard: FinishedShard) -> Iterator[ImageResult]:
+    return load_shard_result(_home(job, shard), shard.result).rows
 
 
-def include_shards(job: Job, staging: Staging, shards: list[FinishedShard]) -> Iterator[FileInfo]:
+def shard_files(job: Job, sequence: int, shards: list[FinishedShard]) -> Iterator[Include]:
     for shard in shards:
-        size, is_kept = _home(job, shard).size(shard.result) or 0, shard.planned.kept
-        result = FileInfo(shard_result_path(shard.planned.fingerprint), size, "")
-        staging.include(result, "" if is_kept else shard.result, result.path)
+        path, staged = shard_result_path(shard.planned.fingerprint), shard.result * shard.is_staged
+        yield Include(path, _home(job, shard).size(shard.result) or 0, "", staged, shard.result)
         if shard.name:
-            yield (file := FileInfo(shard.name, shard.size, shard.sha256))
-            staged = "" if is_kept else records_beside(shard.result)
-            staging.include(file, staged, shard.planned.earlier_file)
-        for row in _written_rows(job, shard) if shard.has_files else ():
-            for file in row.files:
-                yield file
-                staging.include(file, staged_file(staging.sequence, file), file.path)
+            staged = "" if shard.planned.kept else records_beside(shard.result)
+            yield Include(shard.name, shard.size, shard.sha256, staged, _earlier_file(shard))
+        for row in _rows(job, shard) if shard.has_files else ():
+            for file in row.files or ():
+                staged = staged_file(sequence, file)
+                yield Include(file.path, file.size, file.sha256, staged, file.path)

@@ -40,11 +40,11 @@ class Destination:
 
     @property
     def home(self) -> WritableFolder:
-        """Holds the lock, the scratch files, and the summary of a run that committed nothing."""
+        """It holds the lock, the scratch files, and the summary of a run that committed nothing."""
         return self.storage.folder(self.url)
 
     def opened(self) -> "Destination":
-        """With the previous export looked up. Call it under the lock."""
+        """Look up the previous export. Call it under the lock."""
         if not self.storage.may_list:
             return self
         parent, name = split_url(self.root)
@@ -66,14 +66,14 @@ class Destination:
         return current if manifest.holds_same_as(current) else None
 
     def stay_at_latest(self, stamp: str) -> bool:
-        """For an unchanged export. Whether that has settled the run, so that it needs no commit."""
+        """It is called for an unchanged export, and returns True if no commit is needed."""
         return False
 
     def finish(self) -> None:
-        """After the commit. Safe to run twice, or late."""
+        """It is called after the commit, and may run twice, or late."""
 
     def abandon(self) -> None:
-        """After a run that committed nothing."""
+        """It is called after a run that committed nothing."""
 
     def show(self, summary: Summary) -> None:
         """Fill in what depends on where the export is."""

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from labelmill.export.groups import FREE, Groups, Lists
-from labelmill.storage.hashed import as_array
+from labelmill.export.groups import FREE, Groups, Lists, as_array
 
 _TRAIN, _VAL, _TEST = range(FREE)
 

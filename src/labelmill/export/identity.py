@@ -1,146 +1,141 @@
 """Matching images with the previous export's, and giving each a unique name and id."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from functools import cache
+from collections.abc import Callable, Iterator
 
 import numpy as np
+import pyarrow as pa
+from msgspec import json
+from pyarrow import compute as pc
 
-from labelmill.export.index import Assignment
+from labelmill.export.previous import Previous
 from labelmill.formats.sources import paths
-from labelmill.model.errors import BadInputError
-from labelmill.samples.stage import SampleSummary
-from labelmill.storage.folder import Entry
-from labelmill.storage.hashed import HashSet, Lookup, hashes
-from labelmill.storage.roots import Storage
-from labelmill.storage.spill import Positions, SpillList, Taken
-from labelmill.storage.tables import rows_of
+from labelmill.samples.image_rows import Format1Identity
+from labelmill.storage.tables import (
+    Column,
+    Flags,
+    Positions,
+    Table,
+    as_text,
+    first_positions,
+    flags_of,
+    group_numbers,
+    occurrences,
+    to_column,
+    values_of,
+    with_columns,
+)
 
+# Sources get renamed and images get moved. Content counts before a name, since CVAT gives a
+# frame's name to another when a task is deleted.
+_MATCHED_BY = (
+    ("source", "key", "content"),
+    ("key", "content"),
+    ("digest",),
+    ("content", "corner"),
+    ("source", "key"),
+    ("rare key",),
+    ("rare file name", "size"),
+)
 # After these, the names that a writer offers differ only by a number.
 _OWN_NAMES = 3
 
 
-class Earlier:
-    """Each image's line in the previous index, if it has one."""
-
-    def __init__(self, images: Sequence[Assignment], positions: Positions) -> None:
-        self.positions = positions
-        """-1 for a new image."""
-        self._images = images
-
-    def __iter__(self) -> Iterator[Assignment | None]:
-        is_known = self.positions >= 0
-        known = iter(Taken(self._images, self.positions[is_known]))
-        return (next(known) if flag else None for flag in is_known.tobytes())
-
-    @property
-    def gone(self) -> Sequence[Assignment]:
-        is_gone = np.ones(len(self._images), bool)
-        is_gone[self.positions[self.positions >= 0]] = False
-        return Taken(self._images, np.flatnonzero(is_gone))
+def match_earlier(images: Table, previous: Previous) -> Positions:
+    """For each ImageRow, find its row in the previous index, or -1 if it is new."""
+    earlier = previous.images
+    if not previous.is_format_1:
+        return _match(*(with_columns(t, content=t["sha256"]) for t in (images, earlier)))
+    identities = values_of(images["format_1"])
+    decoded = [json.decode(each, type=Format1Identity) for each in identities]
+    own = {name: to_column(getattr(i, name) for i in decoded) for name in ("digest", "checksum")}
+    return _match(*map(_with_format_1_content, (with_columns(images, **own), earlier)))
 
 
-def match_earlier(summaries: Sequence[SampleSummary], images: Sequence[Assignment]) -> Earlier:
-    """Sources get renamed and images get moved. Content counts before a name, since CVAT gives a
-    frame's name to another when a task is deleted.
-    """
-    matched = np.full(len(summaries), -1)
-    waiting, free = np.arange(len(summaries)), np.arange(len(images))
+def are_written(images: Table, previous: Previous) -> Flags:
+    """Tell which rows the previous export holds. A Candidate counts if any tile of it is there."""
+    earlier = previous.images.filter(previous.images["shard"].is_valid())
+    if "digest" in images.column_names:
+        return match_earlier(images, Previous(previous.manifest, earlier)) >= 0
+    earlier = with_columns(earlier, key=pc.coalesce(earlier["picture"], earlier["key"]))
+    earlier = earlier.take(
+        np.unique(first_positions(group_numbers(earlier["source"], earlier["key"])))
+    )
+    tables = (
+        with_columns(t, content=t["sha256"], digest=t["sha256"], corner=np.zeros(len(t), int))
+        for t in (images, earlier)
+    )
+    return _match(*tables) >= 0
 
-    @cache
-    def common_keys() -> HashSet:
-        seen = HashSet()
-        return HashSet(image.key for image in images if not seen.add(image.key))
 
-    def name(image: SampleSummary | Assignment) -> Hashable:
-        # Every video has a frame 0, so between sources such a name is no sign.
-        return None if image.checksum and image.key in common_keys() else image.key
+def _with_format_1_content(table: Table) -> Table:
+    """Format 1 has no SHA-256. It has a checksum, or else a digest of size, time and labels."""
+    sized = pc.binary_join_element_wise(table["checksum"], table["size"].cast(pa.string()), " ")
+    has_none = pc.equal(table["checksum"], "")
+    return with_columns(table, content=pc.if_else(has_none, table["digest"], sized))
 
-    tests: list[Callable[[SampleSummary | Assignment], Hashable]] = [
-        lambda image: (image.source, image.key, image.digest),
-        lambda image: image.checksum and (image.source, image.key, image.size, image.checksum),
-        lambda image: image.checksum and (image.key, image.size, image.checksum),
-        lambda image: (image.key, image.digest),
-        lambda image: image.digest,
-        lambda image: image.checksum and (image.size, image.checksum),
-        lambda image: (image.source, image.key),
-        lambda image: name(image) and (image.key, image.size),
-        name,
-        lambda image: name(image) and (paths.name_of(image.key), image.size),
-    ]
-    for test in tests:
+
+def _match(images: Table, earlier: Table) -> Positions:
+    matched, keys = np.full(len(images), -1), earlier["key"]
+    waiting, free = np.arange(len(images)), np.arange(len(earlier))
+    common = keys.filter(occurrences(group_numbers(keys)) > 0).combine_chunks()
+
+    def column(name: str) -> Column:
+        stored = "key" if name.startswith("rare") else name
+        parts = as_text(images[stored].take(waiting)), as_text(earlier[stored].take(free))
+        values = pa.chunked_array([part.combine_chunks() for part in parts])
+        if name.startswith("rare"):
+            # Every video has a frame 0, so between sources such a name proves nothing.
+            values = pc.if_else(pc.is_in(values, common), None, values)
+        return pc.replace_substring_regex(values, ".*/", "") if "file name" in name else values
+
+    for names in _MATCHED_BY:
         if not (len(waiting) and len(free)):
             break
-        wanted = hashes(test(summary) or 0 for summary in Taken(summaries, waiting))
-        offered = hashes(test(image) or 0 for image in Taken(images, free))
-        partners = _pair(wanted, offered)
-        is_found = (partners >= 0) & (wanted != 0)
-        matched[waiting[is_found]], waiting = free[partners[is_found]], waiting[~is_found]
-        # Later ties go to the sign that stood last, which stored splits and ids rest on.
+        wanted, offered = np.split(group_numbers(*map(column, names)), [len(waiting)])
+        # The nth image with a value gets the nth earlier row with that value.
         order = offered.argsort(kind="stable")
-        last = order[offered[order].searchsorted(offered, "right") - 1]
-        left = np.delete(np.arange(len(free)), partners[is_found])
-        free = free[left[(-last[left]).argsort(kind="stable")]]
-    return Earlier(images, matched)
+        places = offered[order].searchsorted(wanted) + occurrences(wanted)
+        is_found = (wanted >= 0) & (places < offered[order].searchsorted(wanted, "right"))
+        partners = order[places[is_found]]
+        matched[waiting[is_found]] = free[partners]
+        waiting, free = waiting[~is_found], np.delete(free, partners)
+    return matched
 
 
-def _pair(wanted: Positions, offered: Positions) -> Positions:
-    """For the nth that wants a value, the position of the nth that offers it, or -1."""
-    asking, offering = wanted.argsort(kind="stable"), offered.argsort(kind="stable")
-    wanted, offered = wanted[asking], offered[offering]
-    places = offered.searchsorted(wanted) + np.arange(len(wanted)) - wanted.searchsorted(wanted)
-    is_there = places < offered.searchsorted(wanted, "right")
-    partners = np.full(len(wanted), -1)
-    partners[asking[is_there]] = offering[places[is_there]]
-    return partners
+def unique_names(
+    images: Table, earlier: Column, names_for: Callable[[str, str], Iterator[str]]
+) -> Column:
+    """Give names that differ even where letter case is ignored. An `earlier` name is kept."""
+    columns = map(values_of, (images["key"], images["source"], earlier))
+    names = to_column(old or next(names_for(*pair)) for *pair, old in zip(*columns, strict=True))
+    folded = to_column(map(paths.folded, values_of(names)))
+    kept_first = flags_of(earlier.is_null()).argsort(kind="stable")
+    clashes = np.zeros(len(names), bool)
+    clashes[kept_first] = occurrences(group_numbers(folded)[kept_first]) > 0
+    taken = set(values_of(folded)) if clashes.any() else set()
+    numbered: dict[str, Iterator[str]] = {}
 
+    def take(name: str) -> bool:
+        is_free = paths.folded(name) not in taken
+        taken.add(paths.folded(name))
+        return is_free
 
-def with_checksums(
-    images: Sequence[Assignment], roots: Mapping[str, str], storage: Storage
-) -> Sequence[Assignment]:
-    """Fill in what release 0.1.0 did not record, from the zips that it read."""
-    listed = {}
-    for source, root in roots.items():
-        with suppress(BadInputError, FileNotFoundError):
-            listed[source] = Lookup(
-                list(rows_of(Entry, storage.root(root).files())), lambda e: paths.normal(e.path)
-            )
-
-    def filled(image: Assignment) -> Assignment:
-        if image.source in listed and not image.checksum:
-            for entry in listed[image.source].get(image.key)[-1:]:
-                image.checksum = entry.checksum if entry.size == image.size else ""
-        return image
-
-    return SpillList(Assignment, map(filled, images)) if listed else images
-
-
-class Names:
-    """Names that differ even where letter case is ignored. An earlier name is kept."""
-
-    def __init__(
-        self, earlier: Iterable[str | None], names_for: Callable[[str, str], Iterator[str]]
-    ) -> None:
-        self._taken, self._names_for = HashSet(), names_for
-        self.is_kept = bytes(bool(name and self._take(name)) for name in earlier)
-        self._numbered: dict[str, Iterator[str]] = {}
-
-    def new(self, summary: SampleSummary) -> str:
-        names = self._names_for(summary.key, summary.source)
-        for tries, name in enumerate(names):
-            if self._take(name):
+    def another(key: str, source: str) -> str:
+        offered = names_for(key, source)
+        for tries, name in enumerate(offered):
+            if take(name):
                 return name
             if tries == _OWN_NAMES:
                 break
         # Namesakes share one count, or each would try all the numbers that the others took.
-        return next(filter(self._take, self._numbered.setdefault(name, names)))
+        return next(filter(take, numbered.setdefault(name, offered)))
 
-    def _take(self, name: str) -> bool:
-        return self._taken.add(paths.folded(name))
+    clashing = (values_of(images[name].filter(clashes)) for name in ("key", "source"))
+    return pc.replace_with_mask(names, clashes, to_column(map(another, *clashing)))
 
 
 def source_ids(own: Positions, earlier: Positions, spent: Positions) -> Positions:
-    """The earlier id, else the source's own if it fits and is free, else the next free one.
+    """An image keeps its earlier id, else takes the source's own if that is free, else the next.
 
     An image that has no id of either kind has 0.
     """

@@ -1,7 +1,6 @@
 """What every step of one conversion knows."""
 
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from labelmill.export.destination import Destination
@@ -11,9 +10,8 @@ from labelmill.model.errors import UsageError
 from labelmill.model.options import Settings
 from labelmill.model.trainer import ANY_TRAINER
 from labelmill.samples.classes import check_fixed_ids
+from labelmill.samples.inventory import Inventory
 from labelmill.samples.job import Command, ReadJob, new_run, with_listed_files
-from labelmill.samples.select import Selection
-from labelmill.samples.stage import SampleSummary
 from labelmill.storage.folder import WORK_FOLDER
 from labelmill.storage.roots import Location, Storage, absolute, is_web
 from labelmill.storage.scratch import Scratch
@@ -25,9 +23,8 @@ SCRATCH = f"{WORK_FOLDER}/scratch"
 class Partitioner:
     """Divides the images into train, val and test. A subclass may have parts of its own."""
 
-    def arrange(self, selection: Selection, storage: Storage) -> Sequence[SampleSummary]:
-        """The images to write, with any splits that are settled already."""
-        return selection.summaries
+    def arrange(self, inventory: Inventory, storage: Storage) -> None:
+        """A subclass may choose among the images, and settle their splits."""
 
     def shards_asked(self, split: str, settings: Settings) -> int | None:
         return settings.shards
@@ -43,8 +40,6 @@ class Job(ReadJob):
     run: str
     partitioner: Partitioner = field(default_factory=Partitioner)
     refuses_shrinking: bool = False
-    former_roots: dict[str, str] = field(default_factory=dict)
-    """By name, the sources of the previous export that are still there but no longer read."""
     stamp: str = ""
     """The state of the labelling tools that a sync fetched, kept with the export."""
 
@@ -53,6 +48,11 @@ class Job(ReadJob):
         settings = self.settings
         asked = settings.val_split or settings.test_split or settings.fold
         return bool(asked or writer_class(settings).divides)
+
+    @property
+    def scratch_path(self) -> str:
+        """The scratch folder's path under the destination's home."""
+        return f"{SCRATCH}/{self.run}"
 
     def opened(self) -> "Job":
         return replace(self, destination=self.destination.opened())
@@ -87,7 +87,7 @@ def new_job(destination: Destination, settings: Settings) -> Job:
     scratch = Scratch(destination.storage, f"{destination.home.url}/{SCRATCH}/{run}")
     trainer = find_trainer(settings.trainer).facts if has_trainer else ANY_TRAINER
     job = Job(settings=settings, scratch=scratch, trainer=trainer, destination=destination, run=run)
-    job = with_listed_files(job)
+    job = with_listed_files(replace(job, supports=writer_class(settings).supports))
     # Both raise now what would otherwise fail the job late.
     check_fixed_ids(job.fixed_ids or {})
     job.locate()

@@ -14,8 +14,7 @@ import msgspec
 from msgspec import Struct, structs
 
 import labelmill
-from labelmill.export.index import SHARDS, ShardEntry
-from labelmill.export.job import SCRATCH, Job, Partitioner
+from labelmill.export.job import Job, Partitioner
 from labelmill.formats.sources.source import Source
 from labelmill.model import codes
 from labelmill.model.summary import Changes, Summary
@@ -25,8 +24,8 @@ from labelmill.storage.lock import LOCK
 from labelmill.storage.roots import ZIP_PREFIX, scheme_of
 
 _LAST_RUN = f"{WORK_FOLDER}/last-run"
-# These compare a run with the one before, so a second run would not give them.
-_ONE_OFF = (codes.SPLIT_MOVED.code, codes.SEED_UNUSED.code)
+# A second run might not give these.
+_ONE_OFF = (codes.SPLIT_MOVED.code, codes.SEED_UNUSED.code, codes.IMAGE_UNREADABLE.code)
 # How long a clock may give one time. Some file systems count in whole seconds.
 _TICK_NS, _COARSE_TICK_NS, _SECOND = 20_000_000, 2_000_000_000, 1_000_000_000
 
@@ -38,7 +37,7 @@ class _LastRun(Struct):
 
 
 def input_state(job: Job, sources: Sequence[Source]) -> str | None:
-    """Of all that decides the export. None if it is not all on this machine."""
+    """Fingerprint all that decides the export. Returns None if it is not all on this machine."""
     settings = job.settings
     roots = sorted(
         {url.removeprefix(ZIP_PREFIX) for s in sources for url in (s.root, s.images_root)}
@@ -77,14 +76,11 @@ def remember(job: Job, state: str, summary: Summary) -> None:
     if summary.status == "failed" or any(group.code in _ONE_OFF for group in summary.findings):
         return
     with suppress(OSError):
-        listed = job.storage.folder(summary.output).read(SHARDS)
-        if all(shard.settled for shard in msgspec.json.Decoder(ShardEntry).decode_lines(listed)):
-            last = _LastRun(state, _output_state(job, summary), summary)
-            # By way of the scratch folder, where the next run clears what a kill leaves.
-            home, scratch = job.destination.home, f"{SCRATCH}/{job.run}"
-            home.write(f"{scratch}/last-run", msgspec.json.encode(last))
-            home.move(f"{scratch}/last-run", _LAST_RUN)
-            home.remove_tree(scratch)
+        last = _LastRun(state, _output_state(job, summary), summary)
+        # By way of the scratch folder, where the next run clears what a kill leaves.
+        job.scratch.folder.write("last-run", msgspec.json.encode(last))
+        job.destination.home.move(f"{job.scratch_path}/last-run", _LAST_RUN)
+        job.destination.home.remove_tree(job.scratch_path)
 
 
 def _output_state(job: Job, summary: Summary) -> str:
@@ -94,7 +90,7 @@ def _output_state(job: Job, summary: Summary) -> str:
 
 
 def _state(url: str, under: str = "", skip: tuple[str, ...] = ()) -> str:
-    """Of a file, or of all in a folder whose paths do not hold one of `skip`."""
+    """Fingerprint a file, or all in a folder whose paths do not hold one of `skip`."""
     total, newest, found = 0, 0, Contents([], [], {})
     files = (
         [("", os.stat(url), False)]

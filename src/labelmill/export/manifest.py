@@ -1,16 +1,14 @@
 """manifest.json: what an export holds. It is written last."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from itertools import zip_longest
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import msgspec
+import pyarrow as pa
 from msgspec import UNSET, Struct, UnsetType, structs
+from pyarrow import compute as pc
 
-from labelmill.formats.json_stream import NotPlainError, stream_lists
 from labelmill.model.errors import UsageError
-from labelmill.model.limits import MB
 from labelmill.model.options import OPTIONS, Settings, Stage
 from labelmill.model.prepared import FileInfo
 from labelmill.model.read_log import Detected
@@ -18,18 +16,26 @@ from labelmill.model.summary import Changes, Counts, Summary
 from labelmill.model.values import Budget
 from labelmill.storage.exports import GENERATOR, MANIFEST, is_damaged
 from labelmill.storage.folder import WritableFolder, is_inside
-from labelmill.storage.spill import SpillList, in_blocks
+from labelmill.storage.tables import (
+    Column,
+    Table,
+    in_blocks,
+    rows_of,
+    to_column,
+    to_table,
+    values_of,
+)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FINDINGS = "findings.jsonl"
-_LONG = 4 * MB
 # Format 1 began with these. A later option is recorded, and goes into fingerprints, only when it
 # is set, so that adding one changes no stored export.
 _FIRST_OPTIONS = {
-    *("format", "to", "trainer", "val_split", "test_split", "seed", "group_by", "shards"),
-    *("masks", "missing_masks", "map", "classes", "resize", "letterbox", "exif"),
-    *("voc_origin", "drop_empty", "keep_dontcare", "max_errors"),
-}
+    "format", "to", "trainer", "val_split", "test_split", "seed", "group_by", "shards", "masks",
+    "missing_masks", "map", "classes", "resize", "letterbox", "exif", "voc_origin", "drop_empty",
+    "keep_dontcare", "max_errors",
+}  # fmt: skip
+_WITHOUT_VERIFYING = "damaged pixels inside complete image files (leave out --no-verify)"
 
 
 class Manifest(Struct, kw_only=True):
@@ -43,24 +49,25 @@ class Manifest(Struct, kw_only=True):
     """The names of the slots that each object has in records."""
     counts: Counts
     changes: Changes
-    shards: dict[str, list[str]]
-    spec: str | None
+    shards: dict[str, list[str]] = {}
+    spec: str | None = None
     second_spec: str | UnsetType = UNSET
-    files: Sequence[FileInfo]
+    files: Table = None
+    """A table of FileInfo, sorted by path."""
 
-    def owned(self) -> Iterator[str]:
-        """The files that labelmill wrote, and so may replace or remove."""
-        yield from filter(None, [MANIFEST, self.spec, self.second_spec or None])
-        yield from (file.path for file in self.files)
+    def owned(self) -> Column:
+        """List the files that labelmill wrote, and so may replace or remove."""
+        others = to_column(filter(None, [MANIFEST, self.spec, self.second_spec or None]))
+        return pa.concat_arrays([others, self.files["path"].combine_chunks()])
 
     def holds_same_as(self, other: "Manifest | None") -> bool:
         if other is None or self.spec != other.spec:
             return False
-        ours, theirs = ((f for f in each.files if f.path != FINDINGS) for each in (self, other))
-        return all(a == b for a, b in zip_longest(ours, theirs))
+        ours, theirs = (m.files.filter(pc.field("path") != FINDINGS) for m in (self, other))
+        return bool(ours.equals(theirs))
 
     def summary(self, status: Literal["written", "unchanged", "failed"], run: str) -> Summary:
-        """All of a run's summary that the manifest tells."""
+        """Fill in all of a run's summary that the manifest tells."""
         return Summary(
             status=status,
             run=run,
@@ -71,6 +78,7 @@ class Manifest(Struct, kw_only=True):
             masks=self.masks,
             counts=self.counts,
             findings_file=FINDINGS,
+            not_checked=[] if self.settings.get("verify", True) else [_WITHOUT_VERIFYING],
             spec_file=self.spec,
         )
 
@@ -79,9 +87,13 @@ class Manifest(Struct, kw_only=True):
             return msgspec.json.format(msgspec.json.encode(value))
 
         yield text(structs.replace(self, files=[])).removesuffix(b"]\n}")
-        for number, files in enumerate(in_blocks(self.files, 1000)):
+        for number, files in enumerate(in_blocks(rows_of(FileInfo, self.files), 1000)):
             yield b"," * (number > 0) + text(files)[1:-2].replace(b"\n", b"\n  ")
-        yield b"\n  " * bool(self.files) + b"]\n}\n"
+        yield b"\n  " * bool(len(self.files)) + b"]\n}\n"
+
+
+class _Stored(Manifest, kw_only=True):
+    files: list[msgspec.Raw]
 
 
 class _Version(Struct):
@@ -90,8 +102,8 @@ class _Version(Struct):
 
 
 def load_manifest(folder: WritableFolder) -> Manifest | None:
-    """None if there is none, or if the file of that name is somebody else's."""
-    data, files = _read_apart(folder) or (folder.read_if_there(MANIFEST), None)
+    """Returns None if there is none, or if the file of that name is somebody else's."""
+    data = folder.read_if_there(MANIFEST)
     try:
         version = msgspec.json.decode(data or b"", type=_Version)
     except (ValueError, RecursionError):
@@ -107,32 +119,18 @@ def load_manifest(folder: WritableFolder) -> Manifest | None:
     if version.format_version > FORMAT_VERSION:
         raise UsageError(f"{where} was written by a newer labelmill; upgrade this one")
     try:
-        manifest = msgspec.json.decode(data or b"", type=Manifest)
+        stored = msgspec.json.decode(data or b"", type=_Stored)
+        files = to_table(FileInfo, map(msgspec.json.Decoder(FileInfo).decode, stored.files))
     except msgspec.DecodeError as error:
         raise UsageError(f"{where} is damaged ({error}); convert into an empty folder") from None
-    manifest.files = manifest.files if files is None else files
-    if not all(map(is_inside, manifest.owned())):
+    manifest = Manifest(**structs.asdict(stored) | {"files": files})
+    if not all(map(is_inside, values_of(manifest.owned()))):
         raise UsageError(f"{where} names files outside its folder; convert into an empty folder")
     return manifest
 
 
-def _read_apart(folder: WritableFolder) -> tuple[bytes, Sequence[FileInfo]] | None:
-    """A long manifest that is as it was written: the text without its files, and those."""
-    if (folder.size(MANIFEST) or 0) < _LONG:
-        return None
-    head, mark, _ = folder.read(MANIFEST, 0, _LONG).partition(b'\n  "files": [')
-    if not mark:
-        return None
-    decode, files = msgspec.json.Decoder(FileInfo).decode, SpillList[FileInfo](FileInfo)
-    with suppress(NotPlainError, msgspec.DecodeError), folder.open(MANIFEST) as file:
-        for key, items in stream_lists(file):
-            files.extend(map(decode, items or ()) if key == "files" else ())
-        return head + mark + b"]}", files
-    return None
-
-
 def sound_manifest(folder: WritableFolder) -> Manifest | None:
-    """For a run that starts over, and so can do without a damaged one."""
+    """A run that starts over can do without a damaged manifest."""
     try:
         return load_manifest(folder)
     except UsageError:

@@ -1,201 +1,209 @@
-"""The one step that sees every image: classes, splits, ids, and which image goes in which shard."""
+"""The Plan step: classes, splits and ids; then the rules; then which image goes in which shard."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 
-from msgspec import Struct, structs
+import msgspec
+import numpy as np
+import pyarrow as pa
+from msgspec import Struct
+from pyarrow import compute as pc
 
+from labelmill.export import index
 from labelmill.export.assign import assign_images
-from labelmill.export.dealing import Dealer
-from labelmill.export.destination import Destination
-from labelmill.export.identity import match_earlier, with_checksums
-from labelmill.export.index import CHANGES, IMAGES, Assignment, Previous, json_lines, load_previous
+from labelmill.export.class_ids import class_ids, earlier_ids, skeletons, supercategories
+from labelmill.export.identity import are_written, match_earlier
 from labelmill.export.job import Job
-from labelmill.export.manifest import Manifest, later_options
-from labelmill.formats.sources import paths
+from labelmill.export.known_facts import load_facts, save_facts
+from labelmill.export.manifest import Manifest, recorded_settings
+from labelmill.export.previous import Previous, load_previous
+from labelmill.export.record_fingerprints import record_fingerprints
+from labelmill.export.shard_tasks import shard_tasks
 from labelmill.formats.writer import ExportPlan, Writer
 from labelmill.model import codes
-from labelmill.model.errors import UsageError
-from labelmill.model.findings import Finding
-from labelmill.model.fingerprint import fingerprint
-from labelmill.model.options import Settings
-from labelmill.model.read_log import ReadLog
-from labelmill.model.summary import Changes, Tally
-from labelmill.model.text import clean_name, plural
-from labelmill.samples.classes import check_fixed_ids, number_classes, sorted_ids
-from labelmill.samples.logs import StoredLog, load_log, store_log
-from labelmill.samples.probe import image_home, target_size
-from labelmill.samples.select import (
-    Selection,
-    choose_classes,
-    choose_skeletons,
-    label_policy,
-    select_samples,
-)
-from labelmill.samples.stage import SampleSummary
+from labelmill.model.findings import Finding, group_findings
+from labelmill.model.schema import Size
+from labelmill.model.summary import Changes, Counts, Tally
+from labelmill.model.text import plural
+from labelmill.rules.apply import apply_rules
+from labelmill.rules.base import RuleContext
+from labelmill.samples.image_home import image_home
+from labelmill.samples.inspect import sizes_in
+from labelmill.samples.inventory import Inventory, take_inventory
+from labelmill.samples.notes import Findings, Notes
+from labelmill.samples.repair import UNIFORM_SIZE
+from labelmill.samples.select import History, select_images
+from labelmill.samples.statistics import Statistics
 from labelmill.storage import commit
-from labelmill.storage.roots import Storage, split_url
-from labelmill.storage.scratch import Scratch
-from labelmill.storage.spill import SpillList
-from labelmill.trainers.base import find_trainer, writer_class
+from labelmill.storage.tables import (
+    Column,
+    Flags,
+    Table,
+    flags_of,
+    json_lines,
+    to_column,
+    to_table,
+    values_of,
+    with_columns,
+    write_parquet,
+)
 
-# Raise this when the same sample and settings would give another record.
-_RECORD_VERSION = 1
+# The plan leaves these files of the index in the scratch folder.
+PLANNED_IMAGES, PLANNED_CHANGES = "images", "changes"
 _NAMES_SHOWN = 5
 
 
 class CommitTask(Struct):
     plan: ExportPlan
-    log: StoredLog
-    changes: Changes
-    before: Tally | None
-    """What the previous export holds, if there is one."""
-    changed_images: dict[str, list[str]]
-    """The first few of each kind."""
+    manifest: Manifest
+    """It lacks only what depends on the files."""
+    findings: str
+    """The scratch name of their table."""
+    largest_size: Size
+    changed_images: dict[str, list[str]] | None
+    """The first few of each kind, or None for a first export."""
 
 
-def make_plan(job: Job, staged: Iterable[str], logs: Iterable[str]) -> tuple[int, str, list[str]]:
-    """Returns the sequence number, and the scratch names of the commit's and the shards' tasks."""
+def select_for_export(
+    job: Job, staged: Iterable[str], notes: Iterable[Notes]
+) -> tuple[list[str], str]:
+    commit.finish_pending(job.destination.folder)
+    previous = load_previous(job.destination)
+    written, classes = partial(are_written, previous=previous), earlier_ids(previous)
+    history = History(load_facts(job), written, classes, previous.is_format_1)
+    return select_images(job, staged, notes, history)
+
+
+def make_plan(
+    job: Job, selected: str, repaired: Iterable[str], stats: Iterable[Statistics]
+) -> tuple[list[str], tuple[int, str]]:
+    """Returns the shards' tasks, then the commit's number and task. All are scratch names.
+
+    A dataset that fails the rules gets no tasks, and a summary that says why.
+    """
+    job.progress.begin("Planning")
     sequence = commit.finish_pending(job.destination.folder)
-    previous = _previous(job.destination)
-    previous.images = with_checksums(previous.images, job.former_roots, job.storage)
+    previous = load_previous(job.destination)
+    inventory = take_inventory(
+        job, selected, repaired, stats, partial(are_written, previous=previous)
+    )
+    save_facts(job, inventory.inspected)
+    job.partitioner.arrange(inventory, job.storage)
+    writer = job.partitioner.make_writer(
+        job.settings, _export_plan(job, inventory, previous, sequence)
+    )
+    matched = match_earlier(inventory.images, previous)
+    before = previous.images.take(pa.array(matched, mask=matched < 0))
+    gone = previous.images.take(np.setdiff1d(np.arange(len(previous.images)), matched))
+    images = assign_images(job, inventory, previous, before, gone, writer)
+    inventory.images = images = with_columns(
+        images, record=to_column(record_fingerprints(images, writer))
+    )
+    is_same = _are_unchanged(images, before, previous, writer)
+    changed = {
+        "added": images["key"].filter(before["shard"].is_null()),
+        "changed": images["key"].filter(flags_of(before["shard"].is_valid()) & ~is_same),
+        "removed": gone["key"].filter(gone["shard"].is_valid()),
+    }
+    manifest = _judge(job, inventory, previous, writer, Changes(*map(len, changed.values())))
+    if manifest is None:
+        return [], (sequence, "")
 
-    def written(summaries: Sequence[SampleSummary]) -> list[bool]:
-        return [bool(line and line.shard) for line in match_earlier(summaries, previous.images)]
+    tasks, names, numbers, to_write = list[str](), [], np.zeros(len(images), np.int32), 0
+    for rows, task in shard_tasks(job, writer.plan, images, previous, before, is_same):
+        numbers[rows], to_write = len(tasks), to_write + len(task.items)
+        tasks.append(job.scratch.put(task))
+        names.append(task.shard.fingerprint)
+    shards = pa.DictionaryArray.from_arrays(numbers, to_column(names))
+    _save_index(job, with_columns(images, shard=shards), gone, changed)
+    if to_write:
+        job.progress.begin("Writing", to_write)
+    shown = {kind: keys[:_NAMES_SHOWN].to_pylist() for kind, keys in changed.items() if len(keys)}
+    width, height = (max(size[axis] for size in inventory.stats.sizes) for axis in (0, 1))
+    findings = job.scratch.put_table(inventory.findings.table)
+    shown_if_any = shown if previous.manifest else None
+    closing = CommitTask(writer.plan, manifest, findings, (width, height), shown_if_any)
+    return tasks, (sequence, job.scratch.put(closing))
 
-    logged = job.scratch.folder.each(partial(_log_at, job.storage), logs)
-    selection = select_samples(job, staged, logged, written)
-    selection.summaries = job.partitioner.arrange(selection, job.storage)
-    log, findings = selection.log, selection.log.findings
-    probes, supports = selection.totals.probes, writer_class(job.settings).supports
-    plan = ExportPlan(
-        _class_ids(job, selection, previous.manifest),
-        label_policy(job, selection, "mask" in supports),
-        target_size(probes, job, findings),
-        image_home(probes, job, findings),
+
+def _export_plan(job: Job, inventory: Inventory, previous: Previous, sequence: int) -> ExportPlan:
+    size, sizes = job.settings.resize, sizes_in(inventory.inspected)
+    if len(sizes) > 1:
+        size, needs = UNIFORM_SIZE, f"{job.settings.trainer} needs one size"
+        message = "{} and there are {:,}, so all become {}x{}".format(needs, len(sizes), *size)
+        inventory.findings.append(codes.MIXED_IMAGE_SIZES.at("images", message))
+    return ExportPlan(
+        class_ids(job, inventory, previous),
+        inventory.selection.policy,
+        size,
+        image_home(inventory.stats.image_files, job, inventory.findings),
         sequence,
-        _supercategories(log, job.settings.map),
-        choose_skeletons(job, selection) if "keypoint" in supports else {},
+        supercategories(inventory.log, job.settings.map),
+        skeletons(job, inventory) if "keypoint" in (job.supports or ()) else {},
     )
-    writer = job.partitioner.make_writer(job.settings, plan)
-    earlier = match_earlier(selection.summaries, previous.images)
-    only_source = log.detected[0].name if len(log.detected) == 1 else ""
-    images, dealer = SpillList[Assignment](Assignment), Dealer(job, plan, previous, only_source)
-    added, changed = SpillList[str](str), SpillList[str](str)
-    record_of = _record_fingerprints(writer)
-    for summary, image, before in assign_images(job, selection, previous, earlier, writer):
-        image.record = record_of(summary, image)
-        images.append(image)
-        dealer.add(summary, image, before)
-        if before is None or not before.shard:
-            added.append(image.key)
-        elif before.record != image.record:
-            changed.append(image.key)
-    tasks, shards = dealer.deal()
-
-    removed = SpillList[str](str, (image.key for image in earlier.gone if image.shard))
-    named = {"added": added, "changed": changed, "removed": removed}
-    changes = Changes(*map(len, named.values()))
-    with job.scratch.folder.create(paths.name_of(IMAGES)) as file:
-        placed = zip(images, shards, strict=True)
-        file.writelines(json_lines(structs.replace(image, shard=shard) for image, shard in placed))
-        file.writelines(json_lines(structs.replace(i, record="", shard="") for i in earlier.gone))
-    findings += _lost_unseen(log, changes, job.settings)
-    log.classes, log.supercategories, log.skeletons = [], [], []
-    held, shown = previous.manifest.counts.written if previous.manifest else None, {}
-    if held:
-        shown = {kind: keys[:_NAMES_SHOWN] for kind, keys in named.items() if keys}
-        lines = ({"change": kind, "image": key} for kind, keys in named.items() for key in keys)
-        with job.scratch.folder.create(paths.name_of(CHANGES)) as file:
-            file.writelines(json_lines(lines))
-    task = CommitTask(plan, store_log(log, job.scratch), changes, held, shown)
-    return sequence, job.scratch.put(task), tasks
 
 
-def _log_at(storage: Storage, url: str) -> ReadLog:
-    """A reader in a user's own pipeline has a scratch folder of its own."""
-    folder, name = split_url(url)
-    scratch = Scratch(storage, folder)
-    return load_log(scratch.get(name, StoredLog), scratch)
+def _are_unchanged(images: Table, before: Table, previous: Previous, writer: Writer) -> Flags:
+    if previous.is_format_1:
+        return flags_of(
+            pc.equal(to_column(record_fingerprints(images, writer, True)), before["record"])
+        )
+    return flags_of(pc.equal(images["record"], before["record"]))
 
 
-def _record_fingerprints(writer: Writer) -> Callable[[SampleSummary, Assignment], str]:
-    style, home = _style(writer), writer.plan.images
-    tokens = {name: writer.class_token(name) for name in writer.plan.ids}
-
-    def record_of(summary: SampleSummary, image: Assignment) -> str:
-        own = [tokens[name] for name in summary.classes]
-        facts = summary.digest, summary.key, image.name, image.split, image.source_id, own
-        # The key is the same in either Unicode form, but a record that names the file is not.
-        path = summary.image.path
-        spelling = [path] if home and home.root and paths.normal(path) != path else []
-        return fingerprint(style, *facts, *spelling)
-
-    return record_of
-
-
-def _previous(destination: Destination) -> Previous:
-    if destination.previous is None:
-        return Previous()
-    url, folder = destination.previous, destination.previous_folder
-    previous = load_previous(folder)
-    if url != destination.url and (previous.manifest is None or commit.is_unfinished(folder)):
-        raise UsageError(f"--previous: {url} is not a finished labelmill export")
-    return previous
-
-
-def _class_ids(job: Job, selection: Selection, manifest: Manifest | None) -> dict[str, int]:
-    earlier = manifest.labels if manifest else {}
-    # Release 0.1.0 kept no-break spaces. Such a class keeps its id under the plain name.
-    earlier = {n if clean_name(n) in earlier else clean_name(n): id for n, id in earlier.items()}
-    found = choose_classes(job, selection, earlier)
-    if job.settings.renumber and not job.trainer.sorts_classes:
-        used = {name: found[name] for name in selection.totals.classes if name in found}
-        if manifest and manifest.settings.get("renumber"):
-            return number_classes(used, earlier, [])
-        return {name: n for n, name in enumerate(number_classes(used, {}, []), 1)}
-    was_sorted = manifest and find_trainer(manifest.settings["trainer"]).facts.sorts_classes
-    if job.trainer.sorts_classes and job.fixed_ids:
-        fixed = {name.lower(): id for name, id in job.fixed_ids.items()}
-        return sorted_ids(fixed, fixed, "reorder --label-map or leave it out")
-    if job.trainer.sorts_classes:
-        known = selection.totals.classes.union(earlier if was_sorted else ())
-        return sorted_ids(known, earlier, "start over with --fresh, and train anew")
-    if job.fixed_ids:
-        return check_fixed_ids(job.fixed_ids)
-    if was_sorted:
-        spellings = {name.lower(): name for name in found}
-        earlier = {spellings.get(name, name): id for name, id in earlier.items()}
-    ids = number_classes(found, earlier, selection.log.findings)
-    if job.trainer.renumbers and not earlier:
-        return {name: number for number, name in enumerate(ids, 1)}
-    return ids
+def _judge(
+    job: Job, inventory: Inventory, previous: Previous, writer: Writer, changes: Changes
+) -> Manifest | None:
+    """Count and apply the rules. If they fail the run, record that and return None."""
+    log, findings, stats = inventory.log, inventory.findings, inventory.stats
+    inventory.count(job.trainer.object_limit)
+    findings.extend(_lost_unseen(findings, changes, job))
+    read, total, left_out = Tally(log.images, log.objects), stats.total(), findings.left_out()
+    if read != Tally(total.images + left_out.images, total.objects + left_out.objects):
+        raise AssertionError(f"read {read}, but planned {total} and left out {left_out}")
+    context = RuleContext(job, inventory)
+    if job.refuses_shrinking and previous.manifest:
+        context.must_not_shrink_from = previous.manifest.counts.written
+    apply_rules(context)
+    manifest = Manifest(
+        settings=recorded_settings(job.settings),
+        sources=sorted(log.detected, key=msgspec.structs.astuple),
+        labels=writer.ids,
+        masks=writer.masks,
+        keypoints=writer.skeleton.points or msgspec.UNSET,
+        counts=Counts(read, Tally(total.images, total.objects), left_out, stats.splits),
+        changes=changes,
+    )
+    if not context.has_failed:
+        return manifest
+    findings.sort()
+    summary = manifest.summary("failed", job.run)
+    summary.trainer = job.trainer.name or None
+    summary.findings, summary.findings_file = group_findings(findings), index.FAILED_FINDINGS
+    with job.destination.home.create(index.FAILED_FINDINGS) as file:
+        file.writelines(findings.lines())
+    job.destination.home.write(index.SUMMARY, msgspec.json.encode(summary))
+    return None
 
 
-def _supercategories(log: ReadLog, renames: Mapping[str, str]) -> dict[str, str]:
-    """A merged class takes that of its namesake, or else the first in name order."""
-    pairs = sorted(log.supercategories, key=lambda pair: (pair[0] in renames, pair), reverse=True)
-    return {renames.get(name, name): parent for name, parent in pairs}
+def _save_index(job: Job, images: Table, gone: Table, changed: Mapping[str, Column]) -> None:
+    schema = to_table(index.Assignment, ()).schema
+    removed = {name: pa.nulls(len(gone), schema.field(name).type) for name in ("record", "shard")}
+    tables = images, with_columns(gone, **removed)
+    with job.scratch.folder.create(PLANNED_IMAGES) as file:
+        write_parquet(file, (table.select(schema.names) for table in tables))
+    lines = ({"change": k, "image": key} for k, keys in changed.items() for key in values_of(keys))
+    with job.scratch.folder.create(PLANNED_CHANGES) as file:
+        file.writelines(json_lines(lines))
 
 
-def _lost_unseen(log: ReadLog, changes: Changes, settings: Settings) -> Iterator[Finding]:
+def _lost_unseen(findings: Findings, changes: Changes, job: Job) -> Iterator[Finding]:
     """Images may be gone only because the way to them is."""
-    unreached = [finding for finding in log.findings if finding.code == codes.LINK_BROKEN.code]
-    if unreached and changes.removed and settings.max_errors.is_percent:
+    unreached = Findings(findings.having(code=[codes.LINK_BROKEN.code]))
+    if (
+        changes.removed
+        and job.settings.max_errors.is_percent
+        and (first := min(unreached, default=None))
+    ):
         message = f"it leads nowhere, and {plural(changes.removed, 'image')} would leave the export"
-        yield codes.SOURCE_INCOMPLETE.at(min(unreached).place, message)
-
-
-def _style(writer: Writer) -> str:
-    """All that reaches a record other than through its sample."""
-    settings, plan, home = writer.settings, writer.plan, writer.plan.images
-    masks = {"write": plan.labels.write, "missing": plan.labels.missing}
-    return fingerprint(
-        _RECORD_VERSION,
-        writer.stored_name,
-        (settings.exif, settings.drop_empty, settings.letterbox, settings.voc_origin),
-        (masks, plan.size, home and (bool(home.root), home.extension)),
-        *["fractions"] * plan.labels.fractions,
-        *later_options(settings, "read", "prepare").items(),
-        *writer.shared_token(),
-    )
+        yield codes.SOURCE_INCOMPLETE.at(first.place, message)

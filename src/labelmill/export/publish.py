@@ -1,50 +1,50 @@
-"""The last steps: put the export together from the shards' results, and commit it or fail."""
+"""The last steps: put the export together from the shards' results, and commit it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from copy import copy
 from fnmatch import fnmatchcase
 from functools import partial
 from itertools import chain, starmap
 
 import msgspec
+from pyarrow import compute as pc
 
 from labelmill.export import index
-from labelmill.export.collect import collect, include_shards
-from labelmill.export.index import whole_lines
+from labelmill.export.collect import collect, shard_files
+from labelmill.export.intact import note_intact
 from labelmill.export.job import SCRATCH, Job
-from labelmill.export.manifest import FINDINGS, Manifest, recorded_settings
-from labelmill.export.plan import CommitTask
-from labelmill.export.staging import Staging
-from labelmill.export.written import FinishedShard, Written
-from labelmill.formats.sources.paths import name_of
+from labelmill.export.manifest import FINDINGS
+from labelmill.export.plan import PLANNED_CHANGES, PLANNED_IMAGES, CommitTask
+from labelmill.export.staging import Include, Staging
+from labelmill.export.write_shard import FinishedShard
 from labelmill.formats.writer import SpecFile
 from labelmill.model import codes
-from labelmill.model.findings import SEVERITIES, Finding, group_findings
+from labelmill.model.findings import Finding, group_findings
+from labelmill.model.limits import MB
 from labelmill.model.prepared import FileInfo
-from labelmill.model.read_log import ReadLog
-from labelmill.model.schema import NOWHERE
-from labelmill.model.summary import Changes, Counts, DataError, Summary, Tally
-from labelmill.rules.apply import apply_rules
-from labelmill.rules.base import RuleContext
-from labelmill.rules.statistics import Statistics
-from labelmill.samples.logs import load_log
+from labelmill.model.summary import Changes, DataError, Summary
+from labelmill.samples.notes import Findings
 from labelmill.storage import commit
 from labelmill.storage.exports import MANIFEST
 from labelmill.storage.folder import WritableFolder
-from labelmill.storage.spill import spill_sorted
-from labelmill.trainers.base import find_trainer
+from labelmill.storage.tables import joined, to_table
 
 _Closing = dict[str, Callable[[], Iterable[bytes]]]
 """The files that are put in place last, each with what gives its text."""
 
 
-def claim_commit(job: Job, sequence: int, task_name: str, written: Written) -> list[str]:
+def claim_commit(
+    job: Job, sequence: int, task_name: str, shards: Iterable[FinishedShard]
+) -> list[str]:
     """Returns the parts of the commit, for `move_files`. All three steps may run twice, or late."""
     folder = job.destination.folder
     if commit.claimant(folder, sequence) != job.run and not load_summary(job):
         if commit.latest_sequence(folder) >= sequence:
             raise commit.lost_race()
-        _conclude(job, job.scratch.get(task_name, CommitTask), written)
+        # A step must leave its side input as it is, and the commit names the shards.
+        copies = sorted(map(copy, shards), key=lambda shard: shard.planned.number)
+        _claim(job, job.scratch.get(task_name, CommitTask), copies)
     is_ours = commit.claimant(folder, sequence) == job.run
     return commit.pending_parts(folder, sequence) if is_ours else []
 
@@ -59,6 +59,7 @@ def publish(job: Job, sequence: int) -> None:
     if commit.claimant(folder, sequence) == job.run:
         commit.carry_out(folder, sequence, parts_are_moved=True)
         destination.finish()
+        note_intact(folder)
     else:
         destination.abandon()
     for run in destination.home.names(SCRATCH):
@@ -79,117 +80,76 @@ def load_summary(job: Job) -> Summary | None:
     return None
 
 
-def _conclude(job: Job, task: CommitTask, written: Written) -> None:
-    """Apply the rules, and then claim the commit, or store a summary that says why not."""
-    destination, log = job.destination, load_log(task.log, job.scratch)
-    writer = job.partitioner.make_writer(job.settings, task.plan)
-    (shards, contents), stats = collect(job, written, writer, log.findings), written.stats
-    counts = _counts(log, stats)
-    floor = task.before if job.refuses_shrinking else None
-    context = RuleContext(job, stats, log, must_not_shrink_from=floor)
-    apply_rules(context, find_trainer(job.settings.trainer).rules)
-    manifest = Manifest(
-        settings=recorded_settings(job.settings),
-        sources=sorted(log.detected, key=msgspec.structs.astuple),
-        labels=writer.ids,
-        masks=writer.masks,
-        keypoints=writer.skeleton.points or msgspec.UNSET,
-        counts=counts,
-        changes=task.changes,
-        shards={
-            s: [shard.name for shard in held if shard.name] for s, held in contents.shards.items()
-        },
-        spec=None,
-        files=[],
-    )
-    if context.has_failed:
-        _record_failure(job, manifest.summary("failed", job.run), log.findings)
-        return
-
-    staging = Staging(job, task.plan.sequence)
-    patterns = {split: pattern for split in counts.splits if (pattern := writer.pattern(split))}
+def _claim(job: Job, task: CommitTask, shards: list[FinishedShard]) -> None:
+    destination, manifest, sequence = job.destination, task.manifest, task.plan.sequence
+    writer, staging = job.partitioner.make_writer(job.settings, task.plan), Staging(job, sequence)
+    findings = Findings(job.scratch.get_table(task.findings))
+    contents = collect(job, task, shards, writer, findings)
+    patterns = {split: pattern for split in contents.counts if (pattern := writer.pattern(split))}
     foreign = _foreign_matches(staging.foreign, list(patterns.values()))
-    own = chain(writer.review(contents), writer.location_faults(job.locate), foreign)
-    findings = _sorted(chain(log.findings, own))
-    others = chain(writer.side_files(contents), [(FINDINGS, finding_lines(findings))])
-    files = chain(include_shards(job, staging, shards), starmap(staging.add, others))
-    manifest.files = spill_sorted(FileInfo, files, lambda file: file.path)
+    findings.extend(chain(writer.review(contents), writer.location_faults(job.locate), foreign))
+    findings.sort()
+    others = chain(writer.side_files(contents), [(FINDINGS, findings.lines())])
+    listed = chain(shard_files(job, sequence, shards), starmap(staging.stage, others))
+    files = joined([to_table(Include, listed)], ["path"])
+    manifest.files = files.select(FileInfo.__struct_fields__).filter(pc.field("sha256") != "")
+    manifest.shards = {s: [x.name for x in held if x.name] for s, held in contents.shards.items()}
     spec = writer.spec(contents, job.locate)
-    manifest.spec = spec.path if spec else None
     specs = [each for each in (spec, spec and spec.second) if each]
+    manifest.spec = spec.path if spec else None
     manifest.second_spec = specs[1].path if specs[1:] else msgspec.UNSET
 
     def spec_at(home: str) -> SpecFile | None:
         return writer.spec(contents, lambda url="": job.locate(url or home))
 
-    is_same = task.changes == Changes() and all(s.planned.kept or not s.settled for s in shards)
+    changes = manifest.changes
+    is_same = changes == Changes() and all(shard.planned.kept for shard in shards)
     if repeated := destination.repeated(manifest, spec_at) if is_same else None:
         manifest.changes = repeated.changes
     summary = manifest.summary("unchanged" if repeated else "written", job.run)
-    summary.changes = task.changes if task.before else None
-    summary.changed_images = task.changed_images
-    summary.shards_kept = sum(shard.planned.kept for shard in shards if shard.name)
+    if task.changed_images is not None:
+        summary.changes, summary.changed_images = changes, task.changed_images
+    summary.shards_kept = sum(bool(shard.planned.kept) for shard in shards if shard.name)
     summary.shards_written = sum(not shard.planned.kept for shard in shards if shard.name)
     summary.findings, summary.patterns = group_findings(findings), patterns
     summary.num_classes = spec.num_classes if spec else None
     if repeated and destination.stay_at_latest(job.stamp):
         destination.home.write(index.SUMMARY, msgspec.json.encode(summary))
-    else:
-        closing: _Closing = {each.path: partial(list, [each.text.encode()]) for each in specs}
-        if repeated:
-            staging.keep(index.CHANGES)
-        elif task.before:
-            closing[index.CHANGES] = partial(
-                whole_lines, job.scratch.folder, name_of(index.CHANGES)
-            )
-        journal = _journal(job, staging, shards, summary, closing | {MANIFEST: manifest.encode})
-        commit.claim(destination.folder, task.plan.sequence, job.run, journal)
+        return
+    closing: _Closing = {each.path: partial(list, [each.text.encode()]) for each in specs}
+    if summary.changes and not repeated:
+        closing[index.CHANGES] = partial(_planned, job, PLANNED_CHANGES)
+    closing[MANIFEST] = manifest.encode
+    last, kept = _stage_index(job, staging, shards, summary), [index.CHANGES] * bool(repeated)
+    for path, text in closing.items():
+        if staging.current and _holds(destination.folder, path, text()):
+            kept.append(path)
+        else:
+            last.append(staging.stage(path, text()))
+    journal = staging.journal(files, last, kept)
+    journal.removals.append(index.FAILED_FINDINGS)
+    commit.claim(destination.folder, sequence, job.run, journal)
 
 
-def _counts(log: ReadLog, stats: Statistics) -> Counts:
-    read, total = Tally(log.images, log.objects), stats.total()
-    left_out = Tally(sum(f.images for f in log.findings), sum(f.objects for f in log.findings))
-    if read != Tally(total.images + left_out.images, total.objects + left_out.objects):
-        raise AssertionError(f"read {read}, but wrote {total} and left out {left_out}")
-    return Counts(read, Tally(total.images, total.objects), left_out, stats.splits)
-
-
-def _record_failure(job: Job, summary: Summary, found: Iterable[Finding]) -> None:
-    findings = _sorted(found)
-    summary.trainer = job.trainer.name or None
-    summary.findings, summary.findings_file = group_findings(findings), index.FAILED_FINDINGS
-    with job.destination.home.create(index.FAILED_FINDINGS) as file:
-        file.writelines(finding_lines(findings))
-    job.destination.home.write(index.SUMMARY, msgspec.json.encode(summary))
-
-
-def _journal(
-    job: Job,
-    staging: Staging,
-    shards: list[FinishedShard],
-    summary: Summary,
-    closing: _Closing,
-) -> commit.Journal:
+def _stage_index(
+    job: Job, staging: Staging, shards: list[FinishedShard], summary: Summary
+) -> list[Include]:
     entries = (
-        index.ShardEntry(
-            s.planned.split, s.planned.fingerprint, s.name, s.settled, s.judged, s.verified
-        )
+        index.ShardEntry(s.planned.split, name, s.name, index.shard_result_path(name))
         for s in shards
+        for name in [s.planned.fingerprint]
     )
-    last = [
-        staging.stage(index.IMAGES, whole_lines(job.scratch.folder, name_of(index.IMAGES))),
-        staging.stage(index.SHARDS, index.json_lines(entries)),
+    return [
+        staging.stage(index.IMAGES, _planned(job, PLANNED_IMAGES)),
+        staging.stage(index.SHARDS, [index.parquet_bytes([to_table(index.ShardEntry, entries)])]),
         staging.stage(index.STAMP, [job.stamp.encode()]),
         staging.stage(index.SUMMARY, [msgspec.json.encode(summary)]),
     ]
-    for path, text in closing.items():
-        if staging.current and _holds(job.destination.folder, path, text()):
-            staging.keep(path)
-        else:
-            last.append(staging.stage(path, text()))
-    journal = staging.journal(last)
-    journal.removals.append(index.FAILED_FINDINGS)
-    return journal
+
+
+def _planned(job: Job, name: str) -> Iterator[bytes]:
+    with job.scratch.folder.open(name) as file:
+        yield from iter(partial(file.read, MB), b"")
 
 
 def _holds(folder: WritableFolder, path: str, chunks: Iterable[bytes]) -> bool:
@@ -208,12 +168,3 @@ def _foreign_matches(foreign: Iterable[str], patterns: Sequence[str]) -> list[Fi
         for pattern in patterns
         if fnmatchcase(path, pattern) and path.count("/") == pattern.count("/")
     ]
-
-
-def finding_lines(findings: Iterable[Finding]) -> Iterable[bytes]:
-    """The lines of findings.jsonl, which gives a place only as text."""
-    return index.json_lines(msgspec.structs.replace(f, place=NOWHERE, fault="") for f in findings)
-
-
-def _sorted(findings: Iterable[Finding]) -> Sequence[Finding]:
-    return spill_sorted(Finding, findings, lambda each: (SEVERITIES.index(each.severity), each))

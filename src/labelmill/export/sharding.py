@@ -1,4 +1,4 @@
-"""Dealing a split's images into shards."""
+"""Sharding the images of a split."""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ SHARD_BYTES = 200_000_000
 # Trainers hand whole files to GPUs, and 8 divides evenly among 1, 2, 4 or 8.
 _TRAIN_MULTIPLE = 8
 _HELD_OUT_LEAST = 2
-# How far a shard may outgrow its size, or the mean, before a later export deals anew.
+# How far a shard may outgrow its size, or the mean, before a later export shards anew.
 _SLACK = 1.25
 
 
@@ -26,7 +26,7 @@ def shard_count(split: str, images: int, size: int, asked: int | None, earlier: 
 
 
 def assign_shards(earlier: Sequence[int | None], count: int) -> list[int]:
-    """A shard for each image, given in stored order with the shard that it was in.
+    """Give each image a shard. `earlier` has the shard that each was in, in stored order.
 
     Images stay where they were and new ones go to few shards, the emptiest first, unless
     that would leave the shards uneven.

@@ -2,7 +2,8 @@
 
 import msgspec
 
-from labelmill.export.index import STAMP, SUMMARY, lost_files
+from labelmill.export.index import STAMP, SUMMARY
+from labelmill.export.intact import lost_files, note_intact
 from labelmill.export.job import Job
 from labelmill.export.manifest import load_manifest
 from labelmill.model.summary import Changes, Summary
@@ -18,6 +19,7 @@ def summary_if_intact(job: Job, stamp: str) -> Summary | None:
     manifest = load_manifest(folder)
     if manifest is None or lost_files(folder, manifest):
         return None
+    note_intact(folder)
     stored = msgspec.json.decode(folder.read_if_there(SUMMARY) or b"null", type=Summary | None)
     summary = manifest.summary("unchanged", job.run)
     summary.output, summary.changes = folder.url, Changes()

@@ -4,7 +4,8 @@ import itertools
 from dataclasses import dataclass, replace
 
 from labelmill.export.destination import Destination, SpecAt
-from labelmill.export.index import FAILED_FINDINGS, STAMP, lost_files
+from labelmill.export.index import FAILED_FINDINGS, STAMP
+from labelmill.export.intact import lost_files, note_intact
 from labelmill.export.manifest import Manifest, load_manifest
 from labelmill.model.errors import UsageError
 from labelmill.model.summary import Summary
@@ -24,7 +25,7 @@ from labelmill.storage.versions import (
 class Versions(Destination):
     keep: int
     number: int = 0
-    """Of the new version, once the destination has been opened."""
+    """The new version has this number, once the destination has been opened."""
 
     @property
     def url(self) -> str:
@@ -69,6 +70,7 @@ class Versions(Destination):
         if self.previous_folder.read_if_there(STAMP) != stamp.encode():
             self.previous_folder.write(STAMP, stamp.encode())
         self._tidy()
+        note_intact(self.previous_folder)
         return True
 
     def finish(self) -> None:
@@ -89,7 +91,7 @@ class Versions(Destination):
         return f"{self.root}/{version_name(number)}"
 
     def _finished(self) -> list[int]:
-        """The newest first."""
+        """List the versions that have a manifest, the newest first."""
         names = filter(version_number, self.home.names(""))
         finished = (name for name in names if self.home.size(f"{name}/{MANIFEST}"))
         return sorted(map(version_number, finished), reverse=True)
@@ -105,7 +107,7 @@ class Versions(Destination):
                 self._remove(number)
 
     def _remove(self, number: int) -> None:
-        """Only what labelmill wrote. The manifest goes last, so that a cut removal is resumed."""
+        """Remove what labelmill wrote. The manifest goes last, so that a cut removal is resumed."""
         folder = self.storage.folder(self._url_of(number))
         owned = owned_files(folder)
         list(folder.each(folder.remove, owned - {MANIFEST}))

@@ -1,182 +1,220 @@
-"""Writing one shard. This is where pixels are read and masks are drawn."""
+"""The Write step for one shard. This is where pixels are copied and masks are drawn."""
 
 import hashlib
 import uuid
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from functools import partial
-from typing import Any, cast
+from itertools import groupby
+from typing import Any
 
-import msgspec
-from msgspec import structs
+from msgspec import Struct, msgpack
 
-from labelmill.export.dealing import PlannedImage, ShardTask
-from labelmill.export.index import ShardResult, load_shard_result, shard_result_path
+from labelmill.export.index import ShardResult, load_shard_result
 from labelmill.export.job import Job
-from labelmill.export.written import (
-    RESULT,
-    ShardCount,
-    Written,
-    is_settled,
-    records_beside,
-    staged_file,
-)
+from labelmill.export.known_facts import FACTS
+from labelmill.export.previous import load_stored_result
+from labelmill.export.shard_tasks import PlannedImage, PlannedShard, ShardTask
 from labelmill.formats.container import HashingFile
 from labelmill.formats.writer import Writer
-from labelmill.model.attributes import count_lost
+from labelmill.model.errors import BadInputError, LabelmillError, TryAgainError
 from labelmill.model.findings import Finding
+from labelmill.model.fingerprint import fingerprint
 from labelmill.model.limits import MB
-from labelmill.model.prepared import Encoded, FileInfo, ImageResult, Prepared
-from labelmill.model.schema import Sample
-from labelmill.rules.statistics import image_result
-from labelmill.samples.prepare import Fetched, fetch_image, prepare
-from labelmill.samples.stage import Staged, decode_sample, fetch_staged
+from labelmill.model.prepared import Encoded, FileInfo, ImageResult, Prepared, add_to
+from labelmill.samples import slots
+from labelmill.samples.image_rows import Repaired
+from labelmill.samples.inspect import mapper_for
+from labelmill.samples.pixels import render
 from labelmill.storage.commit import staging_folder
 from labelmill.storage.folder import ahead
+from labelmill.storage.tables import to_table
 
+_RESULT = ".result"
 _PROGRESS_STEP = 50
 _BLOCK_IMAGES, _BLOCK_BYTES = 16, 2 * MB
-_encode_row = msgspec.json.Encoder().encode
-# An earlier result with its record, or a sample with its image.
-_Fetched = tuple[ImageResult, Any] | tuple[Sample, Fetched]
+_decode = msgpack.Decoder(Repaired).decode
+_Part = tuple[PlannedImage, Repaired | tuple[ImageResult, Any]]
+"""An image with its repaired labels, or with the row and the record of an earlier shard."""
+_Outcome = tuple[ImageResult, Prepared | Encoded]
 
 
-def write_shard(job: Job, task_name: str, staged: Staged | None = None) -> Written:
-    """`staged` holds its samples, unless they are to be fetched from the scratch files.
+class FinishedShard(Struct):
+    """A shard's result without its rows, which stay in storage."""
+
+    planned: PlannedShard
+    result: str
+    """The path of its ShardResult."""
+    is_staged: bool
+    """Whether that is in staging, and not in the previous export."""
+    size: int
+    sha256: str
+    has_files: bool = False
+    lost: dict[str, int] = {}
+    """The attributes that the output has no place for, with their counts."""
+    findings: str = ""
+    """The scratch name of their table, if there are any."""
+    name: str | None = None
+
+
+def write_shard(job: Job, task_name: str, encoded: slots.Encoded | None = None) -> FinishedShard:
+    """`encoded` holds its images, unless they are to be fetched from the scratch files.
 
     Two attempts may run at once, so each has files of its own. The result is stored last, so an
     attempt that has one is complete.
     """
     task, folder = job.scratch.get(task_name, ShardTask), job.destination.folder
-    if task.shard.kept:
-        path = shard_result_path(task.shard.fingerprint)
-        return _recount(job, task, path, load_shard_result(job.destination.previous_folder, path))
     home = f"{staging_folder(task.plan.sequence)}/{task.shard.fingerprint}"
-    for path in (f"{home}/{name}" for name in folder.names(home) if name.endswith(RESULT)):
-        result = load_shard_result(folder, path)
-        is_usable = all(is_settled(row, job.settings.verify) for row in result.rows)
-        if is_usable and folder.size(records_beside(path)) == result.size:
-            job.progress.add("written", len(task.items))
-            return _recount(job, task, path, result)
-    path, rows = f"{home}/{uuid.uuid4().hex}{RESULT}", list[msgspec.Raw]()
-    writer, count = (
-        job.partitioner.make_writer(job.settings, task.plan),
-        ShardCount(job, task, path),
-    )
-    # The plan may have chosen a size that the user did not ask for.
-    job = replace(job, settings=replace(job.settings, resize=task.plan.size))
-    if staged is None:
-        staged = fetch_staged((item.slot for item in task.items), job.scratch)
-    with folder.create(records_beside(path)) as opened:
-        container = writer.container(file := HashingFile(opened))
-        for row, record in _outcomes(job, task, staged, writer):
-            row.start = file.tell()
-            if record is not None:
-                container.append(record)
-            row.end = file.tell()
-            count.add(row)
-            rows.append(msgspec.Raw(_encode_row(row)))
-            if len(rows) % _PROGRESS_STEP == 0:
-                job.progress.add("written", _PROGRESS_STEP)
-        container.close()
-    job.progress.add("written", len(rows) % _PROGRESS_STEP)
-    size, sha256 = file.tell(), file.sha256.hexdigest()
-    folder.write(path, msgspec.json.encode(ShardResult(cast(Any, rows), size, sha256)))
-    return count.finish(size, sha256)
+    path = f"{home}/{uuid.uuid4().hex}{_RESULT}"
+    if kept := task.shard.kept:
+        result = load_stored_result(job.destination.previous_folder, kept)
+        if kept.result.endswith(".parquet"):
+            return _finished(job, task, kept.result, result, is_staged=False)
+    else:
+        for other in (f"{home}/{name}" for name in folder.names(home) if name.endswith(_RESULT)):
+            result = load_shard_result(folder, other)
+            if folder.size(records_beside(other)) == result.size:
+                job.progress.add(len(task.items))
+                return _finished(job, task, other, result, is_staged=True)
+        if encoded is None:
+            encoded = slots.fetch((item.slot for item in task.items), job.scratch)
+        with folder.create(records_beside(path)) as opened:
+            rows = to_table(ImageResult, _write(job, task, encoded, file := HashingFile(opened)))
+        result = ShardResult(rows, file.tell(), file.sha256.hexdigest())
+    folder.write(path, result.encode())
+    return _finished(job, task, path, result, is_staged=True)
 
 
-def _recount(job: Job, task: ShardTask, path: str, result: ShardResult) -> Written:
-    count = ShardCount(job, task, path)
+def records_beside(result: str) -> str:
+    return f"{result.removesuffix(_RESULT)}.records"
+
+
+def staged_file(sequence: int, file: FileInfo) -> str:
+    return f"{staging_folder(sequence)}/files/{fingerprint(file)}"
+
+
+def _finished(
+    job: Job, task: ShardTask, path: str, result: ShardResult, is_staged: bool
+) -> FinishedShard:
+    shard = FinishedShard(task.shard, path, is_staged, result.size, result.sha256)
+    findings: list[Finding] = []
     for row in result.rows:
-        count.add(row)
-    return count.finish(result.size, result.sha256)
+        add_to(shard.lost, row.lost or {})
+        findings += row.findings or ()
+        shard.has_files |= bool(row.files)
+    shard.findings = job.scratch.put_table(to_table(Finding, findings)) if findings else ""
+    return shard
 
 
-def _outcomes(
-    job: Job, task: ShardTask, staged: Staged, writer: Writer
-) -> Iterator[tuple[ImageResult, Any]]:
-    folder, previous = job.destination.folder, job.destination.previous_folder
-    results = (load_shard_result(previous, shard_result_path(s)) for s in task.earlier_files)
-    rows = (row for result in results for row in result.rows)
-    earlier = {row.record: row for row in rows if is_settled(row, job.settings.verify)}
+def _write(
+    job: Job, task: ShardTask, encoded: slots.Encoded, file: HashingFile
+) -> Iterator[ImageResult]:
+    writer, folder = job.partitioner.make_writer(job.settings, task.plan), job.destination.folder
 
-    def fetch(item: PlannedImage) -> _Fetched:
-        if item.reuse and (row := earlier.get(item.record)):
-            path = task.earlier_files[item.reuse]
-            if path is None or not row.written:
-                return structs.replace(row), None
-            if (record := writer.container.reuse(previous, path, row.start, row.end)) is not None:
-                return structs.replace(row), record
-        sample = decode_sample(staged[item.slot])
-        return sample, fetch_image(sample, job.storage)
-
-    def store(pair: tuple[ImageResult, Encoded]) -> tuple[ImageResult, Any]:
-        row, encoded = pair
-        for info, data in zip(row.files, encoded.files.values(), strict=False):
+    def store(pair: tuple[ImageResult, Encoded]) -> tuple[ImageResult, Encoded]:
+        for info, data in zip(pair[0].files or (), pair[1].files.values(), strict=False):
             folder.write(staged_file(task.plan.sequence, info), data)
-        return row, encoded.record
+        return pair
 
-    is_remote = previous.remote or any(map(partial(_is_remote, job, staged), task.items[:8]))
-    fetched = ahead(fetch, task.items) if is_remote else map(fetch, task.items)
-    blocks = _blocks(zip(task.items, fetched, strict=True))
-    return folder.each(store, (pair for b in blocks for pair in _encode(b, job, task, writer)))
+    container, fetched = writer.container(file), _fetch(job, task, encoded, writer)
+    outcomes = (each for parts, files in fetched for each in _prepare(parts, files, job, task))
+    pairs = (pair for block in _blocks(outcomes) for pair in _encode(block, writer))
+    for done, (row, result) in enumerate(folder.each(store, pairs), 1):
+        row.start = file.tell()
+        if result.record is not None:
+            container.append(result.record)
+        row.end = file.tell()
+        yield row
+        if done % _PROGRESS_STEP == 0:
+            job.progress.add(_PROGRESS_STEP)
+    container.close()
+    job.progress.add(len(task.items) % _PROGRESS_STEP)
 
 
-def _blocks(
-    pairs: Iterable[tuple[PlannedImage, _Fetched]],
-) -> Iterator[list[tuple[PlannedImage, _Fetched]]]:
+def _fetch(
+    job: Job, task: ShardTask, encoded: slots.Encoded, writer: Writer
+) -> Iterator[tuple[list[_Part], dict[str, bytes]]]:
+    """Yield images that follow each other, such as tiles, with the bytes of each of their files."""
+    previous = job.destination.previous_folder
+    results = (load_stored_result(previous, shard) for shard in task.earlier.values())
+    earlier = {row.name: row for result in results for row in result.rows}
+
+    def part(item: PlannedImage) -> _Part:
+        if item.reuse >= 0 and (row := earlier.get(item.name)):
+            path = task.earlier[item.reuse].file
+            record = path and writer.container.reuse(previous, path, row)
+            if path is None or record is not None:
+                return item, (row, record)
+        return item, _decode(encoded[item.slot])
+
+    def fetch(items: list[PlannedImage]) -> tuple[list[_Part], dict[str, bytes]]:
+        parts = list(map(part, items))
+        wanted = {each.facts.file: each for _, each in parts if isinstance(each, Repaired)}
+        return parts, {file: _read(each, job) for file, each in wanted.items()}
+
+    images = (_decode(encoded[item.slot]).sample.image for item in task.items[:8])
+    each = ahead if previous.remote else mapper_for(images, job.storage)
+    return each(fetch, (list(items) for _, items in groupby(task.items, lambda item: item.order)))
+
+
+def _read(repaired: Repaired, job: Job) -> bytes:
+    try:
+        data = job.storage.read_image(repaired.sample.image)
+    except (BadInputError, FileNotFoundError, PermissionError):
+        data = b""
+    if hashlib.sha256(data).digest() != repaired.facts.sha256:
+        # The kept facts may be what is out of date, if a store's listing hides a change.
+        job.destination.home.remove(FACTS)
+        where = repaired.sample.image_place()
+        raise TryAgainError(f"{where} has changed or gone since it was inspected; try again")
+    return data
+
+
+def _prepare(
+    parts: list[_Part], files: dict[str, bytes], job: Job, task: ShardTask
+) -> Iterator[_Outcome]:
+    new = [each for _, each in parts if isinstance(each, Repaired)]
+    pixels = {f: render(data, [r for r in new if r.facts.file == f]) for f, data in files.items()}
+    for item, each in parts:
+        if not isinstance(each, Repaired):
+            yield each[0], Encoded(each[1])
+            continue
+        sample, facts = each.sample, each.facts
+        try:
+            data, format = next(pixels[facts.file])
+        except BadInputError as error:
+            fix = "leave out --no-verify, so that all such images are found and left out"
+            fix = "replace it, or name it in --exclude" if job.settings.verify else fix
+            raise LabelmillError(f"{sample.image_place()}: {error}; {fix}") from None
+        sha256 = facts.sha256 if data is files[facts.file] else None
+        sha256 = sha256 or hashlib.sha256(data).digest()
+        row = ImageResult(item.name, masks=sum(o.mask is not None for o in sample.objects))
+        row.regions = len(set(sample.region_names)) * ("class mask" in (job.supports or ()))
+        row.lost = each.lost or None
+        place = task.shard.split, item.source_id, item.name
+        yield row, Prepared(sample, data, format, sha256, each.runs, *place)
+
+
+def _blocks(outcomes: Iterable[_Outcome]) -> Iterator[list[_Outcome]]:
     """One piece of work on several images in a row is quicker than each image by itself."""
     block, size = [], 0
-    for pair in pairs:
-        block.append(pair)
-        size += len(pair[1][1]) if isinstance(pair[1][1], bytes) else 0
+    for outcome in outcomes:
+        block.append(outcome)
+        size += len(outcome[1].data) if isinstance(outcome[1], Prepared) else 0
         if len(block) == _BLOCK_IMAGES or size > _BLOCK_BYTES:
             yield block
             block, size = [], 0
     yield block
 
 
-def _encode(
-    block: list[tuple[PlannedImage, _Fetched]], job: Job, task: ShardTask, writer: Writer
-) -> list[tuple[ImageResult, Encoded]]:
-    outcomes = [
-        (subject, Encoded(data))
-        if isinstance(subject, ImageResult)
-        else _prepare(item, subject, data, job, task, writer)
-        for item, (subject, data) in block
-    ]
-    encoded = iter(writer.encode_all([each for _, each in outcomes if isinstance(each, Prepared)]))
-    return [
-        (row, _noted(row, next(encoded)) if isinstance(each, Prepared) else each)
-        for row, each in outcomes
-    ]
+def _encode(block: list[_Outcome], writer: Writer) -> Iterator[tuple[ImageResult, Encoded]]:
+    new = iter(writer.encode_all([each for _, each in block if isinstance(each, Prepared)]))
+    for row, each in block:
+        if isinstance(each, Prepared):
+            each = next(new)
+            row.files = [_described(*file) for file in each.files.items()] or None
+            row.lost = (row.lost or {}) | each.lost or None
+            row.findings, row.fragment = each.findings or None, each.fragment
+        yield row, each
 
 
-def _prepare(
-    item: PlannedImage, sample: Sample, data: Fetched, job: Job, task: ShardTask, writer: Writer
-) -> tuple[ImageResult, Prepared | Encoded]:
-    findings: list[Finding] = []
-    repaired, signs = prepare(sample, data, job, task.plan.labels, findings)
-    if repaired is None:
-        retry = isinstance(data, Finding)
-        return ImageResult(item.record, findings=findings, signs=signs, retry=retry), Encoded()
-    row, image = image_result(repaired.sample, item.name, item.record), repaired.image
-    row.regions *= "class mask" in writer.supports
-    row.lost, row.findings = count_lost(sample, writer.supports), findings
-    row.signs, row.verified = signs, job.settings.verify
-    pixels = image.data, image.format, repaired.runs
-    return row, Prepared(repaired.sample, *pixels, task.shard.split, item.source_id, item.name)
-
-
-def _noted(row: ImageResult, encoded: Encoded) -> Encoded:
-    for path, content in encoded.files.items():
-        row.files.append(FileInfo(path, len(content), hashlib.sha256(content).hexdigest()))
-    row.lost |= encoded.lost
-    row.findings += encoded.findings
-    row.fragment = encoded.fragment
-    return encoded
-
-
-def _is_remote(job: Job, staged: Staged, item: PlannedImage) -> bool:
-    image = decode_sample(staged[item.slot]).image
-    return job.storage.root(image.span.root if image.span else image.root).remote
+def _described(path: str, content: bytes) -> FileInfo:
+    return FileInfo(path, len(content), hashlib.sha256(content).hexdigest())

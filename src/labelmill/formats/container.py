@@ -4,6 +4,7 @@ import hashlib
 import io
 from typing import IO, Any
 
+from labelmill.model.prepared import ImageResult
 from labelmill.storage.folder import Folder
 
 
@@ -39,5 +40,5 @@ class Container:
         """Write whatever is left."""
 
     @staticmethod
-    def reuse(folder: Folder, path: str, start: int, end: int) -> Any:
-        """The record that `append` wrote at these bytes of a shard, or None to encode it anew."""
+    def reuse(folder: Folder, path: str, row: ImageResult) -> Any:
+        """The record that `append` wrote for this row of a shard, or None to encode it anew."""

@@ -25,7 +25,7 @@ SideFile = tuple[str, Iterable[bytes]]
 class Shard:
     name: str | None
     """None if the format has no shard files."""
-    rows: Callable[[], list[ImageResult]]
+    rows: Callable[[], Iterable[ImageResult]]
     """The images that were written, read from storage on each call."""
 
 

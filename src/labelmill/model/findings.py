@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
-from labelmill.model.schema import NOWHERE, Place
+from labelmill.model.schema import NOWHERE, Count, Place, Repeated
 
 Severity = Literal["error", "warning", "info"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
@@ -16,16 +16,16 @@ Effect = Literal["fatal", "rejected", "left-out", "repaired", "noted"]
 
 
 class Finding(Struct, frozen=True, order=True, omit_defaults=True, gc=False):
-    code: str
+    code: Repeated
     severity: Severity
     where: str
     message: str
-    hint: str
-    images: int = 0
+    hint: Repeated
+    images: Count = 0
     """How many images were left out because of it."""
-    objects: int = 0
+    objects: Count = 0
     """How many objects were left out because of it."""
-    count: int = 1
+    count: Count = 1
     """How many cases it stands for."""
     place: Place = NOWHERE
     """`where` in parts. It is empty if `where` names an option, a split or the whole dataset."""
@@ -72,8 +72,14 @@ class FindingType(Struct, frozen=True):
     ) -> Finding:
         """`action` is what convert does about it. It ends the message, and a check omits it."""
         return Finding(
-            *(self.code, self.severity, str(where), message + action, hint or self.hint),
-            *(images, objects, count),
+            code=self.code,
+            severity=self.severity,
+            where=str(where),
+            message=message + action,
+            hint=hint or self.hint,
+            images=images,
+            objects=objects,
+            count=count,
             place=where if isinstance(where, Place) else NOWHERE,
             fault=message if action else "",
         )

@@ -15,15 +15,15 @@ def fingerprint(*values: object) -> str:
     return hashlib.sha256(msgspec.msgpack.encode(values)).hexdigest()[:32]
 
 
-def sample_digest(sample: Sample) -> str:
-    """Changes when the sample's pixels or labels do."""
+def sample_digest(sample: Sample, *pixels: object) -> str:
+    """The digest changes when the labels do, or the values that stand for the `pixels`."""
     image, labels = sample.image, list(map(_object, (*sample.objects, *sample.dont_care)))
     later: list[object] = ["relative"] * sample.is_relative
     if window := sample.window:
         later.append((window.left, window.top, window.size, window.frame))
     if sample.regions is not None:
         later.append([(region.name, _mask(region.mask)) for region in sample.regions])
-    return fingerprint(image.size, image.stamp, image.width, image.height, labels, *later)
+    return fingerprint(*pixels, image.width, image.height, labels, *later)
 
 
 def _object(item: Object) -> tuple[object, ...]:

@@ -22,8 +22,10 @@ Stage = Literal["read", "prepare", "write", "run"]
 export is laid out. run: how the work is carried out, which changes nothing in the export."""
 
 _RIVALS = (
-    *(("resize", "max_side"), ("fold", "val_split")),
-    *(("fold", "test_split"), ("renumber", "label_map")),
+    ("resize", "max_side"),
+    ("fold", "val_split"),
+    ("fold", "test_split"),
+    ("renumber", "label_map"),
 )
 _LEAST_TILE, _MOST_OVERLAP = 8, 0.9
 # "from" is a keyword in Python.
@@ -158,7 +160,7 @@ class Settings:
         "for objects marked as crowds (auto)",
     )
     stretch: bool = switch("prepare", "bring 16-bit images to 8 bits, over the range that they use")
-    verify: bool = switch("run", "decode every image strictly before it is published")
+    verify: bool = option("write", True, values.flag, None, "decode every image strictly (on)")
     max_errors: Budget = option(
         "write",
         Budget(1, True),

@@ -28,6 +28,8 @@ class Prepared(Struct):
     sample: Sample
     data: bytes
     format: Literal["jpeg", "png"]
+    sha256: bytes
+    """The digest of `data`."""
     runs: list[Runs | None]
     """Each object's mask, drawn."""
     split: str
@@ -54,54 +56,42 @@ class FileInfo(Struct, frozen=True, gc=False):
     sha256: str
 
 
-class Signs(Struct, omit_defaults=True, gc=False):
+class LabelEvidence(Struct, omit_defaults=True, gc=False):
     """Counts that tell, over many images, whether the labels are wrong throughout."""
 
     counts: dict[str, int] = {}
     examples: dict[str, Finding] = {}
-    """A case of each sign that points at a fault."""
+    """The first case of each clue that points at a fault."""
     source: str = ""
     split: str = ""
-    """The source's own."""
+    """The split that the source gives."""
 
-    def add(self, sign: str, example: Finding | None = None) -> None:
-        self.counts[sign] = self.counts.get(sign, 0) + 1
+    def add(self, clue: str, example: Finding | None = None) -> None:
+        self.counts[clue] = self.counts.get(clue, 0) + 1
         if example:
-            self.examples.setdefault(sign, example)
+            self.examples.setdefault(clue, example)
 
-    def merge(self, other: "Signs") -> None:
+    def merge(self, other: "LabelEvidence") -> None:
         add_to(self.counts, other.counts)
-        for sign, example in other.examples.items():
-            self.examples[sign] = min(self.examples.get(sign, example), example)
+        for clue, example in other.examples.items():
+            self.examples[clue] = min(self.examples.get(clue, example), example)
 
 
-class ImageResult(Struct, omit_defaults=True, gc=False):
-    """What became of one image. The index keeps it, so that later runs need not redo it."""
+class ImageResult(Struct, gc=False):
+    """What a shard's writer did with one image. The index keeps it for later runs."""
 
-    record: str
-    """A fingerprint of all that went into it."""
-    written: bool = False
     name: str = ""
     start: int = 0
     end: int = 0
-    """Where its record is in the shard file."""
-    width: int = 0
-    height: int = 0
-    classes: dict[str, int] = {}
+    """The record lies between these bytes of the shard file."""
     masks: int = 0
-    crowds: int = 0
     regions: int = 0
-    """How many classes its class mask has."""
-    lost: dict[str, int] = {}
-    """What the output has no place for, by attribute."""
-    files: list[FileInfo] = []
+    """The number of classes in its class mask."""
+    lost: dict[str, int] | None = None
+    """The attributes that the output has no place for, with their counts."""
+    files: list[FileInfo] | None = None
     fragment: str = ""
-    findings: list[Finding] = []
-    signs: Signs | None = None
-    """None in an export from before there were any."""
-    verified: bool = False
-    retry: bool = False
-    """Whether its bytes could not be had, which another run may manage."""
+    findings: list[Finding] | None = None
 
 
 def add_to(counts: dict[K, int], more: Mapping[K, int]) -> None:

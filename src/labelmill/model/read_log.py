@@ -7,7 +7,6 @@ from msgspec import Struct
 
 from labelmill.model import codes
 from labelmill.model.findings import Finding, FindingType
-from labelmill.model.prepared import Signs
 from labelmill.model.schema import Place, Skeleton
 from labelmill.model.text import list_briefly
 
@@ -40,13 +39,11 @@ class ReadLog(Struct):
     detected: list[Detected] = []
     unlabelled: list[Unlabelled] = []
     supercategories: list[tuple[str, str]] = []
-    """Each after its class."""
+    """Each pair is a class and its supercategory."""
     skeletons: list[tuple[str, Skeleton]] = []
-    """Each after its class."""
-    signs: list[Signs] = []
-    """Of images that were judged before they were cut into tiles."""
+    """Each pair is a class and its skeleton."""
     spare_classes: list[tuple[str, int | None]] = []
-    """Declared, but classes only if an object has them."""
+    """These are declared, but count as classes only if an object has them."""
 
     def reject(self, finding: Finding) -> None:
         """Record something that was read and goes no further."""
@@ -74,7 +71,6 @@ class ReadLog(Struct):
         self.objects += other.objects
         self.classes += other.classes
         self.skeletons += other.skeletons
-        self.signs += other.signs
         self.spare_classes += other.spare_classes
         self.detected += other.detected
         self.unlabelled += other.unlabelled

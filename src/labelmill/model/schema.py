@@ -235,6 +235,10 @@ class Window(Struct, frozen=True, array_like=True, gc=False):
     of: str
     """The whole image's key."""
 
+    @property
+    def corners(self) -> tuple[int, int, int, int]:
+        return self.left, self.top, self.left + self.size[0], self.top + self.size[1]
+
 
 class Framing(Struct, frozen=True, array_like=True, gc=False):
     """What was done to an image file's pixels to fit the labels that `read` gives."""
@@ -269,6 +273,8 @@ class Sample(Struct, frozen=True, array_like=True, gc=False):
     framing: Framing | None = None
     scales_to_image: bool = False
     """Whether the declared size is only a guess. The labels are then scaled to the true size."""
+    fits_only_sideways: bool = False
+    """Whether its boxes fit the declared size only if width and height change places."""
     spare_image: ImageRef | None = None
     """The label file's own copy, which is taken if `image` is damaged or has another size."""
 

@@ -63,6 +63,8 @@ class Summary(Struct, kw_only=True):
     shards_kept: int = 0
     findings: list[FindingGroup] = []
     findings_file: str = ""
+    not_checked: list[str] = []
+    """The faults that this run did not look for."""
     num_classes: int | None = None
     patterns: dict[str, str] = {}
     """The glob of each split's records, relative to the output."""
@@ -93,7 +95,7 @@ def notebook_view(title: str, splits: dict[str, SplitCounts], groups: list[Findi
 
 
 class DataError(LabelmillError):
-    """Faults in the data kept the run from publishing, or its report found some in the export."""
+    """Faults in the data kept the run from publishing."""
 
     def __init__(self, summary: Summary) -> None:
         errors = (f for g in summary.findings if g.severity == "error" for f in g.examples)

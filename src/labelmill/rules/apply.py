@@ -1,23 +1,28 @@
 """Applying the rules. Those of a module run in the order in which they are written."""
 
-from collections.abc import Iterable
-
-from labelmill.model.findings import Finding
-from labelmill.rules import health, image_paths, labels, outcome, spec_files, throughout, training
+from labelmill.model.registry import TRAINERS, load
+from labelmill.rules import (
+    duplicates,
+    health,
+    image_paths,
+    labels,
+    outcome,
+    spec_files,
+    throughout,
+    training,
+)
 from labelmill.rules.base import Rule, RuleContext
-from labelmill.storage.spill import spilling
 
 
-def apply_rules(context: RuleContext, own: Iterable[Rule] = ()) -> list[Rule]:
-    """Add what the rules find to the log, and return the conclusive ones. `own` are a trainer's."""
-    # The rules in `outcome` come last, since some apply only if nothing else has failed.
-    general = _rules_in(throughout, spec_files, image_paths, labels, training, health)
+def apply_rules(context: RuleContext) -> list[Rule]:
+    """Add what the rules find to the findings, and return the rules that were conclusive."""
+    general = _rules_in(throughout, spec_files, image_paths, labels, training, health, duplicates)
+    own = load(TRAINERS[context.trainer.name]).rules if context.trainer else ()
     ran = []
-    for signs in context.log.signs:
-        context.stats.add_signs(signs)
+    # The rules in `outcome` come last, since some apply only if nothing else has failed.
     for each in (*general, *own, *_rules_in(outcome)):
         if context.job.command in each.commands and each.when(context):
-            context.log.findings += spilling(Finding, each.find(context))
+            context.findings.extend(each.find(context))
             ran += [each] if each.is_conclusive(context) else []
     return ran
 

@@ -14,8 +14,10 @@ from labelmill.model.summary import Tally
 from labelmill.model.trainer import TrainerFacts
 from labelmill.rules.spec import DataSource, TrainingSpec
 from labelmill.rules.spec_paths import SpecPaths
-from labelmill.rules.statistics import RecordFileStats, Statistics
+from labelmill.samples.inventory import Inventory
 from labelmill.samples.job import Command, ReadJob
+from labelmill.samples.notes import Findings
+from labelmill.samples.statistics import RecordFileStats, Statistics
 from labelmill.storage.roots import ZIP_PREFIX
 from labelmill.storage.schemes import without_credentials
 
@@ -34,7 +36,7 @@ class Roles:
     train: list[RecordFileStats] = field(default_factory=list)
     val: list[RecordFileStats] = field(default_factory=list)
     source_of: dict[str, DataSource] = field(default_factory=dict)
-    """By URL."""
+    """The key is a file's URL."""
     is_complete: bool = True
     """Whether every file that the spec matches was read."""
 
@@ -42,15 +44,28 @@ class Roles:
 @dataclass
 class RuleContext:
     job: ReadJob
-    stats: Statistics
-    log: ReadLog
-    """Its findings grow as the rules run."""
+    inventory: Inventory
     spec: TrainingSpec = field(default_factory=TrainingSpec)
     sources: Sequence[Source] = ()
     gpus: int = 1
     must_not_shrink_from: Tally | None = None
     roles: Roles = field(default_factory=Roles)
-    """Filled in by the rule for a spec's file patterns, for the rules after it."""
+    """The rule for a spec's file patterns fills it in for the rules after it."""
+    pairs: dict[tuple[str, str], tuple[int, int]] = field(default_factory=dict)
+    """For a report: the rows of a copy and its original, by their finding's code and place."""
+
+    @property
+    def stats(self) -> Statistics:
+        return self.inventory.stats
+
+    @property
+    def log(self) -> ReadLog:
+        return self.inventory.log
+
+    @property
+    def findings(self) -> Findings:
+        """They grow as the rules run."""
+        return self.inventory.findings
 
     @property
     def trainer(self) -> TrainerFacts:
@@ -59,10 +74,9 @@ class RuleContext:
     @property
     def has_failed(self) -> bool:
         """A check has no error budget, so any error fails it."""
-        is_check = self.job.command == "check"
-        return any(
-            f.severity == "error" if is_check else f.effect == "fatal" for f in self.log.findings
-        )
+        if self.job.command == "check":
+            return len(self.findings.having(severity=["error"])) > 0
+        return len(self.findings.with_effect("fatal")) > 0
 
     @property
     def convert(self) -> str:

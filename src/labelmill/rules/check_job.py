@@ -1,12 +1,17 @@
 """What every step of one check knows."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 from labelmill.formats.sources.source import Source
+from labelmill.model.findings import Finding
+from labelmill.model.schema import Sample
 from labelmill.rules.base import convert_command
+from labelmill.rules.boxes import box_findings
 from labelmill.rules.spec import TrainingSpec
 from labelmill.samples.job import Command, ReadJob
+from labelmill.samples.statistics import Statistics
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,18 +19,24 @@ class CheckJob(ReadJob):
     command: Command = "check"
     sources: list[Source]
     spec: TrainingSpec
-    """An empty one if none was given."""
+    """It is empty if none was given."""
     has_spec: bool = False
     gpus: int = 1
-    quick: bool = False
-    examples: bool = False
-    """Whether to keep samples for a report to draw."""
+    labels_only: bool = True
     keeps_findings: bool = False
     """Whether to save them all, beside the verdict."""
     tensorflow: bool = True
     """Whether TensorFlow may be imported, if it is installed."""
     exports: tuple[str, ...] = ()
     """Those of the sources that labelmill wrote."""
+
+    @property
+    def quick(self) -> bool:
+        return not self.settings.verify
+
+    def examine(self, sample: Sample, stats: Statistics) -> Iterable[Finding]:
+        stats.add_boxes(sample)
+        return box_findings(sample)
 
     @cached_property
     def convert(self) -> str:

@@ -1,12 +1,13 @@
 """What a check has ruled out, and what it could not look at."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
-from labelmill.model.findings import Finding
 from labelmill.model.trainer import RecordLayout
 from labelmill.rules.base import Rule
 from labelmill.rules.check_job import CheckJob
-from labelmill.rules.statistics import Statistics, Step
+from labelmill.samples.notes import Findings
+from labelmill.samples.statistics import Statistics, Step
+from labelmill.storage.tables import distinct
 
 # With any of these, some of the data never reached the rules.
 _UNREAD = ("source-invalid", "file-invalid", "no-annotations", "annotation-invalid")
@@ -35,18 +36,18 @@ _STEPS: list[tuple[Step, str, str]] = [
 
 
 def ruled_out(
-    job: CheckJob, stats: Statistics, ran: Iterable[Rule], findings: Sequence[Finding]
+    job: CheckJob, stats: Statistics, ran: Iterable[Rule], findings: Findings
 ) -> list[str]:
     """A fault is listed only if the step or rule that looks for it ran, and found nothing."""
     if not stats.splits or _is_partly_unread(findings):
         return []
     claims = [(fault, names.split()) for step, fault, names in _STEPS if stats.did(step)]
     claims += [(r.rules_out.format(gpus=job.gpus), [k.code for k in r.codes]) for r in ran]
-    found = {finding.code for finding in findings}
+    found = set(distinct(findings.table["code"]))
     return [fault for fault, names in claims if fault and found.isdisjoint(names)]
 
 
-def not_checked(job: CheckJob, stats: Statistics, findings: Sequence[Finding]) -> list[str]:
+def not_checked(job: CheckJob, stats: Statistics, findings: Findings) -> list[str]:
     remedy = "install labelmill's [tensorflow] extra" if job.tensorflow else "run labelmill check"
     gaps = {
         "whatever could not be read (correct the errors, and check again)": (
@@ -66,6 +67,6 @@ def not_checked(job: CheckJob, stats: Statistics, findings: Sequence[Finding]) -
     return [gap for gap, applies in gaps.items() if applies]
 
 
-def _is_partly_unread(findings: Sequence[Finding]) -> bool:
-    errors = (finding for finding in findings if finding.severity == "error")
+def _is_partly_unread(findings: Findings) -> bool:
+    errors = Findings(findings.having(severity=["error"]))
     return any(f.code in _UNREAD or f.images or f.objects for f in errors)

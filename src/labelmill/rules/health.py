@@ -5,8 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 
-from msgspec import structs
-
 from labelmill.model import codes
 from labelmill.model.findings import Finding
 from labelmill.model.text import list_briefly, plural
@@ -48,46 +46,11 @@ def imbalance(context: RuleContext) -> Iterator[Finding]:
 
 
 @rule(
-    lambda c: c.stats.did("headers"),
-    "identical images, in one split or two",
-    codes.DUPLICATE_IMAGE,
-    codes.SPLIT_LEAK,
-)
-def duplicate_images(context: RuleContext) -> Iterator[Finding]:
-    hint = f"Write each once: {context.convert} --dedupe"
-    for image, twin in context.stats.copies.identical:
-        message = f"it is the same image as {twin.key}, so it weighs double"
-        finding = codes.DUPLICATE_IMAGE.at(image.where, message, hint)
-        if image.split != twin.split:
-            message = (
-                f"it is in {image.split} and, as {twin.key}, in "
-                f"{twin.split}; evaluation then flatters the model"
-            )
-            finding = codes.SPLIT_LEAK.at(image.where, message, hint)
-        context.stats.pairs.append((finding, image, twin))
-        yield finding
-    yield from context.stats.copies.leaks
-
-
-@rule(lambda c: c.stats.did("pixels"), "near-identical images", codes.NEAR_DUPLICATE)
-def near_duplicates(context: RuleContext) -> Iterator[Finding]:
-    """Within a split they may well be meant, as a video's frames are."""
-    latest_first = sorted(context.stats.copies.alike, key=lambda pair: pair[1].order, reverse=True)
-    for copy, original in {pair[0].digest: pair for pair in latest_first}.values():
-        message = f"it looks like {original.key}"
-        finding = structs.replace(codes.NEAR_DUPLICATE.at(copy.where, message), severity="info")
-        if copy.split != original.split:
-            message += f", in {original.split}, and is in {copy.split}; that flatters the model"
-            finding = codes.NEAR_DUPLICATE.at(copy.where, message)
-        context.stats.pairs.append((finding, copy, original))
-        yield finding
-
-
-@rule(
     # In convert, only after a merge: one source's names are its owner's choice.
     lambda c: c.job.command == "check" or len({source.name for source in c.log.detected}) > 1,
     "near-identical class names",
-    *(codes.SIMILAR_NAMES, codes.CLASS_UNNAMED),
+    codes.SIMILAR_NAMES,
+    codes.CLASS_UNNAMED,
     commands=ALWAYS,
 )
 def similar_names(context: RuleContext) -> Iterator[Finding]:

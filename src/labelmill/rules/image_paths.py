@@ -10,7 +10,7 @@ from labelmill.model.schema import Place
 from labelmill.model.trainer import RecordLayout
 from labelmill.rules.base import UNPLACED, Roles, RuleContext, rule
 from labelmill.rules.spec import TrainingSpec
-from labelmill.rules.statistics import RecordFileStats
+from labelmill.samples.statistics import RecordFileStats
 from labelmill.storage.images import IMAGE_SUFFIXES
 from labelmill.storage.roots import ZIP_PREFIX, Storage, split_url
 

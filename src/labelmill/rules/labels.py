@@ -9,8 +9,8 @@ from labelmill.model.limits import MAX_SOURCE_ID
 from labelmill.model.text import list_briefly, plural, quoted
 from labelmill.model.trainer import RecordLayout, SourceIds
 from labelmill.rules.base import UNPLACED, RuleContext, rule
-from labelmill.rules.statistics import Statistics
-from labelmill.storage.hashed import HashSet
+from labelmill.samples.statistics import Statistics
+from labelmill.storage.tables import group_numbers, occurrences, to_column, values_of
 
 _EFFECT = "Mask R-CNN trains with zero loss, or fails with an index error"
 
@@ -114,8 +114,8 @@ def source_ids(context: RuleContext) -> Iterator[Finding]:
             )
             finding = codes.SOURCE_ID.at(file.where, message, hint, count=len(huge))
             yield finding.graded(needs.parsed_in)
-    met, given = HashSet(), (id for file in roles.val for id in file.source_ids if id)
-    if repeated := list_briefly(dict.fromkeys(id for id in given if not met.add(id))):
+    given = to_column(id for file in roles.val for id in file.source_ids if id)
+    if repeated := list_briefly(values_of(given.filter(occurrences(group_numbers(given)) == 1))):
         message = f"several records have image/source_id {repeated}; evaluation mixes them up"
         where = list_briefly(file.where for file in roles.val)
         yield codes.SOURCE_ID.at(where, message, hint).graded(needs.parsed_in)

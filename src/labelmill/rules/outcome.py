@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from labelmill.model import codes
 from labelmill.model.findings import Finding
 from labelmill.model.schema import SPLITS, UNSPLIT
@@ -10,16 +12,15 @@ from labelmill.model.text import plural
 from labelmill.model.trainer import RecordLayout
 from labelmill.rules.base import ALWAYS, RuleContext, rule
 from labelmill.rules.health import divide_anew
-from labelmill.storage.spill import filtered
 
 
 @rule(commands=("convert", "read"))
 def error_budget(context: RuleContext) -> Iterator[Finding]:
     log, budget = context.log, context.job.settings.max_errors
-    rejected = filtered(log.findings, lambda finding: finding.effect == "rejected")
+    rejected = np.array(context.findings.with_effect("rejected")["images"])
     for noun, count, total in (
-        ("image", sum(finding.images for finding in rejected), log.images),
-        ("annotation", sum(not finding.images for finding in rejected), log.objects),
+        ("image", int(rejected.sum()), log.images),
+        ("annotation", int((rejected == 0).sum()), log.objects),
     ):
         if count > (allowed := budget.allows(total)):
             message = (

@@ -12,7 +12,7 @@ from labelmill.model.findings import Finding
 from labelmill.model.schema import Runs
 from labelmill.model.text import plural
 from labelmill.rules.check_job import CheckJob
-from labelmill.rules.statistics import RecordFileStats
+from labelmill.samples.statistics import RecordFileStats
 from labelmill.storage.image_structure import outline
 from labelmill.storage.images import inspect_image
 

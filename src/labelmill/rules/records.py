@@ -19,8 +19,8 @@ from labelmill.model.trainer import RecordLayout
 from labelmill.rules.base import shown_path
 from labelmill.rules.check_job import CheckJob
 from labelmill.rules.record_masks import inspect_masks, unusual_masks
-from labelmill.rules.statistics import RecordFileStats, Statistics
 from labelmill.rules.tensorflow_ops import tensorflow_parser
+from labelmill.samples.statistics import RecordFileStats, Statistics
 
 # Past this the reader takes coordinates for pixels, and says so.
 _MOST_MENDED = 2.0
@@ -94,6 +94,7 @@ class CheckedRecordFile(RecordFile):
     def _tensorflow_faults(self, record: DetectionRecord, payload: bytes) -> Iterator[Finding]:
         if parse := tensorflow_parser():
             self.stats.done.add("tensorflow")
+            self.seen.used_tensorflow = True
             pngs = [] if self.job.trainer.masks == "unused" else unusual_masks(record)
             if complaint := parse(payload, record.layout, pngs):
                 yield codes.TENSORFLOW_REJECTS.at(record.place, f"training stops with: {complaint}")

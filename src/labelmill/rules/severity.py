@@ -1,35 +1,38 @@
 """Convert's findings, judged for data that will be used as it stands."""
 
+from collections.abc import Iterable, Iterator
+
 from msgspec import structs
 
 from labelmill.model import codes
 from labelmill.model.findings import FINDING_TYPES, Finding
 from labelmill.model.trainer import RecordLayout
 from labelmill.rules.check_job import CheckJob
+from labelmill.samples.statistics import Statistics
 
 
-def as_it_stands(
-    finding: Finding, job: CheckJob, layout: RecordLayout | None = None, decodes: bool = False
-) -> Finding:
-    """`layout` is that of the records that it was found in, if it was.
-
-    `decodes` says that an embedded image's format is known not to stop TensorFlow by itself.
-    """
-    kind, severity, hint = FINDING_TYPES[finding.code], finding.severity, finding.hint
-    names_image = layout is RecordLayout.FRAME_PATH
-    if layout and (
-        kind is codes.BOX_SWAPPED
-        or (kind is codes.IMAGE_TRANSCODED and (names_image or not decodes))
-        or (kind is codes.BOX_CLIPPED and layout is RecordLayout.FRAME_IMAGE)
-        or (kind is codes.SIZE_WRONG and (names_image or job.trainer.trusts_declared_size))
-    ):
-        severity = "error"
-    if kind.effect in ("repaired", "left-out") and severity != "info":
-        action = "mends this" if kind.effect == "repaired" else "leaves it out"
-        hint = f"{hint} Or run {job.convert}, which {action}."
-    elif kind.effect == "rejected":
-        # Without it, convert does not decode an image that looks whole.
-        flag = " --verify" if kind is codes.IMAGE_INVALID else ""
-        hint = f"{hint} labelmill convert{flag} leaves such cases out, up to --max-errors."
-    message = "; ".join(filter(None, (finding.fault or finding.message, kind.consequence)))
-    return structs.replace(finding, severity=severity, message=message, hint=hint, fault="")
+def as_they_stand(
+    findings: Iterable[Finding], job: CheckJob, stats: Statistics
+) -> Iterator[Finding]:
+    files = {file.where: file for file in stats.files}
+    for finding in findings:
+        kind, severity, hint = FINDING_TYPES[finding.code], finding.severity, finding.hint
+        if (file := files.get(finding.place.file)) and file.layouts:
+            layout = min(file.layouts, key=list(RecordLayout).index)
+            names_image = layout is RecordLayout.FRAME_PATH
+            # TensorFlow takes BMP, and has had its own say on the other rare kinds.
+            decodes = file.used_tensorflow or finding.place in stats.bitmaps
+            if (
+                kind is codes.BOX_SWAPPED
+                or (kind is codes.IMAGE_TRANSCODED and (names_image or not decodes))
+                or (kind is codes.BOX_CLIPPED and layout is RecordLayout.FRAME_IMAGE)
+                or (kind is codes.SIZE_WRONG and (names_image or job.trainer.trusts_declared_size))
+            ):
+                severity = "error"
+        if kind.effect in ("repaired", "left-out") and severity != "info":
+            action = "mends this" if kind.effect == "repaired" else "leaves it out"
+            hint = f"{hint} Or run {job.convert}, which {action}."
+        elif kind.effect == "rejected":
+            hint = f"{hint} labelmill convert leaves such cases out, up to --max-errors."
+        message = "; ".join(filter(None, (finding.fault or finding.message, kind.consequence)))
+        yield structs.replace(finding, severity=severity, message=message, hint=hint, fault="")

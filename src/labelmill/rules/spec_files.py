@@ -16,7 +16,7 @@ from labelmill.model.text import decode_text, list_briefly, plural
 from labelmill.model.trainer import RecordLayout
 from labelmill.rules.base import UNPLACED, RuleContext, rule
 from labelmill.rules.spec import DataSource
-from labelmill.rules.statistics import RecordFileStats, Statistics
+from labelmill.samples.statistics import RecordFileStats, Statistics
 from labelmill.storage.roots import ZIP_PREFIX, Storage, split_url
 
 _SHARD_NUMBER = re.compile(r"\d+(?=-of-\d+(\.\w+)?$)")

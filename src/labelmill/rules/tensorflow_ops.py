@@ -11,8 +11,8 @@ from typing import Any
 
 from labelmill.formats.tfrecord.features import FRAME_CORNERS, IMAGE_CORNERS
 from labelmill.model.errors import BadInputError
+from labelmill.model.fingerprint import fingerprint
 from labelmill.model.trainer import RecordLayout
-from labelmill.storage.hashed import HashSet
 from labelmill.storage.image_structure import outline
 
 _OP_PREFIX = re.compile(r"\{\{.*?\}\}\s*|\s*\[Op:.*|\s*\[\[.*", re.S)
@@ -44,14 +44,14 @@ def tensorflow_parser() -> Callable[[bytes, RecordLayout, list[bytes]], str | No
     }
     defaults = {layout: [tf.zeros((), k) for k in of.values()] for layout, of in kinds.items()}
 
-    corner, accepted = tf.constant([0, 0, 1, 1]), HashSet()
+    corner, accepted = tf.constant([0, 0, 1, 1]), set[str]()
 
     def has_frames(image: bytes) -> bool:
         with suppress(BadInputError):
             if (found := outline(image)) and found.format == "jpeg" and found.regular:
                 # TensorFlow judges each distinct header. The scans go through the same
                 # libjpeg-turbo, strictly, when the image is inspected.
-                if (header := (found.tables, found.width, found.height)) not in accepted:
+                if (header := fingerprint(found.tables, found.width, found.height)) not in accepted:
                     tf.raw_ops.DecodeAndCropJpeg(contents=image, crop_window=corner, channels=3)
                     accepted.add(header)
                 return False

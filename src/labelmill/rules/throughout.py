@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from labelmill.model import codes
 from labelmill.model.findings import Finding, FindingType
 from labelmill.model.options import Settings
-from labelmill.model.prepared import Signs
+from labelmill.model.prepared import LabelEvidence
 from labelmill.model.trainer import RecordLayout
 from labelmill.rules.base import ALWAYS, RuleContext, rule
+from labelmill.samples.evidence import MUCH_LOST
 from labelmill.samples.job import Command
-from labelmill.samples.signs import MUCH_LOST
 
 # Fewer cases than this are strays, whatever share of a small set they are.
 _LEAST_IN_SOURCE, _LEAST_IN_SPLIT = 3, 10
@@ -19,20 +19,25 @@ _EVERYWHERE: tuple[Command, ...] = ("convert", "check", "read")
 
 
 @rule(
-    lambda c: c.stats.signs,
+    lambda c: c.stats.evidence,
     "labels that are wrong throughout",
-    *(codes.BOXES_ARE_CORNERS, codes.BOXES_ARE_SIZES, codes.AXES_SWAPPED, codes.BOXES_OFF_MASKS),
-    *(codes.BOXES_OUTSIDE, codes.IMAGES_RESIZED, codes.IMAGES_FLAT),
+    codes.BOXES_ARE_CORNERS,
+    codes.BOXES_ARE_SIZES,
+    codes.AXES_SWAPPED,
+    codes.BOXES_OFF_MASKS,
+    codes.BOXES_OUTSIDE,
+    codes.IMAGES_RESIZED,
+    codes.IMAGES_FLAT,
     commands=_EVERYWHERE,
     is_conclusive=lambda c: c.job.settings.boxes == c.job.settings.declared_size == "auto",
 )
 def wrong_throughout(context: RuleContext) -> Iterator[Finding]:
     """Each source is judged by itself, and then each of its splits: a sound one hides nothing."""
-    by_source: dict[str, list[Signs]] = defaultdict(list)
-    for _, signs in sorted(context.stats.signs.items()):
-        by_source[signs.source].append(signs)
+    by_source: dict[str, list[LabelEvidence]] = defaultdict(list)
+    for _, evidence in sorted(context.stats.evidence.items()):
+        by_source[evidence.source].append(evidence)
     for source, parts in by_source.items():
-        whole = Signs()
+        whole = LabelEvidence()
         for part in parts:
             whole.merge(part)
         found = list(_faults(whole, source or "samples", _LEAST_IN_SOURCE, context.job.settings))
@@ -42,19 +47,21 @@ def wrong_throughout(context: RuleContext) -> Iterator[Finding]:
         yield from found
 
 
-def _faults(signs: Signs, where: str, least: int, settings: Settings) -> Iterator[Finding]:
-    count = Counter(signs.counts)
+def _faults(
+    evidence: LabelEvidence, where: str, least: int, settings: Settings
+) -> Iterator[Finding]:
+    count = Counter(evidence.counts)
 
-    def fault(kind: FindingType, sign: str, total: str, text: str) -> Finding:
-        case, share = signs.examples[sign], f"{count[sign]:,} of {count[total]:,}"
+    def fault(kind: FindingType, clue: str, total: str, text: str) -> Finding:
+        case, share = evidence.examples[clue], f"{count[clue]:,} of {count[total]:,}"
         return kind.at(where, f"{share} {text}. For example, {case.where}: {case.message}")
 
-    def over(share: float, sign: str, total: str, fewest: int = least) -> bool:
-        return count[sign] >= fewest and count[sign] > share * count[total]
+    def over(share: float, clue: str, total: str, fewest: int = least) -> bool:
+        return count[clue] >= fewest and count[clue] > share * count[total]
 
-    def all_fit(sign: str) -> bool:
+    def all_fit(clue: str) -> bool:
         is_outlined = count["outlined"] > 2 * count["off outline"]
-        return count[sign] >= _NEARLY_ALL * count["boxes"] and not is_outlined
+        return count[clue] >= _NEARLY_ALL * count["boxes"] and not is_outlined
 
     if over(0.5, "flat", "images", 1):
         yield fault(codes.IMAGES_FLAT, "flat", "images", "images are 16-bit, and use little of it")

@@ -25,9 +25,8 @@ def pixels_of(sample: Sample, storage_options: Any = None) -> NDArray[np.uint8]:
         image = Image.fromarray((deep_levels(data) // 256).clip(0, 255).astype(np.uint8))
     is_turned = framing.is_turned if framing else header.is_labelled_upright(size, "auto")
     image = turn_upright(image, header.orientation if is_turned else 1).convert("RGB")
-    if window := sample.window:
-        left, top, (width, height) = window.left, window.top, window.size
-        image = image.crop((left, top, left + width, top + height))
+    if sample.window:
+        image = image.crop(sample.window.corners)
     if framing and image.size != size:
         inner, image = image.resize(framing.inner, Image.Resampling.BICUBIC), Image.new("RGB", size)
         image.paste(inner, (framing.left, framing.top))

@@ -27,7 +27,7 @@ def map_classes(sample: Sample, settings: Settings, findings: list[Finding]) -> 
     if settings.classes and sample.regions:
         kept = (r for r in sample.regions if r.name is None or r.name in settings.classes)
         sample = structs.replace(sample, regions=tuple(kept))
-    return apply_filters("before planning", sample, settings, findings)
+    return apply_filters("before repair", sample, settings, findings)
 
 
 def rename_classes(sample: Sample, rename: Callable[[str], str]) -> Sample:
@@ -36,6 +36,19 @@ def rename_classes(sample: Sample, rename: Callable[[str], str]) -> Sample:
         Region(r.name and rename(r.name), r.mask) for r in sample.regions
     )
     return structs.replace(sample, objects=objects, regions=regions)
+
+
+def class_counts(sample: Sample) -> dict[str, int]:
+    """Count the objects of each class. The class mask's classes come first, and may have none."""
+    counts = dict.fromkeys(sample.region_names, 0)
+    for name in sorted([item.name for item in sample.objects]):
+        counts[name] = counts.get(name, 0) + 1
+    return counts
+
+
+def learnable_classes(sample: Sample) -> list[str]:
+    """Trainers and evaluation skip crowds, so those do not count."""
+    return sorted({*sample.region_names, *[o.name for o in sample.objects if not o.crowd]})
 
 
 def source_classes(

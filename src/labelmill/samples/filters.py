@@ -16,8 +16,8 @@ from labelmill.model.schema import Sample
 from labelmill.model.text import plural
 
 Filter = Callable[[Sample, Settings, list[Finding]], Sample | None]
-When = Literal["before planning", "after repair"]
-"""Before planning, boxes are as the source gives them. After repair they are as written."""
+When = Literal["before repair", "after repair"]
+"""Before repair, boxes are as the source gives them. After repair they are as written."""
 
 _FILTERS: list[tuple[When, str, Filter]] = []
 
@@ -33,7 +33,7 @@ def sample_filter(option: str, when: When) -> Callable[[Filter], Filter]:
 def apply_filters(
     when: When, sample: Sample, settings: Settings, findings: list[Finding]
 ) -> Sample | None:
-    """In the order of this file."""
+    """The filters run in the order of this file."""
     for time, option, function in _FILTERS:
         if time == when and getattr(settings, option):
             if (kept := function(sample, settings, findings)) is None:
@@ -42,7 +42,7 @@ def apply_filters(
     return sample
 
 
-@sample_filter("classes", "before planning")
+@sample_filter("classes", "before repair")
 def only_classes(sample: Sample, settings: Settings, findings: list[Finding]) -> Sample:
     excluded = Counter(o.name for o in sample.objects if o.name not in (settings.classes or ()))
     for name, count in excluded.items():
@@ -53,14 +53,14 @@ def only_classes(sample: Sample, settings: Settings, findings: list[Finding]) ->
     return structs.replace(sample, objects=kept)
 
 
-@sample_filter("drops_crowds", "before planning")
+@sample_filter("drops_crowds", "before repair")
 def drop_crowds(sample: Sample, settings: Settings, findings: list[Finding]) -> Sample:
     for item in (item for item in sample.objects if item.crowd):
         findings.append(codes.CROWD_DROPPED.at(sample.place_of(item), "it is a crowd", objects=1))
     return structs.replace(sample, objects=tuple(o for o in sample.objects if not o.crowd))
 
 
-@sample_filter("drop_difficult", "before planning")
+@sample_filter("drop_difficult", "before repair")
 def drop_difficult(sample: Sample, settings: Settings, findings: list[Finding]) -> Sample:
     for item in (item for item in sample.objects if item.difficult):
         message = f"{item.name} is marked as difficult"
@@ -81,7 +81,7 @@ def drop_small(sample: Sample, settings: Settings, findings: list[Finding]) -> S
     return sample.replace(objects=tuple(kept))
 
 
-@sample_filter("drop_empty", "before planning")
+@sample_filter("drop_empty", "before repair")
 @sample_filter("drop_empty", "after repair")
 def drop_empty(sample: Sample, settings: Settings, findings: list[Finding]) -> Sample | None:
     if sample.objects or sample.region_names:

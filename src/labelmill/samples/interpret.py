@@ -1,20 +1,18 @@
 """Labels that can be read in two ways, where an option or the labels themselves say which."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 from itertools import chain
 
 from msgspec import structs
 
 from labelmill.model import codes, masks
-from labelmill.model.errors import BadInputError
 from labelmill.model.findings import Finding
 from labelmill.model.keypoints import moved
+from labelmill.model.options import Settings
 from labelmill.model.prepared import LabelPolicy
 from labelmill.model.schema import Object, Part, Polygons, Sample, Size
-from labelmill.samples.job import ReadJob
 from labelmill.samples.resize import Placement, move_mask
-from labelmill.storage.images import inspect_image
+from labelmill.storage.images import Header
 
 # Fractions may overshoot like any labels. Pixels would be far past this.
 _MOST_FRACTION = 1.5
@@ -22,9 +20,9 @@ _MOST_FRACTION = 1.5
 SLACK = 2
 
 
-def interpret(sample: Sample, job: ReadJob, findings: list[Finding]) -> Sample:
-    """All that needs no pixels, but for a rare look at a header. It comes before the digest."""
-    settings, objects = job.settings, sample.objects
+def interpret(sample: Sample, settings: Settings, findings: list[Finding]) -> Sample:
+    """Apply the read options that need no facts of the image."""
+    objects = sample.objects
     if settings.crowds == "objects":
         objects = tuple(structs.replace(item, crowd=False) for item in objects)
     if settings.boxes == "from-masks":
@@ -35,7 +33,19 @@ def interpret(sample: Sample, job: ReadJob, findings: list[Finding]) -> Sample:
         objects = tuple(_boxed_by_mask(o) if _is_placeholder(o) else o for o in objects)
     if objects is not sample.objects:
         sample = structs.replace(sample, objects=objects)
-    return _upright_if_proved(sample, job) if settings.exif == "auto" else sample
+    return sample.replace(fits_only_sideways=True) if _fits_only_sideways(sample) else sample
+
+
+def in_labelled_frame(sample: Sample, header: Header, exif: str) -> Sample:
+    """Correct a declared size that is only a guess, or is the stored size of a turned image."""
+    declared = sample.image.width, sample.image.height
+    if sample.scales_to_image:
+        size = header.labelled_size(declared, exif)
+        return _scaled(sample, size, (sample.is_relative,) * 2, all(declared) and declared != size)
+    # Some tools declare the stored size, and show the picture upright.
+    is_stored = header.orientation >= 5 and (header.width, header.height) == declared
+    is_proved = exif == "auto" and is_stored and sample.fits_only_sideways
+    return sample.at_size(*declared[::-1]) if is_proved else sample
 
 
 def has_fractions(sample: Sample, among_fractions: bool = False) -> bool:
@@ -44,19 +54,23 @@ def has_fractions(sample: Sample, among_fractions: bool = False) -> bool:
 
 
 def to_pixel_frame(
-    sample: Sample, size: Size, job: ReadJob, policy: LabelPolicy, findings: list[Finding]
+    sample: Sample, size: Size, settings: Settings, policy: LabelPolicy, findings: list[Finding]
 ) -> Sample:
-    """The sample with its true size, and its labels in the pixels of that size."""
+    """Give the sample its true size, and bring its labels to the pixels of that size."""
     declared = sample.image.width, sample.image.height
-    in_boxes, in_outlines = _fractions(sample, policy.fractions)
-    if sample.is_relative:
-        in_boxes = in_outlines = True
-    is_scaled = job.settings.declared_size == "scale" and all(declared) and declared != size
-    if not (in_boxes or in_outlines or is_scaled):
-        return sample if declared == size else sample.at_size(*size)
-    if (in_boxes or in_outlines) and not sample.is_relative:
+    fractions = (True, True) if sample.is_relative else _fractions(sample, policy.fractions)
+    if any(fractions) and not sample.is_relative:
         message, count = "its coordinates all lie between 0 and 1", len(sample.objects)
         findings.append(codes.BOX_NORMALISED.at(sample.place_of(), message, count=count))
+    is_scaled = settings.declared_size == "scale" and all(declared) and declared != size
+    return _scaled(sample, size, fractions, is_scaled)
+
+
+def _scaled(sample: Sample, size: Size, fractions: tuple[bool, bool], is_scaled: bool) -> Sample:
+    """`fractions` tells whether the boxes are fractions, and whether the outlines are."""
+    declared, (in_boxes, in_outlines) = (sample.image.width, sample.image.height), fractions
+    if not (in_boxes or in_outlines or is_scaled):
+        return sample if declared == size else sample.at_size(*size)
     stated = (size[0] / declared[0], size[1] / declared[1]) if is_scaled else (1, 1)
     for_boxes, for_outlines = size if in_boxes else stated, size if in_outlines else stated
 
@@ -85,7 +99,7 @@ def to_pixel_frame(
 
 
 def _fractions(sample: Sample, among_fractions: bool) -> tuple[bool, bool]:
-    """Whether its boxes are, and whether its outlines are."""
+    """Whether its boxes are fractions, and whether its outlines are."""
     objects = sample.objects
     rings = [ring for item in objects if type(item.mask) is Polygons for ring in item.mask.rings]
     boxes = (value for item in objects for value in structs.astuple(item.box))
@@ -118,17 +132,8 @@ def _boxed_by_mask(item: Object) -> Object:
     return structs.replace(item, box=masks.bounds(item.mask), area=None) if item.mask else item
 
 
-def _upright_if_proved(sample: Sample, job: ReadJob) -> Sample:
-    """Some tools declare the stored size, and show the picture upright."""
+def _fits_only_sideways(sample: Sample) -> bool:
     width, height = sample.image.width, sample.image.height
-    if not (width and sample.image.root):
-        return sample
     if all(o.box.xmax <= width + SLACK and o.box.ymax <= height + SLACK for o in sample.objects):
-        return sample
-    if all(item.box.fits(height, width, SLACK) for item in sample.objects):
-        # An image that cannot be read is reported when it is prepared.
-        with suppress(BadInputError, FileNotFoundError, PermissionError):
-            header = inspect_image(job.storage.read_image(sample.image))
-            if header.orientation >= 5 and (header.width, header.height) == (width, height):
-                return sample.at_size(height, width)
-    return sample
+        return False
+    return bool(width) and all(item.box.fits(height, width, SLACK) for item in sample.objects)

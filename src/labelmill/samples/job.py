@@ -3,17 +3,22 @@
 import os
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypeVar
 
+from labelmill.formats.base import ReadContext
 from labelmill.formats.tfrecord.label_map import read_label_map
+from labelmill.model.attributes import Attribute
 from labelmill.model.errors import BadInputError, UsageError
 from labelmill.model.findings import Finding
 from labelmill.model.limits import MAX_IMAGE_BYTES
 from labelmill.model.options import Settings
+from labelmill.model.read_log import ReadLog
+from labelmill.model.schema import Sample
 from labelmill.model.text import decode_text
 from labelmill.model.trainer import ANY_TRAINER, TrainerFacts
+from labelmill.samples.statistics import Statistics
 from labelmill.storage.roots import Storage, absolute
 from labelmill.storage.scratch import Scratch
 
@@ -23,14 +28,20 @@ _Job = TypeVar("_Job", bound="ReadJob")
 
 @dataclass(frozen=True)
 class Progress:
-    """Counts that local workers append to a file, for the launcher to show."""
+    """Local workers append lines to a file, and the launcher shows them."""
 
     path: str | None = None
 
-    def add(self, what: str, count: int) -> None:
+    def begin(self, phase: str, images: int = 0) -> None:
+        self._write(f"{phase} {images}")
+
+    def add(self, images: int) -> None:
+        self._write(f"+ {images}")
+
+    def _write(self, line: str) -> None:
         if self.path and os.path.exists(self.path):
             with open(self.path, "a") as file:
-                file.write(f"{what} {count}\n")
+                file.write(f"{line}\n")
 
 
 NO_PROGRESS = Progress()
@@ -43,20 +54,40 @@ class ReadJob:
     scratch: Scratch
     trainer: TrainerFacts = ANY_TRAINER
     fixed_ids: dict[str, int] | None = None
-    """From --label-map."""
+    """The ids that --label-map gives."""
     excluded: tuple[str, ...] = ()
     """The lines of --exclude."""
     respell: Callable[[str], str] | None = None
-    """Applied to each class name before --map."""
+    """It is applied to each class name before --map."""
     same_roots: dict[str, str] = field(default_factory=dict)
     """Roots in which a path means the same image as in another, as in two jobs of a CVAT task."""
     findings: tuple[Finding, ...] = ()
     """What was found before the first step."""
     progress: Progress = NO_PROGRESS
+    supports: frozenset[Attribute] | None = None
+    """The attributes that the output holds. None if nothing is written."""
+    labels_only: bool = False
+    """Whether a sample is of use without its pixels."""
+    keeps_examples: bool = False
+    """Whether a report will draw samples as they were before their repair."""
 
     @property
     def storage(self) -> Storage:
         return self.scratch.storage
+
+    @property
+    def needs_one_size(self) -> bool:
+        """Whether the images' sizes decide if they are resized."""
+        return (
+            self.command == "convert" and self.trainer.sizes == "one" and not self.settings.resize
+        )
+
+    def read_context(self, log: ReadLog) -> ReadContext:
+        return ReadContext(self.settings, self.scratch, log, self.labels_only)
+
+    def examine(self, sample: Sample, stats: Statistics) -> Iterable[Finding]:
+        """A command may look further at each repaired sample."""
+        return ()
 
 
 def new_run() -> str:
@@ -65,7 +96,7 @@ def new_run() -> str:
 
 
 def with_listed_files(job: _Job) -> _Job:
-    """With what the files of --label-map and --exclude say, which only the launcher can open."""
+    """Read the files of --label-map and --exclude, which only the launcher can open."""
     settings, findings = job.settings, list(job.findings)
     if settings.label_map:
         job = replace(job, fixed_ids=read_label_map(settings.label_map, job.storage, findings))

@@ -8,8 +8,8 @@ from labelmill.model.findings import Finding
 from labelmill.model.keypoints import moved
 from labelmill.model.prepared import LabelPolicy
 from labelmill.model.schema import Box, Keypoint, Object, Runs, Sample
+from labelmill.samples.evidence import disagree
 from labelmill.samples.interpret import SLACK
-from labelmill.samples.signs import disagree
 
 # Thinner boxes have no width left once they are normalised and stored as float32.
 _LEAST_SIDE = 0.01

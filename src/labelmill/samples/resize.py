@@ -10,7 +10,6 @@ from PIL import Image
 
 from labelmill.model import keypoints, masks
 from labelmill.model.schema import Box, Mask, Object, Part, Polygons, Runs, Sample, Size
-from labelmill.samples.pixels import EncodedImage, encode_image
 from labelmill.storage.images import decode_image, opened
 
 # Smaller JPEGs gain nothing from the quicker way.
@@ -43,7 +42,7 @@ class Placement(NamedTuple):
 
 
 def shrunk(size: Size, most: int | None) -> Size:
-    """In the same shape, with no side over `most`."""
+    """The size keeps its shape, and has no side over `most`."""
     return place(size, (most, most), True).inner if most and max(size) > most else size
 
 
@@ -55,11 +54,11 @@ def place(old: Size, new: Size, letterbox: bool) -> Placement:
     return Placement(old, new, inner, (new[0] - inner[0]) // 2, (new[1] - inner[1]) // 2)
 
 
-def resize_image(encoded: EncodedImage, to: Placement) -> EncodedImage:
-    if encoded.format == "jpeg" and encoded.width * encoded.height > _LEAST_PHOTOGRAPH:
-        inner = _resized_photograph(encoded.data, to.inner)
+def resize_image(data: bytes, is_jpeg: bool, to: Placement) -> Image.Image:
+    if is_jpeg and to.old[0] * to.old[1] > _LEAST_PHOTOGRAPH:
+        inner = _resized_photograph(data, to.inner)
     else:
-        image = decode_image(encoded.data)
+        image = decode_image(data)
         # Pillow warns of a palette's transparency, which trainers ignore.
         image.info.pop("transparency", None)
         is_deep = image.mode.startswith("I")
@@ -67,8 +66,7 @@ def resize_image(encoded: EncodedImage, to: Placement) -> EncodedImage:
         inner = image.resize(to.inner, Image.Resampling.BICUBIC)
     canvas = Image.new(inner.mode, to.new)
     canvas.paste(inner, (to.left, to.top))
-    resized = encode_image(canvas, encoded.format)
-    return structs.replace(resized, is_turned=encoded.is_turned, likeness=encoded.likeness)
+    return canvas
 
 
 def _resized_photograph(jpeg: bytes, size: Size) -> Image.Image:

@@ -1,120 +1,159 @@
-"""The decisions that need every sample: which are kept, their classes, and their masks."""
+"""The Select step: which samples are inspected, and what all their labels decide together."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
-from itertools import chain
 
 import numpy as np
-from msgspec import Struct, structs
+from msgspec import Struct
+from pyarrow import compute as pc
 
 from labelmill.model import codes
 from labelmill.model.errors import UsageError
-from labelmill.model.findings import Finding
-from labelmill.model.keypoints import joined
+from labelmill.model.limits import MB
 from labelmill.model.prepared import LabelPolicy
 from labelmill.model.read_log import ReadLog
-from labelmill.model.schema import Skeleton
 from labelmill.model.summary import Tally
 from labelmill.model.text import list_briefly, plural
 from labelmill.samples.classes import Classes, check_fixed_ids, own_ids, source_classes
+from labelmill.samples.facts import Facts, file_identity
+from labelmill.samples.inspect import InspectTask
 from labelmill.samples.job import ReadJob
-from labelmill.samples.logs import growing_log
-from labelmill.samples.probe import Probe
+from labelmill.samples.notes import Findings, Notes
 from labelmill.samples.repeats import once_each
-from labelmill.samples.stage import SampleSummary, StagedBatch, file_identity
-from labelmill.samples.subset import choose_images, chooses_images
-from labelmill.storage.hashed import HashSet
-from labelmill.storage.spill import spilling
+from labelmill.samples.slots import Slot
+from labelmill.samples.stage import Candidate, StagedBatch
+from labelmill.samples.statistics import Statistics
+from labelmill.samples.subset import Subset, Written, none_written
+from labelmill.storage.tables import (
+    Table,
+    distinct,
+    flags_of,
+    group_numbers,
+    joined,
+    rows_of,
+    to_column,
+    to_table,
+    with_columns,
+)
+
+# A dataset is cut into about so many tasks, each within these sizes, and within one batch.
+_TASKS, _LEAST_TASK_BYTES, _MOST_TASK_BYTES = 32, 8 * MB, 128 * MB
 
 
 @dataclass
-class Selection:
-    summaries: Sequence[SampleSummary]
-    """One for each image file, in an order that does not depend on who read what."""
+class History:
+    """What earlier runs left. A first conversion, a check and `read` have none."""
+
+    facts: Table = field(default_factory=lambda: to_table(Facts, ()))
+    written: Written = none_written
+    classes: Collection[str] = ()
+    is_format_1: bool = False
+
+
+class Selection(Struct):
     log: ReadLog
-    names: set[str]
-    """The class names that were read, before --map."""
-    points: set[tuple[str, str]] = field(default_factory=set)
-    """Each keypoint that is labelled anywhere, after its class."""
-
-    @cached_property
-    def totals(self) -> "Totals":
-        """Of the summaries as they are when it is first asked for."""
-        totals = Totals()
-        for summary in self.summaries:
-            totals.classes.update(summary.classes)
-            totals.sources.add(summary.source)
-            totals.objects += summary.objects
-            totals.masks += summary.masks
-            totals.labelled += summary.objects > 0
-            totals.in_fractions += summary.objects > 0 and summary.has_fractions
-            if summary.probe:
-                totals.probes.add(summary.probe)
-        return totals
+    stats: Statistics
+    findings: str
+    own_findings: str
+    """Both are scratch names of tables of findings."""
+    classes: Classes
+    points: list[tuple[str, str]]
+    """Each pair is a class and a keypoint that is labelled on one of its objects."""
+    policy: LabelPolicy
+    unused_lines: list[str]
+    """The lines of --exclude that name no image. They may yet name a tile."""
 
 
-class Totals(Struct):
-    classes: set[str] = set()
-    sources: set[str] = set()
-    probes: set[Probe] = set()
-    objects: int = 0
-    masks: int = 0
-    labelled: int = 0
-    """Images that have an object."""
-    in_fractions: int = 0
+def select_images(
+    job: ReadJob, staged: Iterable[str], notes: Iterable[Notes], history: History
+) -> tuple[list[str], str]:
+    """Returns the scratch names of the tasks for Inspect, and that of a Selection."""
+    scratch, log, stats = job.scratch, ReadLog(), Statistics()
+    findings, own_findings = Findings(), Findings()
+    for part in notes:
+        findings.extend(part.log.findings)
+        own_findings.extend(part.own_findings)
+        part.log.findings = []
+        log.extend(part.log)
+        stats.merge(part.stats)
 
+    def load(name: str) -> tuple[StagedBatch, Table]:
+        return (batch := scratch.get(name, StagedBatch)), scratch.get_table(batch.candidates)
 
-def select_samples(
-    job: ReadJob,
-    staged: Iterable[str],
-    logs: Iterable[ReadLog],
-    written: Callable[[Sequence[SampleSummary]], list[bool]] = lambda each: [False] * len(each),
-) -> Selection:
-    """`written` tells for each whether a previous export holds it."""
-    log, arrived = growing_log(), growing_log()
-    log.findings += job.findings
-    for part in logs:
-        log.extend(part)
-    gained, found = Tally(), spilling(Finding)
+    tables, arrived, lost = [to_table(Candidate, ())], Tally(), findings.left_out()
     names, points = set[str](), set[tuple[str, str]]()
-
-    def load(batch: StagedBatch) -> list[SampleSummary]:
+    for batch, table in scratch.folder.each(load, staged):
+        tables.append(table)
         names.update(batch.names)
         points.update(batch.points)
-        arrived.extend(batch.log)
-        gained.images += batch.gained.images
-        gained.objects += batch.gained.objects
-        return batch.summaries
-
-    batches = job.scratch.folder.each(lambda name: job.scratch.get(name, StagedBatch), staged)
-    summaries = once_each(chain.from_iterable(map(load, batches)), job, found)
-    _account_for_steps(log, arrived)
-    log.images, log.objects = log.images + gained.images, log.objects + gained.objects
-    log.signs += arrived.signs
-    log.findings += arrived.findings
+        findings.extend(batch.log.findings)
+        arrived.images += batch.log.images
+        arrived.objects += batch.log.objects
+    _account_for_steps(log, lost, arrived)
     _settle_spare_classes(log, names.union(job.settings.classes or ()))
-    log.findings += found
-    claimed = HashSet(summary.file for summary in (summaries if log.unlabelled else ()))
-    met = HashSet()
-    for image in filter(met.add, log.unlabelled):
-        if file_identity(job.storage, image.root, image.path) not in claimed:
+    candidates = once_each(joined(tables), job, findings)
+    _note_unlabelled(candidates, job, log)
+
+    subset = Subset(_with_facts(candidates, job, history), job.settings, findings, history.written)
+    del candidates
+    unused = subset.exclude(job.excluded)
+    if amount := job.settings.sample:
+        share = max(round(amount.amount * len(subset.images) / 100), 1)
+        subset.sample(share if amount.is_percent else amount.allows(0))
+    classes = _choose_classes(job, log, names, distinct(subset.images["classes"]), history.classes)
+    policy = _label_policy(job, subset.images, log)
+    findings.extend((*job.findings, *log.findings))
+    log.findings = []
+    tasks = [scratch.put(task) for task in _tasks(subset.images, policy, history)]
+    job.progress.begin("Inspecting", len(subset.images))
+    stored = scratch.put_table(findings.table), scratch.put_table(own_findings.table)
+    selection = Selection(log, stats, *stored, classes, sorted(points), policy, sorted(unused))
+    return tasks, scratch.put(selection)
+
+
+def _with_facts(candidates: Table, job: ReadJob, history: History) -> Table:
+    """Add each image's row in the history's facts, if those still hold, and its SHA-256."""
+    facts = history.facts
+    rows = pc.index_in(candidates["file"], facts["file"].combine_chunks())
+    # A strict decoder's complaint must not stop a run that asks for none.
+    is_usable = facts["is_verified"] if job.settings.verify else pc.equal(facts["damage"], "")
+    is_same = pc.equal(facts["state"].take(rows), candidates["state"])
+    rows = pc.if_else(pc.and_(is_same, is_usable.take(rows)), rows, None)
+    return with_columns(candidates, known=rows, sha256=facts["sha256"].take(rows))
+
+
+def _tasks(candidates: Table, policy: LabelPolicy, history: History) -> Iterator[InspectTask]:
+    batches, sizes = group_numbers(candidates["batch"]), np.array(candidates["size"])
+    order = np.lexsort((np.array(candidates["start"]), batches))
+    task_bytes = np.clip(sizes.sum() // _TASKS, _LEAST_TASK_BYTES, _MOST_TASK_BYTES)
+    is_edge = (np.diff(batches[order]) != 0) | (np.diff(sizes[order].cumsum() // task_bytes) != 0)
+    columns = candidates.select(["batch", "start", "end", "known"])
+    for members in np.split(order, np.flatnonzero(is_edge) + 1) if len(order) else ():
+        rows = columns.take(members)
+        facts = rows_of(Facts, history.facts.take(rows["known"].drop_null()))
+        known = [
+            next(facts) if is_known else None for is_known in flags_of(rows["known"].is_valid())
+        ]
+        yield InspectTask(list(rows_of(Slot, rows)), known, policy, history.is_format_1)
+
+
+def _note_unlabelled(candidates: Table, job: ReadJob, log: ReadLog) -> None:
+    if images := list(dict.fromkeys(log.unlabelled)):
+        files = to_column(file_identity(job.storage, image.root, image.path) for image in images)
+        claimed = flags_of(pc.is_in(files, candidates["file"].combine_chunks()))
+        for image in (image for image, taken in zip(images, claimed, strict=True) if not taken):
             log.reject(codes.IMAGE_UNLABELLED.at(image.place, "it has no label file", images=1))
     log.unlabelled = []
-    if chooses_images(job):
-        summaries = choose_images(job, summaries, np.array(written(summaries), bool), log.findings)
-    return Selection(summaries, log, names, points)
 
 
-def choose_classes(job: ReadJob, selection: Selection, earlier: Collection[str] = ()) -> Classes:
+def _choose_classes(
+    job: ReadJob, log: ReadLog, names: set[str], used: Collection[str], earlier: Collection[str]
+) -> Classes:
     """What convert refuses as wrong usage is an error finding for the other commands."""
-    log, trainer, used = selection.log, job.trainer, selection.totals.classes
+    trainer, known = job.trainer, job.fixed_ids or earlier
     spell = str.lower if trainer.sorts_classes else str
     try:
-        known = job.fixed_ids or earlier
-        found = source_classes(
-            own_ids(log.classes, selection.names), job.settings, known, log.findings
-        )
+        found = source_classes(own_ids(log.classes, names), job.settings, known, log.findings)
         for name in set(map(spell, used)).intersection(trainer.reserved_classes):
             raise UsageError(f"{trainer.name} refuses a class named {name}; rename it with --map")
         if job.fixed_ids:
@@ -129,42 +168,25 @@ def choose_classes(job: ReadJob, selection: Selection, earlier: Collection[str] 
     return found
 
 
-def choose_skeletons(job: ReadJob, selection: Selection) -> dict[str, Skeleton]:
-    """Of the classes that have a labelled point. The source's order comes before name order."""
-    parts: dict[str, list[Skeleton]] = {name: [] for name, _ in sorted(selection.points)}
-    for name, skeleton in sorted(set(selection.log.skeletons)):
-        parts.get(job.settings.map.get(name, name), []).append(skeleton)
-    for name, point in sorted(
-        selection.points,
-        key=lambda pair: (pair[0], pair[1].zfill(9) if pair[1].isdecimal() else pair[1]),
-    ):
-        parts[name].append(Skeleton((point,)))
-    return {name: joined(skeletons) for name, skeletons in parts.items()}
-
-
-def label_policy(job: ReadJob, selection: Selection, holds_masks: bool = True) -> LabelPolicy:
-    totals = selection.totals
-    policy = _mask_policy(job, selection) if holds_masks else LabelPolicy()
-    return structs.replace(policy, fractions=2 * totals.in_fractions > totals.labelled)
-
-
-def _mask_policy(job: ReadJob, selection: Selection) -> LabelPolicy:
+def _label_policy(job: ReadJob, candidates: Table, log: ReadLog) -> LabelPolicy:
     """A trainer needs a mask for every object or for none. A check takes masks as they are."""
-    settings, objects, masked = job.settings, selection.totals.objects, selection.totals.masks
+    settings, counts = job.settings, np.array(candidates["objects"])
+    objects, masked = int(counts.sum()), int(np.array(candidates["masks"]).sum())
+    in_fractions = flags_of(candidates["has_fractions"])[counts > 0]
+    fractions = bool(2 * in_fractions.sum() > len(in_fractions))
     required = settings.masks == "require" or job.trainer.masks == "needed"
-    if settings.masks == "off":
-        return LabelPolicy()
+    if settings.masks == "off" or (job.supports is not None and "mask" not in job.supports):
+        return LabelPolicy(fractions=fractions)
     if job.command == "check" or not (job.trainer or required):
-        return LabelPolicy(masked > 0, settings.missing_masks if masked else None)
+        return LabelPolicy(masked > 0, settings.missing_masks if masked else None, fractions)
     if 2 * masked >= objects or (required and settings.missing_masks):
-        return LabelPolicy(True, settings.missing_masks or "box")
+        return LabelPolicy(True, settings.missing_masks or "box", fractions)
     if masked or required:
         kind = codes.MASKS_MISSING if required else codes.MASKS_FEW
-        where = list_briefly(sorted(selection.totals.sources)) or "samples"
+        where = list_briefly(distinct(candidates["source"])) or "samples"
         share = f"only {masked:,}" if masked else "none"
-        message = f"{share} of {plural(objects, 'object')} have a mask"
-        selection.log.findings.append(kind.at(where, message))
-    return LabelPolicy()
+        log.findings.append(kind.at(where, f"{share} of {plural(objects, 'object')} have a mask"))
+    return LabelPolicy(fractions=fractions)
 
 
 def _settle_spare_classes(log: ReadLog, used: set[str]) -> None:
@@ -175,10 +197,10 @@ def _settle_spare_classes(log: ReadLog, used: set[str]) -> None:
     log.spare_classes = []
 
 
-def _account_for_steps(log: ReadLog, arrived: ReadLog) -> None:
+def _account_for_steps(log: ReadLog, rejected: Tally, arrived: Tally) -> None:
     """A user's own step may have dropped or added samples and objects since they were read."""
-    images = log.images - sum(f.images for f in log.findings) - arrived.images
-    objects = log.objects - sum(f.objects for f in log.findings) - arrived.objects
+    images = log.images - rejected.images - arrived.images
+    objects = log.objects - rejected.objects - arrived.objects
     log.images -= min(images, 0)
     log.objects -= min(objects, 0)
     images, objects = max(images, 0), max(objects, 0)

@@ -1,67 +1,31 @@
 """Cutting an image's labels into tiles. The pixels are cut later, in `pixels.py`."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
 from labelmill.formats.sources import paths
 from labelmill.model import codes, masks
-from labelmill.model.errors import BadInputError
 from labelmill.model.findings import Finding
 from labelmill.model.keypoints import moved
-from labelmill.model.prepared import LabelPolicy, Signs
-from labelmill.model.read_log import ReadLog
-from labelmill.model.schema import Box, Object, Part, Region, Runs, Sample, Size, Window
-from labelmill.model.summary import Tally
+from labelmill.model.prepared import LabelPolicy
+from labelmill.model.schema import Box, Object, Part, Region, Runs, Sample, Window
 from labelmill.samples.filters import apply_filters
 from labelmill.samples.job import ReadJob
 from labelmill.samples.objects import repair_objects
-from labelmill.samples.prepare import judge_labels, with_images
 from labelmill.samples.regions import fit_regions
-from labelmill.storage.images import inspect_image
 
 # A cut piece is a sliver under so many pixels, or this share of the object's or the tile's side.
 _LEAST_PIXELS, _LEAST_SHARE = 2, 0.1
 _Patch = tuple[NDArray[np.bool_], int, int]
 
 
-def cut_into_tiles(
-    samples: Sequence[Sample], job: ReadJob, log: ReadLog
-) -> tuple[list[Sample], Tally]:
-    """The tiles, and how many more images and objects they are. Other samples pass as they are."""
-    tiles: list[Sample] = []
-    start, tile = len(log.findings), job.settings.tile or (0, 0)
-    for sample, data in with_images(samples, job.storage):
-        pieces = [sample]
-        # What cannot be read is reported when it is prepared.
-        with suppress(BadInputError):
-            if isinstance(data, bytes):
-                declared = sample.image.width, sample.image.height
-                size = inspect_image(data).labelled_size(declared, job.settings.exif)
-                if size[0] > tile[0] or size[1] > tile[1]:
-                    pieces = _tiles(sample, size, job, log)
-        tiles += pieces
-    found = log.findings[start:]
-    images = len(tiles) + sum(f.images for f in found) - len(samples)
-    objects = sum(len(s.objects) for s in tiles) + sum(f.objects for f in found)
-    return tiles, Tally(images, objects - sum(len(sample.objects) for sample in samples))
-
-
-def _tiles(sample: Sample, size: Size, job: ReadJob, log: ReadLog) -> list[Sample]:
-    settings, findings, declared = (
-        job.settings,
-        list[Finding](),
-        (sample.image.width, sample.image.height),
-    )
-    signs = Signs(source=sample.source, split=sample.split or "")
-    sample = judge_labels(sample, size, job, LabelPolicy(), signs, findings)
+def cut_into_tiles(sample: Sample, job: ReadJob, findings: list[Finding]) -> list[Sample]:
+    """`sample` is in its image's pixels. Raises BadInputError if its class mask does not fit."""
+    settings, size = job.settings, (sample.image.width, sample.image.height)
     regions = fit_regions(sample, None, job.trainer.is_semantic)
-    if all(declared) and declared != size:
-        message = "declared as {}x{}, but the image is {}x{}".format(*declared, *size)
-        findings.append(codes.SIZE_WRONG.at(sample.image_place(), message))
     objects, drawn = repair_objects(sample, LabelPolicy(settings.masks != "off"), findings)
     width, height = map(min, zip(settings.tile or size, size, strict=True))
     lefts, tops = (
@@ -99,9 +63,7 @@ def _tiles(sample: Sample, size: Size, job: ReadJob, log: ReadLog) -> list[Sampl
             source_id=None,
             window=window,
         )
-        tiles += filter(None, [apply_filters("before planning", tile, settings, findings)])
-    log.findings += findings
-    log.signs.append(signs)
+        tiles += filter(None, [apply_filters("before repair", tile, settings, findings)])
     return tiles
 
 
@@ -118,8 +80,10 @@ def _key(window: Window) -> str:
 def _within(box: Box, window: Window) -> Box | None:
     (width, height), left, top = window.size, window.left, window.top
     inside = Box(
-        *(max(box.xmin - left, 0.0), max(box.ymin - top, 0.0)),
-        *(min(box.xmax - left, float(width)), min(box.ymax - top, float(height))),
+        max(box.xmin - left, 0.0),
+        max(box.ymin - top, 0.0),
+        min(box.xmax - left, float(width)),
+        min(box.ymax - top, float(height)),
     )
     return inside if inside.width > 0 and inside.height > 0 else None
 

@@ -7,6 +7,7 @@ import msgspec
 
 from labelmill.model.errors import BadInputError
 from labelmill.storage.folder import WORK_FOLDER, Folder, is_inside
+from labelmill.storage.tables import read_parquet
 from labelmill.storage.versions import version_number
 
 MANIFEST = "manifest.json"
@@ -38,13 +39,24 @@ def owned_files(folder: Folder, under: str = "") -> set[str]:
         if not (is_ours(manifest) and manifest.rstrip().endswith(b"\n}")):
             # The index names the shards and images that the lost part did.
             index = folder.files(f"{prefix}{WORK_FOLDER}/index")
-            if not (is_ours(manifest) or (index and not _is_json(manifest))):
+            if not (is_ours(manifest) or (len(index) and not _is_json(manifest))):
                 return set()
-            texts += [folder.read(path) for path in index["path"].to_pylist()]
+            texts += [_as_text(path, folder.read(path)) for path in index["path"].to_pylist()]
     except (BadInputError, PermissionError):
         return set()
     named = {msgspec.json.decode(found) for text in texts for found in _PATH.findall(text)}
     return {prefix + path for path in (MANIFEST, *named) if is_inside(path)}
+
+
+def _as_text(path: str, data: bytes) -> bytes:
+    """Spell the file names in a table of the index as JSON, which format 1's index is."""
+    if not path.endswith(".parquet"):
+        return data
+    table = read_parquet(data)
+    if "file" in table.column_names:
+        return msgspec.json.encode([{"path": name} for name in table["file"].to_pylist()])
+    listed = table["files"].drop_null().to_pylist() if "files" in table.column_names else []
+    return "".join(listed).encode()
 
 
 def is_damaged(folder: Folder) -> bool:

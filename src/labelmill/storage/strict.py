@@ -4,10 +4,10 @@ import re
 import struct
 import zlib
 
+import simplejpeg
 from PIL import Image
 
 from labelmill.model.errors import BadInputError
-from labelmill.model.likeness import HASH_SIDE
 from labelmill.storage.image_structure import png_chunks
 from labelmill.storage.images import Header, decode_image
 
@@ -22,6 +22,8 @@ _EXTRA = re.compile(r"(\d+) extraneous bytes before marker 0xd9")
 _HARMLESS_EXTRA = 8
 # A progressive AC scan often decodes zeros without complaint, but no encoder writes so many there.
 _ZEROS = bytes(1024)
+# A thumbnail is made from a picture of at least this size.
+_LEAST_SIDE = 32
 _CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
 
 
@@ -54,13 +56,10 @@ def _verify_jpeg(data: bytes) -> Image.Image | None:
 
 def _decode(jpeg: bytes, components: int) -> tuple[Image.Image | None, str]:
     """The picture, or the complaint."""
-    # Imported late, since most runs decode nothing.
-    import simplejpeg
-
     try:
         # An eighth of the size in grey still reads every coefficient.
         colours = "CMYK" if components == 4 else "GRAY"
-        least = {"min_height": HASH_SIDE, "min_width": HASH_SIDE}
+        least = {"min_height": _LEAST_SIDE, "min_width": _LEAST_SIDE}
         pixels = simplejpeg.decode_jpeg(jpeg, colours, True, True, strict=True, **least)
     except ValueError as error:
         return None, str(error)

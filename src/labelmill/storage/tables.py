@@ -5,10 +5,11 @@ field becomes a column of JSON.
 """
 
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from functools import cache
 from itertools import islice
 from types import NoneType
-from typing import Any, TypeAlias, TypeVar, get_args, get_type_hints
+from typing import IO, Any, Literal, TypeAlias, TypeVar, get_args, get_origin, get_type_hints
 
 import msgspec
 import numpy as np
@@ -16,7 +17,9 @@ import pyarrow as pa
 from msgspec import Struct, structs
 from numpy.typing import NDArray
 from pyarrow import compute as pc
+from pyarrow import parquet
 
+from labelmill.model.errors import BadInputError
 from labelmill.model.schema import Count, Repeated
 
 T = TypeVar("T")
@@ -28,6 +31,7 @@ Flags = NDArray[np.bool_]
 
 # So many rows are Python objects at a time.
 _BLOCK = 10_000
+_PARQUET = {"compression": "zstd", "write_statistics": False, "write_page_checksum": True}
 _REPEATED = pa.dictionary(pa.int32(), pa.string())
 _PLAIN = {str: pa.string(), bytes: pa.large_binary(), int: pa.int64(), float: pa.float64()}
 _PLAIN |= {bool: pa.bool_(), Repeated: _REPEATED, Count: pa.int32()}
@@ -73,11 +77,12 @@ def joined(tables: list[Table], sort_by: Iterable[str] = ()) -> Table:
     keys = {name: as_text(whole[name]) for name in sort_by}
     order = pc.sort_indices(pa.table(keys), [(k, "ascending") for k in keys]) if keys else None
     columns = dict(zip(whole.column_names, whole.columns, strict=True))
+    metadata = whole.schema.metadata
     del whole, keys, tables[:]
     for name in columns:
         columns[name] = columns[name].combine_chunks()
         columns[name] = columns[name] if order is None else columns[name].take(order)
-    return pa.table(columns)
+    return pa.table(columns, metadata=metadata)
 
 
 def as_text(column: Column) -> Column:
@@ -96,14 +101,20 @@ def group_numbers(*columns: Column) -> Positions:
             pairs = np.unique(numbers * (len(encoded.dictionary) + 1) + own, return_inverse=True)[1]
             own = np.where((numbers < 0) | (own < 0), -1, pairs)
         numbers = own
-    assert numbers is not None
-    return numbers
+    return np.asarray(numbers, np.int64)
 
 
 def first_positions(numbers: Positions) -> Positions:
     """For each row, the first row that has its number."""
     _, firsts, kinds = np.unique(numbers, return_index=True, return_inverse=True)
     return firsts[kinds]
+
+
+def occurrences(numbers: Positions) -> Positions:
+    """For each row, count the rows before it that have its number."""
+    order, counts = numbers.argsort(kind="stable"), np.empty(len(numbers), np.int64)
+    counts[order] = np.arange(len(numbers)) - numbers[order].searchsorted(numbers[order])
+    return counts
 
 
 def repeats(numbers: Positions) -> Iterator[Positions]:
@@ -114,6 +125,51 @@ def repeats(numbers: Positions) -> Iterator[Positions]:
     shared = shared[numbers[order[edges[shared]]] >= 0]
     for n in shared[order[edges[shared]].argsort()]:
         yield order[edges[n] : edges[n + 1]]
+
+
+def write_parquet(file: IO[bytes], tables: Iterable[Table], **metadata: str) -> None:
+    """The tables have one schema, and there is at least one."""
+    with ExitStack() as stack:
+        writer = None
+        for table in tables:
+            # The order of a stored dictionary would depend on how the work was shared.
+            plain = pa.table(list(map(as_text, table.columns)), table.column_names)
+            plain = plain.replace_schema_metadata(metadata)
+            writer = writer or stack.enter_context(
+                parquet.ParquetWriter(file, plain.schema, **_PARQUET)
+            )
+            writer.write_table(plain)
+
+
+def read_parquet(data: bytes, kind: type[Struct] | None = None) -> Table:
+    """Raises BadInputError if the file is damaged, or its rows are not of this kind."""
+    try:
+        table = parquet.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
+        table = table.read(use_threads=False)
+        schema = _layout(kind)[0].with_metadata(table.schema.metadata or {}) if kind else None
+        return joined([table.cast(schema) if schema else table])
+    except (pa.ArrowException, OSError, ValueError) as error:
+        raise BadInputError(str(error).partition("\n")[0]) from None
+
+
+def with_columns(table: Table, **columns: Column) -> Table:
+    """The table with these columns replaced or added."""
+    return pa.table(dict(zip(table.column_names, table.columns, strict=True)) | columns)
+
+
+def distinct(column: Column) -> list[Any]:
+    """List the values of a column, or of all its lists, in order and without nulls."""
+    values = pc.list_flatten(column) if pa.types.is_list(column.type) else column
+    return sorted(pc.unique(values).drop_null().to_pylist())
+
+
+def json_lines(items: Iterable[object]) -> Iterator[bytes]:
+    return map(msgspec.json.Encoder().encode_lines, in_blocks(items, _BLOCK))
+
+
+def flags_of(column: Column) -> Flags:
+    """A null counts as false."""
+    return np.array(column.fill_null(False), bool)
 
 
 def in_blocks(items: Iterable[T], size: int) -> Iterator[list[T]]:
@@ -136,7 +192,8 @@ def _layout(kind: type[Struct]) -> tuple[Any, list[Any]]:
     """The schema, and for each field the function that decodes its JSON, or None if it is plain."""
     hints, types, decoders = get_type_hints(kind, include_extras=True), [], []
     for hint in map(hints.__getitem__, kind.__struct_fields__):
-        plain = _PLAIN.get(get_args(hint)[0] if get_args(hint)[1:] == (NoneType,) else hint)
+        bare = get_args(hint)[0] if get_args(hint)[1:] == (NoneType,) else hint
+        plain = _REPEATED if get_origin(bare) is Literal else _PLAIN.get(bare)
         types.append(plain or pa.string())
         decoders.append(None if plain else msgspec.json.Decoder(hint).decode)
     return pa.schema(zip(kind.__struct_fields__, types, strict=True)), decoders

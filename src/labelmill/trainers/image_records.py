@@ -1,6 +1,5 @@
 """image/* records, with pixels and masks in the record and boxes from 0 to 1."""
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -45,7 +44,7 @@ class ImageRecords(TrainerWriter):
             "image/format": texts([item.format]),
             "image/filename": texts([item.name]),
             "image/source_id": texts([str(item.source_id)]),
-            "image/key/sha256": texts([hashlib.sha256(item.data).hexdigest()]),
+            "image/key/sha256": texts([item.sha256.hex()]),
             "image/width": integers([width]),
             "image/height": integers([height]),
             "image/object/bbox/xmin": floats([box.xmin / width for box in boxes]),

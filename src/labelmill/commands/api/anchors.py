@@ -19,7 +19,9 @@ def find_anchors(
 ) -> tuple[list[list[float]], float, int]:
     """The anchors in pixels at `size`, smallest first; their mean IoU; and how many boxes."""
     letterbox = bool(options.get("letterbox"))
-    settings = make_settings({**options, "masks": "off", "stretch": True, "letterbox": None})
+    settings = make_settings(
+        options | {"masks": "off", "stretch": True, "letterbox": None, "verify": False}
+    )
     sides: list[tuple[float, float]] = []
     for sample in read_samples(sources, settings, report, ANY_TRAINER, labels_only=True):
         to = place((sample.image.width, sample.image.height), size, letterbox)

@@ -12,7 +12,7 @@ from labelmill.beam.faults import explaining_faults
 from labelmill.beam.launch import launch
 from labelmill.commands.api.arguments import Locations, as_locations, merge_options
 from labelmill.commands.report.page import claim_report, write_report
-from labelmill.export.manifest import FINDINGS, Manifest, load_manifest
+from labelmill.export.manifest import Manifest, load_manifest
 from labelmill.export.verify import export_tags
 from labelmill.formats.sources import paths
 from labelmill.formats.sources.source import Source, locate_sources
@@ -27,7 +27,7 @@ from labelmill.rules.result import CheckResult
 from labelmill.rules.spec import TrainingSpec
 from labelmill.rules.spec_paths import unescape
 from labelmill.rules.spec_sources import following_spec, sources_of
-from labelmill.rules.verdict import VERDICT, Verdict
+from labelmill.rules.verdict import ALL_FINDINGS, VERDICT, Verdict
 from labelmill.samples.job import NO_PROGRESS, Progress, new_run, with_listed_files
 from labelmill.storage.folder import WORK_FOLDER
 from labelmill.storage.roots import ZIP_PREFIX, Location, Storage, absolute, split_url
@@ -77,6 +77,7 @@ def run_check(
         # Its other options say how to convert the sources, and would misread the output.
         settings = merge_options({n: stored[n] for n in _HOW_TO_RUN if n in stored}, options)
         locations = locations or as_locations(stored.get("output"))
+    settings = replace(settings, verify=settings.verify and not quick)
     try:
         gpu_count = values.whole_number(1, 4096)(gpus)
     except BadInputError as error:
@@ -88,11 +89,11 @@ def run_check(
             absolute(findings), Storage(settings.storage_options), "--findings", (".jsonl",)
         )
     with checking(locations, settings, settings.trainer if trainer else None, spec) as job:
-        job = replace(job, gpus=gpu_count, quick=quick, examples=bool(report), progress=progress)
+        job = replace(job, gpus=gpu_count, progress=progress, keeps_examples=bool(report))
         verdict = run_check_job(replace(job, keeps_findings=bool(findings)))
         if findings:
             parent, name = split_url(absolute(findings))
-            job.storage.folder(parent).copy_from(job.scratch.folder, FINDINGS, name)
+            job.storage.folder(parent).copy_from(job.scratch.folder, ALL_FINDINGS, name)
         if report:
             write_report(absolute(report), verdict, job.storage, settings.exif)
     return verdict.result
@@ -152,7 +153,7 @@ def _scratch(settings: Settings, storage: Storage) -> Iterator[Scratch]:
 
 def run_check_job(job: CheckJob) -> Verdict:
     def build(pipeline: Any) -> None:
-        from labelmill.beam.checking import check_sources
+        from labelmill.beam.graph import check_sources
 
         check_sources(pipeline, job)
 

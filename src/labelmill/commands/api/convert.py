@@ -10,13 +10,13 @@ from labelmill.beam.arguments import BeamFlags, is_detached, refuse_unreachable
 from labelmill.beam.faults import explaining_faults
 from labelmill.beam.launch import launch
 from labelmill.commands.api.arguments import Locations, as_locations, merge_options
-from labelmill.export.job import SCRATCH, Job, destination_at, new_job
+from labelmill.export.job import Job, destination_at, new_job
 from labelmill.export.last_run import input_state, remember, summary_if_repeated
 from labelmill.export.overlap import refuse_overlap
 from labelmill.export.publish import load_summary
 from labelmill.formats.sources.source import Source, locate_sources
 from labelmill.model.errors import LabelmillError, TryAgainError
-from labelmill.model.findings import Finding, FindingGroup
+from labelmill.model.findings import Finding
 from labelmill.model.job_file import load_job_file
 from labelmill.model.options import Options, Settings
 from labelmill.model.summary import DataError, Summary
@@ -24,8 +24,6 @@ from labelmill.samples.job import Progress
 from labelmill.storage import commit
 from labelmill.storage.lock import locked
 from labelmill.storage.roots import Location, NoLookupStorage, Storage, absolute
-
-PUBLISHED_WITH_ERRORS = "The export was published, but it will not train as it stands."
 
 
 def convert(
@@ -41,18 +39,13 @@ def convert(
     Options have the names of the command's flags, with `format` for --from; `beam` takes Beam's
     flags. They win over those in the job file `config`. Raises DataError if the data kept the
     run from publishing, UsageError for wrong settings and TryAgainError for a passing fault.
-    `report` is an HTML file to write, also when the data kept the run from publishing. The export
-    is read back for it, and an error found then raises DataError although the export is published.
+    `report` is an HTML file to write, also when the data kept the run from publishing.
     """
     job, located = prepare_conversion(sources, output, config, options)
-    summary, errors = run_conversion(job, located, report)
-    if summary.status != "failed" and not errors:
-        return summary
-    summary.findings = [*errors, *summary.findings]
-    fault = DataError(summary)
-    if errors:
-        fault.add_note(PUBLISHED_WITH_ERRORS)
-    raise fault
+    summary = run_conversion(job, located, report)
+    if summary.status == "failed":
+        raise DataError(summary)
+    return summary
 
 
 def prepare_conversion(
@@ -88,17 +81,17 @@ def run_conversion(
     job: Job,
     sources: Sequence[Source],
     report: Location | None = None,
-    progress: Callable[[str], AbstractContextManager[Progress]] = lambda _: nullcontext(Progress()),
+    progress: Callable[[], AbstractContextManager[Progress]] = lambda: nullcontext(Progress()),
     show: Callable[[Summary], object] = lambda summary: None,
-) -> tuple[Summary, list[FindingGroup]]:
-    """The summary, failed or not, and the errors that the report found in what was published."""
+) -> Summary:
+    """Returns the summary, also of a run that failed."""
     if report:
         # Imported late, since it takes the whole of check with it.
         from labelmill.commands.api.report import report_conversion
         from labelmill.commands.report.page import claim_report
 
         claim_report(absolute(report), job.storage)
-    with explaining_faults(), lock_for(job), progress("Reading") as counts:
+    with explaining_faults(), lock_for(job), progress() as counts:
         state = input_state(job, sources)
         if not (summary := summary_if_repeated(job, state) if state else None):
             summary = convert_under_lock(replace(job, progress=counts), sources)
@@ -106,10 +99,10 @@ def run_conversion(
                 remember(job, state, summary)
     # Shown first, so that no fault of the page can hide what was published.
     show(summary)
-    if not report or is_detached(job.settings):
-        return summary, []
-    with progress("Checking") as counts:
-        return summary, report_conversion(absolute(report), job, sources, summary, counts)
+    if report and not is_detached(job.settings):
+        with progress() as counts:
+            report_conversion(absolute(report), job, sources, summary, counts)
+    return summary
 
 
 def lock_for(job: Job) -> AbstractContextManager[None]:
@@ -119,7 +112,7 @@ def lock_for(job: Job) -> AbstractContextManager[None]:
 
 def convert_under_lock(job: Job, sources: Sequence[Source]) -> Summary:
     def build(pipeline: Any) -> None:
-        from labelmill.beam.transforms import read_sources, write_dataset
+        from labelmill.beam.graph import read_sources, write_dataset
 
         write_dataset(read_sources(pipeline, sources, job), job)
 
@@ -148,7 +141,7 @@ def convert_under_lock(job: Job, sources: Sequence[Source]) -> Summary:
 def _clear_up(job: Job, error: BaseException) -> Summary | None:
     """Returns the summary if the commit failed the job, however the runner put it."""
     folder = job.destination.folder
-    job.destination.home.remove_tree(f"{SCRATCH}/{job.run}")
+    job.destination.home.remove_tree(job.scratch_path)
     if not isinstance(error, LabelmillError) or commit.is_unfinished(folder):
         return None
     summary = load_summary(job)

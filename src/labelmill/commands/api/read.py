@@ -1,31 +1,37 @@
 """labelmill.read"""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from labelmill.beam.faults import explaining_faults
 from labelmill.commands.api.arguments import Locations, as_locations
-from labelmill.formats.base import ReadContext
 from labelmill.formats.reading import list_units, read_unit
 from labelmill.formats.sources.source import Source, locate_sources
 from labelmill.model import codes
 from labelmill.model.findings import Finding, Report, group_findings
 from labelmill.model.options import Settings, make_settings
-from labelmill.model.schema import Sample
+from labelmill.model.schema import Place, Sample
 from labelmill.model.summary import Counts, DataError, Summary, Tally
 from labelmill.model.trainer import ANY_TRAINER, TrainerFacts
 from labelmill.rules.apply import apply_rules
 from labelmill.rules.base import RuleContext
-from labelmill.rules.statistics import Statistics
+from labelmill.samples import slots
+from labelmill.samples.image_rows import Repaired
+from labelmill.samples.inspect import inspect_batch
+from labelmill.samples.inventory import chooses_after_repair, take_inventory
 from labelmill.samples.job import ReadJob, with_listed_files
-from labelmill.samples.logs import growing_log
-from labelmill.samples.prepare import prepare, with_images
-from labelmill.samples.select import choose_classes, label_policy, select_samples
-from labelmill.samples.stage import StagedBatch, load_staged, stage_all
-from labelmill.storage.hashed import HashSet, Lookup
+from labelmill.samples.notes import Findings, Notes
+from labelmill.samples.repair import repair_batch
+from labelmill.samples.select import History, Selection, select_images
+from labelmill.samples.slots import Slot
+from labelmill.samples.stage import SAMPLES_PER_BATCH, stage_all
+from labelmill.samples.statistics import Statistics
 from labelmill.storage.roots import Storage
 from labelmill.storage.scratch import Scratch
+from labelmill.storage.tables import Table, in_blocks, rows_of
 from labelmill.trainers.base import find_trainer
 
 
@@ -54,37 +60,48 @@ def read_samples(
         with explaining_faults(), tempfile.TemporaryDirectory(prefix="labelmill-") as folder:
             scratch = Scratch(storage, folder)
             job = ReadJob(command="read", settings=settings, scratch=scratch, trainer=trainer)
-            yield from _samples(located, with_listed_files(job), report, labels_only)
+            job = with_listed_files(replace(job, labels_only=labels_only))
+            yield from _samples(located, job, report)
 
     return samples()
 
 
-def _samples(
-    sources: list[Source], job: ReadJob, report: Report, labels_only: bool
-) -> Iterator[Sample]:
-    context = ReadContext(job.settings, job.scratch, growing_log(), labels_only)
+def _samples(sources: list[Source], job: ReadJob, report: Report) -> Iterator[Sample]:
+    """Call the graph's steps in turn, and yield each batch as soon as it is repaired."""
+    scratch, notes, names, parts = job.scratch, Notes(), list[str](), list[Statistics]()
+    context = job.read_context(notes.log)
     units = (unit for source in sources for unit in list_units(source, context))
-    staged = [name for unit in units for name in stage_all(read_unit(unit, context), job)]
-    selection = select_samples(job, staged, [context.log])
-    choose_classes(job, selection)
-    policy, log = label_policy(job, selection), selection.log
-    for finding in log.findings:
-        report(finding)
-    lacks_masks = any(finding.code == codes.MASKS_MISSING.code for finding in log.findings)
-    stats, kept, met = Statistics(), Lookup(selection.summaries, lambda s: s.file), HashSet()
-    for name in () if lacks_masks else staged:
-        files = (summary.file for summary in job.scratch.get(name, StagedBatch).summaries)
-        slots = [summary.slot for file in files if met.add(file) for summary in kept.get(file)]
-        for sample, data in with_images(load_staged(slots, job.scratch), job.storage):
-            found: list[Finding] = []
-            repaired, signs = prepare(sample, data, job, policy, found)
-            stats.add_signs(signs)
-            log.findings += found
-            for finding in found:
-                report(finding)
-            if repaired and all(finding.effect != "fatal" for finding in found):
-                yield repaired.sample.replace(framing=repaired.framing)
-    apply_rules(rules := RuleContext(job, stats, log))
+    staged = stage_all((sample for unit in units for sample in read_unit(unit, context)), job)
+    tasks, selected = select_images(job, staged, [notes], History())
+    early = Findings(scratch.get_table(scratch.get(selected, Selection).findings))
+    told = _tell(early, report)
+    # Without the masks that were asked for, no sample would be of use.
+    lacks_masks = len(early.having(code=[codes.MASKS_MISSING.code])) > 0
+    for task in () if lacks_masks else tasks:
+        batch, stats = repair_batch(inspect_batch(task, job), job, is_mixed=False)
+        names.append(scratch.put(batch))
+        parts.append(stats)
+        if not chooses_after_repair(job):
+            told += _tell(batch.findings, report)
+            yield from _sound(scratch.get_table(batch.images), batch.findings, job)
+    inventory = take_inventory(job, selected, names, parts)
+    _tell(islice(inventory.findings, told, None), report)
+    if chooses_after_repair(job):
+        yield from _sound(inventory.images, inventory.findings, job)
+    apply_rules(rules := RuleContext(job, inventory))
     if rules.has_failed:
-        counts, groups = Counts(read=Tally(log.images, log.objects)), group_findings(log.findings)
+        counts = Counts(read=Tally(inventory.log.images, inventory.log.objects))
+        groups = group_findings(inventory.findings)
         raise DataError(Summary(status="failed", counts=counts, findings=groups))
+
+
+def _tell(findings: Iterable[Finding], report: Report) -> int:
+    """Returns how many there were."""
+    return sum(1 for _ in map(report, findings))
+
+
+def _sound(images: Table, findings: Iterable[Finding], job: ReadJob) -> Iterator[Sample]:
+    unsound = {Place(f.place.file, f.place.entry) for f in findings if f.effect == "fatal"}
+    for block in in_blocks(rows_of(Slot, images), SAMPLES_PER_BATCH):
+        samples = (repaired.sample for repaired in slots.load(Repaired, block, job.scratch))
+        yield from (sample for sample in samples if sample.place_of() not in unsound)

@@ -11,7 +11,6 @@ from labelmill.commands.api.check import checking, run_check_job
 from labelmill.commands.report.page import Conversion, write_report
 from labelmill.export.job import Job
 from labelmill.formats.sources.source import Source
-from labelmill.model.findings import FindingGroup
 from labelmill.model.options import Settings
 from labelmill.model.registry import READERS
 from labelmill.model.summary import Summary
@@ -31,14 +30,13 @@ _PICTURED = {
 
 def report_conversion(
     url: str, job: Job, sources: Sequence[Source], summary: Summary, progress: Progress
-) -> list[FindingGroup]:
-    """Read back what was published, or the sources if nothing was, and write the page.
-
-    Returns the errors that will keep a published export from training.
-    """
+) -> None:
+    """Read back what was published, or the sources if nothing was, and write the page."""
 
     def run(check: CheckJob) -> Verdict:
-        return run_check_job(replace(check, examples=True, tensorflow=False, progress=progress))
+        return run_check_job(
+            replace(check, keeps_examples=True, tensorflow=False, progress=progress)
+        )
 
     failed, found = summary.status == "failed", {group.code for group in summary.findings}
     with explaining_faults(), ExitStack() as stack:
@@ -67,7 +65,6 @@ def report_conversion(
             exif,
             Conversion(summary, own, job.settings.exif, is_read_back),
         )
-    return [group for group in verdict.result.groups if group.severity == "error" and is_read_back]
 
 
 def _for_reading_back(job: Job) -> Settings:
@@ -78,6 +75,7 @@ def _for_reading_back(job: Job) -> Settings:
         format=None if given.to == "tfrecord" else given.to,
         mount=given.mounted_at(job.destination.root).mount,
         voc_origin=given.voc_origin,
+        verify=given.verify,
         workers=given.workers,
         storage_options=given.storage_options,
     )

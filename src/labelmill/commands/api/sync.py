@@ -89,7 +89,7 @@ def _sync(job: Job, tools: Sequence[Tool], sources: list[Source], force: bool) -
         labelmill.__version__,
         [(tool.remote.url, cache_name(tool, target), target.state) for tool, target in wanted],
         (recorded_settings(job.settings), job.fixed_ids, job.locate(), job.settings.keep),
-        (job.settings.verify, job.excluded),
+        job.excluded,
     )
     # A folder has no cheaper way to tell of a change than an incremental conversion.
     if not (sources or force or job.settings.fresh) and (summary := summary_if_intact(job, state)):
@@ -106,7 +106,6 @@ def _sync(job: Job, tools: Sequence[Tool], sources: list[Source], force: bool) -
         job,
         findings=(*job.findings, *cache.faults, *cache.notes),
         stamp=state if is_whole else "",
-        former_roots={name: root for name, root in cache.stale.items() if root},
     )
     summary = convert_under_lock(job, sources)
     # After a failed run, the export still goes by the stale names.

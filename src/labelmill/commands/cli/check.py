@@ -45,7 +45,7 @@ def run(arguments: argparse.Namespace, extras: list[str]) -> int:
 
     options, more_paths = given_options(arguments, extras)
     files = [*arguments.paths, *more_paths], arguments.config, arguments.spec, arguments.report
-    with showing_progress(reading="Checking") as progress:
+    with showing_progress() as progress:
         result = run_check(
             *files, options, arguments.gpus, arguments.quick, progress, arguments.findings
         )

@@ -5,7 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from labelmill.commands.cli.parsing import Commands, add_options, given_options
-from labelmill.commands.cli.terminal import finding_lines, print_lines
+from labelmill.commands.cli.terminal import print_lines
 from labelmill.model.options import OPTIONS
 from labelmill.model.registry import WRITERS
 from labelmill.storage.schemes import without_credentials
@@ -44,18 +44,17 @@ def run(arguments: argparse.Namespace, extras: list[str]) -> int:
 def convert_and_print(
     job: "Job", sources: "list[Source]", report: str | None = None, *, as_json: bool
 ) -> int:
-    from labelmill.commands.api.convert import PUBLISHED_WITH_ERRORS, run_conversion
+    from labelmill.commands.api.convert import run_conversion
     from labelmill.commands.cli.progress import showing_progress
     from labelmill.commands.cli.summary import print_summary
     from labelmill.storage.roots import absolute
 
     show = partial(print_summary, as_json=as_json)
-    summary, errors = run_conversion(job, sources, report, showing_progress, show)
-    status = int(summary.status == "failed" or bool(errors))
+    summary = run_conversion(job, sources, report, showing_progress, show)
+    has_failed = summary.status == "failed"
     if report:
-        lines = [*finding_lines(errors), "", PUBLISHED_WITH_ERRORS] if errors else []
-        lines.append(f"Report: {without_credentials(absolute(report))}")
+        line = f"Report: {without_credentials(absolute(report))}"
         if summary.status in ("submitted", "built"):
-            lines = ["No report yet: run labelmill check --report on the finished output."]
-        print_lines(["", *lines], to_stderr=as_json or bool(status))
-    return status
+            line = "No report yet: run labelmill check --report on the finished output."
+        print_lines(["", line], to_stderr=as_json or has_failed)
+    return int(has_failed)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from labelmill.model.options import OPTIONS, flag_of
+from labelmill.model.options import OPTIONS, Settings, flag_of
 
 if TYPE_CHECKING:
     Commands = argparse._SubParsersAction["Parser"]
@@ -38,7 +38,8 @@ def add_options(parser: argparse.ArgumentParser, names: Iterable[str], **helps: 
         help = helps.get(name, option.help).replace("%", "%%")
         add = partial(groups[option.stage].add_argument, flag_of(name), dest=name, help=help)
         if option.metavar is None:
-            add(action="store_true", default=None)
+            is_on = getattr(Settings(), name)
+            add(action=argparse.BooleanOptionalAction if is_on else "store_true", default=None)
         else:
             add(action="append" if option.repeats else "store", metavar=option.metavar)
 

@@ -4,11 +4,11 @@ import sys
 import tempfile
 import threading
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO
 
+from labelmill.model.text import plural
 from labelmill.samples.job import Progress
 
 _Show = Callable[[str, int, int | None], None]
@@ -16,11 +16,13 @@ _REFRESH_SECONDS, _LINE_SECONDS = 0.1, 10
 
 
 @contextmanager
-def showing_progress(reading: str = "Reading") -> Iterator[Progress]:
+def showing_progress(first_phase: str = "Reading") -> Iterator[Progress]:
     display = _bar if sys.stderr.isatty() else _plain_lines
     with tempfile.NamedTemporaryFile("r", prefix="labelmill-progress-") as file, display() as show:
         ended = threading.Event()
-        watcher = threading.Thread(target=_watch, args=(file, reading, show, ended), daemon=True)
+        watcher = threading.Thread(
+            target=_watch, args=(file, first_phase, show, ended), daemon=True
+        )
         watcher.start()
         try:
             yield Progress(file.name)
@@ -29,18 +31,18 @@ def showing_progress(reading: str = "Reading") -> Iterator[Progress]:
             watcher.join()
 
 
-def _watch(file: IO[str], reading: str, show: _Show, ended: threading.Event) -> None:
-    counts: Counter[str] = Counter()
-    unfinished, is_last = "", False
+def _watch(file: IO[str], phase: str, show: _Show, ended: threading.Event) -> None:
+    done, total, unfinished, is_last = 0, 0, "", False
     while not is_last:
+        show(phase, done, total or None)
         is_last = ended.wait(_REFRESH_SECONDS)
         *lines, unfinished = (unfinished + file.read()).split("\n")
         for what, count in map(str.split, lines):
-            counts[what] += int(count)
-        if counts["planned"]:
-            show("Writing", counts["written"], counts["planned"])
-        else:
-            show(reading, counts["read"], None)
+            if what == "+":
+                done += int(count)
+            else:
+                phase, done, total = what, 0, int(count)
+                show(phase, done, total or None)
 
 
 @contextmanager
@@ -56,8 +58,16 @@ def _bar() -> Iterator[_Show]:
         progress.TimeRemainingColumn(),
     )
     with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("", total=None)
-        yield lambda verb, n, total: bar.update(task, description=verb, completed=n, total=total)
+        tasks: dict[str, progress.TaskID] = {}
+
+        def show(verb: str, done: int, total: int | None) -> None:
+            if verb not in tasks:
+                for task in tasks.values():
+                    bar.update(task, visible=False)
+                tasks[verb] = bar.add_task(verb, total=total)
+            bar.update(tasks[verb], completed=done)
+
+        yield show
 
 
 @contextmanager
@@ -67,7 +77,8 @@ def _plain_lines() -> Iterator[_Show]:
     def show(verb: str, done: int, total: int | None) -> None:
         nonlocal last_verb, last_time
         if verb != last_verb:
-            print(f"{verb} {f'{total:,} images' if total else 'annotations'}", file=sys.stderr)
+            what = plural(total, "image") if total else "annotations" * (verb == "Reading")
+            print(f"{verb} {what}".rstrip(), file=sys.stderr)
         # A cluster's workers cannot report to this machine, and their count stays at 0.
         elif done and time.monotonic() - last_time > _LINE_SECONDS:
             print(f"{verb}: {done:,}{f' of {total:,}' if total else ''} images", file=sys.stderr)

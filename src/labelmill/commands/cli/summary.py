@@ -32,7 +32,7 @@ def summary_lines(summary: Summary) -> list[str]:
     lines += ["", *counts_table(summary.counts.splits, summary.labels), *findings]
     if findings:
         lines.append(f"Every finding is in {listed}")
-    lines += ["", *_outcome(summary)]
+    lines += ["", *_outcome(summary), *(f"Not looked for: {gap}" for gap in summary.not_checked)]
     if summary.spec:
         lines += ["", f"For the {summary.trainer} config (saved as {summary.spec_file}):", ""]
         lines += summary.spec.splitlines()

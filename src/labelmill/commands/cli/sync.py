@@ -39,7 +39,7 @@ def run(arguments: argparse.Namespace, extras: list[str]) -> int:
 
     # cron mails whatever is printed, so a run that a program reads prints only its faults.
     is_quiet = arguments.json and not sys.stderr.isatty()
-    with nullcontext(NO_PROGRESS) if is_quiet else showing_progress(reading="Fetching") as progress:
+    with nullcontext(NO_PROGRESS) if is_quiet else showing_progress("Fetching") as progress:
         summary = sync(
             arguments.config,
             arguments.output,

@@ -4,6 +4,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import IO
 
+from msgspec import structs
+
 from labelmill.export.destination import Destination
 from labelmill.model.summary import Summary
 from labelmill.storage.exports import home_of
@@ -21,7 +23,7 @@ class TaggedFolder(WritableFolder):
 
     def files(self, under: str = "") -> Table:
         hidden = rows_of(Entry, self._shared.files(f"{self._home}/{under}".rstrip("/")))
-        entries = [Entry(e.path[len(self._home) + 1 :], e.size, e.stamp) for e in hidden]
+        entries = [structs.replace(e, path=e.path[len(self._home) + 1 :]) for e in hidden]
         if not under:
             entries += [e for e in rows_of(Entry, self._shared.files()) if self._is_shared(e.path)]
         return by_path(entries)

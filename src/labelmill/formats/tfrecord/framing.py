@@ -5,6 +5,7 @@ import struct
 import google_crc32c
 
 from labelmill.formats.container import Container
+from labelmill.model.prepared import ImageResult
 from labelmill.storage.folder import Folder
 
 HEADER_SIZE, FOOTER_SIZE = 12, 4
@@ -19,8 +20,8 @@ class TFRecordContainer(Container):
         self.file.write(checksum(record))
 
     @staticmethod
-    def reuse(folder: Folder, path: str, start: int, end: int) -> bytes | None:
-        framed = folder.read(path, start, end)
+    def reuse(folder: Folder, path: str, row: ImageResult) -> bytes | None:
+        framed = folder.read(path, row.start, row.end)
         payload = framed[HEADER_SIZE:-FOOTER_SIZE]
         is_sound = framed.startswith(_header(payload)) and framed.endswith(checksum(payload))
         return payload if is_sound else None

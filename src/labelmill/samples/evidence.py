@@ -1,10 +1,10 @@
-"""What one image shows of labels that are wrong throughout. rules/throughout.py adds it up."""
+"""One image's evidence that the labels are wrong throughout. rules/throughout.py weighs it."""
 
 from msgspec import structs
 
 from labelmill.model import codes, masks
 from labelmill.model.findings import Finding, FindingType
-from labelmill.model.prepared import Signs
+from labelmill.model.prepared import LabelEvidence
 from labelmill.model.schema import Box, Object, Sample, Size
 from labelmill.samples.interpret import SLACK
 
@@ -16,12 +16,12 @@ _OUTLINES_COMPARED = 3
 _COUNTED = ("boxes", "fit as corners", "fit as sizes", "fit with axes swapped", "outlined")
 
 
-def note_size(sample: Sample, size: Size, signs: Signs) -> None:
+def note_size(sample: Sample, size: Size, evidence: LabelEvidence) -> None:
     """`sample` still has its declared size."""
     declared = sample.image.width, sample.image.height
     if not (sample.objects and all(declared)):
         return
-    signs.add("sized")
+    evidence.add("sized")
     if declared == size or max(abs(a - b) for a, b in zip(declared, size, strict=True)) <= SLACK:
         return
     fit_true, fit_declared = (
@@ -29,17 +29,17 @@ def note_size(sample: Sample, size: Size, signs: Signs) -> None:
         for frame in (size, declared)
     )
     if fit_true and not fit_declared:
-        signs.add("fit only true size")
+        evidence.add("fit only true size")
     # A width and height in each other's place are a common slip, and harmless.
     elif not (fit_true and declared == size[::-1]):
         message = "it is {}x{}, but its labels declare {}x{}".format(*size, *declared)
         example = codes.IMAGES_RESIZED.at(sample.image_place(), message)
-        signs.add("other size", example)
+        evidence.add("other size", example)
         if fit_declared and not fit_true:
-            signs.add("fit only declared size", example)
+            evidence.add("fit only declared size", example)
 
 
-def note_boxes(sample: Sample, signs: Signs) -> None:
+def note_boxes(sample: Sample, evidence: LabelEvidence) -> None:
     """`sample` has its true size, and boxes that have not been repaired."""
     width, height = sample.image.width, sample.image.height
     across, down = width + SLACK, height + SLACK
@@ -57,38 +57,40 @@ def note_boxes(sample: Sample, signs: Signs) -> None:
         as_sizes += -SLACK <= left < left + right <= across and -SLACK <= top < top + bottom <= down
         swapped += left <= down and right <= down and top <= across and bottom <= across
         if not (-SLACK <= left < right <= across and -SLACK <= top < bottom <= down):
-            box = _note_misfit(sample, item, signs)
+            box = _note_misfit(sample, item, evidence)
         extent = None
         if item.mask and outlined < _OUTLINES_COMPARED:
             extent, outlined = masks.bounds(item.mask), outlined + 1
             if disagree(_within(box, width, height), _within(extent, width, height)):
                 fault = f"has a mask at {extent}"
-                signs.add("off outline", _case(codes.BOXES_OFF_MASKS, sample, item, fault))
+                evidence.add("off outline", _case(codes.BOXES_OFF_MASKS, sample, item, fault))
         if fits and (extent or item.area):
-            _note_corners(sample, item, box, extent, signs)
+            _note_corners(sample, item, box, extent, evidence)
     counts = boxes, as_corners, as_sizes, swapped, outlined
-    for sign, count in zip(_COUNTED, counts, strict=True):
+    for clue, count in zip(_COUNTED, counts, strict=True):
         if count:
-            signs.counts[sign] = signs.counts.get(sign, 0) + count
+            evidence.counts[clue] = evidence.counts.get(clue, 0) + count
 
 
-def _note_misfit(sample: Sample, item: Object, signs: Signs) -> Box:
+def _note_misfit(sample: Sample, item: Object, evidence: LabelEvidence) -> Box:
     """Returns the box with its corners in order."""
     box, width, height = item.box, sample.image.width, sample.image.height
     left, top, right, bottom = structs.astuple(box)
     if left > right or top > bottom:
         fault = f"would be {Box(left, top, left + right, top + bottom)}"
-        signs.add("reversed", _case(codes.BOXES_ARE_SIZES, sample, item, fault))
+        evidence.add("reversed", _case(codes.BOXES_ARE_SIZES, sample, item, fault))
         box = Box(min(left, right), min(top, bottom), max(left, right), max(top, bottom))
     if not box.fits(width, height, SLACK):
         fault = f"reaches outside the {width}x{height} image"
-        signs.add("outside", case := _case(codes.BOXES_OUTSIDE, sample, item, fault))
+        evidence.add("outside", case := _case(codes.BOXES_OUTSIDE, sample, item, fault))
         if box.overlap(Box(0, 0, width, height)) < (1 - MUCH_LOST) * box.area:
-            signs.add("mostly outside", case)
+            evidence.add("mostly outside", case)
     return box
 
 
-def _note_corners(sample: Sample, item: Object, box: Box, extent: Box | None, signs: Signs) -> None:
+def _note_corners(
+    sample: Sample, item: Object, box: Box, extent: Box | None, evidence: LabelEvidence
+) -> None:
     left, top, right, bottom = structs.astuple(item.box)
     corners = Box(left, top, right - left, bottom - top)
     by_outline = extent and corners.iou(extent) > max(_CLOSE_AGREEMENT, box.iou(extent))
@@ -98,7 +100,7 @@ def _note_corners(sample: Sample, item: Object, box: Box, extent: Box | None, si
     if is_proved and corners.iou(box) < _CLOSE_AGREEMENT + 0.1:
         proof = "outline" if by_outline else "area"
         fault = f"has the {proof} of {corners}, so its last two numbers are a corner"
-        signs.add("proved corners", _case(codes.BOXES_ARE_CORNERS, sample, item, fault))
+        evidence.add("proved corners", _case(codes.BOXES_ARE_CORNERS, sample, item, fault))
 
 
 def _case(kind: FindingType, sample: Sample, item: Object, fault: str) -> Finding:

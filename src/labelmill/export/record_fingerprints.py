@@ -1,0 +1,53 @@
+"""The fingerprint of each record, which tells whether a stored one can be kept."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from labelmill.export.manifest import later_options
+from labelmill.formats.sources import paths
+from labelmill.formats.writer import Writer
+from labelmill.model.fingerprint import fingerprint
+from labelmill.samples.image_rows import Format1Identity
+from labelmill.storage.tables import Table, rows_of
+
+# Raise this when the same sample and settings would give another record.
+_RECORD_VERSION = 1
+
+
+class _Image(Struct, gc=False):
+    key: str
+    path: str | None
+    name: str
+    split: str
+    source_id: int
+    digest: str
+    classes: list[str]
+    format_1: Format1Identity | None
+
+
+def record_fingerprints(images: Table, writer: Writer, as_format_1: bool = False) -> Iterator[str]:
+    style, home = _style(writer), writer.plan.images
+    tokens = {name: writer.class_token(name) for name in writer.plan.ids}
+    for image in rows_of(_Image, images):
+        content = image.format_1 if as_format_1 and image.format_1 else image
+        own = [tokens.get(name) for name in content.classes]
+        facts = content.digest, image.key, image.name, image.split, image.source_id, own
+        # The key is the same in either Unicode form, but a record that names the file is not.
+        is_spelled = home and home.root and image.path and paths.normal(image.path) != image.path
+        yield fingerprint(style, *facts, *[image.path] * bool(is_spelled))
+
+
+def _style(writer: Writer) -> str:
+    """Fingerprint all that reaches a record other than through its sample."""
+    settings, plan, home = writer.settings, writer.plan, writer.plan.images
+    masks = {"write": plan.labels.write, "missing": plan.labels.missing}
+    return fingerprint(
+        _RECORD_VERSION,
+        writer.stored_name,
+        (settings.exif, settings.drop_empty, settings.letterbox, settings.voc_origin),
+        (masks, plan.size, home and (bool(home.root), home.extension)),
+        *["fractions"] * plan.labels.fractions,
+        *later_options(settings, "read", "prepare").items(),
+        *writer.shared_token(),
+    )

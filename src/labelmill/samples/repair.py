@@ -1,0 +1,210 @@
+"""The Repair step: mend, tile, resize and filter the labels, from the facts of their images."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from msgspec import Struct, structs
+
+from labelmill.formats.sources import paths
+from labelmill.model import codes
+from labelmill.model.attributes import count_lost
+from labelmill.model.errors import BadInputError
+from labelmill.model.findings import Finding
+from labelmill.model.prepared import LabelEvidence, LabelPolicy
+from labelmill.model.schema import Framing, Sample, Size
+from labelmill.model.summary import Tally
+from labelmill.samples.classes import rename_classes
+from labelmill.samples.evidence import note_boxes, note_size
+from labelmill.samples.facts import Facts, read_facts
+from labelmill.samples.filters import apply_filters
+from labelmill.samples.image_home import describe_file
+from labelmill.samples.image_rows import Repaired, store_repaired
+from labelmill.samples.inspect import InspectedBatch, InspectTask, load_inspected
+from labelmill.samples.interpret import has_fractions, in_labelled_frame, to_pixel_frame
+from labelmill.samples.job import ReadJob
+from labelmill.samples.objects import repair_objects
+from labelmill.samples.regions import fit_regions
+from labelmill.samples.resize import place, resize_labels, shrunk
+from labelmill.samples.statistics import Statistics
+from labelmill.samples.tiles import cut_into_tiles
+from labelmill.storage.images import Header
+
+# A box may shrink until it has no area in float32, or for a reader of the output.
+_LEAST_RESIZED_SIDE = 0.011
+# Images of several sizes become this if the trainer needs one. It is TinyYOLO's usual input.
+UNIFORM_SIZE = (416, 416)
+
+
+class RepairedBatch(Struct):
+    inspected: InspectedBatch
+    images: str
+    """The scratch name of a table of ImageRow."""
+    findings: list[Finding]
+    gained: Tally
+    """Tiles add so many images and objects to those that were read."""
+    clues: list[Finding]
+    """Cases of labels that may be wrong throughout, for a report to draw."""
+
+
+def repair_batch(
+    batch: InspectedBatch, job: ReadJob, is_mixed: bool
+) -> tuple[RepairedBatch, Statistics]:
+    """`is_mixed` says that the images have several sizes, and that the trainer needs one."""
+    task = job.scratch.get(batch.task, InspectTask)
+    step = _Repair(job, task.policy, UNIFORM_SIZE if is_mixed else job.settings.resize)
+    pairs = [pair for each in load_inspected(batch, task, job) for pair in step.repair(*each)]
+    images = job.scratch.put_table(store_repaired(pairs, job, task.for_format_1))
+    clues = step.clues if job.keeps_examples else []
+    return RepairedBatch(batch, images, step.findings, step.gained, clues), step.stats
+
+
+@dataclass
+class _Repair:
+    job: ReadJob
+    policy: LabelPolicy
+    resize: Size | None
+    findings: list[Finding] = field(default_factory=list)
+    clues: list[Finding] = field(default_factory=list)
+    stats: Statistics = field(default_factory=Statistics)
+    gained: Tally = field(default_factory=Tally)
+
+    def repair(self, sample: Sample, facts: Facts) -> Iterator[tuple[Sample, Repaired]]:
+        """Yield what is to be written of one image, each after the sample that it was made from."""
+        job, settings = self.job, self.job.settings
+        sample, facts = self._choose_image(sample, facts)
+        if facts.damage:
+            kind = codes.IMAGE_UNREADABLE if facts.is_denied else codes.IMAGE_INVALID
+            where, objects = sample.image_place(), len(sample.objects)
+            self.findings.append(kind.at(where, facts.damage, images=1, objects=objects))
+            return
+        # Without pixels, the declared size has to be trusted.
+        header = Header("jpeg", sample.image.width, sample.image.height, 1, True)
+        header = facts.header if facts.sha256 else header
+        given = sample = in_labelled_frame(sample, header, settings.exif)
+        declared = sample.image.width, sample.image.height
+        is_turned = header.is_labelled_upright(declared, settings.exif)
+        size = header.labelled_size(declared, settings.exif)
+        tile = settings.tile if facts.sha256 else None
+        is_cut = bool(tile and (size[0] > tile[0] or size[1] > tile[1]))
+        self.findings += _image_findings(sample, header, is_turned, size, job)
+        sample = self._judged(sample, size, facts)
+        try:
+            for piece in self._tiles(sample) if is_cut else [sample]:
+                origin = piece if is_cut else given
+                if job.command == "convert" and job.trainer.sorts_classes:
+                    piece, origin = (rename_classes(s, str.lower) for s in (piece, origin))
+                if repaired := self._fit_labels(piece, facts, is_turned):
+                    self._note(repaired, origin)
+                    yield origin, repaired
+        except BadInputError as error:
+            where, objects = sample.place_of(), len(sample.objects)
+            self.findings.append(
+                codes.MASK_INVALID.at(where, str(error), images=1, objects=objects)
+            )
+
+    def _choose_image(self, sample: Sample, facts: Facts) -> tuple[Sample, Facts]:
+        """LabelMe shows its own copy, which is re-encoded. The file is better if it fits."""
+        spare, declared = sample.spare_image, (sample.image.width, sample.image.height)
+        if spare is None:
+            return sample, facts
+        size = facts.header.labelled_size(declared, self.job.settings.exif)
+        if not facts.damage and declared in ((0, 0), size):
+            return sample.replace(spare_image=None), facts
+        message = f"{sample.image.path} is not the picture that was labelled, so imageData is taken"
+        self.findings.append(codes.SIZE_WRONG.at(sample.place_of(), message))
+        wrapper = paths.normal(sample.image.path).removesuffix(sample.key)
+        key = paths.normal(spare.path).removeprefix(wrapper)
+        sample = sample.replace(key=key, image=spare, spare_image=None)
+        return sample, read_facts(sample, self.job)
+
+    def _judged(self, sample: Sample, size: Size, facts: Facts) -> Sample:
+        """Note the evidence for labels that are wrong throughout, and bring them to `size`."""
+        evidence = LabelEvidence(source=sample.source, split=sample.split or "")
+        evidence.add("images")
+        if facts.flatness and not self.job.settings.stretch:
+            self.findings.append(codes.IMAGE_FLAT.at(sample.image_place(), facts.flatness))
+            evidence.add("flat", codes.IMAGES_FLAT.at(sample.image_place(), facts.flatness))
+        if not has_fractions(sample, self.policy.fractions):
+            note_size(sample, size, evidence)
+        sample = to_pixel_frame(sample, size, self.job.settings, self.policy, self.findings)
+        note_boxes(sample, evidence)
+        self.stats.add_evidence(evidence)
+        self.clues += set(evidence.examples.values())
+        return sample
+
+    def _tiles(self, sample: Sample) -> list[Sample]:
+        found: list[Finding] = []
+        tiles = cut_into_tiles(sample, self.job, found)
+        self.findings += found
+        self.gained.images += len(tiles) + sum(f.images for f in found) - 1
+        self.gained.objects += sum(len(tile.objects) for tile in tiles) - len(sample.objects)
+        self.gained.objects += sum(f.objects for f in found)
+        return tiles
+
+    def _fit_labels(self, sample: Sample, facts: Facts, is_turned: bool) -> Repaired | None:
+        """Raises BadInputError if the class mask does not fit the image."""
+        settings, trainer = self.job.settings, self.job.trainer
+        own, least_side = (sample.image.width, sample.image.height), trainer.least_side
+        size = self.resize or shrunk(own, settings.max_side)
+        to = place(own, size, settings.letterbox)
+        if sample.regions is not None or trainer.is_semantic:
+            regions = fit_regions(sample, to if size != own else None, trainer.is_semantic)
+            sample = sample.replace(regions=regions)
+        unrepaired = sample if self.job.keeps_examples else None
+        kept, runs = repair_objects(sample, self.policy, self.findings)
+        sample = sample.replace(objects=kept)
+        if size != own:
+            sample, runs = resize_labels(sample, runs, to)
+            least_side = max(least_side, _LEAST_RESIZED_SIDE)
+        thick = _without_thin(sample, least_side, self.findings) if least_side else sample
+        if (left := apply_filters("after repair", thick, settings, self.findings)) is None:
+            return None
+        if left is not sample:
+            drawn = dict(zip(map(id, sample.objects), runs, strict=True))
+            runs = [drawn[id(item)] for item in left.objects]
+        framing = Framing(is_turned, to.inner, to.left, to.top, settings.stretch)
+        return Repaired(structs.replace(left, framing=framing), runs, facts, own, unrepaired)
+
+    def _note(self, repaired: Repaired, origin: Sample) -> None:
+        job, stats, sample, facts = self.job, self.stats, repaired.sample, repaired.facts
+        self.findings += job.examine(sample, stats)
+        if job.supports is not None:
+            repaired.lost = count_lost(origin, job.supports)
+            stats.image_files.update(describe_file(sample.image, facts.header, job))
+        if sample.image.span and facts.format == "bmp":
+            stats.bitmaps.add(sample.image_place())
+        stats.done.update(("boxes", "masks") if any(repaired.runs) else ("boxes",))
+        (stats.done if facts.sha256 else stats.skipped).add("headers")
+        (stats.done if facts.sha256 and job.settings.verify else stats.skipped).add("pixels")
+
+
+def _image_findings(
+    sample: Sample, header: Header, is_turned: bool, size: Size, job: ReadJob
+) -> Iterator[Finding]:
+    if header.orientation != 1:
+        kind = codes.EXIF_ROTATED if is_turned else codes.EXIF_IGNORED
+        frame = "upright" if is_turned else "stored"
+        message = f"EXIF orientation is {header.orientation}; the labels are taken as {frame}"
+        yield kind.at(sample.image_place(), message)
+    if not header.regular:
+        name = header.format.upper()
+        message, action = f"trainers cannot all read {name}", ", so it becomes PNG"
+        if header.format in ("jpeg", "png"):
+            message, action = f"the {name} is damaged or of a rare kind", ", so it is encoded anew"
+        yield codes.IMAGE_TRANSCODED.at(sample.image_place(), message, action=action)
+    declared = sample.image.width, sample.image.height
+    if all(declared) and declared != size:
+        message = "declared as {}x{}, but the image is {}x{}".format(*declared, *size)
+        action = "; the labels are scaled to it" if job.settings.declared_size == "scale" else ""
+        yield codes.SIZE_WRONG.at(sample.image_place(), message, action=action)
+
+
+def _without_thin(sample: Sample, least: float, findings: list[Finding]) -> Sample:
+    objects = []
+    for item in sample.objects:
+        if min(item.box.width, item.box.height) >= least:
+            objects.append(item)
+        else:
+            message = f"{item.name} at {item.box} is under a pixel wide or high, too thin to train"
+            findings.append(codes.BOX_EMPTY.at(sample.place_of(item), message, objects=1))
+    return sample.replace(objects=tuple(objects))
