@@ -5,6 +5,7 @@ Each image depends on its number alone, so a larger set extends a smaller one.
 
 import argparse
 import functools
+import hashlib
 import io
 import itertools
 import math
@@ -19,7 +20,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageChops
 from pycocotools import mask as coco_mask
 
 from labelmill.model.masks import run_lengths
@@ -43,26 +44,25 @@ Annotation = dict[str, Any]
 
 
 @functools.cache
-def picture(size: Size, small: bool) -> bytes:
-    """A JPEG of soft colours. Grain brings it to a photograph's 160 kB."""
-    rng = np.random.default_rng(size)
-    patches = Image.frombytes("RGB", (16, 12), rng.bytes(16 * 12 * 3))
-    image = patches.resize(size, Image.Resampling.BICUBIC)
+def grain(size: Size) -> Image.Image:
+    """Grey noise about mid-grey. It brings a JPEG to a photograph's 160 kB."""
+    noise = 128 + 14 * np.random.default_rng(size).standard_normal((size[1], size[0]))
+    return Image.fromarray(np.clip(noise, 0, 255).astype(np.uint8)).convert("RGB")
+
+
+def random_colours(number: int, count: int) -> bytes:
+    return hashlib.shake_128(b"%d" % number).digest(3 * count)
+
+
+def picture(number: int, size: Size, small: bool) -> bytes:
+    """A JPEG of soft colours. Each number has its own, so no two images look alike."""
+    patches = Image.frombytes("RGB", (16, 12), random_colours(number, 16 * 12))
+    image = patches.resize(size, Image.Resampling.BILINEAR)
     if not small:
-        grain = 14 * rng.standard_normal((size[1], size[0], 1))
-        image = Image.fromarray(np.clip(np.asarray(image) + grain, 0, 255).astype(np.uint8))
+        image = ImageChops.add(image, grain(size), offset=-128)
     encoded = io.BytesIO()
     image.save(encoded, "JPEG", quality=5 if small else 94)
     return encoded.getvalue()
-
-
-def numbered_jpeg(number: int, size: Size, small: bool) -> bytes:
-    """The picture with its number in a comment, so that no two files have the same bytes."""
-    jpeg = picture(size, small)
-    header_end = 4 + int.from_bytes(jpeg[4:6])
-    comment = b"image %d" % number
-    segment = b"\xff\xfe" + (2 + len(comment)).to_bytes(2) + comment
-    return jpeg[:header_end] + segment + jpeg[header_end:]
 
 
 @functools.cache
@@ -181,7 +181,7 @@ def write_batch(folder: Path, small: bool, formats: Collection[str], numbers: ra
     for number in numbers:
         size = SIZES[number % len(SIZES)]
         path = folder / COCO_IMAGES / f"{number:012d}.jpg"
-        path.write_bytes(numbered_jpeg(number, size, small))
+        path.write_bytes(picture(number, size, small))
         objects = objects_in(number, size)
         images.append({"id": number, "file_name": path.name, "width": size[0], "height": size[1]})
         for annotation in objects:

@@ -1,4 +1,4 @@
-"""Sources of awkward shapes, each against a plain twin with the same images and boxes."""
+"""Sources of awkward shapes, each against a plain layout with the same images and boxes."""
 
 import argparse
 import json
@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks import dataset
+from benchmarks import dataset, tiny
 from benchmarks.scale import check_counts
 from benchmarks.scenarios import Job, labelmill
 from benchmarks.scratch import Data, scaled
@@ -16,7 +16,7 @@ from benchmarks.table import Row, Table, Target
 from benchmarks.turns import Contender, take_turns
 
 IMAGES, MOST_SLOWDOWN = 4000, 1.5
-_SIZE = 32, 32
+_SIZE = tiny.SIDE, tiny.SIDE
 _OBJECT = {"category_id": 1, "bbox": [2, 3, 20, 21]}
 
 # A folder, the number of images, and whether to make it awkward.
@@ -33,10 +33,7 @@ class Shape(NamedTuple):
 def _put(path: Path, content: str | int) -> None:
     """A number stands for an image."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    is_text = isinstance(content, str)
-    path.write_bytes(
-        str(content).encode() if is_text else dataset.numbered_jpeg(int(content), _SIZE, True)
-    )
+    path.write_bytes(content.encode() if isinstance(content, str) else tiny.picture(content))
 
 
 def _voc(root: Path, number: int, image: str, label: str, filename: str = "") -> None:
@@ -124,4 +121,4 @@ def run(options: argparse.Namespace) -> Table:
         )
         rows.append(Row(title, {"Images": f"{count:,}", **awkward.figures(plain)}, [target]))
     shutil.rmtree(home)
-    return Table(rows, "Ratio: its median time over its plain twin's.")
+    return Table(rows, "Ratio: its median time over that of the plain layout.")

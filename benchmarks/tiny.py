@@ -1,26 +1,47 @@
 """Generate very many 32x32 images with three boxes each, and one COCO file for them all."""
 
-import random
+import hashlib
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+import simplejpeg
+
 from benchmarks import dataset
 
-SIDE, BOXES = 32, 3
+SIDE, PATCHES, BOXES = 32, 8, 3
+
+
+def picture(number: int) -> bytes:
+    """A JPEG of 8x8 coloured squares. Each number has its own, so no two images look alike."""
+    colours = np.frombuffer(dataset.random_colours(number, PATCHES**2), np.uint8)
+    zoom = SIDE // PATCHES
+    pixels = colours.reshape(PATCHES, PATCHES, 3).repeat(zoom, axis=1).repeat(zoom, axis=0)
+    return bytes(simplejpeg.encode_jpeg(pixels, quality=50, colorsubsampling="420"))
 
 
 def _write_batch(folder: Path, numbers: range) -> dataset.Batch:
-    images, annotations = [], []
+    images, annotations, home = [], [], str(folder / dataset.COCO_IMAGES)
     for number in numbers:
-        name, rng = f"{number:012d}.jpg", random.Random(number)
-        jpeg = dataset.numbered_jpeg(number, (SIDE, SIDE), True)
-        (folder / dataset.COCO_IMAGES / name).write_bytes(jpeg)
+        name = f"{number:012d}.jpg"
+        with open(f"{home}/{name}", "wb", buffering=0) as file:
+            file.write(picture(number))
         images.append({"id": number, "file_name": name, "width": SIDE, "height": SIDE})
+        # A hash is several times as quick as seeding a random generator for each image.
+        draws = hashlib.sha256(name.encode()).digest()
         for place in range(BOXES):
-            box = [rng.randrange(16), rng.randrange(16), rng.randrange(4, 16), rng.randrange(4, 16)]
-            ids = {"id": number * BOXES + place, "image_id": number}
-            kind = {"category_id": rng.choice(dataset.CLASS_IDS), "iscrowd": 0}
-            annotations.append(ids | kind | {"bbox": box, "area": box[2] * box[3]})
+            left, top, width, height, kind = draws[5 * place : 5 * place + 5]
+            box = [left % 16, top % 16, 4 + width % 12, 4 + height % 12]
+            annotations.append(
+                {
+                    "id": number * BOXES + place,
+                    "image_id": number,
+                    "category_id": dataset.CLASS_IDS[kind % len(dataset.CLASS_IDS)],
+                    "iscrowd": 0,
+                    "bbox": box,
+                    "area": box[2] * box[3],
+                }
+            )
     items = {(0, 0): dataset.json_items(annotations)}
     return dataset.Batch(dataset.json_items(images), items, len(annotations))
 
