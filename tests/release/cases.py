@@ -15,35 +15,64 @@ from pathlib import Path
 import labelmill
 from labelmill.cli import main
 
-ARCHIVE = Path(__file__).with_name("format-1.tar.gz")
+FIRST, SECOND = "bebdc17", "fbe789e"
+ARCHIVES = {
+    FIRST: Path(__file__).with_name("format-1.tar.gz"),
+    SECOND: Path(__file__).with_name("format-1-fbe789e.tar.gz"),
+}
 
 
 @dataclass(frozen=True)
 class Case:
     name: str
     command: str
+    release: str = FIRST
+    """The commit that wrote it."""
     encodes: bool = False
-    """Whether it compresses pixels. Those bytes vary with library versions and processors."""
+    """Whether it compresses images. Those bytes vary with library versions and processors."""
     prefix: str | None = None
     """Set for dataset-convert: what the files' names start with."""
     versioned: bool = False
     images: str | None = None
     """Where the images are, if the records only name them."""
 
+    @property
+    def is_readable(self):
+        """labelmill writes Parquet, and does not read it."""
+        return "--to parquet" not in self.command
+
     def run(self, output):
         words = shlex.split(self.command.format(out=output))
         mounts = ["--mount=/data", *([f"--mount={self.images}:/images"] if self.images else [])]
         return printed_json(*words, *mounts, "--workers", "1")
 
+    def folder(self, output):
+        """The folder that holds the shards."""
+        return Path(output, "latest" if self.versioned else "")
+
     def home(self, output):
         """The folder that holds the manifest."""
-        if self.prefix:
-            return Path(output, f".labelmill-{self.prefix}")
-        return Path(output, "latest" if self.versioned else "")
+        return Path(output, f".labelmill-{self.prefix}") if self.prefix else self.folder(output)
+
+    def unpack(self, *names):
+        """Extract these folders of its archive here. Files get back their modification times."""
+        archive, wanted = _archive(self.release), tuple(f"{name}/" for name in names)
+        members = [member for member in archive.getmembers() if member.name.startswith(wanted)]
+        archive.extractall(".", members, filter="data")
+
+    def use_sources(self, name):
+        """Replace the sources with another stored state of them."""
+        shutil.rmtree("sources")
+        self.unpack(name)
+        os.rename(name, "sources")
 
 
 def _convert(name, source, flags, **traits):
     return Case(name, f"convert sources/{source} -o {{out}} --shards 2 {flags}", **traits)
+
+
+def _second(name, source, flags, **traits):
+    return _convert(name, source, flags, release=SECOND, **traits)
 
 
 def _folds(name, flags, **traits):
@@ -52,7 +81,7 @@ def _folds(name, flags, **traits):
 
 _SPLIT = "--val-split 0.25"
 CASES = [
-    _convert("tf-od", "coco.zip", _SPLIT, encodes=True),
+    _convert("tf-od", "coco.zip", _SPLIT),
     # Records name the images of a folder where they are. Those of a zip are copied out.
     _convert("tao-detectnet", "kitti", f"--trainer tao-detectnet {_SPLIT}", images="sources/kitti"),
     _convert("tao-detectnet-zip", "kitti.zip", f"--trainer tao-detectnet {_SPLIT}"),
@@ -74,11 +103,23 @@ CASES = [
         "folds-efficientdet",
         "-i sources/coco/images -a sources/coco/annotations/instances.json -o {out} -t street -s 2",
     ),
+    _second("tiles", "coco", f"--tile 40x48 --overlap 0.25 {_SPLIT}", encodes=True),
+    _second("cleaned", "poses.zip", "--dedupe --max-side 48 --min-box 4", encodes=True),
+    _second("sample", "yolo", "--sample 8"),
+    _second("fold", "label-studio", "--fold 2/3"),
+    _second("rejected", "voc", "--verify --max-errors 2 --min-box 4 --drop-empty"),
+    _second("kept", "yolo", "--keep 2", versioned=True),
+    _second("to-yolo", "poses.zip", "--to yolo"),
+    _second("to-parquet", "coco", "--to parquet", encodes=True),
+    _second("to-coco", "label-studio", f"--to coco {_SPLIT}"),
+    _second("to-voc", "coco", f"--to voc {_SPLIT}", encodes=True),
 ]
 # dataset-convert always starts afresh.
 CONTINUED = [case for case in CASES if not case.prefix]
 # Each run takes half a second, and those left out write as another case does.
-GROWN = [c for c in CONTINUED if c.name not in ("tao-detectnet-zip", "dl4j-yolo", "letterbox")]
+_ALIKE = ("tao-detectnet-zip", "dl4j-yolo", "letterbox")
+# A sample that is full takes no further image.
+GROWN = [case for case in CONTINUED if case.name not in (*_ALIKE, "sample")]
 
 
 def command(*words):
@@ -97,23 +138,9 @@ def printed_json(*words, status=0):
     return json.loads(output)
 
 
-def unpack(folder, *names):
-    """Extract these folders of the archive. Files get back their modification times."""
-    wanted = tuple(f"{name}/" for name in names)
-    members = [member for member in _archive().getmembers() if member.name.startswith(wanted)]
-    _archive().extractall(folder, members, filter="data")
-
-
 @cache
-def _archive():
-    return tarfile.TarFile(fileobj=io.BytesIO(gzip.decompress(ARCHIVE.read_bytes())))
-
-
-def use_sources(name):
-    """Replace the sources with those that have one image fewer, or one more."""
-    shutil.rmtree("sources")
-    unpack(".", name)
-    os.rename(name, "sources")
+def _archive(release):
+    return tarfile.TarFile(fileobj=io.BytesIO(gzip.decompress(ARCHIVES[release].read_bytes())))
 
 
 def files_of(folder):
@@ -128,6 +155,7 @@ def samples_of(case, export):
             *(sample.key, sample.split, sample.image.width, sample.image.height),
             [_plain(item) for item in sample.objects],
             len(sample.dont_care),
+            *([[_keypoints(item) for item in sample.objects]] if case.release == SECOND else []),
         ]
         for sample in labelmill.read(export, images=case.images)
     )
@@ -140,3 +168,7 @@ def _plain(item):
         *(item.crowd, item.difficult, item.truncated, item.occluded, item.pose),
         *([part.name for part in item.parts], item.kitti and item.kitti.rotation_y),
     ]
+
+
+def _keypoints(item):
+    return [[point.name, point.x, point.y, point.visible] for point in item.keypoints]

@@ -1,19 +1,23 @@
-"""Write format-1.tar.gz with the code of release 0.1.0.
+"""Write the archive of stored exports for one release, with that release's code.
 
-    mkdir -p build/release && git archive bebdc17 src | tar -x -C build/release
-    PYTHONPATH=build/release/src python -m tests.release.make_exports
+    mkdir -p build/fbe789e && git archive fbe789e src | tar -x -C build/fbe789e
+    PYTHONPATH=build/fbe789e/src python -m tests.release.make_exports fbe789e
 
-Run it only to add a case, and never with newer code: the files stand for what users already have.
-The archive holds:
+The same goes for bebdc17. fbe789e needs the package isal. Run this only to add a case, and never
+with newer code: the files stand for what users already have. An archive holds:
 
     sources/          the datasets
-    sources-before/   the same with one image fewer, for the first of two versions
-    sources-after/    the same with one image more
+    sources-before/   bebdc17: one image fewer, for the first of two versions
+                      fbe789e: one image more, which was exported and then deleted
+    sources-after/    the datasets with a new image
+    sources-returned/ fbe789e: with the new image and the deleted one
     exports/NAME/     what each command in cases.py wrote
-    grown/NAME/       that export, continued with one image more
-    expected/NAME/    the samples that it reads as, and the summary of the continued run
+    grown/NAME/       that export, continued with the new image
+    expected/NAME/    the samples that it reads as; for fbe789e, also each image's split and id
+                      before the deletion
 """
 
+import argparse
 import gzip
 import io
 import json
@@ -29,8 +33,9 @@ from pathlib import Path
 from PIL import Image, ImageDraw
 
 import labelmill
-import labelmill.beam
-from tests.release.cases import ARCHIVE, CASES, GROWN, files_of, samples_of
+from tests.release import second_sources
+from tests.release.cases import ARCHIVES, CASES, FIRST, GROWN, SECOND, files_of, samples_of
+from tests.release.contents import images_of, places
 from tests.support.datasets import coco_document, put
 
 SIZE = (32, 32)
@@ -123,42 +128,76 @@ def kitti_files(count):
     return files
 
 
-def write_sources(folder, count):
-    shutil.rmtree(folder, ignore_errors=True)
-    put(f"{folder}/spec.txt", SPEC)
-    datasets = {"coco": coco_files(count), "voc": voc_files(count), "kitti": kitti_files(count)}
-    for name, files in datasets.items():
-        with zipfile.ZipFile(f"{folder}/{name}.zip", "w") as archive:
-            for path, content in sorted(files.items()):
-                archive.writestr(zipfile.ZipInfo(path), content)
+def zipped(files):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for path, content in sorted(files.items()):
+            archive.writestr(zipfile.ZipInfo(path), content)
+    return buffer.getvalue()
+
+
+def first_sources(count):
+    coco, kitti = coco_files(count), kitti_files(count)
+    zips = {"coco.zip": coco, "voc.zip": voc_files(count), "kitti.zip": kitti}
     # dataset-convert takes no zip.
-    for name in ("coco", "kitti"):
-        for path, content in datasets[name].items():
-            os.utime(put(f"{folder}/{name}/{path}", content), (MTIME, MTIME))
+    return {"spec.txt": SPEC, "coco": coco, "kitti": kitti, **zips}
 
 
-def write_exports():
-    write_sources("sources", COUNT - 1)
-    for case in CASES:
-        if case.versioned:
-            case.run(f"exports/{case.name}")
-    write_sources("sources", COUNT)
-    for case in CASES:
-        export = f"exports/{case.name}"
+def sources_of(release):
+    """Each state of the sources, by the name of its folder."""
+    if release == FIRST:
+        counts = {"sources-before": COUNT - 1, "sources": COUNT, "sources-after": COUNT + 1}
+        return {name: first_sources(count) for name, count in counts.items()}
+    return {
+        "sources-before": second_sources.datasets(second_sources.DELETED),
+        "sources": second_sources.datasets(),
+        "sources-after": second_sources.datasets(second_sources.NEW),
+        "sources-returned": second_sources.datasets(second_sources.NEW, second_sources.DELETED),
+    }
+
+
+def write_files(path, content):
+    """A dict is a folder, or a zip if the path ends so."""
+    if isinstance(content, dict) and not path.endswith(".zip"):
+        shutil.rmtree(path, ignore_errors=True)
+        for name, inner in content.items():
+            write_files(f"{path}/{name}", inner)
+    else:
+        data = zipped(content) if isinstance(content, dict) else content
+        os.utime(put(path, data), (MTIME, MTIME))
+
+
+def write_exports(release):
+    cases, sources = [case for case in CASES if case.release == release], sources_of(release)
+    write_files("sources", sources["sources-before"])
+    for case in cases:
+        export = Path("exports", case.name)
+        if case.versioned or release == SECOND:
+            case.run(export)
+        if release == SECOND:
+            put(f"expected/{case.name}/before.json", json.dumps(places(images_of(case, export))))
+    write_files("sources", sources["sources"])
+    for case in cases:
+        export = Path("exports", case.name)
         case.run(export)
-        put(f"expected/{case.name}/samples.json", json.dumps(samples_of(case, export)))
-    write_sources("sources", COUNT + 1)
-    for case in GROWN:
-        shutil.copytree(f"exports/{case.name}", f"grown/{case.name}", symlinks=True)
-        summary = case.run(f"grown/{case.name}")
-        kept = {key: summary[key] for key in ("changes", "shards_written", "shards_kept")}
-        put(f"expected/{case.name}/grown.json", json.dumps(kept))
-    write_sources("sources-before", COUNT - 1)
-    write_sources("sources", COUNT)
-    write_sources("sources-after", COUNT + 1)
+        if case.is_readable:
+            put(f"expected/{case.name}/samples.json", json.dumps(samples_of(case, export)))
+    write_files("sources", sources["sources-after"])
+    for case in cases:
+        if case in GROWN:
+            shutil.copytree(f"exports/{case.name}", f"grown/{case.name}", symlinks=True)
+            case.run(f"grown/{case.name}")
+    for name, files in sources.items():
+        write_files(name, files)
 
 
-def pack():
+def without_local_state(note):
+    """The note on the last run has a full path, and digests of the files' change times."""
+    note = note.replace(os.getcwdb(), b"/data")
+    return re.sub(rb"[0-9a-f]{64}", b"0" * 64, note)
+
+
+def pack(target):
     paths = {**files_of("."), **{str(link): link for link in Path().glob("*/*/latest")}}
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
@@ -168,18 +207,23 @@ def pack():
                 member.type, member.linkname = tarfile.SYMTYPE, os.readlink(path)
             else:
                 data = RUN_ID.sub(b"%020d-%012d" % (MTIME * 10**9, 0), path.read_bytes())
+            if path.name == "last-run":
+                data = without_local_state(data)
             if os.getcwdb() in data:
                 raise SystemExit(f"{name} names the folder it was made in; add a --mount")
             member.size, member.mtime = len(data), MTIME
             archive.addfile(member, io.BytesIO(data))
-    ARCHIVE.write_bytes(gzip.compress(buffer.getvalue(), mtime=0))
+    target.write_bytes(gzip.compress(buffer.getvalue(), mtime=0))
 
 
 def main():
+    parser = argparse.ArgumentParser(description="Write the stored exports of a release.")
+    parser.add_argument("release", choices=ARCHIVES)
+    release = parser.parse_args().release
     print(f"Writing with {Path(labelmill.__file__).parent}")
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        write_exports()
-        pack()
+        write_exports(release)
+        pack(ARCHIVES[release])
 
 
 if __name__ == "__main__":

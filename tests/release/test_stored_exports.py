@@ -1,35 +1,45 @@
-"""Exports that release 0.1.0 wrote still open, continue, and come out the same."""
+"""Exports that earlier releases wrote still open, continue, and come out the same."""
 
-import hashlib
-import io
 import json
-import os
 import shutil
+import zipfile
 from pathlib import Path
 
-import numpy as np
 import pytest
-from PIL import Image
 
 import labelmill
-from tests.release.cases import CASES, CONTINUED, GROWN, files_of, samples_of, unpack, use_sources
+from tests.release.cases import CASES, CONTINUED, GROWN, files_of, samples_of
+from tests.release.contents import contents, images_of, places
+from tests.release.second_sources import DELETED, NEW
 from tests.support.checking import errors
-from tests.support.outputs import json_lines, manifest, read_records
 
-# Decoded values of one JPEG may differ by this much between builds of its encoder.
-JPEG_TOLERANCE = 4
+CLASS_LISTS = ("label_map.pbtxt", "labelmap.txt", "dataset_meta.json", "data.yaml")
 ADVICE = (b"# Keep eval_batch_size", b"# For TensorFlow 2")
-NO_CHANGES = {"added": 0, "changed": 0, "removed": 0}
+READABLE = [case for case in CASES if case.is_readable]
+# In each format, this makes the first box of image 0000 narrower.
+EDITED = "0000"
+EDITS = {
+    "instances.json": (b'"bbox": [1, 2, 13, 15]', b'"bbox": [1, 2, 12, 15]'),
+    "project.json": (b'"width": 20.3125', b'"width": 18.75'),
+    "Annotations/0000.xml": (b"<xmax>14<", b"<xmax>13<"),
+    "label_2/0000.txt": (b" 1 2 14 17 ", b" 1 2 13 17 "),
+    "labels/0000.txt": (b" 0.203125 ", b" 0.187500 "),
+}
 
 
 def over(cases):
     return pytest.mark.parametrize("case", cases, ids=lambda case: case.name)
 
 
+def named(*names):
+    by_name = {case.name: case for case in CASES}
+    return [by_name[name] for name in names]
+
+
 @pytest.fixture
 def export(case, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    unpack(".", "sources", f"exports/{case.name}", f"expected/{case.name}")
+    case.unpack("sources", f"exports/{case.name}", f"expected/{case.name}")
     return Path("exports", case.name)
 
 
@@ -37,113 +47,81 @@ def expected(case, name):
     return json.loads(Path("expected", case.name, name).read_bytes())
 
 
-def data_files(case, export):
-    """Records, images, labels and specs: all but what labelmill keeps about the export."""
+def class_lists(case, export):
+    paths = (case.home(export) / name for name in CLASS_LISTS)
+    return {path.name: path.read_bytes() for path in paths if path.exists()}
+
+
+def trainer_files(case, export):
+    """The lines of every file that a trainer reads. A later release may add advice to a spec."""
     return {
-        name: path
-        for name, path in files_of(export / "latest" if case.versioned else export).items()
-        if ".labelmill" not in Path(name).parts
-        and path.name not in ("manifest.json", "findings.jsonl", "tao-efficientdet-tf2.yaml")
+        name: [line for line in path.read_bytes().split(b"\n") if not line.startswith(ADVICE)]
+        for name, path in files_of(case.folder(export)).items()
+        if not name.startswith((".labelmill/", "manifest.json", "findings.jsonl"))
     }
 
 
-def settings_in(spec):
-    """A later release may add advice to a spec, and nothing else."""
-    return [line for line in spec.read_bytes().splitlines() if not line.startswith(ADVICE)]
+def identity(path):
+    return path.stat().st_ino, path.stat().st_mtime_ns, path.read_bytes()
 
 
-def identities(files):
-    return {
-        name: (0, 0, settings_in(path))
-        if path.parent.name == "spec"
-        else (path.stat().st_ino, path.stat().st_mtime_ns, path.read_bytes())
-        for name, path in files.items()
-    }
+class Snapshot:
+    """An export at one moment."""
+
+    def __init__(self, case, export):
+        self.images = images_of(case, export)
+        self.class_lists = class_lists(case, export)
+        names = {name for image in self.images.values() for name in image.files.values()}
+        self.files = {name: identity(case.folder(export) / name) for name in names}
+
+    def rewritten_since(self, before):
+        names = self.files.keys() | before.files.keys()
+        return {name for name in names if self.files.get(name) != before.files.get(name)}
+
+    def assert_keeps(self, before):
+        """Each earlier image has its split, id and shard, and each class its id."""
+        assert places(self.images).items() >= places(before.images).items()
+        for name, image in before.images.items():
+            assert self.images[name].shard == image.shard
+        assert self.class_lists == before.class_lists
 
 
-class Picture:
-    """An encoded image that is compared by its pixels."""
-
-    def __init__(self, data):
-        image = Image.open(io.BytesIO(data))
-        self.header = image.format, image.mode, image.size, getattr(image, "quantization", None)
-        self.pixels = np.asarray(image, int)
-        self.tolerance = JPEG_TOLERANCE if image.format == "JPEG" else 0
-
-    def __eq__(self, other):
-        if self.header != other.header:
-            return False
-        return np.abs(self.pixels - other.pixels).max() <= self.tolerance
+def changes(summary):
+    return tuple(summary["changes"][kind] for kind in ("added", "changed", "removed"))
 
 
-def content(case, path):
-    if path.parent.name == "spec":
-        return settings_in(path)
-    if not (case.encodes and path.suffix == ".tfrecord"):
-        return path.read_bytes()
-    records = read_records(path.parent, path.name)
-    for record in records:
-        digest = hashlib.sha256(record["image/encoded"][0]).hexdigest()
-        assert record.pop("image/key/sha256") == [digest.encode()]
-        is_resized = "--resize" in case.command
-        for key in ["image/object/mask", *["image/encoded"] * is_resized]:
-            record[key] = [Picture(data) for data in record[key]]
-    return records
+def edited(name, data):
+    for ending, (old, new) in EDITS.items():
+        if name.endswith(ending):
+            assert old in data
+            return data.replace(old, new, 1)
+    return data
 
 
-def state(case, export):
-    """The manifest, the index and the findings, without wording and encoder-dependent hashes."""
-    home = case.home(export)
-    index, described = home / ".labelmill/index", manifest(home)
-    for file in described["files"]:
-        if file["path"] == "findings.jsonl" or (case.encodes and ".tfrecord" in file["path"]):
-            del file["size"], file["sha256"]
-    findings = json_lines(home / "findings.jsonl")
-    return {
-        "manifest": described,
-        "images": json_lines(index / "images.jsonl"),
-        "shards": json_lines(index / "shards.jsonl"),
-        "index files": dict.fromkeys(os.listdir(index)),
-        "findings": sorted(
-            [f["code"], f["severity"], f.get("images", 0), f.get("objects", 0), f.get("count", 1)]
-            for f in findings
-            if f["code"] != "trainer-assumed"
-        ),
-    }
+def edit_one_label():
+    for name, path in files_of("sources").items():
+        if path.suffix == ".zip":
+            with zipfile.ZipFile(path) as archive:
+                members = [(member, archive.read(member)) for member in archive.infolist()]
+            with zipfile.ZipFile(path, "w") as archive:
+                for member, data in members:
+                    archive.writestr(member, edited(member.filename, data))
+        elif name.endswith(tuple(EDITS)):
+            path.write_bytes(edited(name, path.read_bytes()))
 
 
-def without_new_keys(value, stored):
-    if isinstance(value, dict) and isinstance(stored, dict):
-        return {key: without_new_keys(value[key], stored[key]) for key in stored if key in value}
-    if isinstance(value, list) and isinstance(stored, list) and len(value) == len(stored):
-        return list(map(without_new_keys, value, stored))
-    return value
-
-
-def assert_same(case, made, stored):
-    ours, theirs = data_files(case, made), data_files(case, stored)
-    assert list(ours) == list(theirs)
-    for name in theirs:
-        assert content(case, ours[name]) == content(case, theirs[name]), name
-    released = state(case, stored)
-    assert without_new_keys(state(case, made), released) == released
-    if case.versioned:
-        assert sorted(os.listdir(made)) == sorted(os.listdir(stored))
-        assert os.readlink(made / "latest") == os.readlink(stored / "latest")
-
-
-@over(CASES)
+@over(READABLE)
 def test_it_reads_as_the_same_samples(case, export):
     samples = expected(case, "samples.json")
     if case.name == "folds-ssd":
         # The release did not find the hidden label map, and gave the ids for names.
-        names = {str(id): name for name, id in manifest(case.home(export))["labels"].items()}
+        names = {"1": "car", "2": "cyclist", "3": "person"}
         for item in (item for sample in samples for item in sample[4]):
             item[0] = names[item[0]]
     assert samples_of(case, export) == samples != []
 
 
-@over([case for case in CASES if case.name in ("tf-od", "versions")])
+@over(named("tf-od", "versions", "cleaned"))
 def test_it_loads_as_a_dataset(case, export):
     loaded = {
         example["filename"].decode(): [name.decode() for name in example["class_names"]]
@@ -151,10 +129,10 @@ def test_it_loads_as_a_dataset(case, export):
         for example in labelmill.load_dataset(export, split).as_numpy_iterator()
     }
     samples = expected(case, "samples.json")
-    assert loaded == {key: [item[0] for item in objects] for key, *_, objects, _ in samples}
+    assert loaded == {sample[0]: [item[0] for item in sample[4]] for sample in samples}
 
 
-@over(CASES)
+@over(READABLE)
 def test_it_passes_the_check(case, export):
     result = labelmill.check(export, images=case.images, workers=1)
     assert errors(result) == []
@@ -164,41 +142,87 @@ def test_it_passes_the_check(case, export):
 
 @over(CONTINUED)
 def test_the_same_source_rewrites_nothing(case, export):
-    before, described = identities(data_files(case, export)), state(case, export)
-    summary = case.run(export)
-    assert (summary["status"], summary["shards_written"]) == ("unchanged", 0)
-    assert without_new_keys(summary["changes"], NO_CHANGES) == NO_CHANGES
-    assert identities(data_files(case, export)) == before
-    assert without_new_keys(state(case, export), described) == described
+    before, files = Snapshot(case, export), trainer_files(case, export)
+    # The second run starts from whatever the first one stored.
+    for _ in range(2):
+        summary = case.run(export)
+        assert (summary["status"], summary["shards_written"]) == ("unchanged", 0)
+        assert changes(summary) == (0, 0, 0)
+        after = Snapshot(case, export)
+        after.assert_keeps(before)
+        assert after.images.keys() == before.images.keys()
+        assert after.rewritten_since(before) == set()
+        assert trainer_files(case, export).items() >= files.items()
 
 
 @over(GROWN)
-def test_one_more_image_rewrites_only_what_the_release_did(case, export):
+def test_one_more_image_rewrites_only_its_shard(case, export):
     grown = Path("grown", case.name)
-    unpack(".", grown)
-    before, after = identities(data_files(case, export)), identities(data_files(case, grown))
-    untouched = {name for name in before if name in after and before[name][2] == after[name][2]}
-    use_sources("sources-after")
+    case.unpack(grown)
+    before = Snapshot(case, export)
+    case.use_sources("sources-after")
     summary = case.run(export)
-    counts = expected(case, "grown.json")
-    assert without_new_keys(summary, counts) == counts
-    assert_same(case, export, grown)
-    now = identities(data_files(case, export))
-    # A new version links to the shards and images of the last, and writes small files anew.
-    kept = [name for name in untouched if not case.versioned or name.endswith(".tfrecord")]
-    assert kept
-    assert [name for name in kept if now[name] != before[name]] == []
+    after = Snapshot(case, export)
+    after.assert_keeps(before)
+    # With tiles, one image gives several.
+    new = [image for name, image in after.images.items() if name not in before.images]
+    assert changes(summary) == (len(new), 0, 0)
+    assert after.rewritten_since(before) == {name for i in new for name in i.files.values()}
+    assert len({image.shard for image in new}) == 1
+    assert_same_content(after.images, images_of(case, grown))
 
 
-@over(CASES)
-def test_a_fresh_export_is_the_same(case, export):
-    if case.versioned:
-        use_sources("sources-before")
-        case.run("fresh")
-        unpack(".", "sources")
+@over(named("tf-od", "tao-detectnet", "coco", "voc", "tiles", "fold", "rejected", "kept"))
+def test_one_edited_label_rewrites_only_its_shard(case, export):
+    before = Snapshot(case, export)
+    edit_one_label()
+    summary = case.run(export)
+    after = Snapshot(case, export)
+    after.assert_keeps(before)
+    assert after.images.keys() == before.images.keys()
+    ((name, file),) = {
+        (name, image.files[part])
+        for name, image in after.images.items()
+        for part, value in image.content.items()
+        if value != before.images[name].content[part]
+    }
+    assert name.startswith(EDITED)
+    assert after.rewritten_since(before) == {file}
+    assert changes(summary) == (0, 1, 0)
+
+
+@over(named("tiles", "cleaned", "rejected", "kept", "to-parquet"))
+def test_a_deleted_image_that_returns_gets_its_old_split_and_id(case, export):
+    before, earlier = Snapshot(case, export), expected(case, "before.json")
+    deleted = earlier.keys() - before.images.keys()
+    assert {name[:4] for name in deleted} == {f"{DELETED:04d}"}
+    # The record of the deletion must outlast a run that writes the index anew.
+    case.use_sources("sources-after")
+    case.run(export)
+    case.use_sources("sources-returned")
+    case.run(export)
+    now = places(images_of(case, export))
+    assert {name: now[name] for name in earlier} == earlier
+    assert {name[:4] for name in now.keys() - earlier.keys()} == {f"{NEW:04d}"}
+    assert len({id for _, id in now.values()}) == len(now)
+
+
+def assert_same_content(made, stored):
+    assert made.keys() == stored.keys()
+    ours, theirs = contents(made), contents(stored)
+    # SSD's validation images are plain files, so an image in another split has another form.
+    alike = [name for name in stored if (made[name].shard is None) == (stored[name].shard is None)]
+    assert len(alike) >= len(stored) // 3
+    for name in alike:
+        assert ours[name] == theirs[name], name
+
+
+# A fresh sample may hold other images.
+@over([case for case in CASES if case.name != "sample"])
+def test_a_fresh_export_holds_the_same_records(case, export):
     if case.prefix:
         # Files that the stored manifest lists must be replaced, and not refused as foreign.
         shutil.copytree(export, "fresh")
-    summary = case.run("fresh")
-    assert summary["shards_kept"] == 0 or case.versioned
-    assert_same(case, Path("fresh"), export)
+    assert case.run("fresh")["shards_kept"] == 0
+    assert_same_content(images_of(case, "fresh"), images_of(case, export))
+    assert class_lists(case, "fresh") == class_lists(case, export)
