@@ -49,6 +49,7 @@ test-flink: .envs/flink/.labelmill .envs/beam-jars/.installed
 
 # Without gcsfs, which slows Beam's import.
 bench: $(VENV)/.s3-installed
+	$(BIN)/python -m pytest -q -m bench tests/test_benchmarks.py
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # Keeps each pin that still fits; ARGS=--upgrade moves them all.
@@ -109,11 +110,13 @@ $(VENV)/.cloud-installed: $(VENV)/.dev-installed
 	$(@D)/bin/python $(PIP_INSTALL) --no-deps -r $<
 	@touch $@
 
-# The first release, as a peer.
-.envs/release/.installed:
+# An earlier release, as a peer. It runs on the packages of .venv, and needs isal besides.
+.envs/release/.fbe789e:
+	rm -rf $(@D)
 	mkdir -p $(@D)
-	git archive bebdc17 src | tar -x -C $(@D)
-	$(PYTHON) -m compileall -q $(@D)
+	git archive fbe789e src | tar -x -C $(@D)
+	$(BIN)/python $(PIP_INSTALL) --no-deps --target $(@D)/src isal==1.9.1
+	$(BIN)/python -m compileall -q $(@D)
 	@touch $@
 
 # Flink's runner needs another Beam than .venv has.

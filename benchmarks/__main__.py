@@ -15,6 +15,7 @@ from benchmarks import (
     incremental,
     latency,
     records,
+    release,
     scale,
     shapes,
     startup,
@@ -28,6 +29,7 @@ WORKERS = 2
 # A suite gets the options, prepares its own data and returns its table.
 SUITES: dict[str, Callable[[argparse.Namespace], Table]] = {
     **{name: partial(comparison.run, name) for name in SCENARIOS},
+    **release.SUITES,
     "records": records.run,
     "shapes": shapes.run,
     **scale.SUITES,

@@ -196,13 +196,3 @@ def check_floor(our_folder: Path, their_folder: Path) -> str:
     if not theirs <= ours <= 1.5 * theirs:
         raise Disagreement(f"they hold {ours:,} and {theirs:,} bytes")
     return f"{ours / theirs:.3f} times its bytes"
-
-
-def check_same_shards(our_folder: Path, their_folder: Path) -> str:
-    ours, theirs = (
-        {path.name: digest(path.read_bytes()) for path in folder.glob("*.tfrecord")}
-        for folder in (our_folder, their_folder)
-    )
-    if not ours or ours != theirs:
-        raise Disagreement("their shards differ")
-    return f"{len(ours)} shards, byte for byte"

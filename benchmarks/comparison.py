@@ -31,7 +31,7 @@ def run(name: str, options: argparse.Namespace) -> Table:
             sys.exit(f"{ours.job.output} and {other.job.output} disagree: {error}")
         print(f"  agrees with {peer.tool.name}: {equal}", flush=True)
         ratio, least = other.seconds / ours.seconds, peer.least_ratio
-        targets = [Target(f"ratio at least {least}", ratio >= least)] if least else []
+        targets = [Target(f"ratio at least {least:.3g}", ratio >= least)] if least else []
         rows.append(Row(peer.tool.name, other.figures(ours), targets))
         other.remove_output()
     ours.remove_output()

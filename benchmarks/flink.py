@@ -15,7 +15,7 @@ from benchmarks.measure import cpu_seconds, measure_or_exit
 from benchmarks.scale import check_counts
 from benchmarks.scenarios import Job, labelmill
 from benchmarks.scratch import prepared, scaled
-from benchmarks.serial_steps import costs_in, described, logging_to
+from benchmarks.serial_steps import CONVERT_STEPS, costs_in, described, logging_to
 from benchmarks.table import Row, Table, Target
 
 IMAGES, MOST_SERIAL_SHARE = 100_000, 0.03
@@ -48,6 +48,7 @@ def run(options: argparse.Namespace) -> Table:
     }
     targets = [
         Target("the same bytes", is_same),
+        Target("every serial step logged", steps.keys() >= CONVERT_STEPS),
         Target(
             f"serial under {MOST_SERIAL_SHARE:.0%}", serial < MOST_SERIAL_SHARE * figures["cpu"]
         ),

@@ -16,7 +16,8 @@ from benchmarks.table import Row, Table, Target
 
 IMAGES = 2000
 DELAY_SECONDS = 0.02
-MOST_SLOWDOWN = 2
+MOST_SLOWDOWN = 1.5
+MOST_REQUESTS_AN_IMAGE = 2.3
 
 
 def run(options: argparse.Namespace) -> Table:
@@ -38,9 +39,14 @@ def run(options: argparse.Namespace) -> Table:
         for _ in range(options.repeat):
             relay.requests.clear()
             for endpoint, seconds in times.items():
+                if store.exists("bench/out"):
+                    store.rm("bench/out", recursive=True)
                 seconds.append(_convert(endpoint, home, options.workers))
                 manifests.add(store.cat_file("bench/out/manifest.json"))
-                store.rm("bench/out", recursive=True)
+        requests_an_image = len(relay.requests) / count
+        relay.requests.clear()
+        _convert(relay.port, home, options.workers)
+        asked_again = sum(".jpg" in request for request in relay.requests)
     shutil.rmtree(home)
     if len(manifests) > 1:
         sys.exit("The exports differ from run to run")
@@ -49,10 +55,18 @@ def run(options: argparse.Namespace) -> Table:
         "No delay": f"{direct:.1f} s",
         f"{DELAY_SECONDS * 1000:.0f} ms": f"{delayed:.1f} s",
         "Ratio": f"{delayed / direct:.2f}",
-        "Requests an image": f"{len(relay.requests) / count:.2f}",
+        "Requests an image": f"{requests_an_image:.2f}",
+        "For images, unchanged": f"{asked_again:,}",
     }
-    target = Target(f"ratio at most {MOST_SLOWDOWN}", delayed <= MOST_SLOWDOWN * direct)
-    row = Row(f"{count:,} images", figures, [target])
+    targets = [
+        Target(f"ratio at most {MOST_SLOWDOWN}", delayed <= MOST_SLOWDOWN * direct),
+        Target(
+            f"at most {MOST_REQUESTS_AN_IMAGE} requests an image",
+            requests_an_image <= MOST_REQUESTS_AN_IMAGE,
+        ),
+        Target("no request for an unchanged image", asked_again == 0),
+    ]
+    row = Row(f"{count:,} images", figures, targets)
     return Table([row], "Ratio: the median time with the delay over that without.")
 
 

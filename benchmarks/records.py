@@ -6,11 +6,11 @@ import sys
 
 from benchmarks.agreement import Disagreement, check_agreement
 from benchmarks.comparison import data_for
-from benchmarks.scenarios import LABELMILL, SCENARIOS, Job, Tool, first_release, labelmill
+from benchmarks.scenarios import LABELMILL, SCENARIOS, Job, Tool, labelmill
 from benchmarks.table import Row, Table, Target
-from benchmarks.turns import Contender, take_turns
+from benchmarks.turns import RATIO_NOTE, Contender, take_turns
 
-CHECK_RATIO, MOST_SLOWDOWN = 3, 1.5
+MOST_SLOWDOWN = 1.5
 
 
 def run(options: argparse.Namespace) -> Table:
@@ -19,13 +19,12 @@ def run(options: argparse.Namespace) -> Table:
     check = Tool(
         "check", lambda job: [LABELMILL, "check", home / "export", f"--workers={job.workers}"]
     )
-    writing, again, checking, before = contenders = [
+    writing, again, checking = contenders = [
         Contender(tool, Job(source, home / name, options.workers))
         for tool, source, name in (
             (labelmill("coco"), data, "export"),
             (labelmill("export"), home, "again"),
             (check, home, "check"),
-            (first_release(check), home, "check-before"),
         )
     ]
     take_turns(contenders, options.repeat)
@@ -36,14 +35,10 @@ def run(options: argparse.Namespace) -> Table:
     quick = Target(
         f"ratio at most {MOST_SLOWDOWN}", again.seconds <= MOST_SLOWDOWN * writing.seconds
     )
-    faster = Target(
-        f"ratio at least {CHECK_RATIO}", before.seconds >= CHECK_RATIO * checking.seconds
-    )
     rows = [
         Row("COCO to records", writing.figures(writing)),
         Row("records to records", again.figures(writing), [quick]),
-        Row("check", checking.figures(checking)),
-        Row("check, by 0.1.0", before.figures(checking), [faster]),
+        Row("check", checking.figures(writing)),
     ]
     shutil.rmtree(home)
-    return Table(rows, "Ratio: the row's median time over that of the first of its pair.")
+    return Table(rows, RATIO_NOTE)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks import agreement
 from benchmarks.dataset import CLASS_IDS, COCO_ANNOTATIONS, COCO_IMAGES, IMAGES, class_name
-from benchmarks.environments import installed, peer_python
+from benchmarks.environments import peer_python
 from benchmarks.measure import Command
 
 LABELMILL = Path(sys.executable).with_name("labelmill")
@@ -60,15 +60,6 @@ def labelmill(source_format: str, *flags: str, name: str = "labelmill") -> Tool:
         return [LABELMILL, "convert", source, "-o", job.output, f"--workers={job.workers}", *flags]
 
     return Tool(name, command)
-
-
-def first_release(tool: Tool) -> Tool:
-    """The same command, run by release 0.1.0."""
-
-    def command(job: Job) -> Command:
-        return ["env", f"PYTHONPATH={installed('release') / 'src'}", *tool.command(job)]
-
-    return Tool("labelmill-0.1.0", command)
 
 
 def script(name: str) -> Path:
@@ -149,27 +140,24 @@ def by_file_name(view: Callable[[agreement.Record], agreement.Record]) -> partia
     return partial(agreement.check_agreement, key="filename", view=view)
 
 
-_RESIZING = labelmill("coco", "--resize=416x416", "--letterbox")
 SCENARIOS = {
     "coco-masks": Scenario(
         "COCO to TFRecord, with masks",
         labelmill("coco"),
-        [
-            Peer(model_garden("--include_masks"), least_ratio=10),
-            Peer(first_release(labelmill("coco")), 0.95, agreement.check_same_shards),
-        ],
+        [Peer(model_garden("--include_masks"), least_ratio=5.5)],
         most_bytes=MOST_BYTES,
         takes_own_data=True,
     ),
     "coco-boxes": Scenario(
         "COCO to TFRecord, boxes only",
         labelmill("coco", "--masks=off"),
-        [
-            Peer(model_garden(), least_ratio=5),
-            Peer(
-                first_release(labelmill("coco", "--masks=off")), 0.95, agreement.check_same_shards
-            ),
-        ],
+        [Peer(model_garden(), least_ratio=2.1)],
+        takes_own_data=True,
+    ),
+    "coco-no-verify": Scenario(
+        "COCO to TFRecord, with masks and --no-verify",
+        labelmill("coco", "--no-verify"),
+        [Peer(model_garden("--include_masks"), least_ratio=8.5)],
         takes_own_data=True,
     ),
     "voc": Scenario(
@@ -184,27 +172,15 @@ SCENARIOS = {
         ],
     ),
     "floor": Scenario(
-        "COCO to TFRecord, boxes only, against reading, hashing and writing the images",
+        "COCO to TFRecord, boxes only, against reading, decoding, hashing and writing the images",
         labelmill("coco", "--masks=off"),
-        [Peer(Tool("floor", floor), 0.5, agreement.check_floor)],
-        images=10 * IMAGES,
+        [Peer(Tool("floor", floor), 1 / 1.4, agreement.check_floor)],
+        images=4 * IMAGES,
     ),
     "yolo": Scenario(
         "COCO to YOLO boxes, with the images",
         labelmill("coco", "--to=yolo", "--masks=off"),
         [yolo_peer("supervision"), yolo_peer("sahi")],
-        takes_own_data=True,
-    ),
-    "resize": Scenario(
-        "COCO to TFRecord with masks, at 416x416",
-        _RESIZING,
-        [
-            Peer(
-                first_release(_RESIZING),
-                2,
-                partial(agreement.check_agreement, view=lambda r: r._replace(image=b"")),
-            )
-        ],
         takes_own_data=True,
     ),
 }

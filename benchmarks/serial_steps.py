@@ -1,9 +1,13 @@
 """The cost of the steps that one worker does alone, as serial/sitecustomize.py logs it."""
 
+import os
 from collections import defaultdict
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
+
+CONVERT_STEPS = {"List", "Select", "Plan", "Commit"}
+CHECK_STEPS = {"List", "Select", "Judge"}
 
 
 class Cost(NamedTuple):
@@ -16,7 +20,8 @@ def logging_to(log: Path) -> dict[str, str]:
     """The variables for the workers."""
     log.parent.mkdir(parents=True, exist_ok=True)
     log.write_text("")
-    return {"PYTHONPATH": str(Path(__file__).with_name("serial")), "SERIAL_STEPS_LOG": str(log)}
+    paths = [str(Path(__file__).with_name("serial")), os.environ.get("PYTHONPATH")]
+    return {"PYTHONPATH": os.pathsep.join(filter(None, paths)), "SERIAL_STEPS_LOG": str(log)}
 
 
 def costs_in(log: Path) -> dict[str, Cost]:

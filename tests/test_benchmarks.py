@@ -1,21 +1,37 @@
 """The benchmark's instruments: its data, its comparison of outputs and its memory gauge."""
 
 import io
+import itertools
 import json
 import math
+import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from PIL import Image
 
 import labelmill
 from benchmarks import __main__ as command
-from benchmarks import agreement, dataset, incremental, scale, scratch, startup
+from benchmarks import (
+    agreement,
+    dataset,
+    incremental,
+    release,
+    scale,
+    scratch,
+    serial_steps,
+    startup,
+    tiny,
+)
 from benchmarks.agreement import Disagreement, check_agreement, read_records
 from benchmarks.measure import measure
 from benchmarks.table import Row, Table, Target
+from tests.support.command import labelmill_command
 from tests.support.datasets import put
+
+pytestmark = pytest.mark.bench
 
 
 def annotations_in(folder):
@@ -30,6 +46,31 @@ def test_a_larger_set_extends_a_smaller(tmp_path):
     for path in small.rglob("0*"):
         assert path.read_bytes() == (large / path.relative_to(small)).read_bytes()
     assert len({path.read_bytes() for path in (large / dataset.COCO_IMAGES).iterdir()}) == 20
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda number: dataset.picture(number, (640, 480), small=False),
+        lambda number: dataset.picture(number, (640, 480), small=True),
+        tiny.picture,
+    ],
+    ids=["full", "small", "tiny"],
+)
+def test_no_two_pictures_look_alike(draw):
+    pictures = (Image.open(io.BytesIO(draw(number)), formats=["JPEG"]) for number in range(20))
+    thumbnails = [np.asarray(picture.convert("L").resize((8, 8)), int) for picture in pictures]
+    for first, second in itertools.combinations(thumbnails, 2):
+        assert np.abs(first - second).mean() > 10
+
+
+@pytest.mark.parametrize(
+    ("ours", "ours_on_few", "is_met"),
+    [(12, 3, True), (12.1, 3, False), (10, 0.5, True), (10.1, 0.5, False)],
+)
+def test_only_start_up_may_be_lost_to_the_release(ours, ours_on_few, is_met):
+    target = release.no_slower(ours, 10, ours_on_few=ours_on_few, theirs_on_few=1)
+    assert target.is_met == is_met
 
 
 def test_batches_in_other_processes_give_the_same_set(tmp_path, monkeypatch):
@@ -190,6 +231,20 @@ def test_memory_counts_child_processes_too(tmp_path):
     hold = "import subprocess, sys; held = b'x' * 100_000_000; subprocess.run(sys.argv[1:])"
     command = [sys.executable, "-c", hold] * 2 + ["sleep", "1"]
     assert 200e6 < measure(command, tmp_path / "log").peak_bytes < 300e6
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="memory is read from /proc")
+@pytest.mark.parametrize(
+    ("words", "steps"),
+    [(["convert", "-o", "out"], serial_steps.CONVERT_STEPS), (["check"], serial_steps.CHECK_STEPS)],
+    ids=["convert", "check"],
+)
+def test_every_serial_step_is_logged(words, steps, tmp_path):
+    tiny.generate(tmp_path, 10)
+    variables = os.environ | serial_steps.logging_to(tmp_path / "steps")
+    result = labelmill_command(*words, "coco", "--workers=1", cwd=tmp_path, env=variables)
+    assert result.returncode == 0, result.stderr
+    assert serial_steps.costs_in(tmp_path / "steps").keys() >= steps, result.stderr
 
 
 def test_a_failed_run_is_not_a_measurement(tmp_path):

@@ -11,14 +11,15 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+# By Beam label, the function that does the step's work.
 STEPS = {
-    "sources.folders:divide_roots": "FindFolders",
-    "formats.reading:list_units": "List",
-    "export.plan:make_plan": "Plan",
-    "export.publish:claim_commit": "Commit",
-    "export.publish:publish": "Publish",
-    "checks.reading:select_for_check": "Select",
-    "checks.verdict:judge": "Judge",
+    "FindFolders": "labelmill.formats.sources.folders:divide_roots",
+    "List": "labelmill.formats.reading:list_units",
+    "Plan": "labelmill.export.plan:make_plan",
+    "Commit": "labelmill.export.publish:claim_commit",
+    "Publish": "labelmill.export.publish:publish",
+    "Judge": "labelmill.rules.verdict:judge",
+    "Select": "labelmill.samples.select:select_images",
 }
 
 
@@ -34,20 +35,18 @@ def _logged(step: str) -> Iterator[None]:
 
 
 def _watched(step: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    def call(*arguments: Any) -> Any:
+    def call(*arguments: Any, **keywords: Any) -> Any:
         with _logged(step):
-            return function(*arguments)
+            return function(*arguments, **keywords)
 
-    def generate(*arguments: Any) -> Iterator[Any]:
+    def generate(*arguments: Any, **keywords: Any) -> Iterator[Any]:
         with _logged(step):
-            yield from function(*arguments)
+            yield from function(*arguments, **keywords)
 
     return wraps(function)(generate if inspect.isgeneratorfunction(function) else call)
 
 
-for _entry, _step in STEPS.items():
-    _module, _name = (
-        import_module(f"labelmill.{_entry.partition(':')[0]}"),
-        _entry.partition(":")[2],
-    )
+for _step, _entry in STEPS.items():
+    _path, _name = _entry.split(":")
+    _module = import_module(_path)
     setattr(_module, _name, _watched(_step, getattr(_module, _name)))
