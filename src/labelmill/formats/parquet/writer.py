@@ -1,8 +1,10 @@
 """Writing Parquet shards that `datasets.load_dataset` decodes into images and class names."""
 
+import base64
 import json
-from collections.abc import Iterator
-from functools import cached_property
+import threading
+from collections.abc import Callable, Iterator
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import pyarrow as pa
@@ -12,12 +14,22 @@ from labelmill.formats.container import Container, HashingFile
 from labelmill.formats.writer import ExportContents, SideFile, Writer
 from labelmill.model.keypoints import to_slots
 from labelmill.model.limits import MB
-from labelmill.model.prepared import Encoded, Prepared
+from labelmill.model.prepared import Encoded, ImageResult, Prepared
+from labelmill.storage.folder import Folder
 
 # A reader holds a whole row group, and Hugging Face's viewer takes 100 images at a time.
 _GROUP_ROWS, _GROUP_BYTES = 100, 64 * MB
 _Column = tuple[Any, Any]
 """An Arrow type, and the feature that describes it."""
+_Record = tuple[Any, dict[str, Any]]
+"""The shard's schema, and one row."""
+
+_MAGIC = b"PAR1"
+# A shard usually reuses one stored shard. After resharding it draws on all of them, and the limit
+# keeps their row groups from filling the memory: the images of the other shards are encoded anew.
+_MOST_STORED_SHARDS = 4
+_group_readers: dict[tuple[str, str], Callable[[int], dict[str, _Record]]] = {}
+_reading = threading.Lock()
 
 
 class ParquetContainer(Container):
@@ -26,8 +38,10 @@ class ParquetContainer(Container):
         self._writer: Any = None
         self._rows: list[dict[str, Any]] = []
         self._size = 0
+        # A run that failed may have left the row groups of files that were since replaced.
+        _group_readers.clear()
 
-    def append(self, record: tuple[Any, dict[str, Any]]) -> None:
+    def append(self, record: _Record) -> None:
         schema, row = record
         # Images do not compress, and their least and greatest bytes are of no use.
         plain = {"compression": "none", "use_dictionary": False, "write_statistics": False}
@@ -38,9 +52,21 @@ class ParquetContainer(Container):
             self._flush()
 
     def close(self) -> None:
+        _group_readers.clear()
         if self._writer:
             self._flush()
             self._writer.close()
+
+    @staticmethod
+    def reuse(folder: Folder, path: str, row: ImageResult) -> _Record | None:
+        with _reading:
+            reader = _group_readers.get((folder.url, path))
+            if not reader and len(_group_readers) < _MOST_STORED_SHARDS:
+                # Threads ask for rows slightly out of order, so the previous group is kept too.
+                reader = lru_cache(maxsize=2)(partial(_read_group, folder, path))
+                _group_readers[folder.url, path] = reader
+            # Rows are buffered, so all rows of a group start at the group's offset.
+            return reader(max(row.start, len(_MAGIC))).get(row.name) if reader else None
 
     def _flush(self) -> None:
         if self._rows:
@@ -102,6 +128,22 @@ class ParquetWriter(Writer):
 
     def side_files(self, contents: ExportContents) -> Iterator[SideFile]:
         return iter(())
+
+
+def _read_group(folder: Folder, path: str, offset: int) -> dict[str, _Record]:
+    """Read the row group at this offset, by image name. A damaged group gives no records."""
+    try:
+        with folder.open(path) as file:
+            stored = parquet.ParquetFile(file)
+            groups = map(stored.metadata.row_group, range(stored.num_row_groups))
+            number = [group.column(0).data_page_offset for group in groups].index(offset)
+            rows = stored.read_row_group(number, use_threads=False).to_pylist()
+        # `schema_arrow` renames the items of lists, which would change the new shard's bytes.
+        written = base64.b64decode(stored.metadata.metadata[b"ARROW:schema"])
+        schema = pa.ipc.read_schema(pa.py_buffer(written))
+        return {row["image"]["path"]: (schema, row) for row in rows}
+    except (OSError, ValueError, KeyError):
+        return {}
 
 
 def _value(dtype: str) -> _Column:
