@@ -68,7 +68,8 @@ def _launch_eagerly(build, settings, *arguments):
 def pytest_runtest_protocol(item):
     """Evaluate graphs without a runner, in the test and in its fixtures of every scope."""
     with pytest.MonkeyPatch.context() as patch:
-        if _ON_BEAM.isdisjoint(marker.name for marker in item.iter_markers()):
+        is_marked = any(marker.name in _ON_BEAM for marker in item.iter_markers())
+        if not is_marked or "without_runner" in item.fixturenames:
             for name in ("convert", "check"):
                 api = importlib.import_module(f"labelmill.commands.api.{name}")
                 patch.setattr(api, "launch", _launch_eagerly)
@@ -77,7 +78,7 @@ def pytest_runtest_protocol(item):
 
 @pytest.fixture
 def without_runner():
-    """This is the default for every test that has no marker."""
+    """A test of a marked suite asks for this to skip the runner. Unmarked tests need not."""
 
 
 @pytest.fixture(autouse=True)

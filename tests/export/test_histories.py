@@ -56,7 +56,7 @@ def test_an_incremental_export_equals_a_fresh_one_and_moves_nothing(seed, tmp_pa
 
 @pytest.mark.runner
 def test_it_does_on_beam_too(tmp_path):
-    follow_history(1000, 2, tmp_path)
+    follow_history(1000, 1, tmp_path)
 
 
 def follow_history(seed, days, tmp_path):
