@@ -21,7 +21,7 @@ from labelmill.storage.folder import Contents
 
 # The format, and the scratch file that holds the unit.
 UnitName = tuple[str, str]
-# In place of a format: a task of matching. Once all are done, the source is to be listed again.
+# A unit of this format is a task for `match_task`. After those, the source is listed again.
 MATCHING = "matching"
 
 

@@ -18,7 +18,7 @@ R = TypeVar("R")
 
 WORK_FOLDER = ".labelmill"
 _CONCURRENT_REQUESTS = 16
-_NO_NAMES = frozenset(("", ".", ".."))
+_UNSAFE_NAMES = frozenset(("", ".", ".."))
 
 
 class Entry(Struct, frozen=True, array_like=True, order=True, gc=False):
@@ -26,7 +26,7 @@ class Entry(Struct, frozen=True, array_like=True, order=True, gc=False):
     size: int
     stamp: str
     checksum: str = ""
-    """Of the bytes, after its kind, if the listing tells it."""
+    """A checksum that the listing gives, with its kind: "crc32:1c291ca3"."""
     is_alias: bool = False
     """Whether it was reached through a link to a folder that is listed under another name too."""
     change_time: int = 0
@@ -38,7 +38,7 @@ class Gap(NamedTuple):
 
     path: str
     is_link: bool
-    """A link that leads nowhere, rather than a file or folder that may not be read."""
+    """True for a broken link, and false for a file or folder that may not be read."""
     is_misnamed: bool = False
     """A file whose name is not UTF-8."""
 
@@ -63,7 +63,7 @@ class Folder(ABC):
         return Contents(self.files(under), [], {})
 
     def level(self, under: str) -> tuple[Table, list[str]] | None:
-        """The files and the folders directly inside, unless the tree has to be listed whole."""
+        """The files and folders directly inside, or None if the tree has to be listed whole."""
         return None
 
     @abstractmethod
@@ -71,7 +71,7 @@ class Folder(ABC):
 
     @abstractmethod
     def open(self, path: str) -> IO[bytes]:
-        """For reading a large file from start to end."""
+        """Open a large file, to read it from start to end."""
 
     def read_entry(self, entry: Entry, limit: int) -> bytes:
         check_size(entry.size, limit)
@@ -108,7 +108,7 @@ class WritableFolder(Folder):
 
     @abstractmethod
     def remove(self, path: str) -> None:
-        """A file that is not there is no fault."""
+        """Remove the file, if it exists."""
 
     @abstractmethod
     def remove_tree(self, path: str) -> None: ...
@@ -141,8 +141,8 @@ def is_utf8(name: str) -> bool:
 
 
 def is_inside(path: str) -> bool:
-    """Whether a path from a file that we did not just write stays under its root."""
-    return "\\" not in path and _NO_NAMES.isdisjoint(path.split("/"))
+    """Whether an untrusted relative path stays under its root."""
+    return "\\" not in path and _UNSAFE_NAMES.isdisjoint(path.split("/"))
 
 
 def ahead(

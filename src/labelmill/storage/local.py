@@ -35,7 +35,7 @@ class LocalFolder(WritableFolder):
         return self._prefix + relative
 
     def walk(self, under: str = "", found: Contents | None = None) -> Iterator[Entry]:
-        """Without `found` to put it in, a folder that may not be read is an error."""
+        """Yield every file. An unreadable folder is added to `found`, or else raises."""
         for path, status, is_alias in self.statuses(under, found):
             yield _entry(path, status, is_alias)
 
@@ -152,7 +152,7 @@ class LocalFolder(WritableFolder):
             os.replace(temporary, self.path(path))
 
     def write(self, path: str, data: bytes) -> None:
-        """As `create` does it, with fewer system calls, for formats with files for each image."""
+        """Do what `create` does with fewer system calls, which matters for many small files."""
         temporary = self._partial_beside(path)
         try:
             with open(temporary, "wb") as file:

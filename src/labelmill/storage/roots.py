@@ -31,7 +31,7 @@ def scheme_of(url: str) -> str | None:
 
 
 def absolute(location: Location) -> str:
-    """A form that means the same in every process."""
+    """Spell a location so that it means the same in every process."""
     text = os.fspath(location)
     text = re.sub(r"^zip://[/*]*::", "", text).removeprefix("file://")
     if is_web(text) and "?" in text:
@@ -105,7 +105,7 @@ class Storage:
         return "file" if os.path.isfile(url) else "folder" if os.path.isdir(url) else None
 
     def is_zip(self, url: str) -> bool:
-        """Of a file. A download link need not end in .zip."""
+        """Whether the file is a zip. A download link need not end in .zip."""
         parent, name = split_url(url)
         if split_url(without_credentials(url))[1].lower().endswith(".zip"):
             return True

@@ -21,7 +21,7 @@ _QUERY = re.compile(r"""(https?://[^\s?'"]*)\?[^\s'"]*""")
 
 
 def without_credentials(text: str) -> str:
-    """A query goes too, since it may be a signature."""
+    """Remove passwords from the URLs in a text, and queries, which may be signatures."""
     return _QUERY.sub(r"\1", _CREDENTIALS.sub("", text))
 
 

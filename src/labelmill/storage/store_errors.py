@@ -11,10 +11,10 @@ from labelmill.model.errors import UsageError
 from labelmill.storage.schemes import without_credentials
 
 # By name, since the libraries are optional.
-_NO_CREDENTIALS = {
-    *("NoCredentialsError", "PartialCredentialsError", "ProfileNotFound", "SSOTokenLoadError"),
-    *("DefaultCredentialsError", "RefreshError", "ClientAuthenticationError"),
-}
+_NO_CREDENTIALS = re.compile(
+    r"(No|Partial|Default)CredentialsError|ProfileNotFound|SSOTokenLoadError|RefreshError"
+    r"|ClientAuthenticationError"
+)
 _MISUSE = {"ParamValidationError", "InvalidRegionError", "TypeError"}
 _BAD_REQUEST = re.compile(r"^Bad Request|requester.pays|invalid", re.I)
 
@@ -63,7 +63,7 @@ def _translated(error: Exception, url: str) -> Exception:
     kind = type(error).__name__
     reason = " ".join((getattr(error, "strerror", None) or str(error) or kind).split()).rstrip(".")
     url, reason, status = without_credentials(url), without_credentials(reason), _status(error)
-    if kind in _NO_CREDENTIALS:
+    if _NO_CREDENTIALS.fullmatch(kind):
         return UsageError(
             f"{url}: no usable credentials ({reason}); set them in the environment, "
             "or under storage_options in a job file"

@@ -2,7 +2,7 @@
 
 import os
 from array import array
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import IO
@@ -38,8 +38,10 @@ class AnnotationsByImage:
         first = bisect_left(ids, number)
         if first == len(ids) or ids[first] != number or is_popped[first]:
             return b"[]"
-        is_popped[first], starts, file = True, self._starts, self._file.fileno()
-        own = runs[first : bisect_right(ids, number, first)]
+        is_popped[first], starts, file, end = True, self._starts, self._file.fileno(), first + 1
+        while end < len(ids) and ids[end] == number:
+            end += 1
+        own = runs[first:end]
         text = b"".join([os.pread(file, starts[n + 1] - starts[n], starts[n]) for n in own])
         return b"[%s]" % text[:-1]
 

@@ -67,7 +67,7 @@ class Document(Struct):
     images: Table
     """Image rows."""
     categories: dict[Id, str | None]
-    """None for an id that is given to two names."""
+    """The name of each id, or None if the id is given to two names."""
     classes: list[tuple[str, int | None]]
     unnamed: list[Id]
     """Categories that have no name, and go by their ids."""
@@ -115,7 +115,7 @@ def parse_document(batches: Iterable[Batch], buffer: IO[bytes], panoptic: bool =
                 categories += map(_fields, items)
             elif items and key == "annotations":
                 annotations.add(_image_ids(items), items)
-                # The first annotation of an ordinary file settles it.
+                # One annotation with a box or a mask shows that this is an instances file.
                 for item in takewhile(lambda _: None not in tasks, items):
                     tasks.add(_other_task(item))
     except RecursionError:
@@ -224,6 +224,6 @@ def _image_ids(annotations: Sequence[Raw]) -> list[Id | None]:
 
 
 def describe(item: Raw) -> str:
-    """The place of an annotation that goes no further."""
+    """Name a rejected annotation for a message."""
     id = as_id(_fields(item).get("id"))
     return "an annotation without an id" if id is None else f"annotation {id}"

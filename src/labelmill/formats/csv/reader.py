@@ -131,7 +131,7 @@ def read(unit: CsvUnit, context: ReadContext) -> Iterator[Sample]:
 
 
 def _objects(row: list[str], unit: CsvUnit, place: str) -> list[Object]:
-    """None for a row that names only an image, which is background."""
+    """The row's object, or no object if it names only an image, which is background."""
     layout = unit.layout
     corners, name = [_cell(row, layout, corner) for corner in CORNERS], _cell(row, layout, "class")
     if len(row) > (count := len(layout.header) or 6) and any(row[count:]):

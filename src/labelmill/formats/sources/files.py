@@ -39,7 +39,7 @@ class Files(Sequence[Entry]):
     def __getitem__(self, index: slice | Positions | Flags) -> "Files": ...
     def __getitem__(self, index: int | slice | Positions | Flags) -> "Entry | Files":
         if isinstance(index, int):
-            return Entry(*[column[self.rows[index]].as_py() for column in self._columns])
+            return Entry(*[column[self.rows.item(index)].as_py() for column in self._columns])
         return Files(self._columns, self.rows[index])
 
     def __iter__(self) -> Iterator[Entry]:
@@ -49,7 +49,7 @@ class Files(Sequence[Entry]):
         return self._values(self._columns[0])
 
     def path(self, position: int) -> str:
-        path: str = self._columns[0][self.rows[position]].as_py()
+        path: str = self._columns[0][self.rows.item(position)].as_py()
         return path
 
     def where(self, is_wanted: Callable[[str], object]) -> "Files":

@@ -19,7 +19,7 @@ from labelmill.model.schema import Split
 from labelmill.storage.scratch import Scratch
 from labelmill.storage.tables import to_column, values_of
 
-# Each task's worker has to load the index of the images, so there are not many.
+# Tasks are kept few, since each one's worker has to load the index of the images.
 _ENOUGH_FOLDERS, _MOST_TASKS = 8, 64
 
 
@@ -89,7 +89,7 @@ def divide_matching(listing: Listing, files: Files, scratch: Scratch) -> list[st
 
 
 def match_task(name: str, scratch: Scratch) -> tuple[str, tuple[Source, str]]:
-    """The result, keyed by its source."""
+    """Match a task's folders. Returns the scratch name of the result, keyed by its source."""
     task = scratch.get(name, _Task)
     index, stems = stored_index(scratch, task.index), values_of(scratch.get_table(task.stems)[0])
     each = [_match(index, task.source, f, islice(stems, f.size)) for f in task.folders]

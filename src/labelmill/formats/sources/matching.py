@@ -207,7 +207,7 @@ class _Search:
         return [home for home, rank in ranks.items() if rank == top]
 
     def _homes_for(self, named_folders: list[str]) -> Iterator[list[str]]:
-        """The folders to try first. Every video may also have its own images/."""
+        """Yield the folders to try for a name, likeliest first. Each video may have an images/."""
         if not named_folders:
             yield self._likeliest
         elif len(homes := self._index.folders_ending(named_folders[-1:])) <= _MANY_NAMESAKES:
@@ -220,14 +220,13 @@ class _Search:
         """Find the files that have the name's base name."""
         *named_folders, own = paths.foreign_parts(name) or [""]
         base, index = paths.folded(own), self._index
-        is_image_name = paths.is_image(base)
-        if self._stems:
-            # Some tools name the labels of a.jpg a.jpg.xml.
-            by_stem = not is_image_name or bool(index.by_stem.get(base))
-        else:
-            by_stem = not is_image_name and not index.by_name.get(base)
-        files = index.photographs if by_stem else index.files
+        by_stem = self._stems
         positions = (index.by_stem if by_stem else index.by_name).get(base)
+        # Some tools name the labels of a.jpg a.jpg.xml, and some leave an image's suffix out.
+        if not positions and paths.is_image(base) == by_stem:
+            by_stem = not by_stem
+            positions = (index.by_stem if by_stem else index.by_name).get(base)
+        files = index.photographs if by_stem else index.files
         if len(positions) > _MANY_NAMESAKES:
             # Every video has a frame 1: weighing them all for each would take quadratic time.
             tried = (_directly_in(h, files, positions) for h in self._homes_for(named_folders))
@@ -235,7 +234,7 @@ class _Search:
         found = []
         for position in positions:
             home, _, file_name = files.path(position).rpartition("/")
-            is_mask, shared = index.holds_masks(home) and base.endswith(".png"), 0
+            is_mask, shared = base.endswith(".png") and index.holds_masks(home), 0
             if named_folders and home:
                 shared = paths.shared_end(named_folders, folders := home.split("/"))
                 home = "/".join(folders[: len(folders) - shared])

@@ -126,7 +126,7 @@ def split_of_folder(folder: str) -> NamedSplit | None:
 
 
 def splits_of_folders(folders: Sequence[str]) -> list[NamedSplit | None]:
-    """What tells the folders apart counts before a training_data/ that they are all in."""
+    """The split of each folder. Names below their common parent count before those above it."""
     if not folders:
         return []
     parts = [folder.split("/") for folder in folders]
@@ -143,7 +143,7 @@ def splits_of_folders(folders: Sequence[str]) -> list[NamedSplit | None]:
 def is_trial_name(name: str) -> bool:
     """Whether "test" is only a word in the name of a whole dataset, as in test_data_voc.
 
-    It matters only where no other split stands beside it.
+    Such a name gives no split, unless other splits stand beside it.
     """
     return split_in_name(name) == "test" and not _OF_A_SPLIT.issuperset(_words(name))
 

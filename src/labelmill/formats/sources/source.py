@@ -31,7 +31,7 @@ class Source(Struct, frozen=True):
     prefix: str = ""
     """Tells this source from the others in messages."""
     split: Split | None = None
-    """What its own name says, as when train/ and valid/ are given side by side."""
+    """The split that its name gives, as when train/ and valid/ are given side by side."""
     output: str = ""
     """The folder that is being written to. The export there is never part of a source."""
     wrapper: str = ""
@@ -41,11 +41,11 @@ class Source(Struct, frozen=True):
     images_suffix: str = ""
     """If any image ends in this, the others are passed over."""
     format: str | None = None
-    """Its own, where that is known; else --from decides."""
+    """Its format, if that is known. Otherwise --from decides."""
     group: str | None = None
     """Keeps all its images in one split."""
     crowd_classes: tuple[str, ...] | None = None
-    """Those whose RLEs are crowds, if the labelling tool tells. The others' are single objects."""
+    """The classes whose RLEs are crowds, if the labelling tool tells them."""
     spare_classes: tuple[str, ...] = ()
     """Labels that are classes only if an object has them."""
     records: dict[str, Split | None] | None = None

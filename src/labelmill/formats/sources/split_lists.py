@@ -18,11 +18,11 @@ from labelmill.model.schema import Split
 from labelmill.model.text import list_briefly, plural
 from labelmill.storage.folder import Entry
 
-# Where lists are kept, relative to a folder above the labels, the most telling first.
+# Where lists are kept, relative to a folder above the labels, in order of preference.
 _PLACES = ("imagesets/main", "imagesets", "splits", "", "imagesets/segmentation")
 _Listed = NamedSplit | Literal["default"]
 _PRECEDENCE: tuple[_Listed, ...] = ("train", "val", "trainval", "test", "default")
-# A name and one of these, as in cat_train.txt. Other lists have columns of their own.
+# A list for one class, such as cat_train.txt, has a name and then -1, 0 or 1 on each row.
 _PER_CLASS_ROW = re.compile(r"\S+\s+(-1|0|1)")
 _FOLDERS_COMPARED = 3
 _COLUMNS = re.compile(r"[\s,;]+")
@@ -72,7 +72,7 @@ class SplitLists:
         for split, entry in self._by_folder[place]:
             unknown, lines = [], self._lines(entry)
             rows = {row[1] for row in map(_PER_CLASS_ROW.fullmatch, lines) if row}
-            # A bare name that every video's folder has may stand in it once for each.
+            # A name that is in every video's folder may be listed once for each. It is sought once.
             found = set[str]()
             for line in (line for line in lines if line not in found):
                 is_per_class = "-1" in rows and _PER_CLASS_ROW.fullmatch(line)
@@ -144,7 +144,7 @@ def _labels_of(line: str, by_stem: Callable[[int], PathIndex], labels: Files) ->
         *folders, name = paths.foreign_parts(text) or [""]
         is_label = paths.suffix_of(name) in ("xml", "txt")
         stems = (name, paths.without_suffix(name) if is_label else paths.without_image_suffix(name))
-        # With its folders first, since every video's folder may have a frame of that name.
+        # Try the name with its folders first, since every video may have a frame of that name.
         tried = (
             by_stem(depth).get(paths.folded("/".join([*folders[len(folders) - depth :], stem])))
             for depth in range(min(len(folders), _FOLDERS_COMPARED), -1, -1)

@@ -81,7 +81,7 @@ def read(unit: RecordUnit, context: ReadContext) -> Iterator[Sample]:
 
 
 def _tagged_label_map(listing: Listing, prefix: str) -> dict[str, int]:
-    """dataset-convert hides it, so that no glob for the records can match it."""
+    """Read the label map that dataset-convert keeps in a hidden folder beside the records."""
     home = paths.join(paths.folder_of(prefix), home_of(paths.name_of(prefix)))
     with suppress(BadInputError, PermissionError):
         if data := listing.folder.read_if_there(f"{home}/label_map.pbtxt"):
@@ -90,7 +90,7 @@ def _tagged_label_map(listing: Listing, prefix: str) -> dict[str, int]:
 
 
 def _label_maps(listing: Listing, context: ReadContext) -> dict[str, dict[str, int]]:
-    """By path. One given with --label-map serves only where the source has none."""
+    """The label maps by path. --label-map serves only if the source has none."""
     maps = {}
     for entry in listing.entries.where(lambda path: paths.suffix_of(path) == "pbtxt"):
         if entry.size <= MAX_CONFIG_BYTES:

@@ -37,11 +37,11 @@ class Config(Struct):
     path: str = ""
     names: dict[int, str] = {}
     splits: list[tuple[Split, str]] = []
-    """Each with a folder or a list of images."""
+    """Each split with the path of a folder or of a list of images."""
     root: str = ""
-    """Where those start, as the author's machine had it."""
+    """The folder that those paths start from, on the author's machine."""
     skeletons: dict[int, Skeleton] = {}
-    """By class. That at -1 serves the rest."""
+    """The skeleton of each class. The one at -1 is the default."""
     dimensions: int = 3
 
 

@@ -49,7 +49,7 @@ _NO_FILE = Entry("", 0, "")
 class YoloUnit(Struct):
     source: Source
     labels: Sequence[LabelFile]
-    """One without an entry's path is an image that has no label file."""
+    """An entry with an empty path stands for an image that has no label file."""
     config: Config
     sought: str
 
