@@ -40,7 +40,7 @@ def test_names_are_taken_as_typed_and_paths_from_the_file(tmp_path, encoding):
         ("seed: 1\n---\nseed: 2\n", "expected one block"),
         ("seed: 1\nshard: 2\n", "line 2: there is no option 'shard'; did you mean shards"),
         ("source: a\n", "there is no option 'source'; did you mean sources"),
-        ("from_: voc\n", "there is no option 'from_'; did you mean f"),
+        ("from_: voc\n", "there is no option 'from_'; did you mean from"),
         ("val_split: 1\nval-split: 2\n", "line 2: val-split is given twice"),
         ("map:\n  a: b\n  a: c\n", "line 3: a is given twice"),
         ("seed: 1\nshards: many\n", "line 2: shards: .*not a number"),

@@ -91,7 +91,7 @@ def _options(text: str, folder: str, sections: Collection[str]) -> dict[str, Any
                 f"{place}: {spelling} makes this a sync job; run it with labelmill sync --config"
             )
         if name not in known:
-            close = suggestion(name, known)
+            close = suggestion(name, [*known, "from"])
             raise BadInputError(f"{place}: there is no option {spelling!r}{close}")
         if name in seen:
             raise BadInputError(f"{place}: {spelling} is given twice; keep one")
