@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -13,6 +14,8 @@ def quiet() -> Iterator[None]:
     handler, level = logging.NullHandler(), beam.level
     root.addHandler(handler)
     beam.setLevel(level or logging.CRITICAL)
+    # Beam imports Google's clients, which warn about the age of Python even in a local run.
+    warnings.filterwarnings("ignore", category=FutureWarning, module=r"google\.")
     try:
         yield
     finally:

@@ -1,6 +1,7 @@
 """Choosing a runner and its options."""
 
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 from typing import Any
 
 import apache_beam as beam
@@ -12,6 +13,12 @@ from labelmill.beam.faults import marked_fault
 from labelmill.beam.quiet import quiet
 from labelmill.beam.workers import WorkerPool, available_cores
 from labelmill.model.errors import UsageError
+
+
+class _LocalOptions(PipelineOptions):
+    """Beam asks for hundreds of views of the options, and would parse the flags for each."""
+
+    view_as = lru_cache(maxsize=64)(PipelineOptions.view_as)
 
 
 class Pipeline(beam.Pipeline):
@@ -38,7 +45,7 @@ class Pipeline(beam.Pipeline):
                 runner = LocalRunner(workers or flags.workers or available_cores(), _pool)
             else:
                 arguments = with_defaults(arguments, workers, _schemes)
-            options = PipelineOptions(list(arguments))
+            options = (_LocalOptions if runner else PipelineOptions)(list(arguments))
             try:
                 super().__init__(runner, options)
             except (ValueError, ImportError) as error:

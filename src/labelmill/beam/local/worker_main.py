@@ -9,7 +9,7 @@ import sys
 import threading
 from typing import NoReturn
 
-from labelmill.beam.quiet import ignore_broken_channels
+from labelmill.beam.quiet import ignore_broken_channels, quiet
 from labelmill.beam.workers import GC_THRESHOLD, KILLED
 from labelmill.model.registry import READERS, load
 
@@ -20,7 +20,8 @@ def main() -> NoReturn:
     # Whoever started the launcher may have had these ignored.
     for number in _AWAITED:
         signal.signal(number, signal.SIG_DFL)
-    _import_beam()
+    with quiet():
+        _import_beam()
     environments = json.loads(sys.stdin.buffer.readline() or b"[]")
     if len(environments) == 1:
         _work(environments[0])
