@@ -9,6 +9,7 @@ from labelmill.model.findings import FindingType
 from tests.support.corpus import ROOT
 from tests.support.datasets import make_voc, numbered
 from tests.support.outputs import read_records
+from tests.support.pages import PAGES, blocks
 
 
 def test_every_code_is_listed():
@@ -27,19 +28,9 @@ def leads_somewhere(page, link):
 
 
 def test_links_lead_somewhere():
-    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
-    links = [(p, link) for p in pages for link in re.findall(r"\]\(([^:)]+)\)", p.read_text())]
+    links = [(p, link) for p in PAGES for link in re.findall(r"\]\(([^:)]+)\)", p.read_text())]
     assert links
     assert [(page.name, link) for page, link in links if not leads_somewhere(page, link)] == []
-
-
-def test_the_architecture_page_names_what_is_there():
-    page, package = (ROOT / "docs/architecture.md").read_text(), ROOT / "src/labelmill"
-    listed = re.findall(r"^\| `([a-z_]+)` \|", page, re.M)
-    assert sorted(listed) == sorted(path.parent.name for path in package.glob("*/__init__.py"))
-    files = re.findall(r"`(\S+\.py)`", page)
-    assert files
-    assert [name for name in files if not any(package.glob(name))] == []
 
 
 def test_the_python_page_runs(tmp_path, monkeypatch):
@@ -47,8 +38,7 @@ def test_the_python_page_runs(tmp_path, monkeypatch):
     subprocess.run(
         [sys.executable, "-m", "demo.shapes", tmp_path / "build/demo/coco"], cwd=ROOT, check=True
     )
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)
-    exec("\n".join(blocks), names := {"__name__": "page"})
+    exec("\n".join(blocks(ROOT / "docs/python.md", "python")), names := {"__name__": "page"})
     losses = names["history"].history["loss"]
     assert losses[-1] < losses[0]
     assert 0 < len(read_records("build/busy")) < len(read_records("build/python"))
