@@ -40,7 +40,8 @@ def test_two_workers_give_one_worker_s_bytes_without_tensorflow_or_the_network(t
         env={**os.environ, **environment},
     )
     assert done.returncode == 0, done.stderr
-    assert done.stderr.splitlines() == ["Reading annotations", "Writing 39 images"]
+    stages = ["Reading annotations", "Inspecting 39 images", "Planning", "Writing 39 images"]
+    assert done.stderr.splitlines() == stages
     # On Linux the workers are forked from one process, and inherit its hook.
     assert (tmp_path / "watched").read_text() == "started\n" * (2 if sys.platform == "linux" else 3)
     assert published(tmp_path / "one") == published(tmp_path / "two")
