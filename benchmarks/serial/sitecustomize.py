@@ -11,15 +11,17 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-# By Beam label, the function that does the step's work.
+# The function that does each step's work, and the step's label in Beam.
 STEPS = {
-    "FindFolders": "labelmill.formats.sources.folders:divide_roots",
-    "List": "labelmill.formats.reading:list_units",
-    "Plan": "labelmill.export.plan:make_plan",
-    "Commit": "labelmill.export.publish:claim_commit",
-    "Publish": "labelmill.export.publish:publish",
-    "Judge": "labelmill.rules.verdict:judge",
-    "Select": "labelmill.samples.select:select_images",
+    "labelmill.formats.sources.folders:divide_roots": "FindFolders",
+    "labelmill.formats.reading:list_units": "List",
+    "labelmill.export.plan:select_for_export": "Select",
+    "labelmill.export.plan:make_plan": "Plan",
+    "labelmill.export.publish:claim_commit": "Commit",
+    "labelmill.export.publish:publish": "Publish",
+    # This is check's Select. export.plan has imported the plain function, so none is logged twice.
+    "labelmill.samples.select:select_images": "Select",
+    "labelmill.rules.verdict:judge": "Judge",
 }
 
 
@@ -46,7 +48,7 @@ def _watched(step: str, function: Callable[..., Any]) -> Callable[..., Any]:
     return wraps(function)(generate if inspect.isgeneratorfunction(function) else call)
 
 
-for _step, _entry in STEPS.items():
+for _entry, _step in STEPS.items():
     _path, _name = _entry.split(":")
     _module = import_module(_path)
     setattr(_module, _name, _watched(_step, getattr(_module, _name)))
