@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from typing import Any
 
-from labelmill.formats.coco.writer import CocoWriter
+from labelmill.formats.coco.writer import CocoWriter, instances_file
 from labelmill.formats.writer import ExportContents, SideFile
 from labelmill.model.trainer import TrainerFacts
+from labelmill.trainers.base import Trainer
 from labelmill.trainers.writer import TrainerWriter
 
 
-def coco_facts(name: str, **more: Any) -> TrainerFacts:
+def _facts(name: str, **more: Any) -> TrainerFacts:
     return TrainerFacts(name=name, format="coco", renumbers=True, **more)
 
 
@@ -23,3 +24,39 @@ class TaoCocoFolders(TrainerWriter, CocoWriter):
         names = {0: "background"} | {id: " ".join(name.split()) for name, id in self.ids.items()}
         lines = (f"{names.get(id, id)}\n" for id in range(self.first_id, self.num_classes))
         yield "classmap.txt", [line.encode() for line in lines]
+
+
+class RtDetrFolders(TaoCocoFolders):
+    first_id = 0
+
+
+class RfDetrFolders(TrainerWriter, CocoWriter):
+    stored_name = "RfDetrFolders"
+
+    def image_folder(self, split: str) -> str:
+        return "valid" if split == "val" else split
+
+    def side_files(self, contents: ExportContents) -> Iterator[SideFile]:
+        for split in contents.counts:
+            _, text = instances_file(contents, split, self.plan, {})
+            yield f"{self.image_folder(split)}/_annotations.coco.json", text
+
+
+TAO_DINO = Trainer(
+    facts=_facts("tao-dino", learns_crowds=True),
+    writer=TaoCocoFolders,
+    template="tao-dino.yaml",
+    resembles=lambda tree: tree.has("train_data_sources"),
+)
+TAO_RTDETR = Trainer(
+    facts=_facts("tao-rtdetr", learns_crowds=True),
+    writer=RtDetrFolders,
+    template="tao-rtdetr.yaml",
+    fields=("remap_mscoco_category",),
+)
+RF_DETR = Trainer(
+    facts=_facts("rf-detr", skips_crowds=True, counts_background=False),
+    writer=RfDetrFolders,
+    template="rf-detr.py.jinja",
+    spec_is_code=True,
+)

@@ -1,4 +1,4 @@
-"""TAO's SSD."""
+"""TAO's SSD, DSSD and RetinaNet."""
 
 from dataclasses import replace
 
@@ -8,7 +8,7 @@ from labelmill.trainers.base import Trainer
 from labelmill.trainers.frame_records import FrameImageRecords, frame_facts
 
 
-def ssd_family(name: str, block: str) -> Trainer:
+def _trainer(name: str, block: str) -> Trainer:
     facts, template = frame_facts(name, RecordLayout.FRAME_IMAGE), "tao-frame-images.txt"
     return Trainer(facts=facts, writer=FrameImageRecords, template=template, blocks=(block,))
 
@@ -18,4 +18,6 @@ def _names_no_images(tree: Tree) -> bool:
     return tree.has("data_sources") and not (has_folder or tree.has("image_extension"))
 
 
-TRAINER = replace(ssd_family("tao-ssd", "ssd_config"), resembles=_names_no_images)
+SSD = replace(_trainer("tao-ssd", "ssd_config"), resembles=_names_no_images)
+DSSD = _trainer("tao-dssd", "dssd_config")
+RETINANET = _trainer("tao-retinanet", "retinanet_config")
