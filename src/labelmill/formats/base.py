@@ -6,9 +6,11 @@ from typing import Any, Generic, TypeVar
 
 from labelmill.formats.sources.files import Files
 from labelmill.formats.sources.listing import Listing
+from labelmill.model import codes
+from labelmill.model.findings import Finding
 from labelmill.model.options import Settings
 from labelmill.model.read_log import ReadLog
-from labelmill.model.schema import Sample
+from labelmill.model.schema import Sample, Size
 from labelmill.storage.folder import Entry
 from labelmill.storage.scratch import Scratch
 from labelmill.storage.tables import in_blocks
@@ -49,6 +51,17 @@ class Reader(Generic[U]):
 
 
 AnyReader = Reader[Any]
+
+
+def describe_scaling(sample: Sample, size: Size) -> Finding:
+    """Word the finding for labels that are scaled from their declared size to the true one."""
+    image = sample.image
+    message = (
+        f"labelled at {image.width}x{image.height}, but {image.path} is {size[0]}x{size[1]}; "
+        "the regions are scaled to it"
+    )
+    hint = "Check that it is the same picture, neither cropped nor turned."
+    return codes.SIZE_WRONG.at(sample.place_of(), message, hint)
 
 
 def batches(items: Iterable[T], size: int = IMAGES_PER_UNIT) -> Iterator[list[T]]:

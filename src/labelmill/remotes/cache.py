@@ -7,7 +7,7 @@ from labelmill.model.findings import Finding
 from labelmill.model.fingerprint import fingerprint
 from labelmill.remotes.base import Target, Tool
 from labelmill.storage.folder import WORK_FOLDER, Folder
-from labelmill.storage.roots import ZIP_PREFIX, Storage
+from labelmill.storage.roots import Storage
 
 CACHE = f"{WORK_FOLDER}/cache"
 _STATE = ".state"
@@ -22,8 +22,6 @@ class _State(Struct):
 class Refreshed(Struct):
     files: dict[str, str] = {}
     """The URL of each target's file, by cache name."""
-    stale: dict[str, str] = {}
-    """The unwanted cache folders, each with its zip, in which renamed images can be recognised."""
     faults: list[Finding] = []
     notes: list[Finding] = []
 
@@ -38,10 +36,7 @@ def refresh(
     """Fetch what has changed."""
     root, result = storage.folder(output), Refreshed()
     for stale in set(root.names(CACHE)) - {cache_name(tool, target) for tool, target in wanted}:
-        old = storage.folder(f"{output}/{CACHE}/{stale}")
-        state = _load_state(old)
-        is_zip = state and state.source.endswith(".zip")
-        result.stale[stale] = f"{ZIP_PREFIX}{old.url}/{state.source}" if state and is_zip else ""
+        root.remove_tree(f"{CACHE}/{stale}")
     for tool, target in wanted:
         name = cache_name(tool, target)
         cache = storage.folder(f"{output}/{CACHE}/{name}")
@@ -62,11 +57,6 @@ def refresh(
         result.files[name] = f"{cache.url}/{state.source}"
         result.notes += [*target.notes, *state.notes]
     return result
-
-
-def remove_stale(output: str, refreshed: Refreshed, storage: Storage) -> None:
-    for name in refreshed.stale:
-        storage.folder(output).remove_tree(f"{CACHE}/{name}")
 
 
 def _load_state(cache: Folder) -> _State | None:

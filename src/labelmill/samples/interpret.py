@@ -1,16 +1,18 @@
 """Labels that can be read in two ways, where an option or the labels themselves say which."""
 
 from collections.abc import Iterable
+from functools import partial
 from itertools import chain
 
 from msgspec import structs
 
+from labelmill.formats.base import describe_scaling
 from labelmill.model import codes, masks
 from labelmill.model.findings import Finding
 from labelmill.model.keypoints import moved
 from labelmill.model.options import Settings
 from labelmill.model.prepared import LabelPolicy
-from labelmill.model.schema import Object, Part, Polygons, Sample, Size
+from labelmill.model.schema import Box, Object, Part, Polygons, Sample, Size
 from labelmill.samples.resize import Placement, move_mask
 from labelmill.storage.images import Header
 
@@ -36,12 +38,19 @@ def interpret(sample: Sample, settings: Settings, findings: list[Finding]) -> Sa
     return sample.replace(fits_only_sideways=True) if _fits_only_sideways(sample) else sample
 
 
-def in_labelled_frame(sample: Sample, header: Header, exif: str) -> Sample:
+def in_labelled_frame(sample: Sample, header: Header, exif: str, findings: list[Finding]) -> Sample:
     """Correct a declared size that is only a guess, or is the stored size of a turned image."""
     declared = sample.image.width, sample.image.height
     if sample.scales_to_image:
         size = header.labelled_size(declared, exif)
-        return _scaled(sample, size, (sample.is_relative,) * 2, all(declared) and declared != size)
+        is_scaled = all(declared) and declared != size
+        findings += [describe_scaling(sample, size)] if is_scaled else []
+        scaled = _scaled(sample, size, (sample.is_relative,) * 2, is_scaled)
+        if not (is_scaled or sample.is_relative):
+            return scaled
+        # Fractions were stored as float32, so they are less exact than percentages.
+        digits = 3 if sample.is_relative else 6
+        return scaled.replace(objects=tuple(_rounded(item, digits) for item in scaled.objects))
     # Some tools declare the stored size, and show the picture upright.
     is_stored = header.orientation >= 5 and (header.width, header.height) == declared
     is_proved = exif == "auto" and is_stored and sample.fits_only_sideways
@@ -96,6 +105,14 @@ def _scaled(sample: Sample, size: Size, fractions: tuple[bool, bool], is_scaled:
     return structs.replace(
         sample.at_size(*size), objects=objects, dont_care=regions, is_relative=False
     )
+
+
+def _rounded(item: Object, digits: int) -> Object:
+    near, mask = partial(round, ndigits=digits), item.mask
+    if isinstance(mask, Polygons):
+        mask = Polygons(tuple(tuple(map(near, ring)) for ring in mask.rings))
+    box = Box(*map(near, structs.astuple(item.box)))
+    return item.replace(box=box, mask=mask, keypoints=moved(item.keypoints, near, near))
 
 
 def _fractions(sample: Sample, among_fractions: bool) -> tuple[bool, bool]:

@@ -80,7 +80,7 @@ class _Repair:
         # Without pixels, the declared size has to be trusted.
         header = Header("jpeg", sample.image.width, sample.image.height, 1, True)
         header = facts.header if facts.sha256 else header
-        given = sample = in_labelled_frame(sample, header, settings.exif)
+        given = sample = in_labelled_frame(sample, header, settings.exif, self.findings)
         declared = sample.image.width, sample.image.height
         is_turned = header.is_labelled_upright(declared, settings.exif)
         size = header.labelled_size(declared, settings.exif)

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
-from isal import isal_zlib
 from msgspec import Struct
 from PIL import Image
+from zlib_ng import zlib_ng
 
 from labelmill.model.errors import BadInputError
 
@@ -147,7 +147,7 @@ def _png_outline(data: bytes) -> Outline:
             if kind == b"eXIf" and found.exif is None:
                 found.exif = data[start:end]
             continue
-        if isal_zlib.crc32(view[start - 4 : end]) != int.from_bytes(view[end : end + 4]):
+        if zlib_ng.crc32(view[start - 4 : end]) != int.from_bytes(view[end : end + 4]):
             raise BadInputError(f"the image is damaged (wrong checksum at byte {start - 8})")
         order.append(kind)
         if kind == b"IHDR" and end - start == 13:
@@ -170,7 +170,7 @@ def plain_png_parts(data: bytes) -> tuple[bytes, bytes] | None:
     while position < end:
         stop = position + 8 + int.from_bytes(data[position : position + 4])
         chunk = data[position + 4 : stop]
-        is_sound = isal_zlib.crc32(chunk) == int.from_bytes(data[stop : stop + 4])
+        is_sound = zlib_ng.crc32(chunk) == int.from_bytes(data[stop : stop + 4])
         if not is_sound or (bodies and not chunk.startswith(b"IDAT")):
             return None
         bodies.append(chunk[4:])

@@ -7,7 +7,7 @@ linked folders, and neither writes nor moves atomically.
 import os
 import shutil
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from stat import S_ISDIR, S_ISREG
 from typing import IO
@@ -114,13 +114,6 @@ class LocalFolder(WritableFolder):
         with suppress(OSError):
             return to_table(Entry, entries()), folders
         return None
-
-    def read_stretches(self, path: str, starts: Iterable[int], size: int) -> list[bytes]:
-        descriptor = os.open(self.path(path), os.O_RDONLY)
-        try:
-            return [os.pread(descriptor, size, start) for start in starts]
-        finally:
-            os.close(descriptor)
 
     def names(self, under: str) -> list[str]:
         try:

@@ -27,7 +27,7 @@ from labelmill.model.options import Options
 from labelmill.model.remote_options import parse_duration, parse_remote
 from labelmill.model.summary import Summary
 from labelmill.remotes.base import Target, Tool
-from labelmill.remotes.cache import cache_name, refresh, remove_stale
+from labelmill.remotes.cache import cache_name, refresh
 from labelmill.remotes.cvat import Cvat
 from labelmill.remotes.label_studio import LabelStudio
 from labelmill.samples.job import NO_PROGRESS, Progress
@@ -107,11 +107,7 @@ def _sync(job: Job, tools: Sequence[Tool], sources: list[Source], force: bool) -
         findings=(*job.findings, *cache.faults, *cache.notes),
         stamp=state if is_whole else "",
     )
-    summary = convert_under_lock(job, sources)
-    # After a failed run, the export still goes by the stale names.
-    if summary.status != "failed":
-        remove_stale(job.destination.root, cache, job.storage)
-    return summary
+    return convert_under_lock(job, sources)
 
 
 def _source(job: Job, tool: Tool, target: Target, file: str, is_one_of_several: bool) -> Source:

@@ -29,6 +29,7 @@ from labelmill.model.read_log import Detected, ReadLog
 from labelmill.model.schema import ImageRef, Object, Place, Sample, Size, Split
 from labelmill.model.text import decode_text, list_briefly, parse_flag, peek_text
 from labelmill.storage.folder import Entry
+from labelmill.storage.images import inspect_image
 
 _LIST_OF_OBJECTS = re.compile(r"\s*\[\s*\{")
 _TELLING_KEY = re.compile(r'"(annotations|result|data|annotation_id|original_width)"\s*:')
@@ -117,6 +118,8 @@ def read(unit: TaskUnit, context: ReadContext) -> Iterator[Sample]:
         _note_unused(task, annotation, where, log)
         drawn = annotation.objects()
         size = declared_size(drawn)
+        if any(region.needs_true_size(size) for region in drawn):
+            size = _true_size(unit.source.sample(image, (), split, where), size, context)
         objects = list(_objects(drawn, size or UNIT_SIZE, where, log))
         if drawn and not objects:
             log.reject(codes.FILE_INVALID.at(where, "none of its regions is usable", images=1))
@@ -161,6 +164,18 @@ def _note_unused(task: Task, chosen: Annotation, where: Place, log: ReadLog) -> 
         shapes = list_briefly(sorted(set(others)))
         message = f"results that are no box or mask are not read: {shapes}"
         log.findings.append(codes.NOT_CARRIED.at(where, message, count=len(others)))
+
+
+def _true_size(sample: Sample, declared: Size | None, context: ReadContext) -> Size | None:
+    try:
+        header = inspect_image(context.scratch.storage.read_image(sample.image))
+    except (BadInputError, PermissionError, FileNotFoundError):
+        # Inspect reports the image.
+        return declared
+    size = header.labelled_size(declared or (0, 0), context.settings.exif)
+    if declared and declared != size:
+        context.log.findings.append(describe_scaling(sample.at_size(*declared), size))
+    return size
 
 
 def _objects(drawn: list[Region], size: Size, where: Place, log: ReadLog) -> Iterator[Object]:

@@ -26,7 +26,6 @@ _GEOMETRY = ("x", "y", "width", "height", "radiusX", "radiusY", "rotation", "poi
 _ELLIPSE_CORNERS = 64
 UNIT_SIZE = (1, 1)
 """Coordinates in this frame are fractions. Label Studio declares it until an image has loaded."""
-_NEEDS_SIZE = "needs the image's size; give the result its original_width and original_height"
 
 
 class Region(Struct):
@@ -38,6 +37,12 @@ class Region(Struct):
     @property
     def is_object(self) -> bool:
         return self.shape in _SHAPES
+
+    def needs_true_size(self, declared: Size | None) -> bool:
+        """A rotated shape cannot be scaled later, and a brush mask has no form in fractions."""
+        if self.shape in _PAINTED:
+            return declared in (None, UNIT_SIZE)
+        return bool(_value(self.result).get("rotation"))
 
     def declared_size(self) -> Size | None:
         try:
@@ -145,8 +150,6 @@ def parse_region(region: Region, size: Size) -> Object:
     name = region.labels[0]
     mask: Mask | None
     if shape in _PAINTED:
-        if size == UNIT_SIZE:
-            raise BadInputError(f"a brush mask {_NEEDS_SIZE}")
         try:
             packed = bytes(msgspec.convert(value["rle"], list[int], strict=False))
         except (KeyError, ValueError, msgspec.ValidationError):
@@ -202,9 +205,6 @@ def _corners(shape: str, value: dict[str, Any], size: Size) -> list[tuple[float,
         angles = (math.tau * n / _ELLIPSE_CORNERS for n in range(_ELLIPSE_CORNERS))
         offsets = [(across * math.cos(angle), down * math.sin(angle)) for angle in angles]
     # Clockwise, about a rectangle's first corner or an ellipse's centre.
-    degrees = parse_number(value.get("rotation") or 0, "rotation")
-    if degrees % 180 and size == UNIT_SIZE:
-        raise BadInputError(f"a rotated {shape} {_NEEDS_SIZE}")
-    turn = math.radians(degrees)
+    turn = math.radians(parse_number(value.get("rotation") or 0, "rotation"))
     (x, y), cos, sin = pixels(value), math.cos(turn), math.sin(turn)
     return [(x + dx * cos - dy * sin, y + dx * sin + dy * cos) for dx, dy in offsets]
