@@ -4,10 +4,11 @@ Files are reached only by open and the *_file methods: cat, rm, mv and copy take
 """
 
 import base64
+import io
 import re
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any, Literal, cast
 
@@ -177,7 +178,7 @@ class RemoteFolder(WritableFolder):
             self.fs.makedirs(self.path(path).rpartition("/")[0], exist_ok=True)
 
 
-class _Upload:
+class _Upload(io.RawIOBase):
     """A small file goes up in one request, and a large one in parts as it is written."""
 
     def __init__(self, folder: RemoteFolder, path: str) -> None:
@@ -186,7 +187,10 @@ class _Upload:
         self._file: ErrorMappingProxy | None = None
         self._size = 0
 
-    def write(self, data: bytes) -> int:
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
         self._size += len(data)
         if self._file:
             self._file.write(data)
@@ -195,10 +199,6 @@ class _Upload:
             if self._size > _BLOCK_SIZE:
                 self._start_parts()
         return len(data)
-
-    def writelines(self, pieces: Iterable[bytes]) -> None:
-        for piece in pieces:
-            self.write(piece)
 
     def finish(self) -> None:
         if self._file is None:

@@ -145,7 +145,7 @@ def _by_sequence(
         message = f"there are too few sequences: {plural(empty, 'fold')} would be empty"
         findings.append(codes.SPEC_ADJUSTED.at("num_partitions", message))
     # As in TAO, the order is reversed and the folds after an empty one move down.
-    return sorted(members[::-1], key=lambda fold: not len(fold))
+    return [fold for fold in members[::-1] if len(fold)] + [np.arange(0)] * empty
 
 
 def _modify(

@@ -7,7 +7,7 @@ from functools import cache
 import msgspec
 from msgspec import Raw, Struct
 
-from labelmill.formats.base import Evidence, ReadContext, Reader, batches, sniff
+from labelmill.formats.base import Evidence, ReadContext, Reader, batches, describe_scaling, sniff
 from labelmill.formats.json_text import TOO_DEEP, decode_json
 from labelmill.formats.label_studio.references import image_path, match_uploads
 from labelmill.formats.label_studio.tasks import (
