@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 
-import pyarrow as pa
-
 from labelmill.formats.base import AnyReader, ReadContext
 from labelmill.formats.sources.files import Files
 from labelmill.formats.sources.folders import Listed, contents_of
@@ -18,6 +16,7 @@ from labelmill.model.registry import FORMATS, READERS, load
 from labelmill.model.schema import Sample
 from labelmill.storage.exports import MANIFEST, is_ours
 from labelmill.storage.folder import Contents
+from labelmill.storage.tables import release_memory
 
 # The format, and the scratch file that holds the unit.
 UnitName = tuple[str, str]
@@ -32,8 +31,7 @@ def reader_of(format: str) -> AnyReader:
 
 def list_units(source: Source, context: ReadContext, listed: Listed = ()) -> Iterator[UnitName]:
     yield from _list_units(source, context, listed)
-    # Arrow's allocator keeps the listing's memory unless it is told to give it back.
-    pa.default_memory_pool().release_unused()
+    release_memory()
 
 
 def _list_units(source: Source, context: ReadContext, listed: Listed) -> Iterator[UnitName]:
@@ -43,6 +41,7 @@ def _list_units(source: Source, context: ReadContext, listed: Listed) -> Iterato
     def attempt(hides_exports: bool) -> tuple[Listing, dict[str, Files]]:
         needs_all, storage = context.settings.max_errors.is_percent, context.scratch.storage
         listing = Listing(source, storage, context.log, needs_all, hides_exports, known)
+        release_memory()
         return listing, _detect(listing, context)
 
     log = context.log

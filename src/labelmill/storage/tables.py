@@ -172,6 +172,11 @@ def flags_of(column: Column) -> Flags:
     return np.array(column.fill_null(False), bool)
 
 
+def release_memory() -> None:
+    """Give the memory of deleted tables back to the system. Arrow's allocator would keep it."""
+    pa.default_memory_pool().release_unused()
+
+
 def in_blocks(items: Iterable[T], size: int) -> Iterator[list[T]]:
     waiting = iter(items)
     return iter(lambda: list(islice(waiting, size)), [])

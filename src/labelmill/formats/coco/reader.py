@@ -37,7 +37,7 @@ from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import Place, Sample
 from labelmill.model.text import list_briefly, peek_text, plural, quoted
 from labelmill.storage.folder import Entry
-from labelmill.storage.tables import Table, group_numbers, rows_of, values_of
+from labelmill.storage.tables import Table, group_numbers, release_memory, rows_of, values_of
 
 _TOP_KEY = re.compile(r'"\s*(images|annotations|categories)\s*"\s*:\s*\[')
 _USUAL_NAME = re.compile(r"instances|coco|annotation|^result$", re.I)
@@ -177,7 +177,9 @@ def _units(
     listing: Listing, entry: Entry, document: Document, named: NamedImages, log: ReadLog
 ) -> Iterator[CocoUnit]:
     source, where = listing.source, listing.source.place(entry.path)
+    release_memory()
     images = _usable_images(document, where, log)
+    release_memory()
     matches = _find_images(images, partial(named.match, entry), listing.images.files)
     hint = None if matches.files else _NONE_FOUND
     points = {name: skeleton.points for name, skeleton in document.skeletons.items()}
