@@ -46,6 +46,7 @@ def test_a_budget_is_rounded_down_exactly(budget, total, allowed):
     ("options", "message"),
     [
         ({"val_spilt": 1}, "did you mean val_split"),
+        ({"from_": "voc"}, "no option 'from_'; did you mean format"),
         ({"val_split": "100%"}, "--val-split: .* under 100%"),
         ({"val_split": 1.0}, "may mean 1% or every image"),
         ({"val_split": "nan"}, "not a number"),

@@ -251,7 +251,8 @@ def make_settings(given: Mapping[str, object]) -> Settings:
     for spelling, value in given.items():
         name = option_name(spelling)
         if name not in OPTIONS:
-            raise UsageError(f"there is no option {spelling!r}{suggestion(name, OPTIONS)}")
+            close = suggestion(option_name(name.rstrip("_")), OPTIONS)
+            raise UsageError(f"there is no option {spelling!r}{close}")
         if value is not None:
             try:
                 parsed[name] = OPTIONS[name].parse(value)
