@@ -28,6 +28,7 @@ from labelmill.model.class_masks import regions_of
 from labelmill.model.errors import BadInputError, describe_error
 from labelmill.model.findings import Finding
 from labelmill.model.keypoints import moved
+from labelmill.model.limits import MAX_SIDE
 from labelmill.model.schema import ImageRef, Object, Place, Sample, Size, Skeleton, Span, Split
 from labelmill.model.trainer import RecordLayout
 from labelmill.storage.folder import Entry
@@ -193,6 +194,9 @@ class RecordFile:
             size = (parsed.width, parsed.height) if parsed.width and parsed.height else (0, 0)
             return image_ref(self.unit.source.images_root, match, *size)
         if self.context.labels_only and parsed.width and parsed.height:
+            if max(parsed.width, parsed.height) > MAX_SIDE:
+                size = f"{parsed.width}x{parsed.height}"
+                raise BadInputError(f"it declares {size}, and a side may be at most {MAX_SIDE:,}")
             return ImageRef("", str(where), parsed.width, parsed.height)
         if match.entries or self.unit.source.images_root != self.unit.source.root:
             self.log.reject(unmatched(where, name, match, self._index.sought, parsed.count))
