@@ -44,9 +44,7 @@ def test_the_python_page_runs(tmp_path, monkeypatch):
     assert 0 < len(read_records("build/busy")) < len(read_records("build/python"))
 
 
-def test_the_cleaning_page_runs_on_the_commands_that_check_prints(
-    tmp_path, monkeypatch, capsys, without_runner
-):
+def test_the_cleaning_page_runs_on_the_commands_that_check_prints(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     images = list(numbered(12).items())
     for _, objects in images[2:5]:

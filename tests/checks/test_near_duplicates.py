@@ -1,15 +1,13 @@
 import io
 import json
-import random
+import re
 
+import pytest
 from PIL import Image, ImageEnhance
 
 import labelmill
-from labelmill.model.likeness import near_pairs, perceptual_hash
-from labelmill.storage.images import inspect_image
-from labelmill.storage.strict import verify_image
 from tests.support.checking import found
-from tests.support.datasets import image_bytes, make_voc, numbered
+from tests.support.datasets import image_bytes, make_voc, numbered, put, voc_xml
 
 COPIES = {
     "re-encoded": lambda image: image,
@@ -21,20 +19,29 @@ COPIES = {
 }
 
 
-def hash_of(data):
-    return perceptual_hash(verify_image(data, inspect_image(data)))
+def near_pairs(folder):
+    """The stems of the images that a check calls alike. It gives each image a label first."""
+    for file in (folder / "JPEGImages").iterdir():
+        labels = voc_xml(file.name, [("cat", (2, 2, 20, 20))], Image.open(file).size)
+        put(folder / f"Annotations/{file.stem}.xml", labels)
+    result = labelmill.check(folder)
+    assert result.ok
+    texts = (f"{f.where} {f.message}" for f in found(result, "near-duplicate"))
+    return {frozenset(re.findall(r"(\w+)\.jpg", text)) for text in texts}
 
 
-def test_copies_of_real_photographs_are_found_and_the_photographs_are_not_alike(corpus):
-    files = sorted((corpus / "coco-tiny2017").rglob("*.jpg")) + sorted(
-        (corpus / "voc-raccoon").rglob("*.jpg")
-    )
-    hashes = [hash_of(file.read_bytes()) for file in files]
-    assert len(files) > 30 and list(near_pairs(hashes)) == []
-    for change in COPIES.values():
-        for number, file in enumerate(files):
-            change(Image.open(file).convert("RGB")).save(copy := io.BytesIO(), "JPEG", quality=50)
-            assert list(near_pairs([*hashes, hash_of(copy.getvalue())])) == [(len(files), number)]
+@pytest.mark.parametrize("change", COPIES.values(), ids=COPIES)
+def test_copies_of_real_photographs_are_found_and_the_photographs_are_not_alike(
+    corpus, tmp_path, change
+):
+    folders = (corpus / "coco-tiny2017", corpus / "voc-raccoon")
+    files = [file for folder in folders for file in sorted(folder.rglob("*.jpg"))]
+    assert len(files) > 30
+    for n, file in enumerate(files):
+        put(tmp_path / f"JPEGImages/photo{n}.jpg", file.read_bytes())
+        copy = change(Image.open(file).convert("RGB"))
+        copy.save(tmp_path / f"JPEGImages/copy{n}.jpg", quality=50)
+    assert near_pairs(tmp_path) == {frozenset((f"photo{n}", f"copy{n}")) for n in range(len(files))}
 
 
 def test_a_copy_across_splits_is_a_warning_and_every_finding_is_saved(tmp_path):
@@ -59,7 +66,13 @@ def test_blank_pictures_are_not_alike(tmp_path):
     assert not found(labelmill.check(tmp_path), "near-duplicate")
 
 
-def test_pairs_are_found_among_many_that_share_a_band():
-    chance = random.Random(0)
-    hashes = [chance.getrandbits(240) << 16 for _ in range(20_000)]
-    assert list(near_pairs([*hashes, hashes[15_000] ^ 0xFFFFF << 40])) == [(20_000, 15_000)]
+def test_a_pair_is_found_among_many_pictures_with_the_same_coarse_shapes(tmp_path):
+    def pattern(side, seed):
+        noise = Image.open(io.BytesIO(image_bytes((side, side), "PNG", seed)))
+        return noise.resize((64, 64), Image.Resampling.BICUBIC)
+
+    (images := tmp_path / "JPEGImages").mkdir()
+    for n in range(200):
+        Image.blend(pattern(3, 1000), pattern(16, n), 0.6).save(images / f"p{n}.jpg", quality=95)
+    Image.open(images / "p150.jpg").save(images / "q.jpg", quality=70)
+    assert near_pairs(tmp_path) == {frozenset(("p150", "q"))}

@@ -4,12 +4,12 @@ import subprocess
 import threading
 import time
 from importlib import import_module
+from unittest.mock import Mock
 
 import pytest
 
 from labelmill.cli import main
 from labelmill.export import publish
-from labelmill.model.read_log import ReadLog
 from labelmill.model.summary import SplitCounts, Tally
 from labelmill.rules.base import RuleContext
 from labelmill.rules.outcome import shrinkage
@@ -75,9 +75,8 @@ def test_a_folder_that_shrinks_by_over_half_is_refused_unless_allowed(tmp_path, 
 def test_half_may_go_and_objects_count_too():
     def left_with(images, objects):
         stats = Statistics({"train": SplitCounts(images, objects)})
-        return list(
-            shrinkage.find(RuleContext(None, stats, ReadLog(), must_not_shrink_from=Tally(10, 30)))
-        )
+        context = RuleContext(None, Mock(stats=stats), must_not_shrink_from=Tally(10, 30))
+        return list(shrinkage.find(context))
 
     assert left_with(5, 15) == []
     (finding,) = left_with(10, 14)
@@ -109,7 +108,7 @@ def test_the_deadline_also_ends_a_conversion(tmp_path, capsys, monkeypatch):
     # Imported here, so that the deadline does not fall into the import.
     import_module("labelmill.beam.transforms")
     with monkeypatch.context() as patch:
-        patch.setattr(publish, "_conclude", lambda *arguments: time.sleep(60))
+        patch.setattr(publish, "_claim", lambda *arguments: time.sleep(60))
         outcome = run_sync(capsys, job, "--deadline=0.5")
     assert outcome.status == 75 and "the deadline of 0.5 s has passed" in outcome.stderr
     assert published(tmp_path / "out") == {}

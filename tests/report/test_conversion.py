@@ -85,7 +85,7 @@ def test_the_path_is_printed_last_and_tensorflow_is_not_imported(tmp_path):
     assert done.stdout.endswith(f"Report: {page}\n")
 
 
-def test_an_error_in_what_is_read_back_fails_the_run(tmp_path, capsys):
+def test_damage_that_only_decoding_shows_stops_the_run_before_publishing(tmp_path, capsys):
     source = make_coco(tmp_path / "data", {**numbered(3), "bad.png": [("cat", (8, 8, 40, 40))]})
     output, page = tmp_path / "out", tmp_path / "report.html"
     # The chunk is whole and has the right checksum, so only decoding shows the damage.
@@ -97,13 +97,12 @@ def test_an_error_in_what_is_read_back_fails_the_run(tmp_path, capsys):
 
     assert main(["convert", *map(str, [source, "-o", output, "--report", page, "--json"])]) == 1
     printed = capsys.readouterr()
-    assert json.loads(printed.out)["status"] == "written"
-    assert "[image-invalid]" in printed.err
-    assert "convert leaves such cases out" not in printed.err
-    assert "The export was published, but it will not train" in printed.err
-    assert (output / "manifest.json").exists()
+    summary = json.loads(printed.out)
+    assert summary["status"] == "failed"
+    assert "image-invalid" in [group["code"] for group in summary["findings"]]
+    assert "bad.png" in printed.err
+    assert not (output / "manifest.json").exists()
+    assert "Nothing was published" in parse(page).find_class("verdict")[0].text_content()
 
-    with pytest.raises(DataError, match="The export was published") as raised:
-        labelmill.convert(source, output, report=page)
-    assert raised.value.summary.status == "unchanged"
-    assert raised.value.summary.findings[0].code == "image-invalid"
+    assert labelmill.convert(source, output, max_errors=1, report=page).status == "written"
+    assert labelmill.check(output).ok

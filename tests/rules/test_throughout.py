@@ -1,7 +1,6 @@
 """A sound set, damaged as a whole, gives its true labels or a refusal that names the cause."""
 
 import io
-import json
 import random
 import shutil
 import struct
@@ -212,15 +211,10 @@ def test_an_export_that_was_never_judged_is_judged_now(tmp_path):
     source, output = make_voc(tmp_path / "set", sound(), SIZE), tmp_path / "out"
     resize_images(source, (64, 32))
     labelmill.convert(source, output, declared_size="ignore", boxes="xywh")
-    # As release 0.1.0 left it: no signs, and records that today's defaults would keep.
+    # A release without this rule leaves records that today's defaults would keep.
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("labelmill.rules.throughout._faults", lambda *_: ())
         labelmill.convert(source, output)
-    for path in (output / ".labelmill/index").glob("*.json"):
-        result = json.loads(path.read_bytes())
-        put(path, json.dumps(result | {"rows": [row | {"signs": None} for row in result["rows"]]}))
-    shards = output / ".labelmill/index/shards.jsonl"
-    put(shards, shards.read_text().replace('"judged":true', '"judged":false'))
     assert refusal(source, output) == {"images-resized"}
 
 

@@ -88,15 +88,14 @@ def test_png_streams_under_sound_chunk_checksums(change):
             verify(png)
 
 
-@pytest.mark.usefixtures("without_runner")
-def test_check_and_verify_find_what_a_plain_conversion_copies(tmp_path):
+def test_check_and_convert_find_what_no_verify_copies(tmp_path):
     source, output = make_voc(tmp_path / "voc", numbered(4), SIZE), tmp_path / "out"
     put(source / "JPEGImages/0001.jpg", DAMAGE["zeroed"](PHOTO, 20_000))
-    assert labelmill.convert(source, output).counts.written.images == 4
+    assert labelmill.convert(source, output, verify=False).counts.written.images == 4
     for path in (source, output):
         assert [code for code, _, _ in errors(labelmill.check(path))] == ["image-invalid"]
     with pytest.raises(labelmill.DataError, match=r"0001\.jpg.*damaged"):
-        labelmill.convert(source, output, verify=True)
-    assert labelmill.convert(source, output, verify=True, max_errors=1).counts.written.images == 3
-    again = labelmill.convert(source, output, verify=True, max_errors=1)
+        labelmill.convert(source, output)
+    assert labelmill.convert(source, output, max_errors=1).counts.written.images == 3
+    again = labelmill.convert(source, output, max_errors=1)
     assert (again.status, again.shards_written) == ("unchanged", 0)
