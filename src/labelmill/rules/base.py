@@ -49,6 +49,8 @@ class RuleContext:
     sources: Sequence[Source] = ()
     gpus: int = 1
     must_not_shrink_from: Tally | None = None
+    is_judged: bool = False
+    """See CheckJob.is_judged."""
     roles: Roles = field(default_factory=Roles)
     """The rule for a spec's file patterns fills it in for the rules after it."""
     pairs: dict[tuple[str, str], tuple[int, int]] = field(default_factory=dict)

@@ -29,6 +29,8 @@ class CheckJob(ReadJob):
     """Whether TensorFlow may be imported, if it is installed."""
     exports: tuple[str, ...] = ()
     """Those of the sources that labelmill wrote."""
+    is_judged: bool = False
+    """Whether convert has already judged every source for labels that are wrong throughout."""
 
     @property
     def quick(self) -> bool:

@@ -45,7 +45,7 @@ def nothing_to_learn(context: RuleContext) -> Iterator[Finding]:
         )
     elif not total.objects:
         yield kind.at("output", f"no {'object' if total.images else 'image'} is left to write")
-    elif training.images and not training.objects and (is_check or context.trainer):
+    elif training.images and not training.objects:
         message = "no training image has an object, so the trainer has nothing to learn"
         yield kind.at("train", message, divide_anew(context))
 

@@ -114,7 +114,9 @@ class CheckedRecordFile(RecordFile):
                     "from a file's first record, and crashes"
                 )
                 yield codes.RECORD_KEYS.at(record.place, message)
-        if record.count and record.highest <= 1:
+        # labelmill writes pixels, so in its exports such a box is the corner pixel.
+        is_own = self.unit.source.root in self.job.exports
+        if record.count and record.highest <= 1 and not is_own:
             message = "its boxes run from 0 to 1, not in pixels, so TAO drops them all"
             yield codes.RECORD_INVALID.at(record.place, message)
 

@@ -19,7 +19,8 @@ _EVERYWHERE: tuple[Command, ...] = ("convert", "check", "read")
 
 
 @rule(
-    lambda c: c.stats.evidence,
+    # Drawn splits, tiles and resizing shift the shares, so a second verdict could differ.
+    lambda c: c.stats.evidence and not c.is_judged,
     "labels that are wrong throughout",
     codes.BOXES_ARE_CORNERS,
     codes.BOXES_ARE_SIZES,

@@ -48,7 +48,7 @@ def judge(
     inventory.count(job.trainer.object_limit)
     for file in stats.files:
         stats.splits.get(file.split or UNSPLIT, SplitCounts()).shards += 1
-    context = RuleContext(job, inventory, job.spec, job.sources, job.gpus)
+    context = RuleContext(job, inventory, job.spec, job.sources, job.gpus, is_judged=job.is_judged)
     try:
         ran = apply_rules(context)
     except BadInputError as error:

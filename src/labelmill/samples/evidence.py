@@ -64,7 +64,8 @@ def note_boxes(sample: Sample, evidence: LabelEvidence) -> None:
             if disagree(_within(box, width, height), _within(extent, width, height)):
                 fault = f"has a mask at {extent}"
                 evidence.add("off outline", _case(codes.BOXES_OFF_MASKS, sample, item, fault))
-        if fits and (extent or item.area):
+        # The area of a masked object is its mask's, so without the outline it proves nothing.
+        if fits and (extent or (item.area and not item.mask)):
             _note_corners(sample, item, box, extent, evidence)
     counts = boxes, as_corners, as_sizes, swapped, outlined
     for clue, count in zip(_COUNTED, counts, strict=True):

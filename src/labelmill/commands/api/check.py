@@ -126,7 +126,9 @@ def checking(
             raise UsageError(f"{spec.name} does not show which trainer it is for; add --trainer")
         stated = spec or TrainingSpec(trainer=trainer)
         job = CheckJob(settings=settings, scratch=scratch, sources=sources, spec=stated)
-        job = replace(job, has_spec=bool(spec), exports=tuple(exports))
+        # An export of format 1 may come from a release that did not judge its labels.
+        is_judged = all((m := exports.get(s.root)) and m.format_version > 1 for s in sources)
+        job = replace(job, has_spec=bool(spec), exports=tuple(exports), is_judged=is_judged)
         try:
             facts = facts_under(job.spec)
         except BadInputError as error:
