@@ -10,6 +10,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from labelmill.beam.launch import launch
+from labelmill.storage.roots import Storage
 from tests.support.corpus import CORPUS, ROOT
 
 # Cloud clients would otherwise look for a metadata server.
@@ -51,6 +52,19 @@ def corpus_more():
     if not (folder := CORPUS.with_name("corpus-more")).is_dir():
         pytest.skip("the real datasets of further formats are not at ../shared/corpus-more")
     return folder
+
+
+@pytest.fixture
+def opened(monkeypatch):
+    """The file name of an image, for each time that this process reads it."""
+    names, read_image = [], Storage.read_image
+
+    def noting(storage, image):
+        names.append(image.path.rpartition("/")[2])
+        return read_image(storage, image)
+
+    monkeypatch.setattr(Storage, "read_image", noting)
+    return names
 
 
 def _launch_eagerly(build, settings, *arguments):

@@ -32,14 +32,14 @@ def as_on_a_cluster(monkeypatch):
     monkeypatch.setattr(exchange, "_IN_ONE_PLACE", ())
     monkeypatch.setattr(EagerPipeline, "is_local", False)
     monkeypatch.setattr(commit, "_PART_MOVES", 7)
-    monkeypatch.setattr("labelmill.rules.reading.IMAGES_PER_BUCKET", 3)
 
 
 @pytest.mark.parametrize(("to", "beam"), [("tfrecord", ON_BEAM), ("coco", None)])
 def test_it_gives_the_same_bytes_without_a_ranged_read(source, tmp_path, monkeypatch, to, beam):
     labelmill.convert(source, tmp_path / "local", to=to, workers=1)
     as_on_a_cluster(monkeypatch)
-    monkeypatch.delattr(write_shard, "fetch_staged")
+    # Write alone loses its way to the scratch files. Inspect and Repair read their own batch.
+    monkeypatch.setattr(write_shard, "slots", None)
     trees, tree = [], LocalFolder.tree
     monkeypatch.setattr(
         LocalFolder, "tree", lambda f, under="": trees.append(under) or tree(f, under)
@@ -50,7 +50,7 @@ def test_it_gives_the_same_bytes_without_a_ranged_read(source, tmp_path, monkeyp
     assert labelmill.convert(source, tmp_path / "out", to=to, workers=1).status == "unchanged"
 
 
-def test_check_finds_the_same_in_many_buckets_and_beside_a_link(source, monkeypatch):
+def test_check_finds_the_same_beside_a_link(source, monkeypatch):
     (source / "day3/again").symlink_to(source / "day4")
     local = labelmill.check(source, workers=1)
     assert "duplicate-image" in {group.code for group in local.groups}

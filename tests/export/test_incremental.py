@@ -8,7 +8,6 @@ from pycocotools.coco import COCO
 
 import labelmill
 from labelmill.commands.cli.summary import summary_lines
-from labelmill.export import write_shard as shard
 from labelmill.model.summary import Changes
 from tests.support.datasets import image_bytes, make_coco, make_kitti, numbered
 from tests.support.labelling import Project, contents, places, stamps, stored, touched
@@ -41,36 +40,28 @@ def first(first_export):
     return first_export[1]
 
 
-@pytest.fixture
-def computed(monkeypatch):
-    """The images whose files were read."""
-    names, fetch = [], shard.fetch_image
-
-    def noting(sample, storage):
-        names.append(sample.key.rpartition("/")[2])
-        return fetch(sample, storage)
-
-    monkeypatch.setattr(shard, "fetch_image", noting)
-    return names
-
-
 def convert(source, out, **options):
     """The summary, and the shards that were touched."""
     before = stamps(out)
     return labelmill.convert(source, out, **options), touched(before, stamps(out))
 
 
-def test_no_change_touches_nothing(project, out, computed):
+def test_no_change_touches_nothing(project, out, opened):
+    # The fixture's copies have new change times, so the first run opens them.
+    labelmill.convert(project.root, out)
+    opened.clear()
     before = stamps(out, "*")
     summary = labelmill.convert(project.root, out)
     assert (summary.status, summary.shards_written, summary.shards_kept) == ("unchanged", 0, 10)
-    assert (stamps(out, "*"), computed) == (before, [])
+    assert (stamps(out, "*"), opened) == (before, [])
 
 
-def test_one_edit_rewrites_one_shard_and_computes_one_record(project, out, first, computed):
+def test_one_edit_rewrites_one_shard_and_computes_one_record(project, out, first, opened):
+    labelmill.convert(project.root, out)
+    opened.clear()
     project.images["0007.jpg"] = [("cat", BOX)]
     summary, rewritten = convert(project.save(), out)
-    assert (rewritten, computed) == ({first["0007.jpg"].shard}, ["0007.jpg"])
+    assert (rewritten, opened) == ({first["0007.jpg"].shard}, ["0007.jpg"])
     assert summary.changes == Changes(changed=1)
     now = stored(out)
     assert now.pop("0007.jpg").objects[0][:2] == ("cat", (0.125, 0.25, 0.5, 0.75))
@@ -244,7 +235,7 @@ def test_previous_continues_another_folder_and_leaves_it_alone(project, out, fir
 
 def test_an_export_without_its_index_is_continued_only_afresh(project, out, first):
     shutil.rmtree(out / ".labelmill")
-    with pytest.raises(labelmill.UsageError, match=r"images\.jsonl is missing.*--fresh"):
+    with pytest.raises(labelmill.UsageError, match=r"images\.parquet is missing.*--fresh"):
         labelmill.convert(project.root, out)
     assert labelmill.convert(project.root, out, fresh=True, seed=1).changes is None
     assert places(stored(out)) != places(first)

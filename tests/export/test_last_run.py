@@ -43,6 +43,7 @@ def edit_unseen(path, old, new):
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
+SHARD_RESULTS = f"out/.labelmill/index/{'[0-9a-f]' * 8}*.parquet"
 CHANGES = {
     "a label, at its old size and date": lambda home: edit_unseen(
         home / "voc/Annotations/over.xml", b"cat", b"dog"
@@ -55,7 +56,7 @@ CHANGES = {
     "a deleted shard": lambda home: next((home / "out").glob("val-*")).unlink(),
     "an edited spec": lambda home: put(home / "out/spec/tf-od.config", "mine"),
     "a stranger among the shards": lambda home: put(home / "out/train-x.tfrecord", ""),
-    "a lost result": lambda home: next((home / "out/.labelmill/index").glob("*.json")).unlink(),
+    "a lost result": lambda home: next(home.glob(SHARD_RESULTS)).unlink(),
 }
 
 
@@ -68,7 +69,7 @@ def test_any_change_gets_a_whole_run(source, tmp_path, launches, change):
     assert len(launches) == 2
 
 
-@pytest.mark.parametrize("options", [{"val_split": 0.5}, {"verify": True}, {"fresh": True}])
+@pytest.mark.parametrize("options", [{"val_split": 0.5}, {"verify": False}, {"fresh": True}])
 def test_other_settings_get_a_whole_run(source, tmp_path, launches, options):
     labelmill.convert(source, tmp_path / "out")
     labelmill.convert(source, tmp_path / "out", **options)

@@ -3,17 +3,27 @@ import hashlib
 import random
 from collections import Counter
 from itertools import combinations
+from typing import NamedTuple
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from labelmill.export.groups import Member
+from labelmill.export import groups
 from labelmill.export.splits import assign_splits
 from labelmill.model.options import make_settings
+from labelmill.storage.tables import to_table
 
 CLASSES = st.lists(st.sets(st.sampled_from("abcdef"), max_size=3), min_size=1, max_size=60)
 SHARES = st.integers(0, 49).map(lambda percent: percent / 100)
+
+
+class Member(NamedTuple):
+    key: str
+    learnable: list
+    group: str | None
+    own: str | None
+    earlier: str | None
 
 
 def members(classes, own=None, earlier=()):
@@ -22,7 +32,11 @@ def members(classes, own=None, earlier=()):
 
 
 def split(listed, changed=False, **options):
-    return assign_splits(listed, make_settings(options), divide=True, shares_changed=changed)
+    """No member is a copy of another, and none was deleted."""
+    rows = (groups.Member(**each._asdict(), copies=n) for n, each in enumerate(listed))
+    table, settings = to_table(groups.Member, rows), make_settings(options)
+    splits = assign_splits(table, table[:0], settings, divide=True, shares_changed=changed)
+    return splits.to_pylist()
 
 
 def classes_in(name, classes, splits):

@@ -108,7 +108,7 @@ def test_a_projects_subsets_become_splits_and_its_shapes_objects(server, sync, t
 
 def test_tasks_and_jobs_merge_and_what_overlaps_is_taken_once(server, sync):
     server.tasks = {n: Task(frames("frame_", n), project=20 + n) for n in (1, 2, 3, 4)}
-    outcome = sync(project=21, tasks=[1, 2], jobs=[101, 102, 103])
+    outcome = sync(project=21, task=[1, 2], job=[101, 102, 103])
     assert server.exported() == ["tasks/1", "tasks/2", "jobs/103"]
     assert images_by_split(outcome) == {"train": 5, "val": 1}
 

@@ -62,19 +62,16 @@ def test_a_saved_project_keeps_its_splits_though_its_frames_are_renamed(server, 
 
 
 @pytest.mark.parametrize("is_edited", [False, True])
-def test_an_export_of_the_first_release_keeps_its_splits(server, sync, tmp_path, is_edited):
+def test_sync_continues_the_export_of_a_saved_project(server, sync, tmp_path, is_edited):
     server.tasks, output = {1: video(7), 2: video(9), 3: video(8)}, tmp_path / "out"
-    # That release took the whole project's zip, under this name, and recorded no checksums.
-    whole = saved(server, tmp_path / "project.zip")
+    whole, cache = saved(server, tmp_path / "project.zip"), output / ".labelmill/cache"
     labelmill.convert(whole, output, shards=1)
-    index, cache = output / ".labelmill/index/images.jsonl", output / ".labelmill/cache"
-    lines = [json.loads(line) | {"source": "cvat-project-12"} for line in index.open()]
-    put(index, "".join(json.dumps(line | {"checksum": ""}) + "\n" for line in lines))
+    # The first release cached the whole project's zip, under this name.
+    put(cache / "cvat-project-12/.state", '{"fetched": "", "source": "export.zip"}')
+    shutil.copy(whole, cache / "cvat-project-12/export.zip")
     before = records(output)
     del server.tasks[1]
     if is_edited:
-        put(cache / "cvat-project-12/.state", '{"fetched": "", "source": "export.zip"}')
-        shutil.copy(whole, cache / "cvat-project-12/export.zip")
         for shapes in server.tasks[2].frames.values():
             shapes[0]["box"] = (1, 1, 9, 9)
     sync()

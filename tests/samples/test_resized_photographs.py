@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from labelmill.samples.pixels import EncodedImage
 from labelmill.samples.resize import place, resize_image
 
 
@@ -25,9 +24,7 @@ def test_it_is_pillow_s_picture_with_its_edges_in_place(old, new, mode):
     image.paste("white", (old[0] * 9 // 10, old[1] * 9 // 10, *old))
     image.convert(mode).save(file := io.BytesIO(), "jpeg", quality=95)
     to = place(old, new, letterbox=False)
-    resized = Image.open(
-        io.BytesIO(resize_image(EncodedImage(file.getvalue(), "jpeg", *old), to).data)
-    )
+    resized = resize_image(file.getvalue(), is_jpeg=True, to=to)
     assert resized.mode == mode.replace("CMYK", "RGB")
     truth = Image.open(file).convert("RGB").resize(new, Image.Resampling.BICUBIC)
     gaps = np.abs(np.asarray(resized.convert("L"), int) - np.asarray(truth.convert("L")))

@@ -30,6 +30,13 @@ def put_image(path, size=(64, 48)):
     return put(path, image_bytes(size, format, zlib.crc32(Path(path).name.encode())))
 
 
+def cut_from_the_middle(path, count):
+    """The header and the end marker stay, so only decoding shows the damage."""
+    data = path.read_bytes()
+    start = (len(data) - count) // 2
+    return put(path, data[:start] + data[start + count :])
+
+
 def voc_xml(filename, objects, size=(64, 48)):
     """`objects` are (name, (xmin, ymin, xmax, ymax))."""
     body = "".join(
