@@ -9,12 +9,12 @@ from labelmill.model.findings import FINDING_TYPES, group_findings
 from labelmill.model.read_log import Detected
 from labelmill.model.schema import Box, ImageRef, Object, Sample
 from labelmill.model.summary import SplitCounts
-from labelmill.rules.examples import Example, choose_examples
+from labelmill.rules.examples import Example
 from labelmill.rules.result import CheckResult, Histogram
 from labelmill.rules.verdict import Verdict
 from labelmill.storage.roots import Storage
 from tests.report.browser import CHROMIUM, chromium
-from tests.report.pages import parse
+from tests.report.pages import boxes, parse
 from tests.support.datasets import make_coco, numbered, put, put_image
 
 NAMES = ["<script>", '"><img src=x onerror=alert(1)>', "{{ 7 * 7 }}", "кошка 猫"]
@@ -100,14 +100,13 @@ def test_the_headline_counts_what_the_page_lists(tmp_path, rejected):
     assert listed[0] == rejected and re.findall(r"\d+", headline) == [str(n) for n in listed if n]
 
 
-def test_the_gallery_covers_every_class():
-    names = ["rare", *["cat"] * 999]
-    samples = (
-        Sample(f"{n}", ImageRef("", ""), (Object(name, Box(0, 0, 1, 1)),))
-        for n, name in enumerate(names)
-    )
-    chosen = choose_examples(map(Example, samples))
-    assert len(chosen) == 240 and "0" in [example.sample.key for example in chosen[:2]]
+def test_the_gallery_covers_every_class(tmp_path):
+    rare = [f"rare{n}" for n in range(5)]
+    images = {f"{n}.jpg": [(name, (2, 2, 12, 12))] for n, name in enumerate(rare + ["cat"] * 295)}
+    source = make_coco(tmp_path / "in", images, (16, 16), masks=False)
+    labelmill.check(source, report=tmp_path / "r.html")
+    names = [boxes(figure)[0][0] for figure in parse(tmp_path / "r.html").find_class("gallery")[0]]
+    assert len(names) == 240 and sorted(names[:6]) == ["cat", *rare]
 
 
 def test_the_worst_dataset_stays_under_10_mb(tmp_path):

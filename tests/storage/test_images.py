@@ -1,7 +1,9 @@
 import io
 import random
 import struct
+import tempfile
 import zlib
+from collections import namedtuple
 
 import numpy as np
 import pytest
@@ -9,10 +11,16 @@ from PIL import Image, ImageFile
 
 from labelmill.model.errors import BadInputError
 from labelmill.model.options import Settings
+from labelmill.model.prepared import LabelPolicy
 from labelmill.model.schema import ImageRef, Sample
-from labelmill.samples.pixels import repair_pixels
+from labelmill.samples.facts import read_facts
+from labelmill.samples.job import ReadJob
+from labelmill.samples.pixels import render
+from labelmill.samples.repair import _Repair
 from labelmill.storage.images import inspect_image
-from tests.support.datasets import image_bytes
+from labelmill.storage.roots import Storage
+from labelmill.storage.scratch import Scratch
+from tests.support.datasets import image_bytes, put
 
 SIZE = (40, 24)
 JPEG, PNG = image_bytes(SIZE), image_bytes(SIZE, "PNG")
@@ -43,10 +51,27 @@ def exif(orientation):
     return tags.tobytes()
 
 
+Picture = namedtuple("Picture", "data format width height")
+
+
 def repaired(data):
-    findings = []
-    picture = repair_pixels(Sample("a", ImageRef("", "a.jpg")), data, Settings(), findings)
-    return picture, [finding.code for finding in findings]
+    """Inspect, repair and render one image as --no-verify does, where most damage gets through."""
+    with tempfile.TemporaryDirectory() as folder:
+        put(f"{folder}/a.jpg", data)
+        scratch = Scratch(Storage(), folder)
+        job = ReadJob(command="convert", settings=Settings(verify=False), scratch=scratch)
+        sample = Sample("a", ImageRef(folder, "a.jpg", size=len(data)))
+        facts = read_facts(sample, job)
+    if facts.damage:
+        raise BadInputError(facts.damage)
+    step = _Repair(job, LabelPolicy(), None)
+    ((_, part),) = step.repair(sample, facts)
+    try:
+        (written,) = render(data, [part])
+    except BadInputError as error:
+        pytest.fail(f"Write fails on an image that Inspect accepted: {error}")
+    picture = Picture(*written, part.sample.image.width, part.sample.image.height)
+    return picture, [finding.code for finding in step.findings]
 
 
 def tf_pixels(picture):
