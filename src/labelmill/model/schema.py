@@ -298,6 +298,8 @@ class Sample(Struct, frozen=True, array_like=True, gc=False):
         if item is None:
             return place
         corners = structs.astuple(item.box)
+        # A table holds places as JSON, which has no infinity.
+        corners = corners if math.isfinite(sum(corners)) else ()
         return Place(place.file, place.entry, item.place or item.name, box=corners)
 
     def at_size(self, width: int, height: int) -> "Sample":
