@@ -65,7 +65,7 @@ class ImageRow(Struct, gc=False):
     masks: Count
     crowds: Count
     regions: Count
-    """The number of classes in its class mask."""
+    """The number of classes in its class mask, or 0 if the output holds no class masks."""
     classes: list[Repeated]
     counts: list[Count]
     """The number of objects of each of `classes`."""
@@ -110,6 +110,7 @@ def _row(
     image, window, counts = sample.image, sample.window, class_counts(sample)
     own_id = sample.source_id or 0
     is_compared = job.command == "check" and job.settings.verify and not window
+    holds_regions = job.supports is None or "class mask" in job.supports
     return ImageRow(
         key=sample.key,
         source=sample.source,
@@ -129,7 +130,7 @@ def _row(
         objects=len(sample.objects),
         masks=sum(item.mask is not None for item in sample.objects),
         crowds=sum(item.crowd for item in sample.objects),
-        regions=len(set(sample.region_names)),
+        regions=len(set(sample.region_names)) if holds_regions else 0,
         classes=list(counts),
         counts=list(counts.values()),
         learnable=learnable_classes(sample),
