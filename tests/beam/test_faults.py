@@ -10,24 +10,37 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-from labelmill.export.written import records_beside
 
 import labelmill
 from benchmarks.servers import wait_for
-from labelmill.beam import Pipeline, ReadVoc, WriteDataset, steps
+from labelmill.beam import Pipeline, ReadVoc, WriteDataset, graph, steps
+from labelmill.export.write_shard import records_beside
+from labelmill.samples import stage
 from labelmill.storage import commit
 from tests.support.command import COMMAND, labelmill_command
 from tests.support.datasets import make_voc, numbered, put, put_image
 from tests.support.outputs import published
 
-STEPS = ("stage_samples", "make_plan", "write_shard", "claim_commit", "move_files", "publish")
+STEPS = {
+    "stage_samples": stage,
+    "select_for_export": steps,
+    "inspect_batch": graph,
+    "repair_batch": steps,
+    "make_plan": steps,
+    "write_shard": steps,
+    "claim_commit": steps,
+    "move_files": steps,
+    "publish": steps,
+}
 
-# Loaded into the launcher and every worker. Whoever opens the named image waits there.
+# The launcher and every worker load this. Inspect opens the named image, and Write waits there.
 STALL = """
 import os, sys, time
 
 def stall(event, arguments):
     if event == "open" and str(arguments[0]).endswith(os.environ["STALL_AT"]):
+        if not os.path.exists(inspected := os.environ["STALLED"] + "-inspected"):
+            return os.mkdir(inspected)
         os.symlink(str(os.getpid()), os.environ["STALLED"])
         time.sleep(60)
 
@@ -42,20 +55,19 @@ def source(tmp_path):
     return source
 
 
-def repeat_steps(monkeypatch, between=lambda name: None):
+def repeat_steps(monkeypatch):
     """Makes each step run twice and keeps the first result. Returns the calls, to make again."""
     calls = []
     monkeypatch.setattr(commit, "_PART_MOVES", 3)
 
-    def twice(name, step, *arguments):
-        calls.append(partial(step, *arguments))
-        result = step(*arguments)
-        between(name)
-        step(*arguments)
+    def twice(step, *arguments, **keywords):
+        calls.append(partial(step, *arguments, **keywords))
+        result = step(*arguments, **keywords)
+        step(*arguments, **keywords)
         return result
 
-    for name in STEPS:
-        monkeypatch.setattr(steps, name, partial(twice, name, getattr(steps, name)))
+    for name, module in STEPS.items():
+        monkeypatch.setattr(module, name, partial(twice, getattr(module, name)))
     return calls
 
 
@@ -78,32 +90,31 @@ def test_a_step_that_runs_twice_or_late_changes_nothing(source, tmp_path, monkey
 
 @pytest.mark.edits_source
 def test_a_repeat_that_reads_other_pixels_cannot_mix_with_the_first(source, tmp_path, monkeypatch):
-    def replace_images(name):
-        if name == "write_shard":
-            for result in (tmp_path / "out/.labelmill/staging").rglob("*.result"):
-                # As if the first attempt were still under way.
-                hidden.setdefault(result, result.read_bytes())
-                result.unlink()
-            for image in (source / "JPEGImages").iterdir():
-                put_image(image, (70, 50))
+    def write_twice(*arguments):
+        first = real(*arguments)
+        # The result is hidden, as if the first attempt were still under way.
+        data = (result := tmp_path / "out" / first.result).read_bytes()
+        result.unlink()
+        for image in (source / "JPEGImages").iterdir():
+            put_image(image, (70, 50))
+        with pytest.raises(labelmill.TryAgainError, match="has changed"):
+            real(*arguments)
+        put(result, data)
+        return first
 
-    def claim_commit(*arguments):
-        for result, data in hidden.items():
-            put(result, data)
-        return real(*arguments)
-
-    hidden, real = {}, steps.claim_commit
-    repeat_steps(monkeypatch, replace_images)
-    monkeypatch.setattr(steps, "claim_commit", claim_commit)
-    labelmill.convert(source, tmp_path / "out", workers=1, shards=1, val_split=0)
-    assert hidden and labelmill.check(tmp_path / "out", workers=1).ok
+    real, options = steps.write_shard, {"workers": 1, "shards": 1, "val_split": 0}
+    labelmill.convert(source, tmp_path / "once", **options)
+    monkeypatch.setattr(steps, "write_shard", write_twice)
+    labelmill.convert(source, tmp_path / "out", **options)
+    assert published(tmp_path / "out") == published(tmp_path / "once")
+    assert labelmill.check(tmp_path / "out", workers=1).ok
 
 
 def test_a_shard_that_the_store_cut_short_is_not_published(source, tmp_path, monkeypatch):
     def write_and_cut(*arguments):
-        (shard,) = (written := real(*arguments)).shards
+        shard = real(*arguments)
         os.truncate(tmp_path / "out" / records_beside(shard.result), shard.size - 1)
-        return written
+        return shard
 
     real = steps.write_shard
     with (
@@ -130,6 +141,7 @@ def test_counters(tmp_path):
     assert counters == {
         "images_read": 6,
         "objects_read": 7,
+        "images_inspected": 6,
         "images_written": 5,
         "objects_written": 6,
         "shards_written": 2,
