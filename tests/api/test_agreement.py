@@ -13,6 +13,8 @@ from tests.formats.reading import read
 from tests.support.checking import errors, found
 from tests.support.datasets import (
     coco_document,
+    cut_from_the_middle,
+    image_bytes,
     make_coco,
     make_kitti,
     make_voc,
@@ -27,7 +29,9 @@ BOXES = [SOUND, (30, 40, 2, 4), (20, 8, 90, 40), (9, 9, 9, 9), (70, 50, 90, 60)]
 OBJECTS = st.lists(
     st.tuples(st.sampled_from(["cat", "dog", "bird"]), st.sampled_from(BOXES)), max_size=3
 )
-FAULTS = st.sampled_from([None, None, "missing", "broken", "unlabelled", "repeated"])
+FAULTS = st.sampled_from(
+    [None, None, "missing", "broken", "cut", "copy", "copy", "unlabelled", "repeated"]
+)
 OPTIONS = st.fixed_dictionaries(
     {},
     optional={
@@ -36,12 +40,16 @@ OPTIONS = st.fixed_dictionaries(
         "drop_empty": st.just(True),
         "resize": st.just("32x24"),
         "masks": st.just("off"),
+        "dedupe": st.just(True),
+        "sample": st.just(3),
+        "tile": st.just("40x40"),
     },
 )
 # These judge what a trainer would make of the data, or what an output can hold.
 CHECK_ONLY = {
     "tiny-box",
     "duplicate-box",
+    "duplicate-image",
     "class-absent",
     "split-leak",
     "masks-missing",
@@ -66,6 +74,10 @@ def make_source(root, format, images):
             (root / folder / name).unlink()
         elif fault == "broken":
             put(root / folder / name, "no image")
+        elif fault == "cut":
+            cut_from_the_middle(root / folder / name, 600)
+        elif fault == "copy":
+            put(root / folder / name, image_bytes())
         elif fault == "unlabelled":
             put_image(root / folder / name)
     if format == "coco" and (again := [name for name in faults if faults[name] == "repeated"]):
@@ -104,7 +116,8 @@ def test_the_three_agree(tmp_path_factory, format, images, options):
 
     assert written_boxes(output) == {
         sample.key.rpartition("/")[2]: [
-            (o.name, [o.box.xmin, o.box.ymin, o.box.width, o.box.height]) for o in sample.objects
+            (o.name, pytest.approx([o.box.xmin, o.box.ymin, o.box.width, o.box.height]))
+            for o in sample.objects
         ]
         for sample in got.samples
     }
@@ -115,10 +128,11 @@ def test_the_three_agree(tmp_path_factory, format, images, options):
         (f["code"], f["where"]) for f in findings(output) if f["code"] not in CONVERT_ONLY
     )
     assert Counter((f.code, f.where) for f in got.findings) == of_convert
-    assert (
-        Counter((f.code, f.where) for f in checked.findings if f.code not in CHECK_ONLY)
-        == of_convert
-    )
+    of_check = Counter((f.code, f.where) for f in checked.findings if f.code not in CHECK_ONLY)
+    if "tile" in options:
+        # A check reports the equal findings of an image's tiles once.
+        of_check, of_convert = set(of_check), set(of_convert)
+    assert of_check == of_convert
 
 
 def test_check_and_read_report_unlabelled_images(tmp_path):
