@@ -4,10 +4,10 @@ from itertools import combinations
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from labelmill.rules.inspection import _twins
 
 import labelmill
 from labelmill.model.schema import Box, Object
+from labelmill.rules.boxes import _duplicates
 from labelmill.rules.health import near_namesakes
 from tests.support.checking import errors, found
 from tests.support.datasets import make_coco, make_voc, numbered, put
@@ -18,7 +18,7 @@ BOX = (8, 8, 40, 40)
 @pytest.fixture(scope="module")
 def unhealthy(tmp_path_factory):
     root = tmp_path_factory.mktemp("voc")
-    # A column of boxes that share a left edge, with the twins at either end of the list.
+    # A column of boxes that share a left edge, with the duplicates at either end of the list.
     column = [("cat", (4, 4 * n, 20, 4 * n + 4)) for n in (*range(40), 0)]
     images = {
         "a.jpg": column,
@@ -37,7 +37,7 @@ def unhealthy(tmp_path_factory):
     ("code", "wanted"),
     [
         ("duplicate-image", [("copy.jpg", "a.jpg")]),
-        ("split-leak", [("leak.jpg", "in val and")]),
+        ("split-leak", [("leak.jpg", "is in val, and its copy JPEGImages/a.jpg in train")]),
         ("duplicate-box", [("a.xml, object 41", "box of object 1,")]),
         ("tiny-box", [("leak.xml, object 1", "2x25")]),
         ("class-absent", [("train", "no bird"), ("val", "no Cat")]),
@@ -108,10 +108,10 @@ def test_near_identical_names(names, is_similar):
 
 @settings(max_examples=50)
 @given(st.lists(st.tuples(*[st.integers(0, 6)] * 2, *[st.integers(96, 102)] * 2), max_size=6))
-def test_twins_are_found_whenever_comparing_all_pairs_finds_them(corners):
+def test_duplicate_boxes_are_found_whenever_comparing_all_pairs_finds_them(corners):
     objects = sorted((Object("cat", Box(*each)) for each in corners), key=lambda o: o.box.xmin)
     wanted = {id(a) for a, b in combinations(objects, 2) if a.box.iou(b.box) >= 0.95}
-    assert {id(first) for first, _ in _twins(objects)} == wanted
+    assert {id(first) for first, _ in _duplicates(objects)} == wanted
 
 
 @pytest.mark.parametrize(

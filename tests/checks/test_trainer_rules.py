@@ -6,11 +6,18 @@ import pytest
 
 from labelmill.formats.sources.source import Source
 from labelmill.model.options import make_settings
+from labelmill.model.prepared import LabelPolicy
 from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import Box, ImageRef, Object, Runs, Sample
 from labelmill.model.trainer import RecordLayout
+from labelmill.rules.apply import apply_rules
+from labelmill.rules.base import RuleContext
 from labelmill.rules.check_job import CheckJob
-from labelmill.rules.verdict import apply_check_rules
+from labelmill.samples.facts import Facts
+from labelmill.samples.image_rows import Repaired, store_repaired
+from labelmill.samples.inventory import Inventory
+from labelmill.samples.notes import Findings
+from labelmill.samples.select import Selection
 from labelmill.samples.statistics import RecordFileStats, Statistics
 from labelmill.storage.roots import Storage
 from labelmill.storage.scratch import Scratch
@@ -94,15 +101,20 @@ SPECS = {
 }
 
 
-def statistics_of(root, trainer):
+def inventory_of(root, job):
     """KITTI's smallest image, with two objects and a crowd."""
     objects = tuple(
         Object(name, Box(0, 0, 100, 50), Runs(1, 1, b"01"), is_crowd, is_difficult)
         for name, is_crowd, is_difficult in [("cat", 0, 0), ("dog", 0, 1), ("dog", 1, 0)]
     )
-    stats, layout = Statistics(), trainer.layout
+    stats, layout = Statistics(), job.trainer.layout
     sample = Sample("k", ImageRef("", "0.jpg", 1224, 370), objects, "train")
-    stats.add_sample(sample, "k", trainer.object_limit)
+    stats.add_boxes(sample)
+    repaired = Repaired(sample, [None] * 3, Facts("0.jpg", 0), (1224, 370), None)
+    images = store_repaired([(sample, repaired)], job, for_format_1=False)
+    selection = Selection(ReadLog(), stats, "", "", {}, [], LabelPolicy(), [])
+    inventory = Inventory(images, selection, Findings(), [], [])
+    inventory.count(job.trainer.object_limit)
     folds = {"a-fold-000-of-002": None, "a-fold-001-of-002": None}
     splits = (
         {"train-0": "train", "train-1": "train", "val-0": "val"}
@@ -120,7 +132,7 @@ def statistics_of(root, trainer):
             file.class_texts, file.named_ids = {"cat", "dog"}, {("cat", 1), ("dog", 2)}
             file.source_ids, file.with_masks = ["1", "2", "3", "4"], 4
         stats.files.append(file)
-    return stats
+    return inventory
 
 
 def put_side_files(root):
@@ -147,11 +159,11 @@ def judge(tmp_path, text, is_mounted=True, gpus=2, edit=None):
     job = CheckJob(
         settings=settings, scratch=scratch, sources=sources, spec=spec, gpus=gpus, trainer=trainer
     )
-    stats, log = statistics_of(root, trainer), ReadLog()
+    inventory = inventory_of(root, job)
     if edit:
-        edit(stats)
-    apply_check_rules(job, stats, log)
-    return {f"{finding.severity} {finding.code}" for finding in log.findings}
+        edit(inventory.stats)
+    apply_rules(RuleContext(job, inventory, spec, sources, gpus))
+    return {f"{finding.severity} {finding.code}" for finding in inventory.findings}
 
 
 @pytest.mark.parametrize("is_mounted", [True, False])
