@@ -32,6 +32,8 @@ _MATCHED_BY = (
     ("key", "content"),
     ("digest",),
     ("content", "corner"),
+    ("key", "member size"),
+    ("member size",),
     ("source", "key"),
     ("rare key",),
     ("rare file name", "size"),
@@ -48,7 +50,8 @@ def match_earlier(images: Table, previous: Previous) -> Positions:
     identities = values_of(images["format_1"])
     decoded = [json.decode(each, type=Format1Identity) for each in identities]
     own = {name: to_column(getattr(i, name) for i in decoded) for name in ("digest", "checksum")}
-    return _match(*map(_with_format_1_content, (with_columns(images, **own), earlier)))
+    tables = (with_columns(images, **own), True), (earlier, False)
+    return _match(*(_with_format_1_content(*pair) for pair in tables))
 
 
 def are_written(images: Table, previous: Previous) -> Flags:
@@ -67,11 +70,14 @@ def are_written(images: Table, previous: Previous) -> Flags:
     return _match(*tables) >= 0
 
 
-def _with_format_1_content(table: Table) -> Table:
+def _with_format_1_content(table: Table, is_new: bool) -> Table:
     """Format 1 has no SHA-256. It has a checksum, or else a digest of size, time and labels."""
     sized = pc.binary_join_element_wise(table["checksum"], table["size"].cast(pa.string()), " ")
     has_none = pc.equal(table["checksum"], "")
-    return with_columns(table, content=pc.if_else(has_none, table["digest"], sized))
+    columns = {"content": pc.if_else(has_none, table["digest"], sized)}
+    # Release 0.1.0 stored no checksum of a zip's members, so their size has to stand for it.
+    columns["member size"] = pc.if_else(pc.not_equal(has_none, is_new), table["size"], None)
+    return with_columns(table, **columns)
 
 
 def _match(images: Table, earlier: Table) -> Positions:
@@ -91,6 +97,8 @@ def _match(images: Table, earlier: Table) -> Positions:
     for names in _MATCHED_BY:
         if not (len(waiting) and len(free)):
             break
+        if "member size" in names and "member size" not in images.column_names:
+            continue
         wanted, offered = np.split(group_numbers(*map(column, names)), [len(waiting)])
         # The nth image with a value gets the nth earlier row with that value.
         order = offered.argsort(kind="stable")
