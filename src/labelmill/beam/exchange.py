@@ -11,6 +11,7 @@ from labelmill.formats.sources.folders import divide_roots, list_folders
 from labelmill.formats.sources.label_folders import match_task, matched_source
 from labelmill.formats.sources.source import Source
 from labelmill.storage.scratch import Scratch
+from labelmill.storage.tables import release_memory
 
 # These hold a whole shuffle in the launcher's memory, at five times its size.
 _IN_ONE_PLACE = {"LocalRunner", "FnApiRunner", "SwitchingDirectRunner", "BundleBasedDirectRunner"}
@@ -44,7 +45,9 @@ def fan_out(function: object, *more: Any, on: Any = None) -> Any:
 
 def run(element: object, function: Callable[..., Any], *more: Any) -> Any:
     with marking_faults():
-        return function(element, *more)
+        result = function(element, *more)
+    release_memory()
+    return result
 
 
 def _fan_out(element: object, function: Callable[..., Any], *more: Any) -> Iterator[Any]:

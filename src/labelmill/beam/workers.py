@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
@@ -80,10 +81,11 @@ def _start() -> subprocess.Popen[bytes]:
 
 def _end(processes: list[subprocess.Popen[bytes]]) -> None:
     for process in processes:
-        process.terminate()
-    for process in processes:
-        # The end of its pipe also stops a worker whose own step has caught the signal.
-        with suppress(BrokenPipeError):
-            assert process.stdin is not None
-            process.stdin.close()
-        process.wait()
+        assert process.stdin is not None
+        if not process.stdin.closed:
+            # Its group holds the workers that it forked.
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+            with suppress(BrokenPipeError):
+                process.stdin.close()
+            process.wait()

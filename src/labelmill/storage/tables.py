@@ -82,6 +82,8 @@ def joined(tables: list[Table], sort_by: Iterable[str] = ()) -> Table:
     for name in columns:
         columns[name] = columns[name].combine_chunks()
         columns[name] = columns[name] if order is None else columns[name].take(order)
+        if len(columns[name]) > 10 * _BLOCK:
+            release_memory()
     return pa.table(columns, metadata=metadata)
 
 

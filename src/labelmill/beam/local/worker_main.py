@@ -13,21 +13,19 @@ from labelmill.beam.quiet import ignore_broken_channels, quiet
 from labelmill.beam.workers import GC_THRESHOLD, KILLED
 from labelmill.model.registry import READERS, load
 
-_AWAITED = {signal.SIGTERM, signal.SIGCHLD}
-
 
 def main() -> NoReturn:
     # Whoever started the launcher may have had these ignored.
-    for number in _AWAITED:
+    for number in (signal.SIGTERM, signal.SIGCHLD):
         signal.signal(number, signal.SIG_DFL)
     with quiet():
         _import_beam()
-    environments = json.loads(sys.stdin.buffer.readline() or b"[]")
-    if len(environments) == 1:
-        _work(environments[0])
+    # The launcher closes the pipe without a line if it needs no workers.
+    own, *others = json.loads(sys.stdin.buffer.readline() or sys.exit())
     # No thread, gRPC channel or store's client exists yet, none of which would survive a fork.
-    signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
-    _supervise({os.fork() or _work(environment) for environment in environments})
+    for child in [os.fork() or _work(environment) for environment in others]:
+        threading.Thread(target=_fail_with, args=[child], daemon=True).start()
+    _work(own)
 
 
 def _import_beam() -> None:
@@ -49,7 +47,6 @@ def _work(environment: dict[str, str]) -> NoReturn:
     import grpc
     from apache_beam.runners.worker import sdk_worker_main
 
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, _AWAITED)
     os.environ.update(environment)
     threading.Thread(target=_exit_with_launcher, daemon=True).start()
     ignore_broken_channels()
@@ -65,18 +62,10 @@ def _exit_with_launcher() -> None:
     os._exit(1)
 
 
-def _supervise(workers: set[int]) -> NoReturn:
-    """End all workers on SIGTERM or when one fails, and exit with that one's status."""
-    status = 0
-    while workers and not status and signal.sigwait(_AWAITED) == signal.SIGCHLD:
-        while workers and not status and (ended := os.waitpid(-1, os.WNOHANG))[0]:
-            workers.discard(ended[0])
-            status = os.waitstatus_to_exitcode(ended[1])
-    for worker in workers:
-        os.kill(worker, signal.SIGKILL)
-    for worker in workers:
-        os.waitpid(worker, 0)
-    os._exit(KILLED - status if status < 0 else status)
+def _fail_with(child: int) -> None:
+    """The launcher watches only this process, so it takes over a failed child's status."""
+    if status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
+        os._exit(KILLED - status if status < 0 else status)
 
 
 if __name__ == "__main__":
