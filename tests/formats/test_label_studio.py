@@ -123,10 +123,12 @@ def test_a_photograph_on_its_side_is_labelled_upright(draw, tmp_path, declared):
 
 
 @pytest.mark.parametrize("region", [cat(rotation=30), brush("cat", RLE)])
-def test_rotations_and_brushes_need_a_declared_size(draw, region):
+def test_rotations_and_brushes_without_a_declared_size_take_the_image_s(draw, region):
     found = draw(*(each | {"original_width": None} for each in (cat(), region)))
-    assert len(found.objects) == 1
-    assert "original_width" in found.message("annotation-invalid")
+    declared = draw(cat(), region)
+    assert len(found.objects) == 2
+    assert (found.boxes, found.codes) == (declared.boxes, declared.codes)
+    assert [item.mask for item in found.objects] == [item.mask for item in declared.objects]
 
 
 @pytest.mark.parametrize("spell", [str, float])

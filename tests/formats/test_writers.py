@@ -18,8 +18,6 @@ from labelmill.model.masks import to_pixels
 from tests.support.datasets import image_bytes, make_coco, make_voc, numbered, put
 from tests.support.outputs import findings
 
-pytestmark = pytest.mark.usefixtures("without_runner")
-
 pytestmark = pytest.mark.filterwarnings("ignore:__array__:DeprecationWarning")
 
 FOLDERS = ("coco", "voc", "kitti")

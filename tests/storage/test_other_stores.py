@@ -18,7 +18,6 @@ from labelmill.storage.schemes import requirements
 from tests.support.datasets import image_bytes, make_voc, numbered, put
 from tests.support.outputs import published
 
-pytestmark = pytest.mark.usefixtures("without_runner")
 SIGNATURE = "sig=s3cr/et%2B"
 
 
