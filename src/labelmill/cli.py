@@ -39,6 +39,7 @@ def build_parser() -> Parser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments, extras = build_parser().parse_known_args(argv)
+    arguments.words = ["labelmill", *(sys.argv[1:] if argv is None else argv)]
     if argv is None:
         _prepare_process()
     may_need_workers = argv is None and arguments.run in (convert.run, check.run)

@@ -1,15 +1,18 @@
 """Ways to share work among workers, and to bring together what they made."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import starmap
 from typing import Any, Protocol, Self
 
 import apache_beam as beam
+from msgspec import structs
 
 from labelmill.beam.faults import marking_faults
 from labelmill.formats.reading import MATCHING, UnitName
 from labelmill.formats.sources.folders import divide_roots, list_folders
 from labelmill.formats.sources.label_folders import match_task, matched_source
 from labelmill.formats.sources.source import Source
+from labelmill.samples import slots
 from labelmill.storage.scratch import Scratch
 from labelmill.storage.tables import release_memory
 
@@ -119,5 +122,31 @@ class _Merge(beam.CombineFn):
         return accumulator
 
 
+class GroupBytes(beam.PTransform):
+    """From lists of keys with bytes, to each key with all its bytes.
+
+    On one machine the bytes wait in scratch files, and only their slots are shuffled.
+    """
+
+    def __init__(self, scratch: Scratch) -> None:
+        super().__init__()
+        self._scratch = scratch
+
+    def expand(self, lists: Any) -> Any:
+        if is_on_cluster(lists.pipeline):
+            return lists | beam.FlatMap(_each) | beam.GroupByKey()
+        places = lists | "Store" >> beam.FlatMap(run, _store, self._scratch) | beam.GroupByKey()
+        return places | "Load" >> beam.Map(run, _load, self._scratch)
+
+
 def _each(items: Any) -> Any:
     return items
+
+
+def _store(pairs: list[tuple[Any, bytes]], scratch: Scratch) -> list[Any]:
+    stored = slots.store([data for _, data in pairs], scratch) if pairs else []
+    return [(key, structs.astuple(slot)) for (key, _), slot in zip(pairs, stored, strict=True)]
+
+
+def _load(group: Any, scratch: Scratch) -> Any:
+    return group[0], list(slots.load(bytes, starmap(slots.Slot, group[1]), scratch))

@@ -1,6 +1,6 @@
 """The one graph. Transforms only wire.
 
-List -> Parse -> Stage -> Select -> Inspect -> Repair -> Plan -> Write -> Commit -> Publish
+List -> Parse -> Stage -> Select -> Inspect -> Repair -> Compare -> Plan -> Write -> Commit
 A check runs the same steps, and ends with Judge in place of Plan.
 """
 
@@ -11,7 +11,16 @@ import apache_beam as beam
 from apache_beam.pvalue import AsList
 
 from labelmill.beam import steps
-from labelmill.beam.exchange import SIDE, fan_out, is_on_cluster, list_sources, merge, run, serial
+from labelmill.beam.exchange import (
+    SIDE,
+    GroupBytes,
+    fan_out,
+    is_on_cluster,
+    list_sources,
+    merge,
+    run,
+    serial,
+)
 from labelmill.export.job import Job
 from labelmill.export.routing import ask_for_samples
 from labelmill.export.verify import list_with_exports, parse_with_exports
@@ -19,6 +28,7 @@ from labelmill.formats.sources.source import Source
 from labelmill.rules.check_job import CheckJob
 from labelmill.samples.inspect import inspect_batch
 from labelmill.samples.job import ReadJob
+from labelmill.samples.near_duplicates import compare_bucket
 from labelmill.samples.statistics import Statistics
 
 
@@ -63,8 +73,8 @@ def write_dataset(dataset: Dataset, job: Job) -> Any:
     return claimed.side | "Publish" >> beam.Map(run, steps.finish, job, AsList(moved))
 
 
-def _inspect_and_repair(dataset: Dataset, job: ReadJob) -> tuple[Any, tuple[Any, Any]]:
-    """Returns the selection, and side inputs with the repaired batches and their statistics."""
+def _inspect_and_repair(dataset: Dataset, job: ReadJob) -> tuple[Any, tuple[Any, ...]]:
+    """Returns the selection, and side inputs with the fields of a Gathered."""
     pipeline = dataset.samples.pipeline
     staged = dataset.samples | "Stage" >> beam.ParDo(steps.StageSamples(job))
     selecting = fan_out(steps.select, job, AsList(staged), AsList(dataset.notes), on=pipeline)
@@ -74,8 +84,11 @@ def _inspect_and_repair(dataset: Dataset, job: ReadJob) -> tuple[Any, tuple[Any,
     # Repair waits for the whole of Inspect only if it has to.
     everything = AsList(inspected) if job.needs_one_size else ()
     repaired = inspected | "Repair" >> fan_out(steps.repair, job, everything)
-    stats = repaired.side | "MergeStatistics" >> merge(Statistics)
-    return selected.side, (AsList(repaired.tasks), AsList(stats))
+    batches = repaired.side | "Batches" >> beam.Keys()
+    stats = repaired.side | "Statistics" >> beam.Values() | "MergeStatistics" >> merge(Statistics)
+    buckets = repaired.tasks | "ByBucket" >> GroupBytes(job.scratch)
+    links = buckets | "Compare" >> beam.Map(run, compare_bucket, job)
+    return selected.side, (AsList(batches), AsList(stats), AsList(links))
 
 
 def _write_shards(tasks: Any, job: Job) -> Any:

@@ -25,6 +25,7 @@ from labelmill.rules.check_job import CheckJob
 from labelmill.samples import stage
 from labelmill.samples.classes import map_classes, map_declared
 from labelmill.samples.inspect import InspectedBatch, sizes_in
+from labelmill.samples.inventory import Gathered
 from labelmill.samples.job import ReadJob
 from labelmill.samples.notes import Notes
 from labelmill.samples.repair import repair_batch
@@ -105,21 +106,19 @@ def select(_: None, job: ReadJob, staged: list[str], urls: list[str]) -> tuple[l
 
 def repair(
     batch: InspectedBatch, job: ReadJob, everything: Iterable[InspectedBatch]
-) -> tuple[list[str], Statistics]:
-    repaired, stats = repair_batch(batch, job, is_mixed=len(sizes_in(everything)) > 1)
+) -> tuple[list[object], tuple[str, Statistics]]:
+    repaired, stats, signatures = repair_batch(batch, job, is_mixed=len(sizes_in(everything)) > 1)
     _count(repaired.findings, images_inspected=batch.opened)
-    return [job.scratch.put(repaired)], stats
+    return [signatures], (job.scratch.put(repaired), stats)
 
 
-def judge(selected: str, job: CheckJob, repaired: list[str], stats: list[Statistics]) -> None:
-    result = verdict.judge(job, selected, repaired, stats)
+def judge(selected: str, job: CheckJob, *gathered: Any) -> None:
+    result = verdict.judge(job, selected, Gathered(*gathered))
     job.scratch.folder.write(verdict.VERDICT, msgspec.msgpack.encode(result))
 
 
-def plan(
-    selected: str, job: Job, repaired: list[str], stats: list[Statistics]
-) -> tuple[list[str], tuple[int, str]]:
-    return make_plan(job, selected, repaired, stats)
+def plan(selected: str, job: Job, *gathered: Any) -> tuple[list[str], tuple[int, str]]:
+    return make_plan(job, selected, Gathered(*gathered))
 
 
 def send(asked: tuple[str, Iterable[bytes]], job: Job) -> Iterator[tuple[int, bytes]]:

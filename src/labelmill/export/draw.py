@@ -3,8 +3,7 @@
 import numpy as np
 
 from labelmill.export.groups import FREE, Groups, Lists, as_array
-
-_TRAIN, _VAL, _TEST = range(FREE)
+from labelmill.samples.leaks import TEST, TRAIN, VAL
 
 
 class Draw:
@@ -20,15 +19,19 @@ class Draw:
         is_short = any(self.counts[split] < size for split, size in self.wanted.items())
         for group in reversed(range(len(self.sizes))):
             split = self.splits[group]
-            if is_short if split == _TRAIN else self.counts[split] > self.wanted.get(split, 0):
+            if is_short if split == TRAIN else self.counts[split] > self.wanted.get(split, 0):
                 self._put(group, FREE)
 
-    def fill(self, settled: set[tuple[int, int]]) -> None:
-        """`settled` pairs each split with its classes among the images that are not drawn."""
+    def fill(self, settled: set[tuple[int, int]], wanted: dict[int, int], most: np.ndarray) -> None:
+        """Reach these sizes. `settled` pairs each split with the classes of its undrawn images.
+
+        No group takes a split past `most` times its size. Those that cannot be cut have no limit.
+        """
         self._count_classes(settled)
+        self.wanted, self.most = dict(wanted), most.data
         wanted, counts, splits = self.wanted, self.counts, self.splits
         if sum(wanted.values()) >= sum(counts) > 0:
-            wanted[max((_TEST, _VAL), key=lambda split: wanted.get(split, 0))] -= 1
+            wanted[max((TEST, VAL), key=lambda split: wanted.get(split, 0))] -= 1
         new = np.flatnonzero(self.groups.splits == FREE)
         for split in wanted:
             for name in self.rarest_first:
@@ -47,21 +50,22 @@ class Draw:
                     self._move(group, split)
             # Groups may all be too large for the share, and one is better than none.
             free = as_array(new[self.groups.splits[new] == FREE])
-            if wanted[split] > 0 and not counts[split] and len(free) > (not counts[_TRAIN]):
+            has_choice = len(free) > (not counts[TRAIN]) and np.isinf(most[np.asarray(free)]).all()
+            if wanted[split] > 0 and not counts[split] and has_choice:
                 self._move(min(free, key=lambda g: (not self._is_spare(g), self.sizes[g])), split)
-        if len(new) and not counts[FREE] + counts[_TRAIN]:
+        if len(new) and not counts[FREE] + counts[TRAIN]:
             self._move(max(as_array(new), key=self.sizes.__getitem__), FREE)
 
     def _count_classes(self, settled: set[tuple[int, int]]) -> None:
-        kinds, (holders, classes) = len(self.groups.class_numbers), self.groups.classes()
+        kinds, (holders, classes, _) = len(self.groups.class_numbers), self.groups.classes()
         by_class = classes.argsort(kind="stable")
         self.classes = Lists(len(self.sizes), holders, classes)
         self.holders = Lists(kinds, classes[by_class], holders[by_class])
         self.rarest_first = np.bincount(classes, minlength=kinds).argsort(kind="stable").tolist()
-        trains = np.isin(self.groups.splits, (FREE, _TRAIN))[holders]
+        trains = np.isin(self.groups.splits, (FREE, TRAIN))[holders]
         self.in_training = np.bincount(classes[trains], minlength=kinds).tolist()
         for split, name in settled:
-            self.in_training[name] += split == _TRAIN
+            self.in_training[name] += split == TRAIN
 
     def _is_short(self) -> bool:
         return any(self.counts[split] < size for split, size in self.wanted.items())
@@ -99,8 +103,9 @@ class Draw:
         self._move(group, split)
 
     def _fits(self, group: int, split: int) -> bool:
+        count, size, wanted = self.counts[split], self.sizes[group], self.wanted[split]
         is_free = self.splits[group] == FREE
-        return bool(is_free and self.counts[split] + self.sizes[group] / 2 < self.wanted[split])
+        return is_free and count + size / 2 < wanted and count + size <= wanted * self.most[group]
 
     def _is_spare(self, group: int) -> bool:
         """Whether training keeps every class if this free group is held out."""

@@ -3,14 +3,16 @@
 import hashlib
 import re
 from array import array
+from copy import copy
 
 import numpy as np
 from msgspec import Struct
 from pyarrow import compute as pc
 
 from labelmill.model.options import Settings
-from labelmill.model.schema import SPLITS, Repeated
+from labelmill.model.schema import Repeated
 from labelmill.samples.duplicates import components
+from labelmill.samples.leaks import NO_SPLIT
 from labelmill.storage.tables import (
     Column,
     Positions,
@@ -24,8 +26,8 @@ from labelmill.storage.tables import (
     values_of,
 )
 
-FREE = len(SPLITS)
-"""A split is its place in SPLITS, and this for a group that has none yet."""
+FREE = NO_SPLIT
+"""It stands in place of the split of a group that has none yet."""
 
 
 class Member(Struct, gc=False):
@@ -40,6 +42,8 @@ class Member(Struct, gc=False):
     """The split that it has in the previous export."""
     copies: int
     """All copies of one picture have the same number, from 0 up."""
+    number: int
+    """Only the tiles of one image have the same."""
 
 
 def group_names(members: Table, settings: Settings) -> Column:
@@ -92,13 +96,23 @@ class Groups:
         self._number(heads[self.of])
         self.splits = splits[np.unique(heads)]
 
-    def classes(self) -> tuple[Positions, Positions]:
-        """List each pair of a group and a class that it holds, in order."""
+    def merged(self, labels: Positions) -> "Groups":
+        """Merge the groups that share a label, which must have one split.
+
+        A merged group takes the rank of its first member, so that its size does not favour it.
+        """
+        result, heads = copy(self), self.of[first_positions(labels[self.of])]
+        result._number(heads)
+        result.splits = self.splits[np.unique(heads)]
+        return result
+
+    def classes(self) -> tuple[Positions, Positions, Positions]:
+        """List each pair of a group and a class in it, in order, with its count of images."""
         lists, kinds = self._members["learnable"], max(len(self.class_numbers), 1)
         numbers = np.array(pc.index_in(pc.list_flatten(lists), to_column(self.class_numbers)))
-        pairs = np.unique(self.of.repeat(np.array(pc.list_value_length(lists))) * kinds + numbers)
-        groups, classes = np.divmod(pairs, kinds)
-        return groups, classes
+        holders = self.of.repeat(np.array(pc.list_value_length(lists)))
+        pairs, counts = np.unique(holders * kinds + numbers, return_counts=True)
+        return pairs // kinds, pairs % kinds, counts
 
 
 class Lists:

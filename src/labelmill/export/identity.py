@@ -12,7 +12,6 @@ from labelmill.formats.sources import paths
 from labelmill.samples.image_rows import Format1Identity
 from labelmill.storage.tables import (
     Column,
-    Flags,
     Positions,
     Table,
     as_text,
@@ -54,20 +53,21 @@ def match_earlier(images: Table, previous: Previous) -> Positions:
     return _match(*(_with_format_1_content(*pair) for pair in tables))
 
 
-def are_written(images: Table, previous: Previous) -> Flags:
-    """Tell which rows the previous export holds. A Candidate counts if any tile of it is there."""
+def written_splits(images: Table, previous: Previous) -> Column:
+    """Give each row's split in the previous export. A Candidate has that of its tiles."""
     earlier = previous.images.filter(previous.images["shard"].is_valid())
     if "digest" in images.column_names:
-        return match_earlier(images, Previous(previous.manifest, earlier)) >= 0
-    earlier = with_columns(earlier, key=pc.coalesce(earlier["picture"], earlier["key"]))
-    earlier = earlier.take(
-        np.unique(first_positions(group_numbers(earlier["source"], earlier["key"])))
-    )
-    tables = (
-        with_columns(t, content=t["sha256"], digest=t["sha256"], corner=np.zeros(len(t), int))
-        for t in (images, earlier)
-    )
-    return _match(*tables) >= 0
+        matched = match_earlier(images, Previous(previous.manifest, earlier))
+    else:
+        earlier = with_columns(earlier, key=pc.coalesce(earlier["picture"], earlier["key"]))
+        pictures = group_numbers(earlier["source"], earlier["key"])
+        earlier = earlier.take(np.unique(first_positions(pictures)))
+        tables = (
+            with_columns(t, content=t["sha256"], digest=t["sha256"], corner=np.zeros(len(t), int))
+            for t in (images, earlier)
+        )
+        matched = _match(*tables)
+    return as_text(earlier["split"].take(pa.array(matched, mask=matched < 0)))
 
 
 def _with_format_1_content(table: Table, is_new: bool) -> Table:

@@ -44,12 +44,6 @@ class Job(ReadJob):
     """The state of the labelling tools that a sync fetched, kept with the export."""
 
     @property
-    def draws_splits(self) -> bool:
-        settings = self.settings
-        asked = settings.val_split or settings.test_split or settings.fold
-        return bool(asked or writer_class(settings).divides)
-
-    @property
     def scratch_path(self) -> str:
         """The scratch folder's path under the destination's home."""
         return f"{SCRATCH}/{self.run}"

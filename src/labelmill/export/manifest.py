@@ -12,7 +12,7 @@ from labelmill.model.errors import UsageError
 from labelmill.model.options import OPTIONS, Settings, Stage
 from labelmill.model.prepared import FileInfo
 from labelmill.model.read_log import Detected
-from labelmill.model.summary import Changes, Counts, Summary
+from labelmill.model.summary import Changes, Counts, Leakage, Summary
 from labelmill.model.values import Budget
 from labelmill.storage.exports import GENERATOR, MANIFEST, is_damaged
 from labelmill.storage.folder import WritableFolder, is_inside
@@ -35,7 +35,7 @@ _FIRST_OPTIONS = {
     "missing_masks", "map", "classes", "resize", "letterbox", "exif", "voc_origin", "drop_empty",
     "keep_dontcare", "max_errors",
 }  # fmt: skip
-_WITHOUT_VERIFYING = "damaged pixels inside complete image files (leave out --no-verify)"
+_WITHOUT_VERIFYING = "damaged pixels, and near-duplicates between splits (leave out --no-verify)"
 
 
 class Manifest(Struct, kw_only=True):
@@ -48,6 +48,7 @@ class Manifest(Struct, kw_only=True):
     keypoints: tuple[str, ...] | UnsetType = UNSET
     """The names of the slots that each object has in records."""
     counts: Counts
+    leakage: dict[str, Leakage] = {}
     changes: Changes
     shards: dict[str, list[str]] = {}
     spec: str | None = None
@@ -77,6 +78,7 @@ class Manifest(Struct, kw_only=True):
             labels=self.labels,
             masks=self.masks,
             counts=self.counts,
+            leakage=self.leakage,
             findings_file=FINDINGS,
             not_checked=[] if self.settings.get("verify", True) else [_WITHOUT_VERIFYING],
             spec_file=self.spec,

@@ -10,9 +10,9 @@ from msgspec import Struct
 from pyarrow import compute as pc
 
 from labelmill.export import index
-from labelmill.export.assign import assign_images
+from labelmill.export.assign import assign_images, drawn_images
 from labelmill.export.class_ids import class_ids, earlier_ids, skeletons, supercategories
-from labelmill.export.identity import are_written, match_earlier
+from labelmill.export.identity import match_earlier, written_splits
 from labelmill.export.job import Job
 from labelmill.export.known_facts import load_facts, save_facts
 from labelmill.export.manifest import Manifest, recorded_settings
@@ -29,11 +29,10 @@ from labelmill.rules.apply import apply_rules
 from labelmill.rules.base import RuleContext
 from labelmill.samples.image_home import image_home
 from labelmill.samples.inspect import sizes_in
-from labelmill.samples.inventory import Inventory, take_inventory
+from labelmill.samples.inventory import Gathered, Inventory, take_inventory
 from labelmill.samples.notes import Findings, Notes
 from labelmill.samples.repair import UNIFORM_SIZE
 from labelmill.samples.select import History, select_images
-from labelmill.samples.statistics import Statistics
 from labelmill.storage import commit
 from labelmill.storage.tables import (
     Column,
@@ -69,14 +68,12 @@ def select_for_export(
 ) -> tuple[list[str], str]:
     commit.finish_pending(job.destination.folder)
     previous = load_previous(job.destination)
-    written, classes = partial(are_written, previous=previous), earlier_ids(previous)
+    written, classes = partial(written_splits, previous=previous), earlier_ids(previous)
     history = History(load_facts(job), written, classes, previous.is_format_1)
     return select_images(job, staged, notes, history)
 
 
-def make_plan(
-    job: Job, selected: str, repaired: Iterable[str], stats: Iterable[Statistics]
-) -> tuple[list[str], tuple[int, str]]:
+def make_plan(job: Job, selected: str, found: Gathered) -> tuple[list[str], tuple[int, str]]:
     """Returns the shards' tasks, then the commit's number and task. All are scratch names.
 
     A dataset that fails the rules gets no tasks, and a summary that says why.
@@ -84,9 +81,7 @@ def make_plan(
     job.progress.begin("Planning")
     sequence = commit.finish_pending(job.destination.folder)
     previous = load_previous(job.destination)
-    inventory = take_inventory(
-        job, selected, repaired, stats, partial(are_written, previous=previous)
-    )
+    inventory = take_inventory(job, selected, found, partial(written_splits, previous=previous))
     save_facts(job, inventory.inspected)
     job.partitioner.arrange(inventory, job.storage)
     writer = job.partitioner.make_writer(
@@ -95,6 +90,7 @@ def make_plan(
     matched = match_earlier(inventory.images, previous)
     before = previous.images.take(pa.array(matched, mask=matched < 0))
     gone = previous.images.take(np.setdiff1d(np.arange(len(previous.images)), matched))
+    is_drawn = drawn_images(job, inventory.images["split"])
     images = assign_images(job, inventory, previous, before, gone, writer)
     inventory.images = images = with_columns(
         images, record=to_column(record_fingerprints(images, writer))
@@ -105,7 +101,8 @@ def make_plan(
         "changed": images["key"].filter(flags_of(before["shard"].is_valid()) & ~is_same),
         "removed": gone["key"].filter(gone["shard"].is_valid()),
     }
-    manifest = _judge(job, inventory, previous, writer, Changes(*map(len, changed.values())))
+    context = RuleContext(job, inventory, is_drawn=is_drawn)
+    manifest = _judge(job, context, previous, writer, Changes(*map(len, changed.values())))
     if manifest is None:
         return [], (sequence, "")
 
@@ -152,16 +149,20 @@ def _are_unchanged(images: Table, before: Table, previous: Previous, writer: Wri
 
 
 def _judge(
-    job: Job, inventory: Inventory, previous: Previous, writer: Writer, changes: Changes
+    job: Job, context: RuleContext, previous: Previous, writer: Writer, changes: Changes
 ) -> Manifest | None:
     """Count and apply the rules. If they fail the run, record that and return None."""
-    log, findings, stats = inventory.log, inventory.findings, inventory.stats
+    inventory, log, findings, stats = (
+        context.inventory,
+        context.log,
+        context.findings,
+        context.stats,
+    )
     inventory.count(job.trainer.object_limit)
     findings.extend(_lost_unseen(findings, changes, job))
     read, total, left_out = Tally(log.images, log.objects), stats.total(), findings.left_out()
     if read != Tally(total.images + left_out.images, total.objects + left_out.objects):
         raise AssertionError(f"read {read}, but planned {total} and left out {left_out}")
-    context = RuleContext(job, inventory)
     if job.refuses_shrinking and previous.manifest:
         context.must_not_shrink_from = previous.manifest.counts.written
     apply_rules(context)
@@ -172,6 +173,7 @@ def _judge(
         masks=writer.masks,
         keypoints=writer.skeleton.points or msgspec.UNSET,
         counts=Counts(read, Tally(total.images, total.objects), left_out, stats.splits),
+        leakage=inventory.leakage(),
         changes=changes,
     )
     if not context.has_failed:

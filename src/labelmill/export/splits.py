@@ -1,83 +1,135 @@
-"""Dividing images into train, val and test. The tables here have rows of Member."""
-
-from collections import Counter
+"""Dividing images into train, val and test. The tables of images here have rows of Member."""
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import compute as pc
 
-from labelmill.export.draw import Draw
-from labelmill.export.groups import FREE, Groups, Lists, as_array, group_names
+from labelmill.export.groups import FREE, Groups, group_names
+from labelmill.export.hold_out import SLACK, hold_out, regroup
+from labelmill.export.kin import Kin
 from labelmill.model.options import Settings
 from labelmill.model.schema import SPLITS, UNSPLIT
-from labelmill.storage.tables import Column, Positions, Table, as_text, distinct, flags_of
+from labelmill.samples.leaks import TEST, TRAIN, VAL, split_numbers
+from labelmill.samples.near_duplicates import RELATED
+from labelmill.storage.tables import (
+    Column,
+    Flags,
+    Positions,
+    Table,
+    as_text,
+    distinct,
+    flags_of,
+    with_columns,
+)
 
 DEFAULT_VAL_SHARE = 0.2
-TRAIN, VAL, TEST = range(FREE)
+
+
+def pool_and_sizes(own: Column, settings: Settings, divide: bool) -> tuple[Flags, dict[int, int]]:
+    """Tell which images are drawn, and how many of them val and test are to have.
+
+    `own` are the source's splits, and `divide` says whether the output needs a val split.
+    """
+    val, test, splits = settings.val_split, settings.test_split, split_numbers(own)
+    is_unsplit = flags_of(own.is_null())
+    if not (divide or val is not None or test is not None):
+        return np.zeros(len(own), bool), {}
+    redrawn = [TRAIN, VAL] * (val is not None) + [TRAIN, TEST] * (test is not None)
+    size = _size(DEFAULT_VAL_SHARE, int(is_unsplit.sum()))
+    if val is None and divide and not size and VAL not in splits:
+        redrawn, val = [*redrawn, TRAIN], DEFAULT_VAL_SHARE
+    in_pool = is_unsplit | np.isin(splits, redrawn)
+    wanted = {VAL: size if val is None else _size(val, int(in_pool.sum()))}
+    return in_pool, wanted | ({} if test is None else {TEST: _size(test, len(own))})
 
 
 def assign_splits(
-    members: Table, deleted: Table, settings: Settings, *, divide: bool, shares_changed: bool
+    members: Table,
+    links: Table,
+    deleted: Table,
+    settings: Settings,
+    *,
+    divide: bool,
+    releases: bool = False,
+    mends: bool = False,
 ) -> Column:
-    """Give each member a split. `divide` says whether unsplit images need one without being asked.
+    """Give each member a split. `links` join the rows of members that are kin.
 
-    A group whose earlier images are all `deleted` stays in their split: a model may know them.
+    Stored images move only if it `releases` them to reach new shares, if it `mends` a leak, or
+    if val would be empty. A group whose earlier images are all `deleted` stays in their split.
     """
-    val, test, own = settings.val_split, settings.test_split, as_text(members["own"])
-    if not (divide or val is not None or test is not None):
+    own = as_text(members["own"])
+    in_pool, wanted = pool_and_sizes(own, settings, divide)
+    if not in_pool.any():
         return pc.coalesce(own, as_text(members["earlier"]), UNSPLIT)
-    redrawn = [TRAIN, VAL] * (val is not None) + [TRAIN, TEST] * (test is not None)
-    splits, is_unsplit = split_numbers(own), flags_of(own.is_null())
-    in_pool = is_unsplit | np.isin(splits, redrawn)
-    pool, settled = members if in_pool.all() else members.filter(in_pool), members.filter(~in_pool)
-    unasked = _size(DEFAULT_VAL_SHARE, int(is_unsplit.sum()))
-    wanted = {VAL: unasked if val is None else _size(val, len(pool))}
-    if test is not None:
-        wanted[TEST] = _size(test, len(members))
-    drawn = [split for split in range(FREE) if split in redrawn or wanted.get(split)]
+
+    def draw(members: Table, links: Table, releases: bool) -> Positions:
+        return _draw(
+            members, links, deleted, settings, in_pool, wanted, releases, releases or mends
+        )
+
+    splits = draw(members, links, releases)
+    least = max((1 - SLACK) * wanted[VAL] * mends, 1) if wanted[VAL] else 0
+    if np.count_nonzero(splits == VAL) < least and not releases:
+        splits = draw(members, links, True)
+    if wanted[VAL] and VAL not in splits:
+        # All are copies of one picture, so a leak is the price of a val split.
+        splits = draw(with_columns(members, copies=members["number"]), links.slice(0, 0), True)
+    return pc.if_else(in_pool, pa.array(SPLITS).take(splits % FREE), own)
+
+
+def _draw(
+    members: Table,
+    links: Table,
+    deleted: Table,
+    settings: Settings,
+    in_pool: Flags,
+    wanted: dict[int, int],
+    releases: bool,
+    regroups: bool,
+) -> Positions:
+    splits, pool = (
+        split_numbers(members["own"]),
+        members if in_pool.all() else members.filter(in_pool),
+    )
+    drawn = [TRAIN, *(split for split, size in wanted.items() if size or split in splits[in_pool])]
 
     def if_allowed(numbers: np.ndarray) -> np.ndarray:
         # An image that the source has taken out of a split that is not drawn must not stay there,
         # nor follow its copy there.
-        is_allowed = is_unsplit[in_pool] | np.isin(numbers, drawn)
+        is_allowed = (splits[in_pool] == FREE) | np.isin(numbers, drawn)
         return np.where(is_allowed, numbers, FREE).astype(np.uint8)
 
     groups = Groups(pool, settings)
+    if regroups:
+        groups.join_copies(np.full(len(pool), FREE, np.uint8))
     _carry_on(groups, if_allowed(_earlier_splits(groups, pool, deleted, settings)))
-    groups.join_copies(if_allowed(_splits_of_copies(pool, settled, deleted)))
-    draw = Draw(groups, wanted)
-    if shares_changed:
-        draw.release()
-    draw.fill(
-        {
-            (split, groups.class_numbers[name])
-            for split in range(FREE)
-            for name in distinct(members["learnable"].filter(~in_pool & (splits == split)))
-            if name in groups.class_numbers
-        }
-    )
+    groups.join_copies(if_allowed(_splits_of_copies(members, links, in_pool, splits)))
+    group_of = np.full(len(members), -1)
+    group_of[in_pool] = groups.of
+    kin = Kin(links, group_of, len(groups))
+    if regroups:
+        regroup(groups, kin, max(wanted.values()))
+    settled = {
+        (split, groups.class_numbers[name])
+        for split in range(FREE)
+        for name in distinct(members["learnable"].filter(~in_pool & (splits == split)))
+        if name in groups.class_numbers
+    }
+    hold_out(groups, kin, wanted, settled, releases)
     splits[in_pool] = groups.splits[groups.of] % FREE
-    return pc.if_else(in_pool, split_names(splits % FREE), own)
+    return splits
 
 
-def split_numbers(names: Column) -> Positions:
-    """A split is its place in SPLITS. Any other name, or none, is FREE."""
-    return np.array(pc.index_in(names, pa.array(SPLITS)).fill_null(FREE), np.int64)
-
-
-def split_names(numbers: Positions) -> Column:
-    return pa.array(SPLITS).take(numbers)
-
-
-def _splits_of_copies(pool: Table, settled: Table, deleted: Table) -> Positions:
-    """A member follows a copy that is not drawn: into train if one is there, else the last one."""
-    copies = np.r_[np.array(settled["copies"]), np.array(deleted["copies"])]
-    splits = np.r_[split_numbers(settled["own"]), split_numbers(deleted["earlier"])]
-    own = np.array(pool["copies"])
-    taken = np.full(max(own.max(initial=0), copies.max(initial=0)) + 1, FREE)
-    taken[copies[splits != FREE]] = splits[splits != FREE]
-    taken[copies[splits == TRAIN]] = TRAIN
-    result: Positions = taken[own]
+def _splits_of_copies(members: Table, links: Table, in_pool: Flags, own: Positions) -> Positions:
+    """A drawn member follows a copy whose split the source has settled, into train if it can."""
+    copies, settled = np.array(members["copies"]), np.where(in_pool, FREE, own)
+    taken = np.full(copies.max() + 1, FREE)
+    np.minimum.at(taken, copies, settled)
+    close = links.filter(pc.field("grade") > RELATED)
+    for one, other in (("first", "second"), ("second", "first")):
+        np.minimum.at(taken, copies[np.array(close[one])], settled[np.array(close[other])])
+    result: Positions = taken[copies[in_pool]]
     return result
 
 
@@ -99,32 +151,6 @@ def _carry_on(groups: Groups, earlier: np.ndarray) -> None:
     np.add.at(votes, (groups.of, earlier), 1)
     votes = votes[:, :FREE]
     groups.splits[:] = np.where(votes.any(axis=1), votes.argmax(axis=1), FREE)
-
-
-def assign_folds(members: Table, earlier: Positions, settings: Settings) -> Positions:
-    """Give each member a part from 1, or 0 in the source's test split, whichever part is val."""
-    parts = range(1, (settings.fold or (1, 1))[1] + 1)
-    pool = np.flatnonzero(split_numbers(members["own"]) != TEST)
-    groups = Groups(members.take(pool), settings)
-    groups.join_copies(np.full(len(pool), FREE, np.uint8))
-    holders, classes = groups.classes()
-    kinds, classes_of = len(groups.class_numbers) + 1, Lists(len(groups), holders, classes)
-    # Groups sort by the count of their rarest class, then by that class. Those with none are last.
-    rarest = np.full(len(groups), (len(groups) + 2) * kinds - 1)
-    np.minimum.at(rarest, holders, np.bincount(classes)[classes] * kinds + classes)
-    np.maximum.at(chosen := np.zeros(len(groups), np.int64), groups.of, earlier[pool])
-    sizes, held = Counter[int](), Counter[tuple[int, int]]()
-    # Each group in this order goes to the smallest part, which spreads each class over all parts.
-    for group in as_array(np.lexsort((rarest, -groups.sizes, chosen == 0))):
-        name = int(rarest[group]) % kinds
-        chosen[group] = part = (
-            int(chosen[group]) or min((sizes[k], held[k, name], k) for k in parts)[2]
-        )
-        sizes[part] += int(groups.sizes[group])
-        held.update((part, each) for each in classes_of[group])
-    folds = np.zeros(len(members), np.int64)
-    folds[pool] = chosen[groups.of]
-    return folds
 
 
 def _size(share: float, total: int) -> int:

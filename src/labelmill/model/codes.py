@@ -325,8 +325,7 @@ EXCLUDE_UNUSED = warning(
 NEAR_DUPLICATE = warning(
     "near-duplicate",
     "nearly the same picture twice",
-    "List the unwanted ones in a file, and run {convert} --exclude FILE. For frames of a video, "
-    "divide anew with --val-split and --group-by.",
+    "List the unwanted ones in a file, and run {convert} --exclude FILE.",
 )
 CROWDS_UNKNOWN = warning(
     "crowds-unknown",
@@ -477,7 +476,7 @@ CLASS_MAPPING = error(
 SPLIT_LEAK = warning(
     "split-leak",
     "copies of one image in two splits",
-    "Remove the copies from all splits but one, or draw the splits anew: --val-split 20% --fresh.",
+    "Remove the copies from all splits but one, or draw the splits anew: --val-split 20%.",
 )
 CLASS_RENAMED = _repaired(
     "class-renamed", "class renamed for the output format", "Choose the name yourself with --map."

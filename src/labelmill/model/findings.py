@@ -31,6 +31,8 @@ class Finding(Struct, frozen=True, order=True, omit_defaults=True, gc=False):
     """`where` in parts. It is empty if `where` names an option, a split or the whole dataset."""
     fault: str = ""
     """The message without what convert does about it, if the message says that."""
+    flags: Repeated = ""
+    """Added to the command that found it, these flags settle it."""
 
     @property
     def effect(self) -> Effect:

@@ -83,6 +83,9 @@ class Settings:
     group_by: str | None = option(
         "write", None, values.pattern, "REGEX", "paths with the same match stay in one split"
     )
+    near_duplicates: str = choice(
+        "write", "group", ("group", "ignore"), "ACTION", "keep them in one drawn split (group)"
+    )
     shards: int | None = option(
         "write", None, values.whole_number(1, 99_999), "N", "files per split (automatic)"
     )

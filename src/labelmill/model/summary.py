@@ -37,6 +37,21 @@ class Counts(Struct):
     splits: dict[str, SplitCounts] = {}
 
 
+class Leakage(Struct):
+    """A held-out split's images, and how many of them have a copy or a near copy in train."""
+
+    images: int
+    leaked: int
+
+
+def describe_leakage(leakage: dict[str, Leakage]) -> str:
+    shares = (
+        f"{each.leaked:,} of {each.images:,} in {split} ({each.leaked / each.images:.0%})"
+        for split, each in leakage.items()
+    )
+    return f"Images with a copy or near copy in train: {', '.join(shares)}"
+
+
 class Changes(Struct):
     """Images, against the previous export."""
 
@@ -55,6 +70,7 @@ class Summary(Struct, kw_only=True):
     labels: dict[str, int] = {}
     masks: bool = False
     counts: Counts = field(default_factory=Counts)
+    leakage: dict[str, Leakage] = {}
     changes: Changes | None = None
     """None for a first export."""
     changed_images: dict[str, list[str]] = {}

@@ -20,6 +20,7 @@ from labelmill.samples.notes import Findings
 from labelmill.samples.statistics import RecordFileStats, Statistics
 from labelmill.storage.roots import ZIP_PREFIX
 from labelmill.storage.schemes import without_credentials
+from labelmill.storage.tables import Flags
 
 Find = Callable[["RuleContext"], Iterable[Finding]]
 Condition = Callable[["RuleContext"], object]
@@ -51,6 +52,8 @@ class RuleContext:
     must_not_shrink_from: Tally | None = None
     is_judged: bool = False
     """See CheckJob.is_judged."""
+    is_drawn: Flags | None = None
+    """For each image, whether labelmill chose its split. None if it chose none."""
     roles: Roles = field(default_factory=Roles)
     """The rule for a spec's file patterns fills it in for the rules after it."""
     pairs: dict[tuple[str, str], tuple[int, int]] = field(default_factory=dict)

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from labelmill.model.findings import Finding, FindingGroup
 from labelmill.model.read_log import Detected
-from labelmill.model.summary import SplitCounts, notebook_view
+from labelmill.model.summary import Leakage, SplitCounts, notebook_view
 from labelmill.model.text import plural
 
 
@@ -20,6 +20,7 @@ class CheckResult(Struct, kw_only=True):
     trainer: str | None
     sources: list[Detected]
     splits: dict[str, SplitCounts]
+    leakage: dict[str, Leakage]
     findings: list[Finding]
     """The first hundred of each group."""
     groups: list[FindingGroup]

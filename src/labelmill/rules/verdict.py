@@ -1,6 +1,6 @@
 """The last step of a check, which applies the rules to the dataset as it stands."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import groupby
 
 from msgspec import Struct, structs
@@ -17,9 +17,9 @@ from labelmill.rules.coverage import not_checked, ruled_out
 from labelmill.rules.examples import Example, gallery, offenders
 from labelmill.rules.result import CheckResult, Histogram
 from labelmill.rules.severity import as_they_stand
-from labelmill.samples.inventory import take_inventory
+from labelmill.samples.inventory import Gathered, take_inventory
 from labelmill.samples.notes import Findings
-from labelmill.samples.statistics import BOX_SIZE_EDGES, Statistics
+from labelmill.samples.statistics import BOX_SIZE_EDGES
 
 # Both are names of scratch files.
 VERDICT, ALL_FINDINGS = "verdict", "findings"
@@ -34,11 +34,9 @@ class Verdict(Struct):
     offenders: list[Example]
 
 
-def judge(
-    job: CheckJob, selected: str, repaired: Iterable[str], merged: Iterable[Statistics]
-) -> Verdict:
+def judge(job: CheckJob, selected: str, found: Gathered) -> Verdict:
     job.progress.begin("Judging")
-    inventory = take_inventory(job, selected, repaired, merged)
+    inventory = take_inventory(job, selected, found)
     stats, graded = (
         inventory.stats,
         Findings(job.scratch.get_table(inventory.selection.own_findings)),
@@ -67,6 +65,7 @@ def judge(
         trainer=job.spec.trainer,
         sources=sorted(inventory.log.detected, key=structs.astuple),
         splits=stats.splits,
+        leakage=inventory.leakage() if stats.did("headers") else {},
         findings=[f for group in group_findings(findings, _KEPT_PER_GROUP) for f in group.examples],
         groups=groups,
         ruled_out=ruled_out(job, stats, ran, findings),

@@ -1,26 +1,35 @@
-"""The one detector of duplicates: identical files, augmented copies and near-identical images."""
-
-from array import array
+"""Copies that a picture's bytes or its name give away."""
 
 import numpy as np
 import pyarrow as pa
-from PIL import Image
 from pyarrow import compute as pc
 
-from labelmill.model.schema import Sample
-from labelmill.samples.facts import THUMBNAIL_SIDE, Facts
-from labelmill.storage.images import turn_upright
-from labelmill.storage.tables import Positions, Table, first_positions, flags_of, group_numbers
+from labelmill.formats.sources.paths import SPLIT_WORDS
+from labelmill.storage.tables import (
+    Column,
+    Positions,
+    Table,
+    as_text,
+    first_positions,
+    flags_of,
+    group_numbers,
+)
 
+# Label Studio puts this before the name of each upload.
+_UPLOAD_PREFIX = r"(^|/)([0-9a-f]{8}-)+"
 _ROBOFLOW = r"(?P<original>[^/]+)\.rf\.[0-9A-Za-z]+(?:\.\w+)?$"
-_STEPS = np.arange(THUMBNAIL_SIDE)
-_COSINES = np.cos(np.pi * np.outer(_STEPS, _STEPS + 0.5) / THUMBNAIL_SIDE)
-_BY_FREQUENCY = np.argsort(np.add.outer(_STEPS, _STEPS).ravel(), kind="stable")
-# Unrelated pictures differ in about half of the 256 bits.
-_MOST_DIFFERING = 40
-# Two hashes are compared only if they agree in one band, and with only so many of its holders.
-_BANDS, _MOST_COMPARED = 8, 32
-_LEAST_CONTRAST = 1.3
+_ENDING = r"(?i)([._](jpe?g|png|bmp|webp|tiff?))?\.rf\.[0-9a-z]+(\.\w+)?$|\.\w+$"
+_SPLIT_FOLDER = rf"(?i)(^|/)({'|'.join(SPLIT_WORDS)})\d*/"
+_LAST_NUMBER = r"(?s)^(?P<before>.*?)(?P<number>\d{1,18})(?P<after>[^\d/]*)$"
+_AUGMENTATIONS = (
+    "aug(?:ment(?:ed|ation)?)?|[hv]?flip(?:ped|lr|ud|h|v)?|mirror(?:ed)?|rot(?:at(?:ed?|ion))?|hue"
+    "|nois[ey]|blur(?:red)?|crop(?:ped)?|bright(?:er|ness)?|dark(?:er|ened)|contrast|gamma|shear(?:ed)?"
+    "|zoom(?:ed)?|scaled|shift(?:ed)?|saturat(?:ed|ion)|gr[ae]yscale|jitter|translated?|copy"
+)
+_AMOUNT = r"[ _-]{0,2}\(?\d+(?:\.\d+)?(?:deg)?\)?|[ _-](?:[hv]|lr|ud|horizontal|vertical)"
+_TAG = rf"(?:{_AUGMENTATIONS})(?:{_AMOUNT})?"
+# Without its original, a larger family is more likely a numbered series, such as leaf_rot_123.
+_MOST_WITHOUT_ORIGINAL = 32
 
 
 def identical_images(images: Table) -> Positions:
@@ -28,62 +37,74 @@ def identical_images(images: Table) -> Positions:
     return group_numbers(images["sha256"], images["corner"])
 
 
-def copies_of_one_picture(images: Table) -> Positions:
-    """For each row, the first that is an identical file, a Roboflow copy or a tile of its image."""
+def copies_of_one_picture(images: Table, by_any_name: bool = True) -> Positions:
+    """For each row, find the first that is the same file, an augmented copy or a tile of its image.
+
+    Roboflow's names always count, and other names of augmented copies only `by_any_name`.
+    """
     pictures = pc.coalesce(images["picture"], images["key"])
-    originals = pc.struct_field(pc.extract_regex(pictures, _ROBOFLOW), "original")
+    is_cut = pc.is_in(pictures, images["picture"].combine_chunks())
+    names = pc.replace_substring_regex(pictures, _UPLOAD_PREFIX, r"\1")
+    kinds = [
+        group_numbers(images["sha256"]),
+        group_numbers(pc.struct_field(pc.extract_regex(names, _ROBOFLOW), "original")),
+        group_numbers(images["source"], pc.if_else(is_cut, pictures, None)),
+    ]
+    kinds += [_augmented_copies(names, images["source"])] if by_any_name else []
     starts, ends = [], []
-    for columns in ([images["sha256"]], [originals], [images["source"], images["picture"]]):
-        rows = np.flatnonzero((numbers := group_numbers(*columns)) >= 0)
-        firsts = rows[first_positions(numbers[rows])]
-        starts.append(rows[rows != firsts])
-        ends.append(firsts[rows != firsts])
+    for numbers in kinds:
+        rows = np.flatnonzero(numbers >= 0)
+        starts.append(rows)
+        ends.append(rows[first_positions(numbers[rows])])
     return components(len(images), np.concatenate(starts), np.concatenate(ends))
+
+
+def name_order(images: Table) -> tuple[Positions, Positions]:
+    """Give each row its place in an order that counts frames up, and the number of its series.
+
+    A clip stays one series behind upload prefixes, and across the folders of a source's splits.
+    """
+    names = pc.replace_substring_regex(images["key"], _UPLOAD_PREFIX, r"\1")
+    names = pc.replace_substring_regex(names, _SPLIT_FOLDER, r"\1")
+    parts = pc.extract_regex(pc.replace_substring_regex(names, _ENDING, ""), _LAST_NUMBER)
+    keys = {"source": as_text(images["source"])}
+    keys |= {name: pc.struct_field(parts, name) for name in ("before", "after")}
+    series = group_numbers(*keys.values())
+    keys |= {"number": pc.struct_field(parts, "number").cast(pa.int64())}
+    keys |= {"key": images["key"], "place": images["place"]}
+    order = np.array(pc.sort_indices(pa.table(keys), [(name, "ascending") for name in keys]), int)
+    places = order.argsort()
+    # A series goes by the place of its first row. A name without a number is a series by itself.
+    return places, np.where(series < 0, places, first_positions(series[order])[places])
 
 
 def components(count: int, starts: Positions, ends: Positions) -> Positions:
     """For each of `count` nodes, find the lowest that these links connect it with."""
-    leaders = array("q", range(count))
-
-    def leader(node: int) -> int:
-        while leaders[node] != node:
-            leaders[node] = node = leaders[leaders[node]]
-        return node
-
-    for start, end in zip(starts.data, ends.data, strict=True):
-        low, high = sorted((leader(start), leader(end)))
-        leaders[high] = low
-    result = np.asarray(leaders)
-    while not np.array_equal(further := result[result], result):
-        result = further
-    return result
+    leaders = np.arange(count)
+    while (apart := leaders[starts] != leaders[ends]).any():
+        starts, ends = leaders[starts[apart]], leaders[ends[apart]]
+        np.minimum.at(leaders, np.maximum(starts, ends), np.minimum(starts, ends))
+        while not np.array_equal(further := leaders[leaders], leaders):
+            leaders = further
+    return leaders
 
 
-def perceptual_hash(facts: Facts, sample: Sample) -> bytes | None:
-    """The signs of the thumbnail's frequencies, the lowest first. A blank picture has none."""
-    if not (facts.thumbnail and sample.framing):
-        return None
-    image = Image.frombytes("L", (THUMBNAIL_SIDE, THUMBNAIL_SIDE), facts.thumbnail)
-    pixels = np.asarray(turn_upright(image, facts.orientation if sample.framing.is_turned else 1))
-    if pixels.std() < _LEAST_CONTRAST:
-        return None
-    frequencies = (_COSINES @ (pixels - pixels.mean()) @ _COSINES.T).ravel()[_BY_FREQUENCY]
-    return np.packbits(frequencies > 1e-6).tobytes()
-
-
-def near_duplicates(images: Table) -> Positions:
-    """For each row, find the first that looks like it. That is the row itself if none does."""
-    rows = np.flatnonzero(flags_of(images["likeness"].is_valid()))
-    packed = images["likeness"].take(rows).cast(pa.binary(32)).combine_chunks()
-    hashes = np.frombuffer(packed.buffers()[1] or b"", np.uint16, 16 * len(rows)).reshape(-1, 16)
-    firsts = np.arange(len(images))
-    for band in hashes.T[:_BANDS]:
-        order = band.argsort(kind="stable")
-        places, starts = np.arange(len(rows)), band[order].searchsorted(band[order])
-        for step in range(_MOST_COMPARED):
-            places = places[starts[places] + step < places]
-            copies, others = order[places], order[starts[places] + step]
-            bits = np.unpackbits((hashes[copies] ^ hashes[others]).view(np.uint8), axis=1)
-            is_near = bits.sum(axis=1) <= _MOST_DIFFERING
-            np.minimum.at(firsts, rows[copies[is_near]], rows[others[is_near]])
-    return firsts
+def _augmented_copies(names: Column, sources: Column) -> Positions:
+    """Number the rows whose names are equal but for words such as rot25. Others get -1."""
+    stems = pc.utf8_lower(pc.replace_substring_regex(names, rf"^.*/|{_ENDING}", ""))
+    bare = pc.replace_substring_regex(stems, rf"^(?:{_TAG}[ _-]+)+|(?:[ _.-]+{_TAG})+$", "")
+    is_tagged = flags_of(pc.not_equal(bare, stems))
+    if not is_tagged.any():
+        return np.full(len(names), -1)
+    families, files = group_numbers(bare), group_numbers(sources, names)
+    # The tiles of an image, and its rows in an earlier export, have one name and count once.
+    is_counted = first_positions(files) == np.arange(len(files))
+    # Where a name has several originals, a copy belongs to the one in its own folder.
+    is_unclear = np.bincount(families, is_counted & ~is_tagged)[families] > 1
+    folders = group_numbers(bare, sources, pc.replace_substring_regex(names, "[^/]*$", ""))
+    families = np.where(is_unclear, folders + len(families), families)
+    tagged, originals = (
+        np.bincount(families, is_counted & kind)[families] for kind in (is_tagged, ~is_tagged)
+    )
+    is_family = (tagged > 0) & ((originals > 0) | (tagged <= _MOST_WITHOUT_ORIGINAL))
+    return np.where(is_family, families, -1)

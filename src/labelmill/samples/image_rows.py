@@ -10,7 +10,6 @@ from labelmill.model.limits import MAX_SOURCE_ID
 from labelmill.model.schema import Count, Place, Repeated, Runs, Sample, Size
 from labelmill.samples import slots
 from labelmill.samples.classes import class_counts, learnable_classes
-from labelmill.samples.duplicates import perceptual_hash
 from labelmill.samples.facts import Facts
 from labelmill.samples.interpret import has_fractions
 from labelmill.samples.job import ReadJob
@@ -27,6 +26,8 @@ class Repaired(Struct, array_like=True):
     """The size of the image or tile before any resizing."""
     unrepaired: Sample | None
     """It is kept only for a report."""
+    number: int = 0
+    """The number of its picture's Signature."""
     lost: dict[str, int] = {}
     """The attributes that the output has no place for, with their counts."""
 
@@ -70,7 +71,8 @@ class ImageRow(Struct, gc=False):
     counts: list[Count]
     """The number of objects of each of `classes`."""
     learnable: list[Repeated]
-    likeness: bytes | None
+    number: Count
+    """The number of its picture's Signature."""
     format_1: Format1Identity | None
     batch: Repeated
     start: int
@@ -109,7 +111,6 @@ def _row(
     sample, facts = repaired.sample, repaired.facts
     image, window, counts = sample.image, sample.window, class_counts(sample)
     own_id = sample.source_id or 0
-    is_compared = job.command == "check" and job.settings.verify and not window
     holds_regions = job.supports is None or "class mask" in job.supports
     return ImageRow(
         key=sample.key,
@@ -134,7 +135,7 @@ def _row(
         classes=list(counts),
         counts=list(counts.values()),
         learnable=learnable_classes(sample),
-        likeness=perceptual_hash(facts, sample) if is_compared else None,
+        number=repaired.number,
         format_1=_format_1_identity(origin) if for_format_1 else None,
         batch=slot.batch,
         start=slot.start,

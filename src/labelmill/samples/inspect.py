@@ -24,6 +24,11 @@ class InspectTask(Struct):
     slots: list[Slot]
     known: list[Facts | None]
     """The facts that an earlier run found, for each slot."""
+    numbers: list[int]
+    series: list[int]
+    """Both are those of each slot's Signature."""
+    pictures: int
+    """The number of pictures in all the tasks."""
     policy: LabelPolicy
     for_format_1: bool
     """Whether the images will be compared with an export of format 1."""

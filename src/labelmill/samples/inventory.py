@@ -1,7 +1,9 @@
 """A whole dataset after Repair, as every command plans, counts and judges it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,20 +13,43 @@ from labelmill.model import codes
 from labelmill.model.findings import Finding
 from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import UNSPLIT
-from labelmill.model.summary import SplitCounts
+from labelmill.model.summary import Leakage, SplitCounts
 from labelmill.model.text import list_briefly
 from labelmill.model.trainer import ObjectLimit
+from labelmill.samples.duplicates import copies_of_one_picture
 from labelmill.samples.image_rows import ImageRow
 from labelmill.samples.inspect import InspectedBatch
 from labelmill.samples.job import ReadJob
+from labelmill.samples.leaks import measure_leakage, split_numbers
+from labelmill.samples.near_duplicates import distinct_links
 from labelmill.samples.notes import Findings
 from labelmill.samples.repair import RepairedBatch
 from labelmill.samples.select import Selection
 from labelmill.samples.statistics import Statistics, split_order
 from labelmill.samples.subset import Subset, Written, none_written
-from labelmill.storage.tables import Table, as_text, distinct, joined, rows_of, to_table
+from labelmill.storage.tables import (
+    Positions,
+    Table,
+    as_text,
+    distinct,
+    joined,
+    rows_of,
+    to_column,
+    to_table,
+    with_columns,
+)
 
 _PLACES_KEPT = 3
+
+
+class Gathered(NamedTuple):
+    """What the workers made of the selection."""
+
+    repaired: Iterable[str]
+    """The scratch name of each RepairedBatch."""
+    stats: Iterable[Statistics]
+    links: Iterable[str]
+    """The scratch name of each table of Link."""
 
 
 @dataclass
@@ -35,6 +60,30 @@ class Inventory:
     findings: Findings
     inspected: list[InspectedBatch]
     clues: list[Finding]
+    picture_links: Table
+    role_of: Callable[[str], str] = str
+    """It tells which of train, val and test a split with another name serves as."""
+
+    @cached_property
+    def links(self) -> Table:
+        """The links between rows. Ask for them only once the rows are in their final order."""
+        numbers = self.images["number"].combine_chunks()
+        ends = {n: pc.index_in(self.picture_links[n], numbers) for n in ("first", "second")}
+        return with_columns(self.picture_links, **ends).drop_null()
+
+    @cached_property
+    def copies(self) -> Positions:
+        return copies_of_one_picture(self.images)
+
+    @cached_property
+    def roles(self) -> Positions:
+        """Each row's split as a number. Ask for it only once the splits are settled."""
+        names = distinct(self.images["split"])
+        places = pc.index_in(self.images["split"], to_column(names))
+        return split_numbers(to_column(map(self.role_of, names)).take(places))
+
+    def leakage(self) -> dict[str, Leakage]:
+        return measure_leakage(self.roles, self.copies, np.array(self.images["number"]), self.links)
 
     @property
     def log(self) -> ReadLog:
@@ -68,14 +117,13 @@ class Inventory:
 def take_inventory(
     job: ReadJob,
     selected: str,
-    repaired: Iterable[str],
-    stats: Iterable[Statistics],
+    found: Gathered,
     written: Written = none_written,
 ) -> Inventory:
     """Gather what Select and Repair left in scratch files, and make the choices that remain."""
     scratch, settings = job.scratch, job.settings
     selection = scratch.get(selected, Selection)
-    for part in stats:
+    for part in found.stats:
         selection.stats.merge(part)
     selection.stats.put_in_order()
     findings = Findings(scratch.get_table(selection.findings))
@@ -84,7 +132,7 @@ def take_inventory(
         return (batch := scratch.get(name, RepairedBatch)), scratch.get_table(batch.images)
 
     tables, inspected, clues = [to_table(ImageRow, ())], [], []
-    for batch, table in scratch.folder.each(load, repaired):
+    for batch, table in scratch.folder.each(load, found.repaired):
         tables.append(table)
         inspected.append(batch.inspected)
         clues += batch.clues
@@ -104,7 +152,8 @@ def take_inventory(
         subset.sample(settings.sample.allows(0))
     if settings.max_background is not None:
         subset.cap_background(settings.max_background)
-    return Inventory(subset.images, selection, findings, inspected, clues)
+    links = distinct_links(scratch.folder.each(scratch.get_table, found.links))
+    return Inventory(subset.images, selection, findings, inspected, clues, links)
 
 
 def chooses_after_repair(job: ReadJob) -> bool:

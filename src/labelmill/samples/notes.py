@@ -86,7 +86,7 @@ class Findings:
 
     def lines(self) -> Iterator[bytes]:
         """The text of findings.jsonl, which gives a place only in words."""
-        return json_lines(structs.replace(each, place=NOWHERE, fault="") for each in self)
+        return json_lines(structs.replace(each, place=NOWHERE, fault="", flags="") for each in self)
 
     def _flush(self) -> None:
         if self._pending:

@@ -25,6 +25,7 @@ from labelmill.samples.job import ReadJob
 from labelmill.samples.objects import repair_objects
 from labelmill.samples.regions import fit_regions
 from labelmill.samples.resize import place, resize_labels, shrunk
+from labelmill.samples.signatures import Bucket, Signature, into_buckets, signature
 from labelmill.samples.statistics import Statistics
 from labelmill.samples.tiles import cut_into_tiles
 from labelmill.storage.images import Header
@@ -48,14 +49,19 @@ class RepairedBatch(Struct):
 
 def repair_batch(
     batch: InspectedBatch, job: ReadJob, is_mixed: bool
-) -> tuple[RepairedBatch, Statistics]:
-    """`is_mixed` says that the images have several sizes, and that the trainer needs one."""
+) -> tuple[RepairedBatch, Statistics, list[tuple[Bucket, bytes]]]:
+    """`is_mixed` says that the images have several sizes, and that the trainer needs one.
+
+    The last result holds the pictures' signatures, for the Compare step.
+    """
     task = job.scratch.get(batch.task, InspectTask)
     step = _Repair(job, task.policy, UNIFORM_SIZE if is_mixed else job.settings.resize)
-    pairs = [pair for each in load_inspected(batch, task, job) for pair in step.repair(*each)]
+    inspected = zip(load_inspected(batch, task, job), task.numbers, task.series, strict=True)
+    pairs = [pair for each, *place in inspected for pair in step.repair(*each, *place)]
     images = job.scratch.put_table(store_repaired(pairs, job, task.for_format_1))
     clues = step.clues if job.keeps_examples else []
-    return RepairedBatch(batch, images, step.findings, step.gained, clues), step.stats
+    repaired = RepairedBatch(batch, images, step.findings, step.gained, clues)
+    return repaired, step.stats, list(into_buckets(step.signatures, task.pictures))
 
 
 @dataclass
@@ -65,10 +71,13 @@ class _Repair:
     resize: Size | None
     findings: list[Finding] = field(default_factory=list)
     clues: list[Finding] = field(default_factory=list)
+    signatures: list[Signature] = field(default_factory=list)
     stats: Statistics = field(default_factory=Statistics)
     gained: Tally = field(default_factory=Tally)
 
-    def repair(self, sample: Sample, facts: Facts) -> Iterator[tuple[Sample, Repaired]]:
+    def repair(
+        self, sample: Sample, facts: Facts, number: int, series: int
+    ) -> Iterator[tuple[Sample, Repaired]]:
         """Yield what is to be written of one image, each after the sample that it was made from."""
         job, settings = self.job, self.job.settings
         sample, facts = self._choose_image(sample, facts)
@@ -88,12 +97,15 @@ class _Repair:
         is_cut = bool(tile and (size[0] > tile[0] or size[1] > tile[1]))
         self.findings += _image_findings(sample, header, is_turned, size, job)
         sample = self._judged(sample, size, facts)
+        if facts.thumbnail and settings.verify and job.command != "read":
+            self.signatures.append(signature(sample, facts, is_turned, number, series))
         try:
             for piece in self._tiles(sample) if is_cut else [sample]:
                 origin = piece if is_cut else given
                 if job.command == "convert" and job.trainer.sorts_classes:
                     piece, origin = (rename_classes(s, str.lower) for s in (piece, origin))
                 if repaired := self._fit_labels(piece, facts, is_turned):
+                    repaired.number = number
                     self._note(repaired, origin)
                     yield origin, repaired
         except BadInputError as error:

@@ -15,6 +15,7 @@ from labelmill.model.read_log import ReadLog
 from labelmill.model.summary import Tally
 from labelmill.model.text import list_briefly, plural
 from labelmill.samples.classes import Classes, check_fixed_ids, own_ids, source_classes
+from labelmill.samples.duplicates import name_order
 from labelmill.samples.facts import Facts, file_identity
 from labelmill.samples.inspect import InspectTask
 from labelmill.samples.job import ReadJob
@@ -128,13 +129,22 @@ def _tasks(candidates: Table, policy: LabelPolicy, history: History) -> Iterator
     task_bytes = np.clip(sizes.sum() // _TASKS, _LEAST_TASK_BYTES, _MOST_TASK_BYTES)
     is_edge = (np.diff(batches[order]) != 0) | (np.diff(sizes[order].cumsum() // task_bytes) != 0)
     columns = candidates.select(["batch", "start", "end", "known"])
+    numbers, series = name_order(candidates)
     for members in np.split(order, np.flatnonzero(is_edge) + 1) if len(order) else ():
         rows = columns.take(members)
         facts = rows_of(Facts, history.facts.take(rows["known"].drop_null()))
         known = [
             next(facts) if is_known else None for is_known in flags_of(rows["known"].is_valid())
         ]
-        yield InspectTask(list(rows_of(Slot, rows)), known, policy, history.is_format_1)
+        yield InspectTask(
+            slots=list(rows_of(Slot, rows)),
+            known=known,
+            numbers=numbers[members].tolist(),
+            series=series[members].tolist(),
+            pictures=len(order),
+            policy=policy,
+            for_format_1=history.is_format_1,
+        )
 
 
 def _note_unlabelled(candidates: Table, job: ReadJob, log: ReadLog) -> None:

@@ -5,10 +5,11 @@ The tables here have the columns that Candidate and ImageRow share.
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 from msgspec import Struct
 from pyarrow import compute as pc
 
@@ -20,6 +21,7 @@ from labelmill.model.schema import SPLITS, Place
 from labelmill.samples.duplicates import identical_images
 from labelmill.samples.notes import Findings
 from labelmill.storage.tables import (
+    Column,
     Flags,
     Positions,
     Table,
@@ -32,8 +34,8 @@ from labelmill.storage.tables import (
     values_of,
 )
 
-Written = Callable[[Table], Flags]
-"""It tells for each row whether the previous export holds that image."""
+Written = Callable[[Table], Column]
+"""It gives each row's split in the previous export, or null if that does not hold the image."""
 
 
 class _Image(Struct, gc=False):
@@ -44,8 +46,8 @@ class _Image(Struct, gc=False):
     objects: int
 
 
-def none_written(images: Table) -> Flags:
-    return np.zeros(len(images), bool)
+def none_written(images: Table) -> Column:
+    return pa.nulls(len(images), pa.string())
 
 
 @dataclass
@@ -77,8 +79,10 @@ class Subset:
         return unused
 
     def sample(self, size: int) -> None:
-        """Each class, the rarest first, and each split gets an image before any gets more."""
-        ranked, earlier = self._ranked()
+        """Each split, and then each class from the rarest, gets an image before any gets more."""
+        ranked, written = self._ranked()
+        earlier = len(written) - written.null_count
+        splits = pc.coalesce(as_text(self.images["split"]), written).take(ranked)
         is_empty, share = self._are_empty()[ranked], self.settings.max_background
         is_chosen = np.zeros(len(ranked), bool)
         room = size if share is None else int(round(size * share, 6))
@@ -89,7 +93,7 @@ class Subset:
             is_chosen[wanted[fits | ~is_empty[wanted]][: size - is_chosen.sum()]] = True
 
         take(np.arange(earlier if earlier <= size else 0))
-        for stratum in _strata(self.images.select(["learnable", "split"]).take(ranked)):
+        for stratum in _strata(splits, self.images["learnable"].take(ranked)):
             if not is_chosen[stratum].any():
                 take(stratum[~is_empty[stratum]][:1])
         take(np.arange(len(ranked)))
@@ -98,7 +102,11 @@ class Subset:
 
     def dedupe(self) -> None:
         """The copy that was written before stays, else one with objects, else the one in train."""
-        is_written, dropped, reasons = self.written(self.images), list[int](), list[str]()
+        is_written, dropped, reasons = (
+            flags_of(self.written(self.images).is_valid()),
+            list[int](),
+            list[str](),
+        )
 
         def precedence(pair: tuple[int, _Image]) -> tuple[object, ...]:
             n, image = pair
@@ -119,16 +127,16 @@ class Subset:
         dropped = empty[int(round((len(ranked) - len(empty)) * share / (1 - share), 6)) :]
         self._leave_out(codes.BACKGROUND_CAPPED, dropped, ["has no object"] * len(dropped))
 
-    def _ranked(self) -> tuple[Positions, int]:
-        """Returns the positions with the written images first, and the number of those."""
+    def _ranked(self) -> tuple[Positions, Column]:
+        """Returns the positions with the written images first, and each image's earlier split."""
         self.images = joined([self.images], ("key", "source", "place"))
         keys = (f"sample {self.settings.seed} {key}" for key in values_of(self.images["key"]))
         digests = (hashlib.blake2b(key.encode(), digest_size=8).digest() for key in keys)
-        ranks, is_written = (
+        ranks, written = (
             np.fromiter(map(int.from_bytes, digests), np.uint64),
             self.written(self.images),
         )
-        return np.lexsort((ranks, ~is_written)), int(is_written.sum())
+        return np.lexsort((ranks, flags_of(written.is_null()))), written
 
     def _are_empty(self) -> Flags:
         return flags_of(pc.equal(pc.list_value_length(self.images["classes"]), 0))
@@ -150,15 +158,12 @@ def _endings(path: str) -> list[str]:
     return ["/".join(parts[start:]) for start in range(len(parts))]
 
 
-def _strata(images: Table) -> list[Positions]:
-    """Give the positions of each class's images and of each split's, the smallest set first."""
-    classes, splits = as_text(pc.list_flatten(images["learnable"])), as_text(images["split"])
-    holders, strata = np.array(pc.list_parent_indices(images["learnable"])), []
-    for kind, names, rows in (
-        ("class", classes, holders),
-        ("split", splits.fill_null(""), np.arange(len(images))),
-    ):
-        numbers = group_numbers(names)
-        for members in np.split(numbers.argsort(kind="stable"), np.bincount(numbers).cumsum())[:-1]:
-            strata.append((len(members), kind, names[members[0]].as_py(), rows[members]))
-    return [stratum[-1] for stratum in sorted(strata, key=lambda stratum: stratum[:-1])]
+def _strata(splits: Column, classes: Column) -> Iterator[Positions]:
+    """Yield the positions of each split's images, train first, and then of each class's."""
+    for split in SPLITS:
+        yield np.flatnonzero(flags_of(pc.equal(splits, split)))
+    names, holders = as_text(pc.list_flatten(classes)), np.array(pc.list_parent_indices(classes))
+    numbers = group_numbers(names)
+    members = np.split(numbers.argsort(kind="stable"), np.bincount(numbers).cumsum())[:-1]
+    for own in sorted(members, key=lambda own: (len(own), names[own[0]].as_py())):
+        yield holders[own]

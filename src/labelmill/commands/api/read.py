@@ -21,7 +21,7 @@ from labelmill.rules.base import RuleContext
 from labelmill.samples import slots
 from labelmill.samples.image_rows import Repaired
 from labelmill.samples.inspect import inspect_batch
-from labelmill.samples.inventory import chooses_after_repair, take_inventory
+from labelmill.samples.inventory import Gathered, chooses_after_repair, take_inventory
 from labelmill.samples.job import ReadJob, with_listed_files
 from labelmill.samples.notes import Findings, Notes
 from labelmill.samples.repair import repair_batch
@@ -78,13 +78,13 @@ def _samples(sources: list[Source], job: ReadJob, report: Report) -> Iterator[Sa
     # Without the masks that were asked for, no sample would be of use.
     lacks_masks = len(early.having(code=[codes.MASKS_MISSING.code])) > 0
     for task in () if lacks_masks else tasks:
-        batch, stats = repair_batch(inspect_batch(task, job), job, is_mixed=False)
+        batch, stats, _ = repair_batch(inspect_batch(task, job), job, is_mixed=False)
         names.append(scratch.put(batch))
         parts.append(stats)
         if not chooses_after_repair(job):
             told += _tell(batch.findings, report)
             yield from _sound(scratch.get_table(batch.images), batch.findings, job)
-    inventory = take_inventory(job, selected, names, parts)
+    inventory = take_inventory(job, selected, Gathered(names, parts, ()))
     _tell(islice(inventory.findings, told, None), report)
     if chooses_after_repair(job):
         yield from _sound(inventory.images, inventory.findings, job)

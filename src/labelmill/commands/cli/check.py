@@ -8,6 +8,7 @@ from labelmill.commands.cli.parsing import Commands, add_options, given_options
 from labelmill.commands.cli.terminal import finding_lines, print_json, print_lines
 from labelmill.model.findings import FindingGroup
 from labelmill.model.options import options_of
+from labelmill.model.summary import describe_leakage
 
 _OPTIONS = ["trainer", "mount", *options_of("read", "prepare"), "workers", "shared_paths"]
 
@@ -55,6 +56,7 @@ def run(arguments: argparse.Namespace, extras: list[str]) -> int:
     parts = [
         source_lines(result.sources),
         counts_table(result.splits) if result.splits else [],
+        [describe_leakage(result.leakage)] if result.leakage else [],
         finding_lines(map(_without_repeats, result.groups)),
         _listed("Ruled out:", result.ruled_out) + _listed("Not checked:", result.not_checked),
         [result.conclusion()],

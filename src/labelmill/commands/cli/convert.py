@@ -38,18 +38,25 @@ def run(arguments: argparse.Namespace, extras: list[str]) -> int:
     options, more_sources = given_options(arguments, extras)
     sources = [*arguments.sources, *more_sources]
     job, located = prepare_conversion(sources, arguments.output, arguments.config, options)
-    return convert_and_print(job, located, arguments.report, as_json=arguments.json)
+    return convert_and_print(
+        job, located, arguments.words, arguments.report, as_json=arguments.json
+    )
 
 
 def convert_and_print(
-    job: "Job", sources: "list[Source]", report: str | None = None, *, as_json: bool
+    job: "Job",
+    sources: "list[Source]",
+    command: list[str],
+    report: str | None = None,
+    *,
+    as_json: bool,
 ) -> int:
     from labelmill.commands.api.convert import run_conversion
     from labelmill.commands.cli.progress import showing_progress
     from labelmill.commands.cli.summary import print_summary
     from labelmill.storage.roots import absolute
 
-    show = partial(print_summary, as_json=as_json)
+    show = partial(print_summary, command=command, as_json=as_json)
     summary = run_conversion(job, sources, report, showing_progress, show)
     has_failed = summary.status == "failed"
     if report:

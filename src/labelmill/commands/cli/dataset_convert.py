@@ -94,7 +94,7 @@ def _convert(arguments: argparse.Namespace, extras: list[str]) -> int:
             job, sources = job_from_flags(images, annotations, output, tag, shards, masks, options)
         else:
             raise UsageError("give either -d SPEC, or both -i IMAGES and -a JSON")
-    return convert_and_print(job, sources, as_json=arguments.json)
+    return convert_and_print(job, sources, arguments.words, as_json=arguments.json)
 
 
 def _log_status(folder: str | None, status: str, message: str) -> None:

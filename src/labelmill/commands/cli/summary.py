@@ -1,31 +1,32 @@
 """What a conversion prints at its end."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from labelmill.commands.cli.terminal import finding_lines, print_json, print_lines, table
 from labelmill.model.read_log import Detected
-from labelmill.model.summary import SplitCounts, Summary, Tally
+from labelmill.model.summary import SplitCounts, Summary, Tally, describe_leakage
 from labelmill.model.text import plural
 
 _CLASSES_SHOWN = 20
 
 
-def print_summary(summary: Summary, *, as_json: bool) -> None:
+def print_summary(summary: Summary, command: Sequence[str], *, as_json: bool) -> None:
+    """`command` holds the words that the user gave."""
     failed = summary.status == "failed"
     if failed or not as_json:
-        print_lines(summary_lines(summary), to_stderr=failed)
+        print_lines(summary_lines(summary, command), to_stderr=failed)
     if as_json:
         print_json(summary)
 
 
-def summary_lines(summary: Summary) -> list[str]:
+def summary_lines(summary: Summary, command: Sequence[str]) -> list[str]:
     if summary.status == "built":
         return ["The job was built, and has not been run."]
     if summary.status == "submitted":
         return [f"Submitted. The job will publish {summary.output}/manifest.json when it is done."]
     lines = source_lines(summary.sources)
-    findings = ["", *finding_lines(summary.findings)] if summary.findings else []
+    findings = ["", *finding_lines(summary.findings, command)] if summary.findings else []
     listed = f"{summary.output}/{summary.findings_file}"
     if summary.status == "failed":
         return [*lines, *findings, "", f"Nothing was published. Every finding is in {listed}"]
@@ -74,6 +75,8 @@ def _outcome(summary: Summary) -> list[str]:
     verb = "Nothing changed:" if summary.status == "unchanged" else "Wrote"
     place = "in" if summary.status == "unchanged" else "to"
     lines = [f"{verb} {_tally(counts.written)} {place} {summary.output}"]
+    if summary.leakage:
+        lines.append(describe_leakage(summary.leakage))
     if counts.left_out != Tally():
         lines.append(f"Read {_tally(counts.read)}; left out {_tally(counts.left_out)}")
     if (changes := summary.changes) and summary.status != "unchanged":

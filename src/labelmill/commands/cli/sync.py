@@ -49,5 +49,5 @@ def run(arguments: argparse.Namespace, extras: list[str]) -> int:
             force=arguments.force,
             progress=progress,
         )
-    print_summary(summary, as_json=arguments.json)
+    print_summary(summary, arguments.words, as_json=arguments.json)
     return int(summary.status == "failed")

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import sys
 from collections.abc import Iterable, Sequence
 from typing import IO
@@ -9,6 +10,7 @@ from typing import IO
 import msgspec
 
 from labelmill.model.findings import FindingGroup
+from labelmill.storage.schemes import without_credentials
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _SHOWN = {"error": 10, "warning": 2, "info": 1}
@@ -38,7 +40,7 @@ def print_lines(lines: Iterable[str], *, to_stderr: bool = False) -> None:
 def print_json(value: object) -> None:
     def without_parts(fields: dict[str, object]) -> dict[str, object]:
         # As in findings.jsonl, a finding gives its place only as text.
-        hidden = ("place", "fault") if "hint" in fields else ()
+        hidden = ("place", "fault", "flags") if "hint" in fields else ()
         return {key: value for key, value in fields.items() if key not in hidden}
 
     plain = json.loads(json.dumps(msgspec.to_builtins(value)), object_hook=without_parts)
@@ -67,7 +69,8 @@ def table(rows: Sequence[Sequence[str]]) -> list[str]:
     ]
 
 
-def finding_lines(groups: Iterable[FindingGroup]) -> list[str]:
+def finding_lines(groups: Iterable[FindingGroup], command: Sequence[str] = ()) -> list[str]:
+    """Where flags settle a finding, the `command` is printed with them."""
     lines = []
     for group in groups:
         times = f" ({group.count:,})" if group.count > 1 else ""
@@ -78,4 +81,6 @@ def finding_lines(groups: Iterable[FindingGroup]) -> list[str]:
         if (more := group.count - sum(finding.count for finding in shown)) > 0:
             lines.append(f"  and {more:,} more")
         lines += [f"  Fix: {hint}" for hint in dict.fromkeys(finding.hint for finding in shown)]
+        if command and (flags := next((f.flags for f in shown if f.flags), "")):
+            lines.append(f"  Run: {shlex.join(map(without_credentials, command))} {flags}")
     return lines

@@ -72,6 +72,8 @@ class FoldPartitioner(Partitioner):
                     f"and an empty shard stops training, so there are {len(kept):,}"
                 )
                 inventory.findings.append(codes.SPEC_ADJUSTED.at(fold_name(number), message))
+        held_out = folds.held_out
+        inventory.role_of = lambda split: "val" if fold_number(split) == held_out else "train"
         taken = images.take(to_column(rows, int))
         inventory.images = with_columns(taken, split=to_column(names), order=to_column(orders, int))
 

@@ -78,6 +78,14 @@ class Folds(Struct, frozen=True, kw_only=True):
     squeezes_names: bool = False
     """Whether class names lose their spaces and non-ASCII letters, as with coco_config."""
 
+    @property
+    def held_out(self) -> int | None:
+        """The fold for validation."""
+        is_one_fold = len(self.shards) == 1
+        if is_one_fold or (self.mode == "random" and not self.val_percent):
+            return None
+        return self.exempt or 0
+
     def class_name(self, name: str) -> str:
         squeezed = "".join(c for c in name if c.isascii() and c != " ")
         return ((squeezed or name) if self.squeezes_names else name).lower()

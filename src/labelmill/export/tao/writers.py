@@ -21,14 +21,6 @@ class InFolds(TrainerWriter):
         super().__init__(settings, plan)
         self.folds = folds
 
-    @property
-    def held_out(self) -> int | None:
-        """The fold for validation."""
-        is_one_fold = len(self.folds.shards) == 1
-        if is_one_fold or (self.folds.mode == "random" and not self.folds.val_percent):
-            return None
-        return self.folds.exempt or 0
-
     def shard_name(self, split: str, index: int, count: int) -> str:
         name = f"{self.folds.prefix}-{split}-of-{len(self.folds.shards):03d}"
         is_sharded = self.folds.shards[fold_number(split)] > 0
@@ -40,7 +32,7 @@ class InFolds(TrainerWriter):
     def spec_values(self, contents: ExportContents, locate: Locate) -> dict[str, Any]:
         # The export's own folder is hidden inside the one that holds the records.
         shared = as_pattern(paths.folder_of(locate()))
-        val = None if self.held_out is None else fold_name(self.held_out)
+        val = None if self.folds.held_out is None else fold_name(self.folds.held_out)
         others = [split for split in contents.counts if split != val]
         if val not in contents.counts or not others:
             val, others = None, list(contents.counts)
@@ -57,7 +49,7 @@ class InFolds(TrainerWriter):
             "train": trained[0],
             "train_patterns": [f"{shared}/{self.pattern(folds)}" for folds in trained],
             "evaluation": val,
-            "validation_fold": self.held_out if val else None,
+            "validation_fold": self.folds.held_out if val else None,
         }
 
 
@@ -69,7 +61,7 @@ class FrameImageFolds(InFolds, FrameImageRecords):
     stored_name = "LayoutBInFolds"
 
     def validates_on(self, split: str) -> bool:
-        return fold_number(split) == self.held_out
+        return fold_number(split) == self.folds.held_out
 
 
 class TaggedImageRecords(InFolds, ImageRecords):

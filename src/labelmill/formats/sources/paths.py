@@ -12,7 +12,7 @@ from labelmill.storage.images import IMAGE_SUFFIXES
 # trainval is a source's word for "not yet divided, but not for testing".
 NamedSplit = Split | Literal["trainval"]
 
-_SPLIT_WORDS: dict[str, NamedSplit] = {
+SPLIT_WORDS: dict[str, NamedSplit] = {
     **dict.fromkeys(("train", "training", "trainset", "minitrain"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "validate", "valset", "minival"), "val"),
     **dict.fromkeys(("eval", "evaluation"), "val"),
@@ -109,7 +109,7 @@ def is_in_label_folder(folder: str) -> bool:
 
 def split_in_name(name: str) -> NamedSplit | None:
     """The split that a file name mentions, as instances_val2017 does."""
-    found = {_SPLIT_WORDS[word] for word in _words(name) if word in _SPLIT_WORDS}
+    found = {SPLIT_WORDS[word] for word in _words(name) if word in SPLIT_WORDS}
     return "trainval" if found == {"train", "val"} else found.pop() if len(found) == 1 else None
 
 
@@ -118,7 +118,7 @@ def split_named(name: str) -> NamedSplit | None:
     words = [word for word in _words(name) if word not in _FILLER_WORDS]
     if words == ["train", "val"]:
         return "trainval"
-    return _SPLIT_WORDS.get(words[0]) if len(words) == 1 else None
+    return SPLIT_WORDS.get(words[0]) if len(words) == 1 else None
 
 
 def split_of_folder(folder: str) -> NamedSplit | None:

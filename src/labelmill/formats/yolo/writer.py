@@ -54,11 +54,10 @@ class YoloWriter(Writer):
         return encoded
 
     def side_files(self, contents: ExportContents) -> Iterator[SideFile]:
-        # Without "path", Ultralytics starts from the file's own folder. It needs train and val.
-        spare = next(iter(contents.counts))
-        held = {split: split for split in contents.counts}
-        splits = {"train": spare, "val": held.get("test", spare)} | held
-        fields: dict[str, object] = {key: f"images/{split}" for key, split in splits.items()}
+        # Without "path", Ultralytics starts from the file's own folder. It needs both these keys,
+        # and neither may stand for another split's images.
+        fields: dict[str, object] = {"train": None, "val": None}
+        fields |= {split: f"images/{split}" for split in contents.counts}
         fields |= {"nc": len(self.ids), "names": dict(enumerate(self.ids))}
         if points := self.skeleton.points:
             fields["kpt_shape"] = [len(points), 3]
