@@ -10,6 +10,7 @@ from pyarrow import compute as pc
 from labelmill.export.folds import assign_folds
 from labelmill.export.groups import FREE
 from labelmill.export.identity import source_ids, unique_names
+from labelmill.export.index import Assignment
 from labelmill.export.job import Job
 from labelmill.export.manifest import recorded_settings
 from labelmill.export.previous import Previous
@@ -32,10 +33,13 @@ from labelmill.storage.tables import (
     as_text,
     first_positions,
     flags_of,
+    to_table,
     values_of,
     with_columns,
 )
 from labelmill.trainers.base import writer_class
+
+_LEAK_WORTH_A_REDRAW = 0.05
 
 
 def assign_images(
@@ -63,50 +67,90 @@ def assign_images(
     return with_columns(images, split=splits, fold=folds.astype("i4"), name=names, source_id=ids)
 
 
+def fresh_splits(job: Job, inventory: Inventory, own: Column) -> Positions:
+    """Draw the splits as a first export would. `own` are the source's splits."""
+    members = _new_members(job, with_columns(inventory.images, split=own))
+    return split_numbers(_draw(job, members, inventory.links)[0])
+
+
 def _divide(
     job: Job, inventory: Inventory, previous: Previous, before: Table, gone: Table
 ) -> tuple[Column, Positions]:
     """Returns each image's split, and its part under --fold."""
     settings, images, now = job.settings, inventory.images, recorded_settings(job.settings)
     was = previous.manifest.settings if previous.manifest else {}
-    is_grouped = settings.near_duplicates == "group"
-    compared = [table.select(["key", "source", "picture", "sha256"]) for table in (images, gone)]
-    copies = copies_of_one_picture(pa.concat_tables(compared), by_any_name=is_grouped)
-    earlier = _earlier_places(before, gone, copies)
-    members = images.select(["key", "learnable", "group", "number"])
-    members = with_columns(
-        members, own=images["split"], earlier=earlier["split"], copies=copies[: len(images)]
-    )
-    links = inventory.links if is_grouped else inventory.links.slice(0, 0)
+    members = _members(job, images, before, gone)
+    if not (settings.fold and was.get("fold", [0, 0])[1] == settings.fold[1]):
+        members = with_columns(members, fold=np.zeros(len(members), np.int32))
     changed = any(now[share] not in (None, was.get(share)) for share in ("val_split", "test_split"))
     # These are the exports whose splits were drawn without a look at the pixels.
     was_blind = previous.is_format_1 or was.get("near_duplicates") or was.get("verify") is False
-    mends = bool(was_blind and is_grouped and settings.verify) and _leaks(job, members, links)
-    folds = np.zeros(len(members), np.int64)
-    if settings.fold:
-        if was.get("fold", [0, 0])[1] == settings.fold[1]:
-            folds = np.array(earlier["fold"].fill_null(0), np.int64)
-        folds = assign_folds(members, links, folds, settings, mends)
-        numbers = np.select([folds == settings.fold[0], folds > 0], [VAL, TRAIN], TEST)
-        splits = pa.array(SPLITS).take(numbers)
-    else:
-        deleted, divide = with_columns(gone, earlier=gone["split"]), writer_class(settings).divides
-        splits = assign_splits(
-            members, links, deleted, settings, divide=divide, releases=changed, mends=mends
-        )
-    held = as_text(earlier["split"])
-    moved = images["key"].filter(pc.and_(*(pc.not_equal(held, s) for s in (UNSPLIT, splits))))
+    looks = settings.near_duplicates == "group" and settings.verify
+    mends = bool(was_blind and looks and _leak(job, members, members["earlier"], inventory.links))
+    splits, folds = _draw(job, members, inventory.links, gone, releases=changed, mends=mends)
+    held = as_text(members["earlier"])
+    if looks and (mends or changed) and held.null_count < len(held):
+        # Moving the fewest images may cut a clip that a draw from nothing keeps whole.
+        leak = _leak(job, members, splits, inventory.links)
+        if leak > _LEAK_WORTH_A_REDRAW:
+            fresh = _draw(job, _new_members(job, images), inventory.links)
+            if 2 * _leak(job, members, fresh[0], inventory.links) <= leak:
+                splits, folds = fresh
+    moved = images["key"].filter(pc.and_(pc.not_equal(held, UNSPLIT), pc.not_equal(held, splits)))
     if count := len(moved):
-        why = (
-            "to keep near-duplicates in one split"
-            if mends
-            else "as the source or the settings now ask"
-        )
+        why = "as the source or the settings now ask"
+        if mends:
+            why = "to keep near-duplicates in one split"
+        elif not (changed or settings.fold) and VAL not in split_numbers(held):
+            why = "so that there is a val split" if VAL in split_numbers(splits) else why
         where, message = list_briefly(values_of(moved)), f"{plural(count, 'image')} moved, {why}"
         inventory.findings.append(codes.SPLIT_MOVED.at(where, message, count=count))
     is_drawn = drawn_images(job, images["split"]).any()
     inventory.findings.extend(_unused_seed(settings, was, members, bool(is_drawn), changed))
     return splits, folds
+
+
+def _members(job: Job, images: Table, before: Table, gone: Table) -> Table:
+    """Make a table of Member."""
+    compared = [table.select(["key", "source", "picture", "sha256"]) for table in (images, gone)]
+    by_any_name = job.settings.near_duplicates == "group"
+    copies = copies_of_one_picture(pa.concat_tables(compared), by_any_name=by_any_name)
+    earlier = _earlier_places(before, gone, copies)
+    return with_columns(
+        images.select(["key", "learnable", "group", "number"]),
+        own=images["split"],
+        earlier=earlier["split"],
+        fold=earlier["fold"].fill_null(0),
+        copies=copies[: len(images)],
+    )
+
+
+def _new_members(job: Job, images: Table) -> Table:
+    nothing = to_table(Assignment, ())
+    return _members(job, images, nothing.take(pa.nulls(len(images), pa.int64())), nothing)
+
+
+def _draw(
+    job: Job,
+    members: Table,
+    links: Table,
+    gone: Table | None = None,
+    *,
+    releases: bool = False,
+    mends: bool = False,
+) -> tuple[Column, Positions]:
+    settings = job.settings
+    links = links if settings.near_duplicates == "group" else links.slice(0, 0)
+    if settings.fold:
+        folds = assign_folds(members, links, np.array(members["fold"], np.int64), settings, mends)
+        numbers = np.select([folds == settings.fold[0], folds > 0], [VAL, TRAIN], TEST)
+        return pa.array(SPLITS).take(numbers), folds
+    deleted = members.slice(0, 0) if gone is None else with_columns(gone, earlier=gone["split"])
+    divide = writer_class(settings).divides
+    splits = assign_splits(
+        members, links, deleted, settings, divide=divide, releases=releases, mends=mends
+    )
+    return splits, np.zeros(len(members), np.int64)
 
 
 def drawn_images(job: Job, own: Column) -> Flags:
@@ -133,11 +177,12 @@ def _earlier_places(before: Table, gone: Table, copies: Positions) -> Table:
     return known.take(pa.array(np.where(is_held[rows], rows, leaders), mask=follows))
 
 
-def _leaks(job: Job, members: Table, links: Table) -> bool:
-    """Whether the splits that were drawn for the previous export leak."""
-    splits = np.where(drawn_images(job, members["own"]), split_numbers(members["earlier"]), FREE)
-    numbers = (np.array(members[name]) for name in ("copies", "number"))
-    return any(each.leaked for each in measure_leakage(splits, *numbers, links=links).values())
+def _leak(job: Job, members: Table, splits: Column, links: Table) -> float:
+    """The share of the drawn val and test images that has a near copy in train."""
+    numbers = np.where(drawn_images(job, members["own"]), split_numbers(splits), FREE)
+    copies, pictures = np.array(members["copies"]), np.array(members["number"])
+    leakage = measure_leakage(numbers, copies, pictures, links).values()
+    return sum(each.leaked for each in leakage) / max(sum(each.images for each in leakage), 1)
 
 
 def _unused_seed(
@@ -148,7 +193,7 @@ def _unused_seed(
     asks = any(
         each is not None for each in (settings.val_split, settings.test_split, settings.fold)
     )
-    if not (asks or (is_split)):
+    if not (asks or is_split):
         yield codes.SEED_UNUSED.at("--seed", "no split is drawn")
     elif not is_redrawn and (split_numbers(members["earlier"]) != FREE).any():
         yield codes.SEED_UNUSED.at("--seed", "the images of the previous export keep their splits")

@@ -40,6 +40,8 @@ class Member(Struct, gc=False):
     """The split that the source gives it."""
     earlier: Repeated | None
     """The split that it has in the previous export."""
+    fold: int
+    """Its part of --fold in the previous export, or 0."""
     copies: int
     """All copies of one picture have the same number, from 0 up."""
     number: int

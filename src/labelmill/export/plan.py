@@ -1,7 +1,7 @@
 """The Plan step: classes, splits and ids; then the rules; then which image goes in which shard."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from functools import partial
+from functools import cache, partial
 
 import msgspec
 import numpy as np
@@ -10,7 +10,7 @@ from msgspec import Struct
 from pyarrow import compute as pc
 
 from labelmill.export import index
-from labelmill.export.assign import assign_images, drawn_images
+from labelmill.export.assign import assign_images, drawn_images, fresh_splits
 from labelmill.export.class_ids import class_ids, earlier_ids, skeletons, supercategories
 from labelmill.export.identity import match_earlier, written_splits
 from labelmill.export.job import Job
@@ -90,7 +90,14 @@ def make_plan(job: Job, selected: str, found: Gathered) -> tuple[list[str], tupl
     matched = match_earlier(inventory.images, previous)
     before = previous.images.take(pa.array(matched, mask=matched < 0))
     gone = previous.images.take(np.setdiff1d(np.arange(len(previous.images)), matched))
-    is_drawn = drawn_images(job, inventory.images["split"])
+    context = RuleContext(
+        job,
+        inventory,
+        is_drawn=drawn_images(job, inventory.images["split"]),
+        needs_val=writer.divides,
+    )
+    if previous.manifest:
+        context.draw_fresh = cache(partial(fresh_splits, job, inventory, inventory.images["split"]))
     images = assign_images(job, inventory, previous, before, gone, writer)
     inventory.images = images = with_columns(
         images, record=to_column(record_fingerprints(images, writer))
@@ -101,7 +108,6 @@ def make_plan(job: Job, selected: str, found: Gathered) -> tuple[list[str], tupl
         "changed": images["key"].filter(flags_of(before["shard"].is_valid()) & ~is_same),
         "removed": gone["key"].filter(gone["shard"].is_valid()),
     }
-    context = RuleContext(job, inventory, is_drawn=is_drawn)
     manifest = _judge(job, context, previous, writer, Changes(*map(len, changed.values())))
     if manifest is None:
         return [], (sequence, "")
@@ -152,12 +158,8 @@ def _judge(
     job: Job, context: RuleContext, previous: Previous, writer: Writer, changes: Changes
 ) -> Manifest | None:
     """Count and apply the rules. If they fail the run, record that and return None."""
-    inventory, log, findings, stats = (
-        context.inventory,
-        context.log,
-        context.findings,
-        context.stats,
-    )
+    inventory = context.inventory
+    log, findings, stats = inventory.log, inventory.findings, inventory.stats
     inventory.count(job.trainer.object_limit)
     findings.extend(_lost_unseen(findings, changes, job))
     read, total, left_out = Tally(log.images, log.objects), stats.total(), findings.left_out()

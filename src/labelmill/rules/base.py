@@ -20,7 +20,7 @@ from labelmill.samples.notes import Findings
 from labelmill.samples.statistics import RecordFileStats, Statistics
 from labelmill.storage.roots import ZIP_PREFIX
 from labelmill.storage.schemes import without_credentials
-from labelmill.storage.tables import Flags
+from labelmill.storage.tables import Flags, Positions
 
 Find = Callable[["RuleContext"], Iterable[Finding]]
 Condition = Callable[["RuleContext"], object]
@@ -54,6 +54,10 @@ class RuleContext:
     """See CheckJob.is_judged."""
     is_drawn: Flags | None = None
     """For each image, whether labelmill chose its split. None if it chose none."""
+    draw_fresh: Callable[[], Positions] | None = None
+    """It gives the number of each image's split under --fresh. None for a first export."""
+    needs_val: bool = False
+    """Whether the output is one to train on."""
     roles: Roles = field(default_factory=Roles)
     """The rule for a spec's file patterns fills it in for the rules after it."""
     pairs: dict[tuple[str, str], tuple[int, int]] = field(default_factory=dict)

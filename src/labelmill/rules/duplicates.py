@@ -1,6 +1,6 @@
 """Copies of one picture, in one split or in two."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from msgspec import structs
@@ -11,10 +11,34 @@ from labelmill.model.findings import Finding, FindingType
 from labelmill.rules.base import ALWAYS, RuleContext, rule
 from labelmill.samples.duplicates import identical_images
 from labelmill.samples.image_rows import ImageRow
-from labelmill.samples.leaks import NO_SPLIT, TEST, closest_originals, originals
+from labelmill.samples.leaks import NO_SPLIT, TEST, TRAIN, closest_originals, originals
 from labelmill.samples.near_duplicates import DUPLICATE
 from labelmill.storage.tables import Flags, Positions, first_positions, rows_of
 
+FindLeaks = Callable[[Positions], tuple[Flags, Positions]]
+"""Given each image's split, it tells which images leak, and gives each one's original."""
+Cure = dict[str, str]
+"""The fields of a finding that say what to do about it."""
+
+# These are shares of the held-out images. A leak up to the first is only a note, and one past the
+# second is more than the edges of blocks explain.
+_SMALL_LEAK, _EDGES_AT_MOST = 0.1, 1 / 3
+_SMALL = (
+    "So few hardly raise the score. They lie where a long clip was cut, or where new images link "
+    "splits that an earlier export drew."
+)
+_AT_A_CUT = (
+    "These lie where a clip too large for one split was cut. Label images of more scenes, so that "
+    "whole clips can be held out."
+)
+_STORED = (
+    "Images keep the splits of the earlier export. Draw them anew with --fresh, and train from "
+    "the start."
+)
+_TEST_UNDER_FOLD = (
+    "--fold keeps the source's test split. Remove these images from it, or draw it anew with "
+    "--test-split in place of --fold."
+)
 _NO_SPLIT_HELPS = (
     "These images are too much alike for any split to keep them apart. Label images of other "
     "scenes, and validate on those."
@@ -32,13 +56,14 @@ _IN_TAOS_FOLDS = (
     commands=ALWAYS,
 )
 def copies_in_two_splits(context: RuleContext) -> Iterator[Finding]:
-    roles = context.inventory.roles
-    firsts = originals(context.inventory.copies, roles)
-    leaks = (roles != roles[firsts]) & (roles != NO_SPLIT)
-    for row, copy, original in _pairs(context, codes.SPLIT_LEAK, leaks, firsts):
+    def find(roles: Positions) -> tuple[Flags, Positions]:
+        firsts = originals(context.inventory.copies, roles)
+        return (roles != roles[firsts]) & (roles != NO_SPLIT), firsts
+
+    for cure, copy, original in _leaks(context, codes.SPLIT_LEAK, find):
         message = f"{copy.key} is in {copy.split}, and its copy {original.key} in {original.split}"
         message += "; evaluation then flatters the model"
-        yield _with_cure(codes.SPLIT_LEAK.at(copy.image_place, message), row, context)
+        yield structs.replace(codes.SPLIT_LEAK.at(copy.image_place, message), **cure)
 
 
 @rule(lambda c: c.stats.did("headers"), "identical images in one split", codes.DUPLICATE_IMAGE)
@@ -58,16 +83,18 @@ def identical_in_one_split(context: RuleContext) -> Iterator[Finding]:
 def near_duplicates(context: RuleContext) -> Iterator[Finding]:
     inventory, kind = context.inventory, codes.NEAR_DUPLICATE
     roles, links = inventory.roles, inventory.links
-    near, is_told = (
-        closest_originals(links, roles),
-        roles != roles[originals(inventory.copies, roles)],
-    )
-    leaks = (roles != roles[near]) & (roles != NO_SPLIT) & ~is_told
-    for row, copy, original in _pairs(context, kind, leaks, near):
+
+    def has_copy_apart(roles: Positions) -> Flags:
+        return np.asarray(roles != roles[originals(inventory.copies, roles)])
+
+    def find(roles: Positions) -> tuple[Flags, Positions]:
+        near = closest_originals(links, roles)
+        return (roles != roles[near]) & (roles != NO_SPLIT) & ~has_copy_apart(roles), near
+
+    for cure, copy, original in _leaks(context, kind, find):
         message = f"it looks like {original.key}, in {original.split}, and is in {copy.split}"
-        yield _with_cure(
-            kind.at(copy.image_place, f"{message}; that flatters the model"), row, context
-        )
+        finding = kind.at(copy.image_place, f"{message}; that flatters the model")
+        yield structs.replace(finding, **cure)
     if context.job.command != "check":
         return
     # Within a split they may well be meant, and the frames of a video are not worth a note.
@@ -75,27 +102,54 @@ def near_duplicates(context: RuleContext) -> Iterator[Finding]:
     first, second = (np.array(links[end]) for end in ("first", "second"))
     alike = links.filter(numbers[first] != numbers[second]).filter(pc.field("grade") == DUPLICATE)
     near = closest_originals(alike, roles)
-    is_noted = (near != np.arange(len(near))) & ~leaks & ~is_told
+    is_noted = (near != np.arange(len(near))) & ~find(roles)[0] & ~has_copy_apart(roles)
     for _, copy, original in _pairs(context, kind, is_noted, near):
         finding = kind.at(copy.image_place, f"it looks like {original.key}")
         yield structs.replace(finding, severity="info")
 
 
-def _with_cure(finding: Finding, row: int, context: RuleContext) -> Finding:
-    """The cure depends on who chose the split: the source, an earlier export or this run."""
+def _leaks(
+    context: RuleContext, kind: FindingType, find: FindLeaks
+) -> Iterator[tuple[Cure, ImageRow, ImageRow]]:
+    """Yield each leaked image and its original, with a cure that suits who chose its split."""
+    is_leaked, firsts = find(context.inventory.roles)
+    is_drawn = np.zeros_like(is_leaked) if context.is_drawn is None else context.is_drawn
+    own = _cure_of_own(context) if (is_leaked & ~is_drawn).any() else {}
+    drawn = _cure_of_drawn(context, kind, find, is_drawn) if (is_leaked & is_drawn).any() else {}
+    for row, copy, original in _pairs(context, kind, is_leaked, firsts):
+        yield drawn if is_drawn[row] else own, copy, original
+
+
+def _cure_of_own(context: RuleContext) -> Cure:
     roles, settings = context.inventory.roles, context.job.settings
     if context.inventory.role_of is not str:
-        return structs.replace(finding, hint=_IN_TAOS_FOLDS)
-    if context.is_drawn is None or not context.is_drawn[row]:
-        flags = "--val-split 20%"
-        if TEST in roles:
-            flags += f" --test-split {min(max(np.mean(roles == TEST), 0.01), 0.3):.0%}"
-        command = f"{context.convert} " * (context.job.command == "check")
-        return structs.replace(finding, hint=f"Draw the splits anew: {command}{flags}", flags=flags)
+        return {"hint": _IN_TAOS_FOLDS}
+    if settings.fold:
+        return {"hint": _TEST_UNDER_FOLD}
+    words = ["--val-split 20%"] if settings.val_split is None else []
+    if TEST in roles and settings.test_split is None:
+        words.append(f"--test-split {min(max(np.mean(roles == TEST), 0.01), 0.3):.0%}")
     if settings.near_duplicates == "ignore":
-        hint, flags = "Leave out --near-duplicates ignore.", "--near-duplicates group"
-        return structs.replace(finding, hint=hint, flags=flags)
-    return structs.replace(finding, hint=_NO_SPLIT_HELPS)
+        words.append("--near-duplicates group")
+    flags, command = " ".join(words), context.convert if context.job.command == "check" else "give"
+    return {"hint": f"Draw the splits anew: {command} {flags}", "flags": flags}
+
+
+def _cure_of_drawn(
+    context: RuleContext, kind: FindingType, find: FindLeaks, is_drawn: Flags
+) -> Cure:
+    roles = context.inventory.roles
+    if context.job.settings.near_duplicates == "ignore":
+        return {"hint": "Give --near-duplicates group.", "flags": "--near-duplicates group"}
+    leaked = np.count_nonzero(find(roles)[0] & is_drawn)
+    share = leaked / np.count_nonzero(is_drawn & (roles != TRAIN))
+    if kind is codes.NEAR_DUPLICATE and share <= _SMALL_LEAK:
+        return {"hint": _SMALL, "severity": "info"}
+    draw = context.draw_fresh
+    if draw and 2 * np.count_nonzero(find(draw())[0] & is_drawn) <= leaked:
+        return {"hint": _STORED, "flags": "--fresh"}
+    is_cut = kind is codes.NEAR_DUPLICATE and share <= _EDGES_AT_MOST
+    return {"hint": _AT_A_CUT if is_cut else _NO_SPLIT_HELPS}
 
 
 def _pairs(

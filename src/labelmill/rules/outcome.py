@@ -83,14 +83,13 @@ def shrinkage(context: RuleContext) -> Iterator[Finding]:
 def missing_splits(context: RuleContext) -> Iterator[Finding]:
     splits, total = context.stats.splits, context.stats.total()
     is_final = context.job.command == "convert"
-    if is_final and (context.has_failed or not context.trainer):
+    if is_final and (context.has_failed or not (context.trainer or context.needs_val)):
         return
     if "train" not in splits:
         hint = None if is_final else divide_anew(context)
         yield codes.SPLIT_MISSING.at("train", "there are no training images", hint)
     if is_final and "val" not in splits:
-        fallback = ", so the spec evaluates on test" if "test" in splits else ""
-        yield codes.SPLIT_MISSING.at("val", f"there are no validation images{fallback}")
+        yield codes.SPLIT_MISSING.at("val", "there are no validation images")
     for split, counts in splits.items() if is_final and not context.stats.segmented else ():
         if counts.objects == counts.crowds:
             message = f"its images have no objects{' but crowds' if counts.crowds else ''}"
