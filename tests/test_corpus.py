@@ -23,6 +23,8 @@ SETS = [
 LEFT_OUT = {"voc-bccd": {"RBC": 2}, "kitti-avod": {"DontCare": 9}}
 # Its trainval and test lists name the same six images; trainval alone counts as unsplit.
 SPLITS = {"voc-bigdl": {"train": 5, "val": 1}}
+# It has only train and test, so a fifth of train is held out.
+SPLITS["voc-microcontrollers"] = {"train": 10, "val": 2, "test": 7}
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 

@@ -67,8 +67,16 @@ def follow_history(seed, days, tmp_path):
     for day in range(days + 1):
         changes = label_for_a_day(project, rng, day) if day else None
         summary = labelmill.convert(project.root, tmp_path / "out", **options)
-        assert summary.changes == changes
         images = stored(summary.output)
+        if any(group.code == "split-moved" for group in summary.findings):
+            # Only the deletion of all val images may move any, and then only into val.
+            assert "val" not in {ever_placed[name][0] for name in images if name in ever_placed}
+            moved = {n: p for n, p in places(images).items() if ever_placed.get(n, p) != p}
+            assert moved == {name: ("val", ever_placed[name][1]) for name in moved}
+            assert 0 <= summary.changes.changed - changes.changed <= len(moved)
+            ever_placed |= moved
+            changes.changed = summary.changes.changed
+        assert summary.changes == changes
         assert images.keys() == project.images.keys()
         if day:
             fresh = labelmill.convert(project.root, tmp_path / f"fresh{day}", **options)

@@ -95,7 +95,7 @@ def test_the_summary_and_the_manifest_say_what_changed(project, out, first):
     assert (
         "Since the last export: 3 added, 2 changed, 1 removed; "
         f"shards: {len(rewritten)} written, {10 - len(rewritten)} kept"
-    ) in summary_lines(summary)
+    ) in summary_lines(summary, [])
     now = stored(out)
     assert now["0002.jpg"].pixels == image_bytes(seed=1)
     assert now["new0.jpg"].class_ids == {"ant": 3, "zebra": 4}

@@ -105,7 +105,8 @@ def test_the_printed_command_draws_a_clean_split(command, leaking, run):
     marker = "Draw the splits anew: " if "check" in command else "Run: "
     cure = after(marker, run(f"labelmill {command}")).replace("OUTPUT", "out")
     printed = run(cure)
-    assert not divided_clips(splits := splits_of("out"))
+    splits = splits_of("out")
+    assert not divided_clips(splits)
     assert set(splits.values()) == {"train", "val", "test"}
     assert [each["leaked"] for each in manifest("out")["leakage"].values()] == [0, 0]
     assert "Run:" not in printed
@@ -152,8 +153,8 @@ def test_a_leak_between_stored_splits_is_cured_by_the_printed_command(source, ru
     assert before.items() <= splits_of("out").items()
     assert manifest("out")["leakage"]["val"]["leaked"] > 0
     assert "too much alike" not in printed
-    assert "--fresh" in (cure := after("Run: ", printed))
-    run(cure)
+    assert after("Run: ", printed).endswith(" --fresh")
+    run(after("Run: ", printed))
     assert not divided_clips(splits_of("out"))
 
 
@@ -203,7 +204,8 @@ def test_ignored_near_duplicates_leak_until_they_are_grouped(clips, run):
     assert divided_clips(splits_of("out"))
     assert manifest("out")["leakage"]["val"] == {"images": 16, "leaked": 16}
     assert "split-moved" in run(after("Run: ", printed))
-    assert not divided_clips(splits := splits_of("out"))
+    splits = splits_of("out")
+    assert not divided_clips(splits)
     assert len(held_out(splits)) == 16
 
 

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from labelmill.export import groups
 from labelmill.export.splits import assign_splits
 from labelmill.model.options import make_settings
+from labelmill.samples.near_duplicates import Link
 from labelmill.storage.tables import to_table
 
 CLASSES = st.lists(st.sets(st.sampled_from("abcdef"), max_size=3), min_size=1, max_size=60)
@@ -33,9 +34,12 @@ def members(classes, own=None, earlier=()):
 
 def split(listed, changed=False, **options):
     """No member is a copy of another, and none was deleted."""
-    rows = (groups.Member(**each._asdict(), copies=n) for n, each in enumerate(listed))
-    table, settings = to_table(groups.Member, rows), make_settings(options)
-    splits = assign_splits(table, table[:0], settings, divide=True, shares_changed=changed)
+    rows = (
+        groups.Member(**each._asdict(), fold=0, copies=n, number=n) for n, each in enumerate(listed)
+    )
+    table, links = to_table(groups.Member, rows), to_table(Link, ())
+    settings = make_settings(options)
+    splits = assign_splits(table, links, table[:0], settings, divide=True, releases=changed)
     return splits.to_pylist()
 
 

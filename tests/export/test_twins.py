@@ -47,15 +47,16 @@ def test_identical_files_stay_together(tmp_path, kind):
     assert not findings(tmp_path / "out", "split-leak")
 
 
-def test_files_that_differ_in_one_byte_are_no_twins(tmp_path):
+def test_files_that_differ_in_one_byte_are_not_identical(tmp_path):
     source = make_voc(tmp_path / "voc", numbered(10))
     labelmill.convert(source, tmp_path / "distinct")
     image = (source / "JPEGImages/0000.jpg").read_bytes()
     for number, name in enumerate(numbered(10)):
         # Past the end marker, between the stretches that are compared first.
         put(source / "JPEGImages" / name, image + bytes(9000) + bytes([number]) + bytes(999))
-    labelmill.convert(source, tmp_path / "out")
+    labelmill.convert(source, tmp_path / "out", near_duplicates="ignore")
     assert splits_of(tmp_path / "out") == splits_of(tmp_path / "distinct")
+    assert not findings(tmp_path / "out", "split-leak")
 
 
 def roboflow(count, copies):
@@ -79,7 +80,7 @@ def test_augmented_copies_stay_together_and_a_new_one_follows(tmp_path):
     assert by_original(output) == before
 
 
-def test_a_new_identical_file_joins_its_twin(tmp_path):
+def test_a_new_identical_file_joins_its_original(tmp_path):
     source, output = make_voc(tmp_path / "voc", numbered(10)), tmp_path / "out"
     labelmill.convert(source, output)
     before = splits_of(output)
@@ -120,7 +121,7 @@ def test_a_leak_in_an_earlier_export_is_reported_and_not_moved(tmp_path):
     assert splits_of(output) == before and len(findings(output, "split-leak")) == 1
 
 
-def test_an_unchanged_run_opens_no_image_to_look_for_twins(tmp_path):
+def test_an_unchanged_run_opens_no_image_to_look_for_copies(tmp_path):
     source, opened = make_voc(tmp_path / "voc", numbered(4)), []
     labelmill.convert(add_copies(source, source, numbered(4)), tmp_path / "out")
     sys.addaudithook(

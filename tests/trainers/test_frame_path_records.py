@@ -235,13 +235,13 @@ def test_difficult_objects_reach_yolo(source, output):
     [
         ({"train": "012", "val": "3", "test": "4"}, "012", "3"),
         ({"train": "0123", "test": "4"}, "0123", "4"),
-        ({"val": "012", "test": "34"}, "012", "012"),
+        ({"val": "012", "test": "34"}, "", "012"),
     ],
 )
 def test_splits_mean_the_same_to_tao(source, output, trainer, listed, train, val):
     for split, digits in listed.items():
         put(source / f"ImageSets/Main/{split}.txt", "".join(f"000{n}\n" for n in digits))
-    export = Export(source, output, trainer)
+    export = Export(source, output, trainer, val_split=None if "val" in listed else 0)
     for records, digits in ((export.train, train), (export.val, val)):
         assert "".join(sorted(record["path"].stem[-1] for record in records)) == digits
     assert bool(findings(output, "split-missing")) == (len(listed) < 3)
@@ -251,8 +251,8 @@ def test_splits_mean_the_same_to_tao(source, output, trainer, listed, train, val
 @pytest.mark.parametrize("trainer", TRAINERS)
 def test_without_val_every_image_trains(source, output, trainer):
     export = Export(source, output, trainer, val_split=0)
-    assert (len(export.train), len(export.val)) == (5, 5)
-    assert "one split only" in export.summary.spec
+    assert (len(export.train), len(export.val)) == (5, 0)
+    assert "There are no validation images" in export.summary.spec
 
 
 def test_an_output_named_like_a_fold(source, tmp_path):

@@ -49,8 +49,8 @@ def match_earlier(images: Table, previous: Previous) -> Positions:
     identities = values_of(images["format_1"])
     decoded = [json.decode(each, type=Format1Identity) for each in identities]
     own = {name: to_column(getattr(i, name) for i in decoded) for name in ("digest", "checksum")}
-    tables = (with_columns(images, **own), True), (earlier, False)
-    return _match(*(_with_format_1_content(*pair) for pair in tables))
+    new = _with_format_1_content(with_columns(images, **own), is_new=True)
+    return _match(new, _with_format_1_content(earlier, is_new=False))
 
 
 def written_splits(images: Table, previous: Previous) -> Column:

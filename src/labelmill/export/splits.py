@@ -72,7 +72,8 @@ def assign_splits(
     least = max((1 - SLACK) * wanted[VAL] * mends, 1) if wanted[VAL] else 0
     if np.count_nonzero(splits == VAL) < least and not releases:
         splits = draw(members, links, True)
-    if wanted[VAL] and VAL not in splits:
+    copies = np.array(members["copies"])
+    if wanted[VAL] and VAL not in splits and not np.isin(copies[in_pool], copies[~in_pool]).any():
         # All are copies of one picture, so a leak is the price of a val split.
         splits = draw(with_columns(members, copies=members["number"]), links.slice(0, 0), True)
     return pc.if_else(in_pool, pa.array(SPLITS).take(splits % FREE), own)
@@ -88,10 +89,8 @@ def _draw(
     releases: bool,
     regroups: bool,
 ) -> Positions:
-    splits, pool = (
-        split_numbers(members["own"]),
-        members if in_pool.all() else members.filter(in_pool),
-    )
+    splits = split_numbers(members["own"])
+    pool = members if in_pool.all() else members.filter(in_pool)
     drawn = [TRAIN, *(split for split, size in wanted.items() if size or split in splits[in_pool])]
 
     def if_allowed(numbers: np.ndarray) -> np.ndarray:

@@ -102,11 +102,8 @@ class Subset:
 
     def dedupe(self) -> None:
         """The copy that was written before stays, else one with objects, else the one in train."""
-        is_written, dropped, reasons = (
-            flags_of(self.written(self.images).is_valid()),
-            list[int](),
-            list[str](),
-        )
+        is_written = flags_of(self.written(self.images).is_valid())
+        dropped, reasons = list[int](), list[str]()
 
         def precedence(pair: tuple[int, _Image]) -> tuple[object, ...]:
             n, image = pair
@@ -132,10 +129,8 @@ class Subset:
         self.images = joined([self.images], ("key", "source", "place"))
         keys = (f"sample {self.settings.seed} {key}" for key in values_of(self.images["key"]))
         digests = (hashlib.blake2b(key.encode(), digest_size=8).digest() for key in keys)
-        ranks, written = (
-            np.fromiter(map(int.from_bytes, digests), np.uint64),
-            self.written(self.images),
-        )
+        ranks = np.fromiter(map(int.from_bytes, digests), np.uint64)
+        written = self.written(self.images)
         return np.lexsort((ranks, flags_of(written.is_null()))), written
 
     def _are_empty(self) -> Flags:
