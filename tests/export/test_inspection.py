@@ -100,7 +100,7 @@ def test_no_verify_decodes_nothing_and_a_later_run_finds_the_damage(project, out
     cut_from_the_middle(project.root / "images/0002.jpg", 600)
     summary = labelmill.convert(project.root, out, verify=False)
     assert (sorted(stored(out)), decoded) == (NAMES, [])
-    assert "Not looked for: damaged pixels" in "\n".join(summary_lines(summary))
+    assert "Not looked for: damaged pixels" in "\n".join(summary_lines(summary, []))
     with pytest.raises(labelmill.DataError):
         labelmill.convert(project.root, out)
     assert ([place.split()[0] for place in damaged(out)], len(decoded)) == (["images/0002.jpg"], 8)

@@ -151,7 +151,8 @@ def test_work_grows_in_step_with_the_images():
 @pytest.mark.parametrize(("left", "drawn"), [("test", "val_split"), ("val", "test_split")])
 def test_an_image_leaves_a_split_that_the_source_took_it_out_of(left, drawn):
     listed = members(["a"] * 10, own="train", earlier=[left, *["train"] * 9])
-    assert left not in split(listed, **{drawn: 0.2})
+    listed.append(Member("own.jpg", ["a"], None, left, None))
+    assert left not in split(listed, **{drawn: 0.2})[:-1]
 
 
 def test_a_large_draw_is_that_of_the_first_release():

@@ -63,19 +63,22 @@ def assign_splits(
     if not in_pool.any():
         return pc.coalesce(own, as_text(members["earlier"]), UNSPLIT)
 
-    def draw(members: Table, links: Table, releases: bool) -> Positions:
-        return _draw(
-            members, links, deleted, settings, in_pool, wanted, releases, releases or mends
-        )
+    def draw(members: Table, links: Table, wanted: dict[int, int], releases: bool) -> Positions:
+        regroups = releases or mends
+        return _draw(members, links, deleted, settings, in_pool, wanted, releases, regroups)
 
-    splits = draw(members, links, releases)
-    least = max((1 - SLACK) * wanted[VAL] * mends, 1) if wanted[VAL] else 0
-    if np.count_nonzero(splits == VAL) < least and not releases:
-        splits = draw(members, links, True)
-    copies = np.array(members["copies"])
-    if wanted[VAL] and VAL not in splits and not np.isin(copies[in_pool], copies[~in_pool]).any():
-        # All are copies of one picture, so a leak is the price of a val split.
-        splits = draw(with_columns(members, copies=members["number"]), links.slice(0, 0), True)
+    splits, copies = draw(members, links, wanted, releases), np.array(members["copies"])
+    # Copies of images that the source has placed must not be taken for val.
+    if wanted[VAL] and not np.isin(copies[in_pool], copies[~in_pool]).all():
+        # A test split that no option asks for keeps its size.
+        wanted = wanted | {TEST: wanted.get(TEST, np.count_nonzero(splits[in_pool] == TEST))}
+        least = max((1 - SLACK) * wanted[VAL], 1) if mends else 1
+        if np.count_nonzero(splits == VAL) < least and not releases:
+            splits = draw(members, links, wanted, releases=True)
+        if VAL not in splits:
+            # All are copies of one picture, so a leak is the price of a val split.
+            apart = with_columns(members, copies=members["number"])
+            splits = draw(apart, links.slice(0, 0), wanted, releases=True)
     return pc.if_else(in_pool, pa.array(SPLITS).take(splits % FREE), own)
 
 

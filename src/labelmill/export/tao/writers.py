@@ -49,6 +49,8 @@ class InFolds(TrainerWriter):
             "train": trained[0],
             "train_patterns": [f"{shared}/{self.pattern(folds)}" for folds in trained],
             "evaluation": val,
+            # A spec that named no validation data would make TAO's YOLO hold out all of fold 0.
+            "trains_on_fold_0": val is None,
             "validation_fold": self.folds.held_out if val else None,
         }
 
