@@ -12,7 +12,9 @@ import labelmill
 from labelmill.cli import main
 from labelmill.model.registry import TRAINERS
 from labelmill.model.summary import Leakage
-from tests.support.clips import (
+from tests.support.datasets import make_coco, numbered, put
+from tests.support.outputs import findings, manifest
+from tests.support.scenes import (
     add,
     add_clips,
     add_photos,
@@ -21,8 +23,6 @@ from tests.support.clips import (
     remove,
     splits_of,
 )
-from tests.support.datasets import make_coco, numbered, put
-from tests.support.outputs import findings, manifest
 
 # HISTORIES=200 searches further than the suite has time for.
 SEEDS = range(int(os.environ.get("HISTORIES", "12")))

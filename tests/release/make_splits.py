@@ -12,7 +12,7 @@ from pathlib import Path
 
 import labelmill
 from tests.release.make_exports import MTIME, pack
-from tests.support.clips import add_clips, add_photos
+from tests.support.scenes import add_clips, add_photos
 
 ARCHIVE = Path(__file__).with_name("format-1-splits.tar.gz")
 EXPORTS = {

@@ -6,7 +6,7 @@ import pytest
 
 import labelmill
 from tests.release.make_splits import ARCHIVE, EXPORTS
-from tests.support.clips import codes_of, divided_clips, splits_of
+from tests.support.scenes import codes_of, divided_clips, splits_of
 
 
 @pytest.fixture(autouse=True)

@@ -86,16 +86,20 @@ def _divide(
     # These are the exports whose splits were drawn without a look at the pixels.
     was_blind = previous.is_format_1 or was.get("near_duplicates") or was.get("verify") is False
     looks = settings.near_duplicates == "group" and settings.verify
-    mends = bool(was_blind and looks and _leak(job, members, members["earlier"], inventory.links))
-    splits, folds = _draw(job, members, inventory.links, gone, releases=changed, mends=mends)
-    held = as_text(members["earlier"])
+    links, held = inventory.links, as_text(members["earlier"])
+    leak = _leak(job, members, held, links) if was_blind and looks else 0
+    mends = leak > 0
+    splits, folds = _draw(job, members, links, gone, releases=changed, mends=mends)
     if looks and (mends or changed) and held.null_count < len(held):
         # Moving the fewest images may cut a clip that a draw from nothing keeps whole.
-        leak = _leak(job, members, splits, inventory.links)
-        if leak > _LEAK_WORTH_A_REDRAW:
-            fresh = _draw(job, _new_members(job, images), inventory.links)
-            if 2 * _leak(job, members, fresh[0], inventory.links) <= leak:
-                splits, folds = fresh
+        left = _leak(job, members, splits, links)
+        if left > _LEAK_WORTH_A_REDRAW:
+            fresh = _draw(job, _new_members(job, images), links)
+            if 2 * (least := _leak(job, members, fresh[0], links)) <= left:
+                (splits, folds), left = fresh, least
+        # A mending that does not halve the leak is not worth a new training.
+        if mends and 2 * left > leak:
+            (splits, folds), mends = _draw(job, members, links, gone, releases=changed), False
     moved = images["key"].filter(pc.and_(pc.not_equal(held, UNSPLIT), pc.not_equal(held, splits)))
     if count := len(moved):
         why = "as the source or the settings now ask"
