@@ -7,11 +7,14 @@ from PIL import Image, ImageEnhance
 
 import labelmill
 from tests.support.checking import found
+from tests.support.clips import drawn_photo, still_camera, write_shots
 from tests.support.datasets import image_bytes, make_voc, numbered, put, voc_xml
 
 COPIES = {
     "re-encoded": lambda image: image,
     "resized": lambda image: image.resize((image.width // 2, image.height // 3)),
+    "mirrored": lambda image: image.transpose(Image.Transpose.FLIP_LEFT_RIGHT),
+    "turned": lambda image: image.transpose(Image.Transpose.ROTATE_90),
     "grey": lambda image: image.convert("L"),
     "recoloured": lambda image: ImageEnhance.Color(
         ImageEnhance.Brightness(image).enhance(0.7)
@@ -22,7 +25,9 @@ COPIES = {
 def near_pairs(folder):
     """The stems of the images that a check calls alike. It gives each image a label first."""
     for file in (folder / "JPEGImages").iterdir():
-        labels = voc_xml(file.name, [("cat", (2, 2, 20, 20))], Image.open(file).size)
+        width, height = size = Image.open(file).size
+        box = width // 4, height // 4, width * 3 // 4, height * 3 // 4
+        labels = voc_xml(file.name, [("cat", box)], size)
         put(folder / f"Annotations/{file.stem}.xml", labels)
     result = labelmill.check(folder)
     assert result.ok
@@ -76,3 +81,11 @@ def test_a_pair_is_found_among_many_pictures_with_the_same_coarse_shapes(tmp_pat
         Image.blend(pattern(3, 1000), pattern(16, n), 0.6).save(images / f"p{n}.jpg", quality=95)
     Image.open(images / "p150.jpg").save(images / "q.jpg", quality=70)
     assert near_pairs(tmp_path) == {frozenset(("p150", "q"))}
+
+
+def test_the_labels_tell_a_fixed_cameras_scenes_apart(tmp_path):
+    scenes = still_camera(drawn_photo(1), 40)
+    again = scenes[7]._replace(image=ImageEnhance.Brightness(scenes[7].image).enhance(0.9))
+    write_shots(tmp_path / "in", [*scenes, again], "running")
+    (finding,) = found(labelmill.check(tmp_path / "in"), "near-duplicate")
+    assert set(re.findall(r"frame_(\d+)", f"{finding.where} {finding.message}")) == {"0007", "0040"}

@@ -14,8 +14,12 @@ from labelmill.storage.tables import Flags, Positions, repeats
 
 # A split may miss its size by this share before a cluster is cut to fill it.
 SLACK = 0.2
+# A whole cluster may take a split to this multiple of its size, so that one of four clips fits 20%.
+_MOST_FILLED = 1.27
 # A block ends where the fewest links are cut, within this share of the size that is asked.
 _BLOCK_SLACK = 0.1
+# A weak link may still join neighbouring frames, and a block inside a clip has two edges.
+_INSIDE_PENALTY = 4
 _CLUSTERS_TRIED, _MOST_SEEDS, _GROUPS_GROWN = 6, 16, 20_000
 
 
@@ -49,13 +53,15 @@ def hold_out(
     if releases:
         draw.release()
     reserved = is_linked & ~_may_leave_whole(clusters, max(wanted.values()))
-    most = np.select([reserved, is_linked], [0, 1 + SLACK], np.inf)
+    most = np.select([reserved, is_linked], [0, _MOST_FILLED], np.inf)
     draw.fill(settled, _shares_of_small(clusters, reserved, wanted), most)
     groups.splits[:] = clusters.splits[cluster_of]
     cuttable = np.where(is_linked[cluster_of] & (groups.splits == FREE), cluster_of, -1)
+    most_held = max(sum(wanted.values()) / groups.sizes.sum(), 0.5)
     for split, size in wanted.items():
         if draw.counts[split] < (1 - SLACK) * size and (cuttable >= 0).any():
-            _Blocks(groups, kin, cuttable).fill(split, size - draw.counts[split])
+            blocks = _Blocks(groups, kin, cuttable, most_held)
+            blocks.fill(split, size - draw.counts[split], enough=SLACK * size)
 
 
 def regroup(groups: Groups, kin: Kin, most: int) -> None:
@@ -63,7 +69,7 @@ def regroup(groups: Groups, kin: Kin, most: int) -> None:
     votes = np.zeros((len(groups), FREE + 1), np.int32)
     np.add.at(votes, (kin.clusters, groups.splits), groups.sizes)
     is_mixed = ((votes[:, :FREE] > 0).sum(axis=1) > 1)[kin.clusters]
-    is_large = votes.sum(axis=1) > (1 + SLACK) * most
+    is_large = votes.sum(axis=1) > _MOST_FILLED * most
     chosen = np.where(is_large, FREE, votes[:, :FREE].argmax(axis=1))
     groups.splits[is_mixed] = chosen[kin.clusters[is_mixed]]
 
@@ -71,7 +77,7 @@ def regroup(groups: Groups, kin: Kin, most: int) -> None:
 def _may_leave_whole(clusters: Groups, most: int) -> Flags:
     """A cluster must fit the split, and must leave at least half of each class to train."""
     holders, classes, counts = clusters.classes()
-    result: Flags = clusters.sizes <= (1 + SLACK) * most
+    result: Flags = clusters.sizes <= _MOST_FILLED * most
     result[holders[2 * counts > np.bincount(classes, counts)[classes]]] = False
     return result
 
@@ -88,9 +94,9 @@ def _shares_of_small(clusters: Groups, reserved: Flags, wanted: dict[int, int]) 
 
 
 class _Blocks:
-    """Cuts blocks from clusters. Train keeps half of each cluster, and half of each class."""
+    """Cuts blocks from clusters. At most the share `most_held` of each class leaves train."""
 
-    def __init__(self, groups: Groups, kin: Kin, cuttable: Positions) -> None:
+    def __init__(self, groups: Groups, kin: Kin, cuttable: Positions, most_held: float) -> None:
         self._groups, self._kin = groups, kin
         self._clusters = sorted(repeats(cuttable), key=lambda own: -groups.sizes[own].sum())
         holders, classes, counts = groups.classes()
@@ -98,10 +104,12 @@ class _Blocks:
         self._counts = Lists(len(groups), holders, counts)
         trains = np.isin(groups.splits, (FREE, TRAIN))[holders]
         in_training = np.bincount(classes, counts * trains)
-        self._spare = (in_training - (np.bincount(classes, counts) + 1) // 2).astype(int).tolist()
+        kept = np.ceil(np.bincount(classes, counts) * (1 - most_held)).clip(1)
+        self._spare = (in_training - kept).astype(int).tolist()
 
-    def fill(self, split: int, lacking: int) -> None:
-        groups, enough = self._groups, _BLOCK_SLACK * lacking
+    def fill(self, split: int, lacking: int, enough: float) -> None:
+        """Every cut leaks a little, so it stops once no more than `enough` images are lacking."""
+        groups = self._groups
         while lacking > enough and self._clusters:
             tried = enumerate(self._clusters[:_CLUSTERS_TRIED])
             blocks = [(block, n) for n, own in tried for block in self._blocks(own, lacking)]
@@ -119,7 +127,7 @@ class _Blocks:
         """Yield the best block from each end of a cluster, and from a few of its other groups."""
         splits, sizes = self._groups.splits.data, self._groups.sizes.data
         free = cluster[self._groups.splits[cluster] == FREE]
-        size = min(lacking, int(self._groups.sizes[free].sum()) // 2)
+        size = min(lacking, int(self._groups.sizes[free].sum()))
         used = Counter[int]()
 
         def is_spare(group: int) -> bool:
@@ -141,7 +149,8 @@ class _Blocks:
                 ends.append((total < (1 - _BLOCK_SLACK) * size, cut / total, len(taken)))
             if ends:
                 is_short, cut_per_image, count = ends[-1] if ends[-1][0] else min(ends)
-                yield _Block(is_short, cut_per_image, taken[:count])
+                penalty = 1 if seed in seeds else _INSIDE_PENALTY
+                yield _Block(is_short, cut_per_image * penalty, taken[:count])
 
     def _held(self, group: int) -> Iterator[tuple[int, int]]:
         return zip(self._classes[group], self._counts[group], strict=True)

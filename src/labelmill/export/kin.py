@@ -1,12 +1,13 @@
 """The links between groups of images that are kin, and how a long clip is cut along them."""
 
 import heapq
-from collections import deque
+import math
+from collections import Counter
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from labelmill.export.groups import Lists
+from labelmill.export.groups import Lists, as_array
 from labelmill.samples.duplicates import components
 from labelmill.storage.tables import Positions, Table, first_positions
 
@@ -25,6 +26,7 @@ class Kin:
         order = np.lexsort((ends, starts))
         self._neighbours = Lists(count, starts[order], ends[order])
         self._weights = Lists(count, starts[order], weights[order])
+        self._totals = as_array(np.bincount(starts, weights, count))
         self._linked = np.unique(starts)
         # Rows are in name order, so this tells a clip's first frame from its last.
         self._first_rows = np.full(count, len(group_of))
@@ -57,29 +59,33 @@ class Kin:
     def grow(self, seed: int, is_open: Callable[[int], bool]) -> Iterator[tuple[int, int]]:
         """Yield groups that form one block from `seed` on, each with the weight then cut.
 
-        The next group is always the one that adds the least to the cut.
+        The next group is always the one whose links lead into the block by the largest share.
         """
-        costs, taken, cut = {seed: sum(self._weights[seed])}, set[int](), 0
-        waiting = [(costs[seed], seed)]
+        inside, totals = Counter[int](), self._totals
+        waiting, taken, cut = [(0.0, seed)], set[int](), 0
         while waiting:
-            cost, group = heapq.heappop(waiting)
+            _, group = heapq.heappop(waiting)
             if group in taken or not is_open(group):
                 continue
             taken.add(group)
-            yield group, (cut := cut + cost)
+            yield group, (cut := cut + totals[group] - 2 * inside[group])
             for other, weight in self._links(group):
                 if other not in taken:
-                    known = costs[other] if other in costs else sum(self._weights[other])
-                    costs[other] = known - 2 * weight
-                    heapq.heappush(waiting, (costs[other], other))
+                    inside[other] += weight
+                    heapq.heappush(waiting, (-inside[other] / totals[other], other))
 
     def _farthest(self, start: int, is_open: Callable[[int], bool]) -> int:
-        seen, waiting, last = {start}, deque([start]), start
+        """A link is the longer the less it weighs."""
+        distances, waiting, last = {start: 0.0}, [(0.0, start)], start
         while waiting:
-            for other in self._neighbours[last := waiting.popleft()]:
-                if other not in seen and is_open(other):
-                    seen.add(other)
-                    waiting.append(other)
+            distance, group = heapq.heappop(waiting)
+            if distance > distances[group]:
+                continue
+            for other, weight in self._links(last := group):
+                further = distance + 1 / weight
+                if further < distances.get(other, math.inf) and is_open(other):
+                    distances[other] = further
+                    heapq.heappush(waiting, (further, other))
         return last
 
     def _links(self, group: int) -> Iterator[tuple[int, int]]:

@@ -1,5 +1,7 @@
 """Copies that a picture's bytes or its name give away."""
 
+from typing import NamedTuple, Self
+
 import numpy as np
 import pyarrow as pa
 from pyarrow import compute as pc
@@ -7,6 +9,7 @@ from pyarrow import compute as pc
 from labelmill.formats.sources.paths import SPLIT_WORDS
 from labelmill.storage.tables import (
     Column,
+    Flags,
     Positions,
     Table,
     as_text,
@@ -27,9 +30,12 @@ _AUGMENTATIONS = (
     "|zoom(?:ed)?|scaled|shift(?:ed)?|saturat(?:ed|ion)|gr[ae]yscale|jitter|translated?|copy"
 )
 _AMOUNT = r"[ _-]{0,2}\(?\d+(?:\.\d+)?(?:deg)?\)?|[ _-](?:[hv]|lr|ud|horizontal|vertical)"
-_TAG = rf"(?:{_AUGMENTATIONS})(?:{_AMOUNT})?"
-# Without its original, a larger family is more likely a numbered series, such as leaf_rot_123.
-_MOST_WITHOUT_ORIGINAL = 32
+_TAG = rf"\(?(?:{_AUGMENTATIONS})(?:{_AMOUNT})?\)?"
+# An angle is mostly a multiple of 5. Another number more likely counts photos, as in leaf_rot_123.
+_COUNTER = r"[a-z][ _-]\d*[1-46-9]$"
+_ANGLE = r"[_-]([0-2]?\d?[05]|3[0-5][05])$"
+# A larger family may be a numbered series.
+_MOST_COPIES = 32
 
 
 def identical_images(images: Table) -> Positions:
@@ -50,7 +56,7 @@ def copies_of_one_picture(images: Table, by_any_name: bool = True) -> Positions:
         group_numbers(pc.struct_field(pc.extract_regex(names, _ROBOFLOW), "original")),
         group_numbers(images["source"], pc.if_else(is_cut, pictures, None)),
     ]
-    kinds += [_augmented_copies(names, images["source"])] if by_any_name else []
+    kinds += _named_copies(names, images["source"]) if by_any_name else []
     starts, ends = [], []
     for numbers in kinds:
         rows = np.flatnonzero(numbers >= 0)
@@ -89,22 +95,62 @@ def components(count: int, starts: Positions, ends: Positions) -> Positions:
     return leaders
 
 
-def _augmented_copies(names: Column, sources: Column) -> Positions:
-    """Number the rows whose names are equal but for words such as rot25. Others get -1."""
+def _named_copies(names: Column, sources: Column) -> list[Positions]:
+    """Number the rows whose names are equal but for a tag such as rot25, or but for an angle."""
     stems = pc.utf8_lower(pc.replace_substring_regex(names, rf"^.*/|{_ENDING}", ""))
-    bare = pc.replace_substring_regex(stems, rf"^(?:{_TAG}[ _-]+)+|(?:[ _.-]+{_TAG})+$", "")
-    is_tagged = flags_of(pc.not_equal(bare, stems))
-    if not is_tagged.any():
-        return np.full(len(names), -1)
-    families, files = group_numbers(bare), group_numbers(sources, names)
-    # The tiles of an image, and its rows in an earlier export, have one name and count once.
-    is_counted = first_positions(files) == np.arange(len(files))
-    # Where a name has several originals, a copy belongs to the one in its own folder.
-    is_unclear = np.bincount(families, is_counted & ~is_tagged)[families] > 1
-    folders = group_numbers(bare, sources, pc.replace_substring_regex(names, "[^/]*$", ""))
-    families = np.where(is_unclear, folders + len(families), families)
-    tagged, originals = (
-        np.bincount(families, is_counted & kind)[families] for kind in (is_tagged, ~is_tagged)
-    )
-    is_family = (tagged > 0) & ((originals > 0) | (tagged <= _MOST_WITHOUT_ORIGINAL))
-    return np.where(is_family, families, -1)
+    untagged = pc.replace_substring_regex(stems, rf"^(?:{_TAG}[ _-]+)+|(?:[ _.-]+{_TAG})+$", "")
+    unnumbered = pc.replace_substring_regex(stems, r"[_-]\d+$", "")
+    found = []
+    if family := _Families.of(names, sources, stems, untagged):
+        is_counter = _matches(stems, _COUNTER) & ~_matches(stems, "aug")
+        copies = family.tally(family.is_copy)
+        is_small, is_series = copies <= _MOST_COPIES, 2 * family.tally(is_counter) > copies
+        is_sure = np.where(family.has_original, is_small | ~is_series, is_small & ~is_series)
+        found.append(np.where(is_sure & (copies > 0), family.numbers, -1))
+    # Most sets of numbered names have no original, and are spared the rest.
+    has_original = flags_of(pc.is_in(unnumbered, pa.chunked_array([stems]).combine_chunks()))
+    bare = pc.if_else(has_original, unnumbered, stems)
+    if family := _Families.of(names, sources, stems, bare):
+        angles = family.tally(family.is_copy & _matches(stems, _ANGLE))
+        is_sure = family.has_original & (angles > 0) & (angles == family.tally(family.is_copy))
+        found.append(np.where(is_sure, family.numbers, -1))
+    return found
+
+
+class _Families(NamedTuple):
+    """The rows whose stems are equal once something is removed from those of the copies."""
+
+    numbers: Positions
+    is_copy: Flags
+    is_counted: Flags
+    """The tiles of an image, and its rows in an earlier export, have one name and count once."""
+
+    @classmethod
+    def of(cls, names: Column, sources: Column, stems: Column, bare: Column) -> Self | None:
+        is_copy = flags_of(pc.not_equal(bare, stems))
+        if not is_copy.any():
+            return None
+        numbers, files, namesakes = (
+            group_numbers(bare),
+            group_numbers(sources, names),
+            group_numbers(stems),
+        )
+        is_counted = first_positions(files) == np.arange(len(files))
+        # Where one name is in several folders, a copy belongs to those in its own.
+        is_repeated = np.bincount(namesakes, is_counted)[namesakes] > 1
+        folders = group_numbers(bare, sources, pc.replace_substring_regex(names, "[^/]*$", ""))
+        everywhere = cls(numbers, is_copy, is_counted)
+        is_unclear = everywhere.tally(is_repeated & ~(is_copy & everywhere.has_original)) > 0
+        return cls(np.where(is_unclear, folders + len(numbers), numbers), is_copy, is_counted)
+
+    @property
+    def has_original(self) -> Flags:
+        return self.tally(~self.is_copy) > 0
+
+    def tally(self, is_chosen: Flags) -> Positions:
+        """For each row, count the chosen files of its family."""
+        return np.bincount(self.numbers, self.is_counted & is_chosen).astype(int)[self.numbers]
+
+
+def _matches(texts: Column, pattern: str) -> Flags:
+    return flags_of(pc.match_substring_regex(texts, pattern))

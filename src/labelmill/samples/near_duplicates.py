@@ -1,7 +1,7 @@
 """The Compare step: find the pictures of a bucket that are kin. docs/splits.md has the rule."""
 
 from collections.abc import Iterable, Iterator
-from itertools import pairwise, product
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +9,7 @@ from msgspec import Struct, msgpack
 from numpy.typing import NDArray
 
 from labelmill.model.schema import Count
+from labelmill.samples.alignment import Match, align
 from labelmill.samples.facts import THUMBNAIL_SIDE
 from labelmill.samples.job import ReadJob
 from labelmill.samples.signatures import (
@@ -19,8 +20,8 @@ from labelmill.samples.signatures import (
     Floats,
     Pictures,
     Signature,
-    centred,
     directions,
+    in_parts,
     spread_out,
     turn,
     turn_boxes,
@@ -31,17 +32,21 @@ from labelmill.storage.tables import Flags, Positions, Table, joined, to_table
 # In each round a picture is compared roughly with at most twice so many, and closely with a few.
 _BLOCK = 256
 _CLOSE_COMPARISONS, _LEAST_EACH, _MOST_EACH = 30_000, 2, 32
-# These are correlations: of the features, of the grey levels, and of their fine detail.
-_CANDIDATE, _SAME_LEVELS, _SAME_DETAIL, _LIKE_DETAIL = 0.6, 0.9, 0.7, 0.6
+# The features of a candidate correlate so well. A small set has the time to try weaker ones.
+_CANDIDATE, _WEAK_CANDIDATE = 0.6, 0.3
+# These are correlations of the grey levels, and of their fine detail.
+_SAME_LEVELS, _SAME_DETAIL, _LIKE_DETAIL = 0.9, 0.7, 0.6
+# A shift must add this much to the correlation of the detail to show that the camera moved.
+_PAN_GAIN, _PAN_LEVELS, _PAN_DETAIL = 0.2, 0.85, 0.5
+# Unless their names are neighbours, a pan's frames need more detail or some labels in common.
+_SURE_PAN_DETAIL, _PANNED_BOX = 0.8, 0.25
+_DUPLICATE_SHIFT = SCALE // THUMBNAIL_SIDE
 _SAME_BOX = 0.5
 _BOXES_COMPARED = 40
 # A series is a video if neighbours are this close, as a share of the distance half a series away.
 _LEAST_FRAMES, _VIDEO_RATIO, _CUT_RATIO = 6, 0.6, 0.75
 # These are correlations of the grey levels of two frames.
 _SAME_SCENE, _STILL_CAMERA = 0.6, 0.97
-# The detail of a panned frame is sought up to one cell of the thumbnail away.
-_SHIFTS = np.array(sorted(product((-1, 0, 1), repeat=2), key=any))
-_AT_ONCE = 2048
 
 RELATED, NEIGHBOUR, DUPLICATE = range(3)
 """The grades of a link. A draw keeps all three together, and the last two count as a leak."""
@@ -75,18 +80,35 @@ def distinct_links(tables: Iterable[Table]) -> Table:
 
 
 def _look_alikes(pictures: Pictures, round: int) -> Iterator[Table]:
-    features = np.vstack([pictures.features(rows) for rows in _in_parts(len(pictures))])
-    turns = usual_turns(features, round)
-    features = turn(features, turns)
+    features, turns = pictures.features(), np.zeros(len(pictures), np.int64)
+    for part in in_parts(len(pictures)):
+        turns[part] = usual_turns(features[part], round)
+        features[part] = turn(features[part], turns[part])
     first, second = _candidates(features, round)
-    for part in _in_parts(len(first)):
+    for part in in_parts(len(first)):
         pair = first[part], second[part]
-        levels, detail, shifts = _compare_pixels(*(features[rows, :PIXELS] for rows in pair))
-        near = np.flatnonzero((levels >= _SAME_LEVELS) & (detail >= _LIKE_DETAIL))
-        pair = pair[0][near], pair[1][near]
-        overlap, is_same = _compare_boxes(pictures, pair, turns, shifts[near])
-        grades = np.where(is_same & (detail[near] >= _SAME_DETAIL), DUPLICATE, RELATED)
-        yield _links(pictures, pair, grades, detail[near] * overlap).filter(overlap >= _SAME_BOX)
+        match = align(*(features[rows, :PIXELS] for rows in pair))
+        is_alike = (match.levels >= _SAME_LEVELS) & (match.detail >= _LIKE_DETAIL)
+        near = np.flatnonzero(is_alike | _is_panned(match))
+        pair, match = (pair[0][near], pair[1][near]), match.take(near)
+        overlap, is_same = _compare_boxes(pictures, pair, turns, match.shifts)
+        is_same &= (match.levels >= _SAME_LEVELS) & (match.detail >= _SAME_DETAIL)
+        is_same &= abs(match.shifts).max(axis=1) <= _DUPLICATE_SHIFT
+        is_pan = _is_panned(match) & ((match.detail >= _SURE_PAN_DETAIL) | (overlap >= _PANNED_BOX))
+        strengths = _strengths(match) * overlap.clip(_SAME_BOX)
+        links = _links(pictures, pair, np.where(is_same, DUPLICATE, RELATED), strengths)
+        yield links.filter((overlap >= _SAME_BOX) | is_pan)
+
+
+def _strengths(match: Match) -> Floats:
+    """Frames that needed less of a shift are closer in time."""
+    return np.asarray((match.detail + match.unmoved_detail.clip(0)) / 2)
+
+
+def _is_panned(match: Match) -> Flags:
+    """Whether the camera moved over one scene."""
+    is_moved = match.detail >= match.unmoved_detail + _PAN_GAIN
+    return np.asarray(is_moved & (match.detail >= _PAN_DETAIL) & (match.levels >= _PAN_LEVELS))
 
 
 def _candidates(features: Floats, round: int) -> tuple[Positions, Positions]:
@@ -101,12 +123,13 @@ def _candidates(features: Floats, round: int) -> tuple[Positions, Positions]:
         middles = leaves.searchsorted(leaves) + leaves.searchsorted(leaves, "right")
         leaves = 2 * leaves + (2 * np.arange(len(rows)) >= middles)
     most = min(max(_CLOSE_COMPARISONS // len(features), _LEAST_EACH), _MOST_EACH)
+    least = _CANDIDATE if most == _LEAST_EACH else _WEAK_CANDIDATE
     squares, pairs = np.einsum("ij,ij->i", features, features), [np.zeros(0, np.int64)]
     for start in range(0, len(rows), _BLOCK):
         own = rows[start : start + _BLOCK]
         others = rows[max(start - _BLOCK // 2, 0) : start + _BLOCK * 3 // 2]
         products = features[own] @ features[others].T
-        is_close = (products >= _CANDIDATE * squares[own, None]) & (own[:, None] != others)
+        is_close = (products >= least * squares[own, None]) & (own[:, None] != others)
         asking = np.flatnonzero(is_close.any(axis=1))
         # The place among `others` breaks ties, so that no sort's own order matters.
         distances = (squares[others] - 2 * products[asking]).astype(np.int64) * 2 * _BLOCK
@@ -119,37 +142,6 @@ def _candidates(features: Floats, round: int) -> tuple[Positions, Positions]:
     return first, second
 
 
-def _compare_pixels(first: Floats, second: Floats) -> tuple[Floats, Floats, Positions]:
-    """Returns the correlations of the levels and of the detail, at the shift that suits best."""
-    grids = [each.reshape(-1, THUMBNAIL_SIDE, THUMBNAIL_SIDE) for each in (first, second)]
-    details = [
-        4 * g[:, 1:-1, 1:-1] - g[:, :-2, 1:-1] - g[:, 2:, 1:-1] - g[:, 1:-1, :-2] - g[:, 1:-1, 2:]
-        for g in grids
-    ]
-    details = [centred(d.reshape(len(d), -1)).reshape(d.shape) for d in details]
-    by_shift = np.array([_correlation(*_overlaps(*details, shift)) for shift in _SHIFTS])
-    best, levels = by_shift.argmax(axis=0), np.zeros(len(first), np.float32)
-    for number, shift in enumerate(_SHIFTS):
-        rows = np.flatnonzero((best == number) & (by_shift[number] >= _LIKE_DETAIL))
-        levels[rows] = _correlation(*_overlaps(grids[0][rows], grids[1][rows], shift))
-    return levels, by_shift.max(axis=0), _SHIFTS[best]
-
-
-def _overlaps(first: Floats, second: Floats, shift: Positions) -> tuple[Floats, Floats]:
-    """Cut out what the two have in common, if the second shows it so far right and down."""
-    side, (right, down) = first.shape[1], shift.tolist()
-    return (
-        first[:, max(-down, 0) : side - max(down, 0), max(-right, 0) : side - max(right, 0)],
-        second[:, max(down, 0) : side - max(-down, 0), max(right, 0) : side - max(-right, 0)],
-    )
-
-
-def _correlation(first: Floats, second: Floats) -> Floats:
-    pairs = (first, second), (first, first), (second, second)
-    product, *squares = (np.einsum("ijk,ijk->i", *pair) for pair in pairs)
-    return np.asarray(product / np.sqrt(squares[0] * squares[1]).clip(1))
-
-
 def _compare_boxes(
     pictures: Pictures, pair: tuple[Positions, Positions], turns: Positions, shifts: Positions
 ) -> tuple[NDArray[np.float64], Flags]:
@@ -158,10 +150,9 @@ def _compare_boxes(
     for rows in pair:
         owners, boxes = pictures.boxes_of(rows)
         sides.append((owners, turn_boxes(boxes, turns[rows][owners])))
-    sides[0][1][:, 1:] += np.tile(shifts, 2)[sides[0][0]] * (SCALE // THUMBNAIL_SIDE)
-    owners, best = map(
-        np.concatenate, zip(_best_ious(*sides), _best_ious(*sides[::-1]), strict=True)
-    )
+    sides[0][1][:, 1:] += np.tile(shifts, 2)[sides[0][0]]
+    forth, back = _best_ious(sides[0], sides[1]), _best_ious(sides[1], sides[0])
+    owners, best = np.r_[forth[0], back[0]], np.r_[forth[1], back[1]]
     compared = np.bincount(owners, minlength=count)
     means = np.where(compared, np.bincount(owners, best, count) / compared.clip(1), 1)
     return means, np.bincount(owners, best < _SAME_BOX, count) == 0
@@ -188,32 +179,40 @@ def _best_ious(
 
 def _frames(pictures: Pictures) -> Iterator[Table]:
     """Link each frame of a video with the next two, unless the scene changes between them."""
-    edges = np.flatnonzero(np.diff(pictures.series, prepend=-1, append=-1))
-    for start, end in (pair for pair in pairwise(edges) if pair[1] - pair[0] >= _LEAST_FRAMES):
-        rows = np.arange(start, end)
-        features = np.vstack([pictures.features(rows[part]) for part in _in_parts(len(rows))])
-        rows, features = rows[features.any(axis=1)], features[features.any(axis=1)]
-        if len(rows) < _LEAST_FRAMES:
-            continue
-        far = np.median(_distances(features, len(rows) // 2))
-        if np.median(_distances(features, 1)) >= _VIDEO_RATIO * far:
-            continue
-        for step in (1, 2):
-            distances = _distances(features, step)
-            alike = np.einsum("ij,ij->i", features[step:, :PIXELS], features[:-step, :PIXELS])
-            alike, is_close = alike / SCALE**2, distances < _CUT_RATIO * far
+    features = pictures.features()
+    pixels, series = features[:, :PIXELS], pictures.series
+    edges, far = np.flatnonzero(np.diff(series, prepend=-1, append=-1)), np.zeros(len(pictures))
+    for start, end in pairwise(edges.tolist()):
+        far[start:end] = _far_distance(features[start:end]) if end - start >= _LEAST_FRAMES else 0
+    unturned, is_shown = np.zeros(len(pictures), np.int64), np.asarray(features.any(axis=1))
+    for step in (1, 2):
+        alike = np.einsum("ij,ij->i", pixels[step:], pixels[:-step]) / SCALE**2
+        distances, in_video = _distances(features, step), far[step:] > 0
+        is_tried = (series[step:] == series[:-step]) & is_shown[step:] & is_shown[:-step]
+        tried = np.flatnonzero(is_tried & (in_video | (alike >= _WEAK_CANDIDATE)))
+        for rows in (tried[part] for part in in_parts(len(tried))):
+            pair, match = (rows, rows + step), align(pixels[rows], pixels[rows + step])
+            is_panned = _is_panned(match)
+            is_close = distances[rows] < _CUT_RATIO * far[rows]
             # Before a still camera, the labels tell a new scene from the next frame.
-            is_same = alike < _STILL_CAMERA
-            still = np.flatnonzero(~is_same & is_close)
-            for part in (still[part] for part in _in_parts(len(still))):
-                unturned, unmoved = np.zeros(len(pictures), int), np.zeros((len(part), 2), int)
-                pair = rows[part], rows[part + step]
-                is_same[part] = _compare_boxes(pictures, pair, unturned, unmoved)[1]
-            pair, strengths = (rows[:-step], rows[step:]), (1 - distances / far / 2).clip(0)
-            links = _links(
-                pictures, pair, np.where(is_same & is_close, NEIGHBOUR, RELATED), strengths
-            )
-            yield links.filter(is_close | (alike >= _SAME_SCENE))
+            is_same = alike[rows] < _STILL_CAMERA
+            still = np.flatnonzero(~is_same & (is_close | is_panned))
+            ends = rows[still], rows[still] + step
+            is_same[still] = _compare_boxes(pictures, ends, unturned, match.shifts[still])[1]
+            grades = np.where(is_same & (is_close | is_panned & in_video[rows]), NEIGHBOUR, RELATED)
+            strengths = (1 - distances[rows] / far[rows].clip(1) / 2).clip(0)
+            links = _links(pictures, pair, grades, np.where(is_close, strengths, _strengths(match)))
+            yield links.filter(is_close | is_panned | in_video[rows] & (alike[rows] >= _SAME_SCENE))
+
+
+def _far_distance(features: Floats) -> float:
+    """Returns the usual distance of frames half a series apart, or 0 if it is not a video."""
+    is_shown = features.any(axis=1)
+    features = features if is_shown.all() else features[is_shown]
+    if len(features) < _LEAST_FRAMES:
+        return 0
+    far = float(np.median(_distances(features, len(features) // 2)))
+    return far if np.median(_distances(features, 1)) < _VIDEO_RATIO * far else 0
 
 
 def _distances(features: Floats, step: int) -> NDArray[np.float64]:
@@ -225,11 +224,7 @@ def _distances(features: Floats, step: int) -> NDArray[np.float64]:
 def _links(
     pictures: Pictures, pair: tuple[Positions, Positions], grades: Positions, strengths: np.ndarray
 ) -> Table:
-    """A strength runs from 0 to 1."""
-    weights = 1 + 20 * (grades > RELATED) + (100 * strengths * strengths).round()
+    """A strength runs from 0 to 1. The weight rises steeply, so the closest frames count most."""
+    weights = 1 + 20 * (grades > RELATED) + (10 / (1.01 - strengths.clip(0, 1)) - 10).round()
     columns = pictures.numbers[pair[0]], pictures.numbers[pair[1]], grades, weights
     return pa.table([column.astype(np.int32) for column in columns], Link.__struct_fields__)
-
-
-def _in_parts(count: int) -> list[Positions]:
-    return [np.arange(start, min(start + _AT_ONCE, count)) for start in range(0, count, _AT_ONCE)]

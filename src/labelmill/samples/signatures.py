@@ -33,6 +33,7 @@ SCALE = 2048
 PIXELS, _LABEL_SIDE = THUMBNAIL_SIDE**2, 8
 FEATURES = PIXELS + _LABEL_SIDE**2
 _MOST_BOXES = 200
+_AT_ONCE = 1024
 # A picture whose grey levels spread less than this is blank.
 _LEAST_SPREAD = 1.3
 
@@ -66,7 +67,7 @@ def into_buckets(signatures: Sequence[Signature], pictures: int) -> Iterator[tup
     if not signatures:
         return
     bits = max(math.ceil(math.log2(pictures / PICTURES_PER_BUCKET)), 0)
-    features = Pictures(signatures).features(np.arange(len(signatures)))
+    features = Pictures(signatures).features()
     for round in range(ROUNDS + 1):
         if round == BY_NAME:
             buckets = np.array([each.number // PICTURES_PER_BUCKET for each in signatures])
@@ -74,7 +75,7 @@ def into_buckets(signatures: Sequence[Signature], pictures: int) -> Iterator[tup
             turned = turn(features, usual_turns(features, round))
             buckets = (turned @ directions(round, "buckets", bits) > 0) @ (1 << np.arange(bits))
         for bucket in np.unique(buckets).tolist():
-            members = [signatures[n] for n in np.flatnonzero(buckets == bucket)]
+            members = [signatures[n] for n in np.flatnonzero(buckets == bucket).tolist()]
             yield (round, bucket), msgpack.encode(members)
 
 
@@ -98,11 +99,17 @@ class Pictures:
         owners, places = spread_out(self.counts[rows])
         return owners, self.boxes[self._starts[rows][owners] + places].astype(np.int64)
 
-    def features(self, rows: Positions) -> Floats:
+    def features(self) -> Floats:
         """The grey levels, and at half their weight a map of the boxes' centres.
 
         The map keeps a still camera's scenes in order, where the pixels hardly differ.
         """
+        features = np.empty((len(self), FEATURES), np.float32)
+        for rows in in_parts(len(self)):
+            features[rows] = self._features(rows)
+        return features
+
+    def _features(self, rows: Positions) -> Floats:
         owners, boxes = self.boxes_of(rows)
         cells = np.arange(_LABEL_SIDE) * 2 + 1
         across, down = (
@@ -124,9 +131,14 @@ def centred(values: NDArray[np.generic], least_spread: float = 0) -> Floats:
 
 
 def usual_turns(features: Floats, round: int) -> Positions:
-    """Choose for each picture one of the eight flips and turns. Its copies mostly end up alike."""
+    """Choose for each picture one of the eight flips and turns. Its copies mostly end up alike.
+
+    The first round turns none, because the frames of a fast pan may not end up alike.
+    """
+    if round == 0:
+        return np.zeros(len(features), np.int64)
     direction = directions(round, "turns", 1)[:, 0]
-    return np.argmax(features @ direction[TURNS.argsort(axis=1)].T, axis=1)
+    return np.asarray(np.argmax(features @ direction[TURNS.argsort(axis=1)].T, axis=1))
 
 
 def turn(features: Floats, turns: Positions) -> Floats:
@@ -157,7 +169,12 @@ def spread_out(counts: Positions) -> tuple[Positions, Positions]:
     return owners, np.arange(len(owners)) - (counts.cumsum() - counts)[owners]
 
 
-def _with_length(rows: NDArray[np.float64], length: float, least: float = 0) -> Floats:
+def in_parts(count: int) -> list[Positions]:
+    """Divide so many positions into parts, so that the arrays made for one stay small."""
+    return [np.arange(start, min(start + _AT_ONCE, count)) for start in range(0, count, _AT_ONCE)]
+
+
+def _with_length(rows: np.ndarray, length: float, least: float = 0) -> Floats:
     lengths = np.sqrt((rows * rows).sum(axis=1, keepdims=True))
     return (rows * length / np.where(lengths > least, lengths, np.inf)).round().astype(np.float32)
 
