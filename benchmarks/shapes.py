@@ -30,10 +30,11 @@ class Shape(NamedTuple):
     """More images, where a quadratic cost needs them to show."""
 
 
-def _put(path: Path, content: str | int) -> None:
+def _put(path: Path, content: str | bytes | int) -> None:
     """A number stands for an image."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content.encode() if isinstance(content, str) else tiny.picture(content))
+    content = tiny.picture(content) if isinstance(content, int) else content
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
 def _voc(root: Path, number: int, image: str, label: str, filename: str = "") -> None:
@@ -90,6 +91,13 @@ def class_lists(root: Path, count: int, is_awkward: bool) -> None:
         _put(root / (f"v{n // 4}/classes.txt" if is_awkward else "classes.txt"), "cat\n")
 
 
+def still_camera(root: Path, count: int, is_awkward: bool) -> None:
+    for n in range(count):
+        name = f"frame{n}"
+        _put(root / f"JPEGImages/{name}.jpg", tiny.still_frame(n) if is_awkward else n)
+        _put(root / f"Annotations/{name}.xml", dataset.voc_label(f"{name}.jpg", _SIZE, [_OBJECT]))
+
+
 SHAPES = {
     "a frame.xml in every folder": Shape(partial(frames, image="v{}", label="v{}")),
     "the same in mirrored folders": Shape(
@@ -100,6 +108,7 @@ SHAPES = {
     "Chinese names for dl4j-yolo": Shape(chinese_names, ("--trainer=dl4j-yolo",)),
     "stale <filename> tags": Shape(stale_names, times=4),
     "a classes.txt in every folder": Shape(class_lists),
+    "frames of one still camera": Shape(still_camera, times=5),
 }
 
 

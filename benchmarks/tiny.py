@@ -20,6 +20,13 @@ def picture(number: int) -> bytes:
     return bytes(simplejpeg.encode_jpeg(pixels, quality=50, colorsubsampling="420"))
 
 
+def still_frame(number: int) -> bytes:
+    """Picture 0 as a still camera films it: each frame has a little noise of its own."""
+    noise = np.frombuffer(dataset.random_colours(number, SIDE**2), np.uint8) % 8
+    pixels = simplejpeg.decode_jpeg(picture(0)).clip(0, 247) + noise.reshape(SIDE, SIDE, 3)
+    return bytes(simplejpeg.encode_jpeg(pixels, quality=50, colorsubsampling="420"))
+
+
 def _write_batch(folder: Path, numbers: range) -> dataset.Batch:
     images, annotations, home = [], [], str(folder / dataset.COCO_IMAGES)
     for number in numbers:
