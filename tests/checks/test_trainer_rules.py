@@ -16,11 +16,13 @@ from labelmill.rules.check_job import CheckJob
 from labelmill.samples.facts import Facts
 from labelmill.samples.image_rows import Repaired, store_repaired
 from labelmill.samples.inventory import Inventory
+from labelmill.samples.near_duplicates import Link
 from labelmill.samples.notes import Findings
 from labelmill.samples.select import Selection
 from labelmill.samples.statistics import RecordFileStats, Statistics
 from labelmill.storage.roots import Storage
 from labelmill.storage.scratch import Scratch
+from labelmill.storage.tables import to_table
 from labelmill.trainers.base import facts_under, parse_spec
 from tests.support.datasets import put
 from tests.support.records import label_map
@@ -113,7 +115,7 @@ def inventory_of(root, job):
     repaired = Repaired(sample, [None] * 3, Facts("0.jpg", 0), (1224, 370), None)
     images = store_repaired([(sample, repaired)], job, for_format_1=False)
     selection = Selection(ReadLog(), stats, "", "", {}, [], LabelPolicy(), [])
-    inventory = Inventory(images, selection, Findings(), [], [])
+    inventory = Inventory(images, selection, Findings(), [], [], to_table(Link, ()))
     inventory.count(job.trainer.object_limit)
     folds = {"a-fold-000-of-002": None, "a-fold-001-of-002": None}
     splits = (

@@ -118,6 +118,7 @@ def test_the_worst_dataset_stays_under_10_mb(tmp_path):
         kind.at(long, long, f"{n}{long}") for kind in FINDING_TYPES.values() for n in range(10)
     ]
     result = CheckResult(
+        leakage={},
         ok=False,
         trainer=None,
         sources=[Detected(long, "coco", long, long, long)] * 500,

@@ -71,7 +71,7 @@ def assign_splits(
     # Copies of images that the source has placed must not be taken for val.
     if wanted[VAL] and not np.isin(copies[in_pool], copies[~in_pool]).all():
         # A test split that no option asks for keeps its size.
-        wanted = wanted | {TEST: wanted.get(TEST, np.count_nonzero(splits[in_pool] == TEST))}
+        wanted = wanted | {TEST: wanted.get(TEST, int((splits[in_pool] == TEST).sum()))}
         least = max((1 - SLACK) * wanted[VAL], 1) if mends else 1
         if np.count_nonzero(splits == VAL) < least and not releases:
             splits = draw(members, links, wanted, releases=True)
