@@ -89,3 +89,15 @@ def test_the_labels_tell_a_fixed_cameras_scenes_apart(tmp_path):
     write_shots(tmp_path / "in", [*scenes, again], "running")
     (finding,) = found(labelmill.check(tmp_path / "in"), "near-duplicate")
     assert set(re.findall(r"frame_(\d+)", f"{finding.where} {finding.message}")) == {"0007", "0040"}
+
+
+def test_no_chess_boards_are_paired_whose_pieces_differ(corpus):
+    boards = corpus / "tfrecord-roboflow"
+    pieces = {
+        sample.key: sorted(item.name for item in sample.objects)
+        for sample in labelmill.read(boards)
+    }
+    findings = found(labelmill.check(boards), "near-duplicate")
+    pairs = [re.findall(r"[\w.]+\.jpg", f"{each.where} {each.message}")[:2] for each in findings]
+    assert pairs
+    assert [pair for pair in pairs if pieces[pair[0]] != pieces[pair[1]]] == []

@@ -180,7 +180,7 @@ def _best_ious(
 def _frames(pictures: Pictures) -> Iterator[Table]:
     """Link each frame of a video with the next two, unless the scene changes between them."""
     features = pictures.features()
-    pixels, series = features[:, :PIXELS], pictures.series
+    pixels, series, counts = features[:, :PIXELS], pictures.series, pictures.counts
     edges, far = np.flatnonzero(np.diff(series, prepend=-1, append=-1)), np.zeros(len(pictures))
     for start, end in pairwise(edges.tolist()):
         far[start:end] = _far_distance(features[start:end]) if end - start >= _LEAST_FRAMES else 0
@@ -194,8 +194,9 @@ def _frames(pictures: Pictures) -> Iterator[Table]:
             pair, match = (rows, rows + step), align(pixels[rows], pixels[rows + step])
             is_panned = _is_panned(match)
             is_close = distances[rows] < _CUT_RATIO * far[rows]
-            # Before a still camera, the labels tell a new scene from the next frame.
-            is_same = alike[rows] < _STILL_CAMERA
+            # The boxes tell a new scene from the next frame. If the camera moved, their count does.
+            has_moved = (alike[rows] < _STILL_CAMERA) & (match.unmoved_detail < _LIKE_DETAIL)
+            is_same = (is_panned | has_moved) & (counts[rows] == counts[rows + step])
             still = np.flatnonzero(~is_same & (is_close | is_panned))
             ends = rows[still], rows[still] + step
             is_same[still] = _compare_boxes(pictures, ends, unturned, match.shifts[still])[1]
