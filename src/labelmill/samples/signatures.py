@@ -176,7 +176,8 @@ def in_parts(count: int) -> list[Positions]:
 
 def _with_length(rows: np.ndarray, length: float, least: float = 0) -> Floats:
     lengths = np.sqrt((rows * rows).sum(axis=1, keepdims=True))
-    return (rows * length / np.where(lengths > least, lengths, np.inf)).round().astype(np.float32)
+    scaled = rows * length / np.where(lengths > least, lengths, np.inf)
+    return np.asarray(scaled.round(), np.float32)
 
 
 @cache
