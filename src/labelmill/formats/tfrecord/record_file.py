@@ -195,8 +195,10 @@ class RecordFile:
             return image_ref(self.unit.source.images_root, match, *size)
         if self.context.labels_only and parsed.width and parsed.height:
             if max(parsed.width, parsed.height) > MAX_SIDE:
-                size = f"{parsed.width}x{parsed.height}"
-                raise BadInputError(f"it declares {size}, and a side may be at most {MAX_SIDE:,}")
+                declared = f"{parsed.width}x{parsed.height}"
+                raise BadInputError(
+                    f"it declares {declared}, and a side may be at most {MAX_SIDE:,}"
+                )
             return ImageRef("", str(where), parsed.width, parsed.height)
         if match.entries or self.unit.source.images_root != self.unit.source.root:
             self.log.reject(unmatched(where, name, match, self._index.sought, parsed.count))
