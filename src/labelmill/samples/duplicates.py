@@ -108,7 +108,9 @@ def _named_copies(names: Column, sources: Column) -> list[Positions]:
         is_sure = np.where(family.has_original, is_small | ~is_series, is_small & ~is_series)
         found.append(np.where(is_sure & (copies > 0), family.numbers, -1))
     # Most sets of numbered names have no original, and are spared the rest.
-    has_original = flags_of(pc.is_in(unnumbered, pa.chunked_array([stems]).combine_chunks()))
+    has_original = flags_of(
+        pc.is_in(unnumbered, pa.chunked_array([stems], pa.string()).combine_chunks())
+    )
     bare = pc.if_else(has_original, unnumbered, stems)
     if family := _Families.of(names, sources, stems, bare):
         angles = family.tally(family.is_copy & _matches(stems, _ANGLE))
