@@ -25,6 +25,9 @@ def test_it_converts_to_its_counts(corpus_more, tmp_path, name):
     classes = sum((Counter(split.classes) for split in counts.splits.values()), Counter())
     assert classes == {name: n for name, n in wanted["classes"].items() if name not in STUFF}
     assert counts.written.images == wanted["images"]
+    if name == "csv-microcontrollers":
+        # It has only train and test, so a fifth of train is held out.
+        wanted["splits"] |= {"train": wanted["splits"]["train"] - 2, "val": 2}
     assert wanted["splits"] in ({}, {name: split.images for name, split in counts.splits.items()})
     objects = [item for sample in read(tmp_path).samples for item in sample.objects]
     assert sum(len(item.keypoints) for item in objects) == wanted["keypoints"]

@@ -65,7 +65,7 @@ def repaired(data):
     if facts.damage:
         raise BadInputError(facts.damage)
     step = _Repair(job, LabelPolicy(), None)
-    ((_, part),) = step.repair(sample, facts)
+    ((_, part),) = step.repair(sample, facts, number=0, series=0)
     try:
         (written,) = render(data, [part])
     except BadInputError as error:
