@@ -21,6 +21,7 @@ from labelmill.model.findings import Finding
 from labelmill.model.limits import MAX_SOURCE_ID
 from labelmill.model.options import Settings
 from labelmill.model.schema import SPLITS, UNSPLIT
+from labelmill.model.summary import Leakage
 from labelmill.model.text import list_briefly, plural
 from labelmill.samples.duplicates import copies_of_one_picture
 from labelmill.samples.inventory import Inventory
@@ -40,6 +41,7 @@ from labelmill.storage.tables import (
 from labelmill.trainers.base import writer_class
 
 _LEAK_WORTH_A_REDRAW = 0.05
+_LEAST_MENDED = 3
 
 
 def assign_images(
@@ -87,18 +89,18 @@ def _divide(
     was_blind = previous.is_format_1 or was.get("near_duplicates") or was.get("verify") is False
     looks = settings.near_duplicates == "group" and settings.verify
     links, held = inventory.links, as_text(members["earlier"])
-    leak = _leak(job, members, held, links) if was_blind and looks else 0
-    mends = leak > 0
+    leaked = _leak(job, members, held, links).leaked if was_blind and looks else 0
+    mends = leaked > 0
     splits, folds = _draw(job, members, links, gone, releases=changed, mends=mends)
     if looks and (mends or changed) and held.null_count < len(held):
         # Moving the fewest images may cut a clip that a draw from nothing keeps whole.
         left = _leak(job, members, splits, links)
-        if left > _LEAK_WORTH_A_REDRAW:
+        if left.leaked > _LEAK_WORTH_A_REDRAW * left.images:
             fresh = _draw(job, _new_members(job, images), links)
-            if 2 * (least := _leak(job, members, fresh[0], links)) <= left:
+            if 2 * (least := _leak(job, members, fresh[0], links)).leaked <= left.leaked:
                 (splits, folds), left = fresh, least
-        # A mending that does not halve the leak is not worth a new training.
-        if mends and 2 * left > leak:
+        # A mending that gains little is not worth a new training.
+        if mends and left.leaked and leaked - left.leaked < max(left.leaked, _LEAST_MENDED):
             (splits, folds), mends = _draw(job, members, links, gone, releases=changed), False
     moved = images["key"].filter(pc.and_(pc.not_equal(held, UNSPLIT), pc.not_equal(held, splits)))
     if count := len(moved):
@@ -181,12 +183,12 @@ def _earlier_places(before: Table, gone: Table, copies: Positions) -> Table:
     return known.take(pa.array(np.where(is_held[rows], rows, leaders), mask=follows))
 
 
-def _leak(job: Job, members: Table, splits: Column, links: Table) -> float:
-    """The share of the drawn val and test images that has a near copy in train."""
+def _leak(job: Job, members: Table, splits: Column, links: Table) -> Leakage:
+    """Measure the drawn val and test images together."""
     numbers = np.where(drawn_images(job, members["own"]), split_numbers(splits), FREE)
     copies, pictures = np.array(members["copies"]), np.array(members["number"])
     leakage = measure_leakage(numbers, copies, pictures, links).values()
-    return sum(each.leaked for each in leakage) / max(sum(each.images for each in leakage), 1)
+    return Leakage(sum(each.images for each in leakage), sum(each.leaked for each in leakage))
 
 
 def _unused_seed(
