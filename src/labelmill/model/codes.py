@@ -84,6 +84,15 @@ SOURCE_INCOMPLETE = _fatal(
     "Restore or remove the link or folder, or give --max-errors a count to go on without it.",
 )
 
+READING_UNCLEAR = _fatal(
+    "reading-unclear", "the labels can be read in several ways", "Choose one with --reading."
+)
+LABELS_DIFFER = _fatal(
+    "labels-differ",
+    "two sets of labels disagree",
+    "Choose one with --labels or --from, or remove the other.",
+)
+
 # Counted against the error budget.
 KEYPOINTS_INVALID = _rejected(
     "keypoints-invalid", "keypoints rejected", "Give each of the class's points x, y and a flag."
@@ -164,6 +173,12 @@ IMAGE_UNLABELLED = _left_out(
     "Add a label file with no objects to keep it as a background image.",
     check_title="image without a label file",
 )
+IMAGE_UNSEEN = _left_out(
+    "image-unseen",
+    "image that nobody labelled left out",
+    "Label it, or list it without objects to keep it as a background image.",
+    check_title="image that nobody labelled",
+)
 MASK_DROPPED = _left_out(
     "mask-dropped",
     "object without a mask dropped",
@@ -234,6 +249,9 @@ RECORDS_JOINED = _repaired(
     "Write all of an image's objects in one record.",
     check_title="one image is spread over several records",
     consequence="each record teaches the others' objects as background",
+)
+LABELS_JOINED = _repaired(
+    "labels-joined", "labels of one image in several files joined", "Keep them in one file."
 )
 BOX_SWAPPED = _repaired(
     "box-swapped",
@@ -314,6 +332,12 @@ SPLIT_UNLISTED = _repaired(
 
 # Noted.
 IMAGE_FLAT = warning("image-flat", "16-bit image decodes as a flat picture", IMAGES_FLAT.hint)
+READING_CHOSEN = info(
+    "reading-chosen", "labels read in an unusual way", "Choose another with --reading."
+)
+CLASSES_MERGED = warning(
+    "classes-merged", "two classes have one name", "Give each class a name of its own."
+)
 MANY_CROWDS = warning(
     "many-crowds",
     "most objects are crowds",

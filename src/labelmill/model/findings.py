@@ -71,6 +71,7 @@ class FindingType(Struct, frozen=True):
         images: int = 0,
         objects: int = 0,
         count: int = 1,
+        flags: str = "",
     ) -> Finding:
         """`action` is what convert does about it. It ends the message, and a check omits it."""
         return Finding(
@@ -84,6 +85,7 @@ class FindingType(Struct, frozen=True):
             count=count,
             place=where if isinstance(where, Place) else NOWHERE,
             fault=message if action else "",
+            flags=flags,
         )
 
 

@@ -71,6 +71,17 @@ class Settings:
     images: str | None = option(
         "read", None, values.text, "DIR", "where the images are (detected)", is_path=True
     )
+    labels: tuple[str, ...] | None = option(
+        "read",
+        None,
+        values.names,
+        "PATH",
+        "read only the labels at this path in a source",
+        repeats=True,
+    )
+    reading: tuple[str, ...] = option(
+        "read", (), values.names, "NAME", "how to read what could mean several things", repeats=True
+    )
     to: str = choice("write", "tfrecord", WRITERS, "FORMAT", "what to write (tfrecord)")
     trainer: str = choice(
         "write", DEFAULT_TRAINER, TRAINERS, "NAME", f"who will read it ({DEFAULT_TRAINER})"
