@@ -199,8 +199,8 @@ def test_a_stopped_run_leaves_no_process_and_the_next_reuses_its_shards(
         run.send_signal(stop)
         # Workers share the launcher's stderr, so it closes only when they have all gone.
         said = run.communicate(timeout=30)[1].decode()
-    # The workers, and the process that forked them.
-    assert len(family) == (workers + 1 if workers > 1 else 0) and "Traceback" not in said
+    # A lone worker runs inside the launcher.
+    assert len(family) == (workers if workers > 1 else 0) and "Traceback" not in said
     if stop != signal.SIGKILL:
         assert run.returncode == 128 + stop and said.endswith("run the command again to carry on\n")
     assert published(output) == {}
