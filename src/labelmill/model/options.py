@@ -74,13 +74,13 @@ class Settings:
     labels: tuple[str, ...] | None = option(
         "read",
         None,
-        values.names,
+        values.texts,
         "PATH",
         "read only the labels at this path in a source",
         repeats=True,
     )
     reading: tuple[str, ...] = option(
-        "read", (), values.names, "NAME", "how to read what could mean several things", repeats=True
+        "read", (), values.texts, "NAME", "how to read what could mean several things", repeats=True
     )
     to: str = choice("write", "tfrecord", WRITERS, "FORMAT", "what to write (tfrecord)")
     trainer: str = choice(
