@@ -69,7 +69,7 @@ def test_a_bad_row_is_named(tmp_path, row, words):
 
 
 def test_rows_in_pixels_are_refused(tmp_path):
-    with pytest.raises(labelmill.DataError, match="outside"):
+    with pytest.raises(labelmill.DataError, match="in pixels"):
         labelmill.convert(yolo(tmp_path / "in", "0 32 24 10 10\n" * 4), tmp_path / "out")
 
 

@@ -44,6 +44,9 @@ class Config(Struct):
     """The skeleton of each class. The one at -1 is the default."""
     dimensions: int = 3
 
+    def skeleton(self, index: int) -> Skeleton | None:
+        return self.skeletons.get(index, self.skeletons.get(-1))
+
 
 def config_files(listing: Listing) -> list[Entry]:
     """The files that may name classes or splits, the most likely first."""

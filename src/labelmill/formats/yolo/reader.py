@@ -33,16 +33,30 @@ from labelmill.formats.yolo.config import (
     load_config,
     split_images,
 )
-from labelmill.formats.yolo.rows import has_row, parse_row, split_row
+from labelmill.formats.yolo.evidence import choose_row_reading
+from labelmill.formats.yolo.rows import (
+    FORMS,
+    LAYOUTS,
+    Row,
+    RowReading,
+    has_row,
+    parse_fields,
+    sort_values,
+    split_row,
+    to_object,
+    turned,
+)
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError, describe_error
 from labelmill.model.read_log import ReadLog
-from labelmill.model.schema import Sample, Split
-from labelmill.model.text import decode_text, peek_text
+from labelmill.model.schema import ImageRef, Object, Sample, Size, Split
+from labelmill.model.text import decode_text, list_briefly, peek_text
 from labelmill.storage.folder import Entry
+from labelmill.storage.images import inspect_image
 from labelmill.storage.tables import Positions
 
 _CLUTTER = re.compile(r"readme|licen[cs]e|copying|notice|requirements", re.I)
+_DIGIT = re.compile(r"\b\d")
 _NO_FILE = Entry("", 0, "")
 
 
@@ -52,11 +66,12 @@ class YoloUnit(Struct):
     """An entry with an empty path stands for an image that has no label file."""
     config: Config
     sought: str
+    reading: RowReading
 
 
 def detect(listing: Listing) -> Evidence:
-    def has_rows(entry: Entry) -> bool:
-        return has_row(peek_text(listing.head(entry)))
+    def has_rows(entry: Entry, in_pixels: bool = False) -> bool:
+        return has_row(peek_text(listing.head(entry)), in_pixels)
 
     def is_label(entry: Entry) -> bool:
         name, stem = paths.name_of(entry.path), paths.stem_of(entry.path)
@@ -72,6 +87,10 @@ def detect(listing: Listing) -> Evidence:
     sure = {folder for folder in folders if any(map(has_rows, spread(filled[folder], 8)))}
     # In a folder named for labels, files that are all empty or all wrong are labels still.
     named = set(filter(paths.is_in_label_folder, folders))
+    # Darknet keeps the labels beside the images, and theirs may be in pixels.
+    for folder in (folders.keys() - sure) & set(listing.images.folders_starting([])):
+        if any(has_rows(entry, in_pixels=True) for entry in spread(filled[folder], 8)):
+            named.add(folder)
     is_declared = bool(named and (listing.named("data.yaml") or listing.named("obj.data")))
     files = listing.concat(folders[folder] for folder in sorted(sure | named))
     return Evidence(files, bool(files and (sure or is_declared)))
@@ -82,15 +101,22 @@ def divide(listing: Listing, files: Files, context: ReadContext) -> Iterator[Yol
     pairing = find_pairing(listing, files, "yolo", replace(context, log=pairing_log))
     configs, folder_splits = _configs(listing, context), _folder_splits(pairing)
     nearest, is_governed = cache(_nearest_of(configs)), False
+    paired = pairing.labels[np.unique(pairing.matches.names)]
+    reading = choose_row_reading(
+        listing, paired, lambda path: configs[nearest(paths.folder_of(path))], context
+    )
+    if reading is None:
+        log.detected += pairing_log.detected
+        return
+    background = _background(listing, pairing, log)
     labelled, unlabelled = (
         each.positions_by(lambda path: nearest(paths.folder_of(path)))
-        for each in (pairing.labels, pairing.unlabelled)
+        for each in (pairing.labels, background)
     )
     for number in sorted(labelled.keys() | unlabelled.keys()):
         config = _with_names(configs[number], configs, listing, context)
         own = labelled.get(number, np.arange(0))
-        # An image among labelled ones that has no label file is background.
-        backgrounds = pairing.unlabelled[unlabelled.get(number, np.arange(0))]
+        backgrounds = background[unlabelled.get(number, np.arange(0))]
         matches, splits = pairing.matches.take(own), [pairing.splits[n] for n in own]
         splits += [folder_splits[paths.folder_of(path)] for path in backgrounds.paths()]
         if listed := split_images(config, listing):
@@ -102,13 +128,13 @@ def divide(listing: Listing, files: Files, context: ReadContext) -> Iterator[Yol
             note_unlabelled(listing.source, rest, log)
             told_by = config.path if any(listed) else "none"
             pairing_log.detected[0] = structs.replace(pairing_log.detected[0], splits=told_by)
-        log.classes += [(name, index + 1) for index, name in config.names.items()]
+        _declare_classes(config, listing, log)
         for index, name in config.names.items() if config.skeletons else ():
             log.skeletons.append((name, config.skeletons.get(index, config.skeletons[-1])))
         entries = chain(pairing.labels[own], repeat(_NO_FILE))
         found = chain(matches, (Match([image]) for image in backgrounds))
         for batch in batches(map(LabelFile, entries, splits, found)):
-            yield YoloUnit(listing.source, batch, config, listing.images.sought)
+            yield YoloUnit(listing.source, batch, config, listing.images.sought, reading)
     log.detected += pairing_log.detected
     log.findings += [] if is_governed else pairing_log.findings
 
@@ -125,25 +151,98 @@ def read(unit: YoloUnit, context: ReadContext) -> Iterator[Sample]:
         except BadInputError as error:
             log.reject(codes.FILE_INVALID.at(where, str(error), images=1))
             continue
-        objects, faults = [], []
-        for number, fields in enumerate(map(split_row, lines), 1):
-            try:
-                objects += [parse_row(fields, unit.config, f"line {number}")] if fields else []
-            except BadInputError as error:
-                faults.append((where.of_object(f"line {number}"), str(error)))
-        if faults and not objects and not label.image.entries:
+        image = image_ref(source.images_root, label.image) if label.image.entries else None
+        objects, faults, is_relative = _objects(lines, image, unit, context)
+        if faults and not objects and not image:
             log.findings.append(codes.OTHER_FILE.at(where, "it has no YOLO row, and no image"))
-        elif faults and not objects:
-            log.reject_image(codes.FILE_INVALID, faults)
-        elif len(label.image.entries) != 1:
+        elif faults:
+            # Without the row, the image would train as if its object were background.
+            kind = codes.ANNOTATION_INVALID if objects else codes.FILE_INVALID
+            (place, message), count = faults[0], len(objects) + len(faults)
+            action = "; its image is left out" * bool(objects)
+            log.reject(
+                kind.at(where.of_object(place), message, action=action, images=1, objects=count)
+            )
+        elif not image or len(label.image.entries) > 1:
             name = f"{paths.stem_of(label.entry.path)}.*"
             log.reject(unmatched(where, name, label.image, unit.sought, len(objects)))
         else:
-            log.reject_objects(faults)
             unnamed.update(item.name for item in objects if not unit.config.names)
-            image = image_ref(source.images_root, label.image)
-            yield source.sample(image, objects, label.split, where, is_relative=True)
+            yield source.sample(image, objects, label.split, where, is_relative=is_relative)
     log.classes += [(name, int(name) + 1) for name in sorted(unnamed)]
+
+
+def _objects(
+    lines: list[str], image: ImageRef | None, unit: YoloUnit, context: ReadContext
+) -> tuple[list[Object], list[tuple[str, str]], bool]:
+    """A file's objects, its faulty lines, and whether the objects are in fractions."""
+    config, reading = unit.config, unit.reading
+    rows: list[tuple[str, int, Row]] = []
+    objects, faults, size = [], [], None
+    for number, fields in enumerate(map(split_row, lines), 1):
+        try:
+            if fields:
+                index, values = parse_fields(fields)
+                row = sort_values(index, values, LAYOUTS[reading.layout], config)
+                rows.append((f"line {number}", index, row))
+        except BadInputError as error:
+            # A line without numbers above the rows is a header, and names no object.
+            if rows or _DIGIT.search("".join(fields)) or not has_row("\n".join(lines[:5])):
+                faults.append((f"line {number}", str(error)))
+    in_pixels = FORMS[reading.form].is_pixels and any(row.is_in_pixels for *_, row in rows)
+    for place, index, row in rows:
+        try:
+            item = to_object(index, row, reading, config, in_pixels, place)
+            if row.degrees and image:
+                size = size or ((1, 1) if in_pixels else _image_size(image, context))
+                item = item.replace(box=turned(item.box, row.degrees, size))
+            objects.append(item)
+        except BadInputError as error:
+            faults.append((place, str(error)))
+    return objects, faults, not in_pixels
+
+
+def _image_size(image: ImageRef, context: ReadContext) -> Size:
+    try:
+        header = inspect_image(context.scratch.storage.read_image(image))
+    except (BadInputError, PermissionError, FileNotFoundError) as error:
+        raise BadInputError(f"its angle needs {image.path}: {describe_error(error)}") from None
+    return header.labelled_size((0, 0), context.settings.exif)
+
+
+def _background(listing: Listing, pairing: Pairing, log: ReadLog) -> Files:
+    """An image without a label file is background, unless a renamed label file may be its own."""
+    labels, matches, images = pairing.labels, pairing.matches, pairing.unlabelled
+    orphans = labels.without(labels[matches.names]).filter(lambda entry: entry.size)
+    lost = {
+        folder: entry.path
+        for folder, positions in orphans.positions_by(paths.folder_of).items()
+        for entry in spread(orphans[positions], 8)
+        if images and has_row(peek_text(listing.head(entry)), in_pixels=True)
+    }
+    if not lost:
+        return images
+    pairs = zip(labels[matches.names].paths(), matches.files.paths(), strict=True)
+    folders = {(paths.folder_of(label), paths.folder_of(image)) for label, image in pairs}
+    orphan_of = {home: lost[folder] for folder, home in sorted(folders) if folder in lost}
+    doubtful = images.where(lambda path: paths.folder_of(path) in orphan_of)
+    hint = "Name each label file after its image, or delete it. An empty one marks background."
+    for path in doubtful.paths():
+        message = f"it has no label file, and {orphan_of[paths.folder_of(path)]} has no image"
+        log.reject(codes.IMAGE_UNSEEN.at(listing.source.place(path), message, hint, images=1))
+    return images.without(doubtful)
+
+
+def _declare_classes(config: Config, listing: Listing, log: ReadLog) -> None:
+    """A repeated name keeps its first id, so that no other class moves."""
+    indexes = defaultdict(list)
+    for index, name in sorted(config.names.items()):
+        indexes[name].append(index)
+    for name, same in indexes.items():
+        log.classes.append((name, same[0] + 1))
+        if len(same) > 1:
+            message = f"classes {list_briefly(map(str, same))} are named {name!r}, and become one"
+            log.findings.append(codes.CLASSES_MERGED.at(listing.source.place(config.path), message))
 
 
 def _folder_splits(pairing: Pairing) -> dict[str, Split | None]:
