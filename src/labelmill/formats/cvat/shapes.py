@@ -4,7 +4,7 @@ import numpy as np
 from lxml import etree
 from msgspec import structs
 
-from labelmill.formats.shapes import Drawn, ellipse, outlined, pasted
+from labelmill.formats.shapes import VOID_LABEL, Drawn, Shape, ellipse, outlined, pasted
 from labelmill.model.errors import BadInputError
 from labelmill.model.keypoints import box_around
 from labelmill.model.limits import MAX_PIXELS
@@ -35,7 +35,9 @@ def add_shape(drawn: Drawn, shape: Element, size: Size, place: str) -> None:
     drawn.unread.update(f"attribute {name}" for name, value in stated.items() if value)
     flags = {"difficult": difficult, "truncated": float(truncated), "crowd": crowd}
     item = structs.replace(_object(shape, label, size, place), occluded=int(occluded), **flags)
-    drawn.objects.append((item, group))
+    drawn.unread.update([label] * (label == VOID_LABEL))
+    layer = parse_number(shape.get("z_order") or 0, "z_order")
+    (drawn.skeletons if kind == "skeleton" else drawn.shapes).append(Shape(item, group, layer))
 
 
 def is_outside(shape: Element) -> bool:

@@ -1,4 +1,4 @@
-"""One LabelMe file."""
+"""The shapes of a LabelMe file."""
 
 import base64
 import binascii
@@ -7,18 +7,38 @@ from typing import Any
 
 import numpy as np
 
+from labelmill.formats.background import is_background
 from labelmill.formats.json_text import lower_keys
-from labelmill.formats.shapes import Drawn, ellipse, outlined, pasted
+from labelmill.formats.shapes import VOID_LABEL, Drawn, Shape, ellipse, outlined, pasted
 from labelmill.model.errors import BadInputError
-from labelmill.model.schema import Box, Object, Size
+from labelmill.model.schema import Box, Object, Place, Size
 from labelmill.model.text import clean_name, parse_number, quoted
 from labelmill.storage.images import decode_image
 
-NOT_CLASSES = ("__ignore__", "_background_")
 _NOT_READ = ("line", "linestrip", "cuboid")
+_CROWD_FLAGS = ("crowd", "iscrowd", "is_crowd")
+_FLAGS = {"difficult", "truncated", "occluded", *_CROWD_FLAGS}
 
 
-def add_shape(drawn: Drawn, shape: object, size: Size, place: str) -> None:
+def declared_size(fields: dict[str, Any]) -> Size:
+    sides = (parse_number(fields.get(key) or 0, key) for key in ("imagewidth", "imageheight"))
+    width, height = (int(min(max(side, 0), 1e9)) for side in sides)
+    return width, height
+
+
+def add_shapes(drawn: Drawn, fields: dict[str, Any], where: Place) -> list[tuple[Place, str]]:
+    """Returns the faults of the shapes that cannot be added."""
+    size, shapes, faults = declared_size(fields), fields.get("shapes"), []
+    drawn.unread.update(f"image flag {name}" for name in _set_flags(fields.get("flags")))
+    for number, shape in enumerate(shapes if isinstance(shapes, list) else (), 1):
+        try:
+            _add_shape(drawn, shape, size, f"shape {number}")
+        except BadInputError as error:
+            faults.append((where.of_object(f"shape {number}"), str(error)))
+    return faults
+
+
+def _add_shape(drawn: Drawn, shape: object, size: Size, place: str) -> None:
     if not isinstance(shape, dict):
         raise BadInputError(f"it is {quoted(shape)}, not a shape")
     fields = lower_keys(shape)
@@ -26,14 +46,19 @@ def add_shape(drawn: Drawn, shape: object, size: Size, place: str) -> None:
     label = clean_name(str(label)) if isinstance(label, str | int) else ""
     kind, group = str(fields.get("shape_type") or "polygon").strip().lower(), fields.get("group_id")
     group = None if group in (None, "") else str(group)
-    if kind in _NOT_READ or label in NOT_CLASSES:
-        drawn.unread[kind if kind in _NOT_READ else label] += 1
+    if kind in _NOT_READ:
+        drawn.unread[kind] += 1
         return
     if not label:
         raise BadInputError("it has no label")
     xys = _coordinates(fields.get("points"))
+    # X-AnyLabeling keeps `difficult` beside the flags.
+    flags = _set_flags(fields.get("flags")) | _set_flags({"difficult": fields.get("difficult")})
+    drawn.unread.update(f"flag {name}" for name in flags - _FLAGS)
+    drawn.unread.update(key for key in ("description", "attributes") if fields.get(key))
     if kind in ("point", "points"):
-        drawn.add_points(label, xys, group, place)
+        if not (label == VOID_LABEL or is_background(label)):
+            drawn.add_points(label, xys, group, place, visible="occluded" not in flags)
         return
     if kind in ("polygon", "oriented_rectangle", "rotation", "quadrilateral"):
         item = outlined(label, xys, place)
@@ -48,7 +73,19 @@ def add_shape(drawn: Drawn, shape: object, size: Size, place: str) -> None:
         item = pasted(label, patch, int(xys[0]), int(xys[1]), size, place)
     else:
         raise BadInputError(f"LabelMe has no shape {quoted(kind)} of {len(xys) // 2} points")
-    drawn.objects.append((item, group))
+    item = item.replace(
+        difficult="difficult" in flags,
+        truncated=float("truncated" in flags),
+        occluded=int("occluded" in flags),
+        crowd=not flags.isdisjoint(_CROWD_FLAGS),
+    )
+    drawn.unread.update([label] * (label == VOID_LABEL))
+    drawn.shapes.append(Shape(item, group))
+
+
+def _set_flags(flags: object) -> set[str]:
+    pairs = lower_keys(flags).items() if isinstance(flags, dict) else ()
+    return {name for name, value in pairs if value and str(value).lower() not in ("false", "0")}
 
 
 def from_base64(text: object, what: str) -> bytes:
