@@ -50,7 +50,7 @@ def test_open_images(tmp_path):
     [
         (CLEAN + ROW.replace("12.5", "12,5"), "annotation-invalid", "9 cells for 8 columns"),
         (CLEAN + ROW.replace("32", ""), "annotation-invalid", "xmax"),
-        ("image,x,y,w,h,label\na.jpg,8,12,32,24,cat", "no-annotations", "image,x,y,w,h"),
+        ("image,x,y,w,h,label\na.jpg,8,12,32,24,cat", "reading-unclear", "columns x, y, w, h"),
     ],
 )
 def test_what_is_ambiguous_is_named(tmp_path, text, code, words):

@@ -4,13 +4,19 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import cache, partial
+from typing import NamedTuple
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from labelmill.formats.base import Evidence, ReadContext, Reader, batches, sniff
-from labelmill.formats.csv.table import CORNERS, Layout, find_layout, rows_of
+from labelmill.formats.base import Evidence, ReadContext, Reader, batches, sniff, spread
+from labelmill.formats.csv.columns import Specimen, choose_layout
+from labelmill.formats.csv.table import Layout, box_of, find_layout, is_number, rows_of, split_of
 from labelmill.formats.named_images import NamedImages
+from labelmill.formats.readings import Reading, choose_reading
+from labelmill.formats.sources import paths
 from labelmill.formats.sources.files import Files
 from labelmill.formats.sources.listing import Listing
 from labelmill.formats.sources.matches import Match, image_ref, unmatched
@@ -18,17 +24,25 @@ from labelmill.formats.sources.source import Source
 from labelmill.formats.tfrecord.label_map import MACHINE_NAME
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError, describe_error
-from labelmill.model.limits import MAX_CONFIG_BYTES, MAX_TABLE_BYTES
-from labelmill.model.schema import Box, Object, Place, Sample, Split
-from labelmill.model.text import clean_name, decode, parse_number, parse_side
+from labelmill.model.limits import MAX_CONFIG_BYTES, MAX_IMAGE_BYTES, MAX_TABLE_BYTES
+from labelmill.model.read_log import ReadLog
+from labelmill.model.schema import SPLITS, Object, Place, Sample, Size, Split
+from labelmill.model.text import clean_name, decode, list_briefly, parse_side, quoted
 from labelmill.storage.folder import Entry
+from labelmill.storage.images import inspect_image
 
-_COLUMNS_NEEDED = (
-    "no row names the columns filename, class, xmin, ymin, xmax and ymax, "
-    "and it is not RetinaNet's path, x1, y1, x2, y2, class"
-)
+_COLUMNS_NEEDED = "no row names the columns filename, class, xmin, ymin, xmax and ymax"
+_ADD_HEADER = "Give the table a header with those names, in the order of its columns."
+_IMAGES_SAMPLED = 100
 Row = tuple[int, list[str]]
 _decode_rows = msgspec.json.Decoder(Row).decode_lines
+
+
+class Table(NamedTuple):
+    entry: Entry
+    layout: Layout
+    subsets: dict[str, dict[str, bytearray]]
+    """The rows by subset and image. As JSON lines they take a tenth of the memory."""
 
 
 class Rows(Struct, array_like=True):
@@ -49,58 +63,147 @@ class CsvUnit(Struct):
 
 
 def detect(listing: Listing) -> Evidence:
+    def head(entry: Entry) -> str:
+        return decode(listing.head(entry, 1 << 14))[0]
+
     def has_boxes(entry: Entry) -> bool:
         with suppress(BadInputError):
-            return bool(find_layout(decode(listing.head(entry, 1 << 14))[0]))
+            if layout := find_layout(text := head(entry)):
+                # A path and then many numbers may as well be a camera's pose.
+                classes = (layout.cell(row, "class") for _, row in rows_of(text, layout.separator))
+                return bool(layout.header) or layout.count == 6 or not all(map(is_number, classes))
         return False
 
+    def may_have_boxes(entry: Entry) -> bool:
+        rows = (re.split(r'[,;\t|"]', line) for line in head(entry).splitlines())
+        return any(
+            any(map(paths.is_image, row)) and len(re.findall(r"\b\d+", " ".join(row))) >= 4
+            for row in rows
+        )
+
     tables = listing.concat(sniff(listing, suffix, has_boxes) for suffix in (".csv", ".tsv"))
+    if not (shapes := set(map(_shape, tables.filter(has_boxes).paths()))):
+        return Evidence(tables.filter(may_have_boxes), sure=False)
     # A table that is named like the others but has lost its header must not be passed over.
-    shapes = set(map(_shape, tables.filter(has_boxes).paths()))
-    return Evidence(tables.where(lambda path: _shape(path) in shapes), bool(shapes))
+    return Evidence(tables.where(lambda path: _shape(path) in shapes), sure=True)
 
 
 def divide(listing: Listing, files: Files, context: ReadContext) -> Iterator[CsvUnit]:
     log, images = context.log, NamedImages(listing, files, "csv")
     names, ids = _class_lists(listing, files)
+    alike: dict[str, list[Table]] = defaultdict(list)
     for entry in files:
-        where = listing.source.place(entry.path)
-        try:
-            if not (layout := find_layout(text := listing.text(entry, MAX_TABLE_BYTES))):
-                raise BadInputError(_COLUMNS_NEEDED)
-            subsets = _by_image(text, layout)
-        except (BadInputError, PermissionError) as error:
-            log.findings.append(codes.SOURCE_INVALID.at(where, describe_error(error)))
+        if table := _load(listing, entry, log):
+            alike[repr(structs.replace(table.layout, first_line=0, separator=""))].append(table)
+    for tables in alike.values():
+        layout = _layout_of(tables, listing, images, context)
+        splits = _splits_of(tables, listing.source, context)
+        if layout is None or splits is None:
             continue
-        del text
         log.classes += ids if not layout.header else []
-        for subset, listed in subsets.items():
-            found = zip(listed.items(), images.find(entry, listed, subset), strict=True)
-            paired = (Rows(name, _decode_rows(rows), *pair) for (name, rows), pair in found)
-            for batch in batches(paired):
-                used = {_cell(row, layout, "class") for each in batch for _, row in each.rows}
+        for table in tables:
+            for batch in batches(_with_images(table, splits, images)):
+                used = {layout.cell(row, "class") for each in batch for _, row in each.rows}
                 words = {id: names[id] for id in used & names.keys()}
-                yield CsvUnit(
-                    listing.source, entry.path, layout, batch, words, listing.images.sought
-                )
+                path, sought = table.entry.path, listing.images.sought
+                yield CsvUnit(listing.source, path, layout, batch, words, sought)
     log.detected.append(images.detected(files.paths()))
 
 
-def _by_image(text: str, layout: Layout) -> dict[str, dict[str, bytearray]]:
-    """Group the rows by subset and image. As JSON lines they take a tenth of the memory."""
+def _load(listing: Listing, entry: Entry, log: ReadLog) -> Table | None:
+    where = listing.source.place(entry.path)
     subsets: dict[str, dict[str, bytearray]] = defaultdict(lambda: defaultdict(bytearray))
-    for line, row in rows_of(text, layout.separator):
-        # Tables that were joined repeat their header.
-        if line >= layout.first_line and row != layout.header:
-            images = subsets[_cell(row, layout, "split")]
-            images[_cell(row, layout, "file")] += msgspec.json.encode((line, row)) + b"\n"
-    return subsets
+    try:
+        if not (layout := find_layout(text := listing.text(entry, MAX_TABLE_BYTES))):
+            first = quoted("".join(text[:1000].strip().splitlines()[:1]))
+            message = f"{_COLUMNS_NEEDED}; it starts with {first}"
+            log.findings.append(codes.SOURCE_INVALID.at(where, message, _ADD_HEADER))
+            return None
+        for line, row in rows_of(text, layout.separator):
+            # Tables that were joined repeat their header.
+            if line >= layout.first_line and row != layout.header:
+                images = subsets[layout.cell(row, "split")]
+                images[layout.cell(row, "file")] += msgspec.json.encode((line, row)) + b"\n"
+    except (BadInputError, PermissionError) as error:
+        log.findings.append(codes.SOURCE_INVALID.at(where, describe_error(error)))
+        return None
+    return Table(entry, layout, subsets)
+
+
+def _layout_of(
+    tables: list[Table], listing: Listing, images: NamedImages, context: ReadContext
+) -> Layout | None:
+    """Tables with the same columns are read in one way, which none of them may contradict."""
+
+    @cache
+    def true_size(entry: Entry, subset: str, name: str) -> Size | None:
+        (match,) = images.match(entry, [name], subset)
+        with suppress(BadInputError, PermissionError, FileNotFoundError):
+            if len(match.entries) == 1:
+                folder = context.scratch.storage.root(listing.source.images_root)
+                header = inspect_image(folder.read_entry(match.entries[0], MAX_IMAGE_BYTES))
+                return header.labelled_size((0, 0), context.settings.exif)
+        return None
+
+    def choose(some: list[Table], log: ReadLog) -> Layout | None:
+        named = [(t, s, name) for t in some for s, listed in t.subsets.items() for name in listed]
+        rows = [
+            Specimen(line, row, partial(true_size, table.entry, subset, name))
+            for table, subset, name in spread(named, _IMAGES_SAMPLED)
+            for line, row in spread(_decode_rows(table.subsets[subset][name]), 10)
+        ]
+        where = listing.source.place(list_briefly(table.entry.path for table in some))
+        return choose_layout(tables[0].layout, rows, where, replace(context, log=log))
+
+    layout = choose(tables, context.log)
+    # A header of x and y leaves the choice open in a small table, which contradicts nothing.
+    is_tested = layout and len(tables) > 1 and "xmax" in tables[0].layout.box
+    for table in tables if is_tested else ():
+        if sum(map(len, table.subsets.values())) > 2 and not choose([table], own := ReadLog()):
+            hint = "Give its columns the order that they have in the other tables."
+            where, message = listing.source.place(table.entry.path), own.findings[-1].message
+            context.log.findings.append(codes.SOURCE_INVALID.at(where, message, hint))
+    return layout
+
+
+def _splits_of(
+    tables: list[Table], source: Source, context: ReadContext
+) -> dict[str, Split | None] | None:
+    """The split of each value in the split column, or None if the run has to stop."""
+    named = {value: split_of(value) for table in tables for value in table.subsets if value}
+    splits = {value: paths.settled(split) for value, split in named.items()}
+    if not (unknown := sorted(value for value, split in named.items() if not split)):
+        return splits
+    values, layout = list_briefly(map(quoted, unknown)), tables[0].layout
+    offered: dict[Reading, dict[str, Split | None]] = {
+        Reading(f"others-{split}", f"{split} data"): splits | dict.fromkeys(unknown, split)
+        for split in SPLITS[::-1]
+    }
+    unsplit: dict[Reading, dict[str, Split | None]] = {
+        Reading("no-split-column", "a column that is not about splits"): {}
+    }
+    # Holding the unknown rows out is the safe choice, if others are left to train on.
+    offered = offered | unsplit if {"train", "trainval"} & {*named.values()} else unsplit | offered
+    column = f"column {layout.title(layout.columns['split'])} says {values}"
+    chosen = choose_reading(list(offered), source.place(tables[0].entry.path, column), context)
+    return offered[chosen] if chosen else None
+
+
+def _with_images(
+    table: Table, splits: dict[str, Split | None], images: NamedImages
+) -> Iterator[Rows]:
+    for subset, listed in table.subsets.items():
+        found = images.find(table.entry, listed, subset if subset in splits else "")
+        for (name, rows), (match, split) in zip(listed.items(), found, strict=True):
+            yield Rows(name, _decode_rows(rows), match, splits.get(subset) or split)
 
 
 def read(unit: CsvUnit, context: ReadContext) -> Iterator[Sample]:
     source, log, layout, unread = unit.source, context.log, unit.layout, Counter[str]()
     file, unnamed = source.place(unit.path), set[str]()
-    others = {n: h for n, h in enumerate(layout.header) if h and n not in layout.columns.values()}
+    used = {*layout.columns.values(), *layout.box.values()}
+    others = {n: heading for n, heading in enumerate(layout.header) if heading and n not in used}
+    is_relative = layout.is_open_images
     for each in unit.images:
         where, objects, faults = Place(file.file, f"image {each.name}"), [], []
         for line, row in each.rows:
@@ -117,13 +220,9 @@ def read(unit: CsvUnit, context: ReadContext) -> Iterator[Sample]:
         else:
             log.reject_objects(faults)
             unnamed.update(item.name for item in objects if MACHINE_NAME.fullmatch(item.name))
-            size = (
-                parse_side(_cell(each.rows[0][1], layout, side)) for side in ("width", "height")
-            )
+            size = (parse_side(layout.cell(each.rows[0][1], side)) for side in ("width", "height"))
             image = image_ref(source.images_root, each.image, *size)
-            yield source.sample(
-                image, objects, each.split, where, is_relative=layout.is_open_images
-            )
+            yield source.sample(image, objects, each.split, where, is_relative=is_relative)
     if unnamed:
         message, hint = f"{min(unnamed)} is a machine's id", "Put class-descriptions.csv beside it."
         log.findings.append(codes.CLASS_UNNAMED.at(file, message, hint, count=len(unnamed)))
@@ -133,30 +232,24 @@ def read(unit: CsvUnit, context: ReadContext) -> Iterator[Sample]:
 def _objects(row: list[str], unit: CsvUnit, place: str) -> list[Object]:
     """The row's object, or no object if it names only an image, which is background."""
     layout = unit.layout
-    corners, name = [_cell(row, layout, corner) for corner in CORNERS], _cell(row, layout, "class")
-    if len(row) > (count := len(layout.header) or 6) and any(row[count:]):
-        raise BadInputError(f"it has {len(row)} cells for {count} columns; quote a comma in a cell")
-    if not _cell(row, layout, "file"):
+    name = layout.cell(row, "class")
+    if any(row[layout.count :]):
+        cells = f"{len(row)} cells for {layout.count} columns"
+        raise BadInputError(f"it has {cells}; quote a comma in a cell")
+    if not layout.cell(row, "file"):
         raise BadInputError("it names no image")
-    if not any(corners) and not name:
+    if not name and not any(layout.box_cells(row)):
         return []
     if not name:
         raise BadInputError("it has no class")
-    if layout.is_open_images:
-        corners = [corner.replace(",", ".") for corner in corners]
-    box = Box(*(parse_number(text, what) for text, what in zip(corners, CORNERS, strict=True)))
+    box = box_of(layout.numbers(row))
     # Open Images has -1 for a flag that nobody judged.
     crowd, difficult, truncated, occluded = (
-        _cell(row, layout, flag).lower() in ("1", "1.0", "true", "yes")
+        layout.cell(row, flag).lower() in ("1", "1.0", "true", "yes")
         for flag in ("crowd", "difficult", "truncated", "occluded")
     )
     name = clean_name(unit.names.get(name, name))
     return [Object(name, box, None, crowd, difficult, float(truncated), int(occluded), place=place)]
-
-
-def _cell(row: list[str], layout: Layout, name: str) -> str:
-    column = layout.columns.get(name, len(row))
-    return row[column] if column < len(row) else ""
 
 
 def _shape(path: str) -> str:
