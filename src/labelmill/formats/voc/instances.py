@@ -13,12 +13,14 @@ from labelmill.model.masks import area, bounds, from_pixels, to_pixels
 from labelmill.model.schema import Box, Runs
 from labelmill.storage.images import decode_image
 
+Pixels = NDArray[np.uint8]
+
 # The share of a mask's extent that lies in its box, and the IoU at which the two agree.
 _INSIDE, _AGREEING = 0.7, 0.5
 
 
 def _colour(index: int) -> tuple[int, ...]:
-    """VOC deals an index's bits out to red, green and blue, from the top bit down."""
+    """VOC spreads an index's bits over red, green and blue, from the top bit down."""
     return tuple(
         sum((index >> (3 * step + channel) & 1) << (7 - step) for step in range(3))
         for channel in range(3)
@@ -28,12 +30,31 @@ def _colour(index: int) -> tuple[int, ...]:
 PALETTE = [_colour(index) for index in range(256)]
 
 
+def mask_pixels(data: bytes) -> Pixels:
+    """Indices or grey values, or else three channels. Alpha is dropped."""
+    image = decode_image(data)
+    pixels = np.asarray(image.getchannel(0) if image.mode in ("LA", "PA") else image)
+    return (
+        pixels[..., :3]
+        if pixels.ndim == 3
+        else pixels.astype(np.uint8)
+        if image.mode == "1"
+        else pixels
+    )
+
+
+def is_grey(pixels: Pixels) -> bool:
+    return bool((pixels == pixels[..., :1]).all())
+
+
 def read_instances(data: bytes, objects: int) -> dict[int, Runs]:
     """Masks by the object's number, from 1."""
-    image = decode_image(data)
-    is_coloured = image.mode in ("RGB", "RGBA")
-    pixels = np.asarray(image.getchannel(0) if image.mode in ("LA", "PA") else image)
-    indices = np.asfortranarray(indices_of_colours(pixels) if is_coloured else pixels)
+    pixels = mask_pixels(data)
+    if pixels.ndim == 3:
+        # The first objects have no dark grey in VOC's palette, so such values are numbers.
+        is_numbered = pixels.max() < 64 and is_grey(pixels)
+        pixels = pixels[..., 0] if is_numbered else indices_of_colours(pixels)
+    indices = np.asfortranarray(pixels)
     present = {int(index) for index in np.unique(indices)} - {0}
     # Only a 16-bit PNG can number objects past the void index.
     if indices.itemsize == 1 or objects < VOID:
@@ -78,7 +99,10 @@ def indices_of_colours(
     numbered = reversed([*enumerate(palette), (VOID, PALETTE[VOID])])
     known = {int(np.dot(colour, weights)): index for index, colour in numbered}
     if not known.keys() >= set(colours.tolist()):
-        raise BadInputError("it has colours outside VOC's palette; save it as a palette PNG")
+        raise BadInputError(
+            "it has colours outside VOC's palette or labelmap.txt; if JPEG or resizing blended "
+            "them, make it again as a PNG, resized with the nearest neighbour"
+        )
     table = np.array([known[colour] for colour in colours.tolist()], np.uint8)
     return table[inverse].reshape(pixels.shape[:2])
 

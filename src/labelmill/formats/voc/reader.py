@@ -60,17 +60,20 @@ def detect(listing: Listing) -> Evidence:
 
 def divide(listing: Listing, files: Files, context: ReadContext) -> Iterator[VocUnit]:
     photographs = listing.images.stored(context.scratch)
-    instance_masks = listing.entries.where(lambda path: "segmentationobject/" in path.lower())
+    instance_masks = listing.entries.where(
+        lambda path: "segmentationobject/" in path.lower() and paths.suffix_of(path) == "png"
+    )
     class_masks = _class_masks(listing.entries)
     instance_png, class_png = (
         _finder(instance_masks, "segmentationobject"),
         _finder(class_masks, FOLDER),
     )
-    has_xml, log = paths.suffix_of(files[0].path) != "png", context.log
+    has_xml, log = not paths.is_image(files[0].path), context.log
     table = None
     if class_masks and (context.settings.reads_class_masks or not has_xml):
         names = _some_names(listing, files) if has_xml else set()
-        table = class_table(listing, names, context)
+        if not (table := class_table(listing, class_masks, names, context)):
+            return
         log.classes += [(name, index or table.background) for index, name in table.names.items()]
     stems = PathIndex(instance_masks, paths.folded_stem)
     # Where there is an instance mask too, it says as much of the objects.
@@ -94,7 +97,8 @@ def divide(listing: Listing, files: Files, context: ReadContext) -> Iterator[Voc
 
 
 def _class_masks(files: Files) -> Files:
-    return files.where(lambda p: p[-4:].lower() == ".png" and f"/{FOLDER}/" in f"/{p.lower()}")
+    masks = files.where(lambda path: f"/{FOLDER}/" in f"/{path.lower()}" and paths.is_image(path))
+    return masks.where(lambda path: paths.suffix_of(path) == "png") or masks
 
 
 def _some_names(listing: Listing, files: Files) -> set[str]:
@@ -131,7 +135,7 @@ def read(unit: VocUnit, context: ReadContext) -> Iterator[Sample]:
     source, log, parser, unread = unit.source, context.log, new_parser(), Counter[str]()
 
     index = partial(stored_index, context.scratch, unit.photographs)
-    is_xml = {label.entry.path: label.entry.path[-4:].lower() != ".png" for label in unit.labels}
+    is_xml = {label.entry.path: not paths.is_image(label.entry.path) for label in unit.labels}
     for label in (label for label in unit.labels if not is_xml[label.entry.path]):
         where = source.place(path := label.entry.path)
         if len(label.image.entries) != 1:
@@ -245,10 +249,10 @@ def _reconcile(label: LabelFile, by_filename: Match, where: Place, context: Read
 
 def _finder(pngs: Files, folder: str) -> Callable[[str], int | None]:
     """A function that gives the position among `pngs` of an XML file's mask."""
-    by_path = PathIndex(pngs, paths.folded)
+    by_path = PathIndex(pngs, lambda path: paths.folded(paths.without_suffix(path)))
 
     def find(xml_path: str) -> int | None:
-        parts = paths.folded(paths.without_suffix(xml_path) + ".png").split("/") if pngs else []
+        parts = paths.folded(paths.without_suffix(xml_path)).split("/") if pngs else []
         for depth in range(len(parts) - 1, -1, -1):
             # The masks' folder replaces one of the XML's, such as Annotations/, or lies in its own.
             rest = parts[depth + 1 :] or parts[depth:]

@@ -48,14 +48,32 @@ def parse_annotation(data: bytes, parser: etree.XMLParser, origin: int) -> Annot
     )
     annotation = Annotation(_text(top, "filename"), width, height, [], [], _text(top, "path"), [])
     # Some scripts gather the objects in an <objects> element.
-    for element in (*root, *top.get("objects", ())):
-        if _tag(element) == "object":
+    for whole in (e for e in (*root, *top.get("objects", ())) if _tag(e) == "object"):
+        for element in _one_name_each(whole):
             place = f"object {len(annotation.objects) + 1}"
             try:
                 annotation.objects += _objects(element, place, origin, annotation)
             except BadInputError as error:
                 annotation.objects.append(str(error))
     return annotation
+
+
+def _one_name_each(element: Element) -> list[Element]:
+    """Some scripts put several names, each with its box, into one <object>."""
+    tags = [tag for tag in map(_tag, element) if tag in ("name", "bndbox")]
+    if min(tags.count("name"), tags.count("bndbox")) < 2:
+        return [element]
+    parts = [etree.Element("object")]
+    for child in list(element):
+        if _tag(child) == tags[0] and tags[0] in _children(parts[-1]):
+            parts.append(etree.Element("object"))
+        parts[-1].append(child)
+    if any(
+        sum(_tag(child) == "name" for child in part) != 1 or "bndbox" not in _children(part)
+        for part in parts
+    ):
+        raise BadInputError("an <object> has several names and boxes, which do not take turns")
+    return parts
 
 
 def root_tag(data: bytes, parser: etree.XMLParser) -> str:
