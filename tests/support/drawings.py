@@ -1,8 +1,17 @@
 """Sets in the formats of drawing tools and tables, written without labelmill."""
 
+import io
 import json
+import re
+import shlex
 
+import numpy as np
+from PIL import Image
+
+import labelmill
+from labelmill.cli import main
 from tests.support.datasets import put, put_image
+from tests.support.outputs import read_records
 
 
 def labelme(root, shapes, name="a", **fields):
@@ -41,3 +50,21 @@ def table(root, text, name="labels.csv"):
     put_image(root / "a.jpg")
     put(root / name, text)
     return root
+
+
+def convert_as_advised(capsys, source, output, *flags):
+    """Run convert, then the command that it prints. Returns the first status and both outputs."""
+    status = main(["convert", str(source), "-o", str(output), *flags])
+    said = "".join(capsys.readouterr())
+    (command,) = re.findall(r"Run: (.*--reading.*)", said)
+    assert main(shlex.split(command)[1:]) == 0, capsys.readouterr()
+    return status, said, "".join(capsys.readouterr())
+
+
+def class_mask(source, output):
+    """Each pixel's class in the semantic record of a source of one image."""
+    labels = labelmill.convert(source, output, trainer="model-garden-semantic").labels
+    names = {0: "", 255: "void"} | {number: name for name, number in labels.items()}
+    (record,) = read_records(output)
+    indices = np.asarray(Image.open(io.BytesIO(record["image/segmentation/class/encoded"][0])))
+    return np.vectorize(names.__getitem__, [object])(indices)
