@@ -129,6 +129,8 @@ class CvatServer(Loopback):
         self.most_per_page = 100
         self.result_url = f"{self.url}/api/{{kind}}s/{{id}}/dataset/download?rq_id={{rq_id}}"
         self.files, self._polls_left = {}, {}
+        self.xml_zip = None
+        """What it exports as "CVAT for images 1.1". Without it, that format is switched off."""
 
     def exported(self):
         """Such as ["tasks/1"], for each time that an export was asked for."""
@@ -189,6 +191,12 @@ class CvatServer(Loopback):
         if action == "/dataset/download":
             return Answer(200, self.files[query["rq_id"]])
         asked = (request.method, query["format"], query["save_images"].lower(), query["location"])
+        if asked == ("POST", "CVAT for images 1.1", "true", "local"):
+            if self.xml_zip is None:
+                return Answer(405)
+            rq_id = f"action=export&target={kind}&target_id={id}&format=CVAT_for_images_1~1"
+            self.files[rq_id], self._polls_left[rq_id] = self.xml_zip, 2
+            return Answer(202, {"rq_id": rq_id})
         if asked != ("POST", "COCO 1.0", "true", "local"):
             return Answer(400, ["Unknown format specified for the request"])
         return self.start_export(kind, id)

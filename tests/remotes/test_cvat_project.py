@@ -8,10 +8,12 @@ import zipfile
 import pytest
 
 import labelmill
+from tests.formats.reading import zipped
 from tests.remotes.cvat_export import imitated_zip
 from tests.remotes.cvat_server import Task, brush, export_items, frames, rectangle, video
 from tests.remotes.syncing import images_by_split, records
 from tests.support.datasets import put
+from tests.support.drawings import cvat, cvat_image
 from tests.support.outputs import findings, read_records
 
 CHECKBOX = {"attributes": [{"name": "is_crowd", "input_type": "checkbox"}]}
@@ -108,7 +110,38 @@ def test_crowds_are_told_by_the_labels_checkbox_and_a_file_says_that_it_cannot(
     assert crowd_flags(tmp_path / "file") == [0, 0, 1, 1]
 
 
-def test_groups_and_skeletons_are_reported_and_make_no_classes(server, sync, tmp_path):
+@pytest.mark.parametrize("label", ["background", "pose"])
+def test_holes_and_skeletons_arrive_as_from_the_saved_xml(server, sync, tmp_path, label):
+    shapes = {
+        "background": '<polygon label="background" z_order="1" points="20,0;50,0;50,48;20,48"/>',
+        "pose": '<skeleton label="pose" group_id="1"><points label="1" points="16,12"/></skeleton>',
+    }
+    cat = '<polygon label="cat" group_id="1" points="8,6;40,6;40,30;8,30"/>'
+    source = cvat(tmp_path / "in", cvat_image(cat + shapes[label]))
+    server.labels.append(label)
+    server.label_fields, server.xml_zip = {"pose": SKELETON}, zipped(source).read_bytes()
+    assert sync().summary["labels"] == {"cat": 1}
+    labelmill.convert(source, tmp_path / "file")
+    (synced,), (converted,) = read_records(tmp_path / "out"), read_records(tmp_path / "file")
+    assert synced == converted
+    found = synced["image/object/bbox/xmax"], synced.get("image/object/keypoint/x")
+    assert found == {"background": ([20 / 64], None), "pose": ([40 / 64], [16 / 64])}[label]
+
+
+def test_splits_and_ids_stay_when_a_task_first_arrives_as_xml(server, sync, tmp_path):
+    server.tasks[1] = Task(frames("a", 10, "dog"))
+    sync()
+    before, body = records(tmp_path / "out"), ""
+    for item in export_items(server.tasks, False):
+        put(tmp_path / "in/images" / item["name"], bytes.fromhex(item["pixels"]))
+        body += cvat_image('<box label="dog" xtl="8" ytl="12" xbr="40" ybr="36"/>', item["name"])
+    server.labels.append("background")
+    server.xml_zip = zipped(cvat(tmp_path / "in", body, images=())).read_bytes()
+    assert sync().status == 0 and server.seen("/dataset/export")[-1].query["format"][:4] == "CVAT"
+    assert records(tmp_path / "out") == before
+
+
+def test_without_xml_groups_and_skeletons_are_reported_and_make_no_classes(server, sync, tmp_path):
     server.labels += ["pose", "night"]
     server.label_fields = {"pose": SKELETON, "night": {"type": "tag"}}
     grouped = [rectangle("cat", group=1), rectangle("dog", (1, 1, 9, 9), group=1)]

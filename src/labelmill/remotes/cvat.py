@@ -10,6 +10,7 @@ from urllib.request import getproxies, proxy_bypass
 
 from msgspec import Struct
 
+from labelmill.formats.background import is_background
 from labelmill.model import codes
 from labelmill.model.errors import TryAgainError, UsageError
 from labelmill.model.findings import Finding
@@ -25,11 +26,11 @@ from labelmill.storage.folder import WritableFolder
 T = TypeVar("T")
 
 POLL_SECONDS = 2.0
-_FORMAT, _ZIP = "COCO 1.0", "export.zip"
+_COCO, _XML, _ZIP = "COCO 1.0", "CVAT for images 1.1", "export.zip"
 _PAGE_SIZE, _MOST_PAGES = 100, 10_000
 _MOST_ZIP_BYTES = 1 << 42
 _LISTINGS = 3
-_EXPIRED = (400, 404)
+_EXPIRED, _NOT_OFFERED = (400, 404), (400, 405)
 _LEGACY_KEY = re.compile(r"[0-9a-f]{40}")
 
 
@@ -89,7 +90,8 @@ class _Request(Struct):
 
 class Cvat(Tool):
     title = "CVAT"
-    format = "coco"
+    format = ""
+    """It is COCO or CVAT's XML, and is detected."""
 
     def __init__(self, remote: Remote, deadline: float) -> None:
         try:
@@ -100,6 +102,7 @@ class Cvat(Tool):
                 "install labelmill with its [cvat] extra"
             ) from None
         super().__init__(remote, deadline)
+        self._in_xml: set[Target] = set()
         scheme = "Token" if _LEGACY_KEY.fullmatch(self.token) else "Bearer"
         self.server.headers["Authorization"] = f"{scheme} {self.token}"
         configuration = Configuration(host=remote.url)
@@ -124,7 +127,9 @@ class Cvat(Tool):
                 is_wanted = item.is_completed or not self.remote.only_completed
                 # Projects come first, then tasks. A job in one of them is exported with it.
                 if is_wanted and ("task", item.task_id) not in found:
-                    found.setdefault((each, item.id), _target(each, item, labels))
+                    target = found.setdefault((each, item.id), _target(each, item, labels))
+                    if _needs_xml(labels):
+                        self._in_xml.add(target)
         return list(found.values())
 
     def _item(self, kind: str, id: int) -> _Item:
@@ -145,9 +150,21 @@ class Cvat(Tool):
         )
 
     def fetch(self, target: Target, cache: WritableFolder, force: bool) -> Fetched:
+        if target in self._in_xml:
+            try:
+                self._export(target, _XML, cache)
+                return Fetched(_ZIP)
+            except Refused as refusal:
+                # A server may have the format switched off.
+                if refusal.status not in _NOT_OFFERED:
+                    raise
+        self._export(target, _COCO, cache)
+        return Fetched(_ZIP, notes=self._losses(target))
+
+    def _export(self, target: Target, format: str, cache: WritableFolder) -> None:
         what = f"the export of {target.kind} {target.id}"
         for is_last in (False, False, True):
-            id = self.server.retrying(self._start, target, what)
+            id = self.server.retrying(self._start, target, format, what)
             try:
                 url = self._result_url(self._await(id, what), what)
                 self.server.retrying(self._download, url, cache)
@@ -158,7 +175,6 @@ class Cvat(Tool):
                     raise
                 if is_last:
                     raise TryAgainError(f"CVAT keeps losing {what}: {refusal}") from None
-        return Fetched(_ZIP, notes=self._losses(target))
 
     def _losses(self, target: Target) -> list[Finding]:
         where, call = f"{target.kind} {target.id}", self._api(target.kind).retrieve_annotations
@@ -169,9 +185,9 @@ class Cvat(Tool):
             return [codes.SHAPES_LOST.at(where, message)]
         return list(export_losses(shapes, where))
 
-    def _start(self, target: Target, what: str) -> str:
+    def _start(self, target: Target, format: str, what: str) -> str:
         export = self._api(target.kind).create_dataset_export
-        response = self._send(export, _FORMAT, target.id, save_images=True, location="local")
+        response = self._send(export, format, target.id, save_images=True, location="local")
         if response.status != 409:
             return self._decode(response, _Started, what).rq_id
         wait = 5 * POLL_SECONDS
@@ -270,6 +286,11 @@ class Cvat(Tool):
         return response
 
 
+def _needs_xml(labels: list[_Item]) -> bool:
+    """CVAT's COCO export omits skeletons, and the z-order by which a background cuts holes."""
+    return any(label.type == "skeleton" or is_background(label.name or "") for label in labels)
+
+
 def _target(kind: str, item: _Item, labels: list[_Item]) -> Target:
     def names(test: Callable[[_Item], object]) -> tuple[str, ...]:
         return tuple(clean_name(label.name or "") for label in labels if test(label))
@@ -281,7 +302,7 @@ def _target(kind: str, item: _Item, labels: list[_Item]) -> Target:
     return Target(
         kind=kind,
         id=item.id,
-        state=fingerprint(item, labels),
+        state=fingerprint(item, labels) + _XML * _needs_xml(labels),
         part_of=item.task_id,
         # With this checkbox, the masks that are not ticked are exported as polygons.
         crowd_classes=names(lambda label: _Attribute("is_crowd", "checkbox") in label.attributes),
