@@ -14,6 +14,8 @@ GC_THRESHOLD = 100_000
 KILLED = 128
 # glibc would give each image's buffers back to the system, and fault them in again for the next.
 _KEEP_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(4 << 20), "MALLOC_TRIM_THRESHOLD_": str(32 << 20)}
+# Arrow's allocator would hold on to the memory of large tables.
+_FREE_TABLES = {"MIMALLOC_PURGE_DELAY": "0"}
 # NumPy and Arrow would start threads as they are imported, before the fork.
 _NO_THREADS = {"OPENBLAS_NUM_THREADS": "1", "JE_ARROW_MALLOC_CONF": "background_thread:false"}
 _FORKS = sys.platform == "linux"
@@ -73,7 +75,7 @@ def _start() -> subprocess.Popen[bytes]:
     return subprocess.Popen(
         [sys.executable, "-P", "-m", "labelmill.beam.local.worker_main"],
         stdin=subprocess.PIPE,
-        env={**_KEEP_HEAP, **os.environ, "PYTHONPATH": path, **_NO_THREADS},
+        env={**_KEEP_HEAP, **_FREE_TABLES, **os.environ, "PYTHONPATH": path, **_NO_THREADS},
         # In a session of its own, a worker leaves Ctrl-C to the launcher.
         start_new_session=True,
     )

@@ -34,6 +34,7 @@ from labelmill.storage.tables import (
     as_text,
     first_positions,
     flags_of,
+    release_memory,
     to_table,
     values_of,
     with_columns,
@@ -42,6 +43,7 @@ from labelmill.trainers.base import writer_class
 
 _LEAK_WORTH_A_REDRAW = 0.05
 _LEAST_MENDED = 3
+_PLACE = ["split", "fold", "shard"]
 
 
 def assign_images(
@@ -71,7 +73,7 @@ def assign_images(
 
 def fresh_splits(job: Job, inventory: Inventory, own: Column) -> Positions:
     """Draw the splits as a first export would. `own` are the source's splits."""
-    members = _new_members(job, with_columns(inventory.images, split=own))
+    members = with_columns(_new_members(job, inventory), own=own)
     return split_numbers(_draw(job, members, inventory.links)[0])
 
 
@@ -81,7 +83,7 @@ def _divide(
     """Returns each image's split, and its part under --fold."""
     settings, images, now = job.settings, inventory.images, recorded_settings(job.settings)
     was = previous.manifest.settings if previous.manifest else {}
-    members = _members(job, images, before, gone)
+    members = _members(job, inventory, before, gone)
     if not (settings.fold and was.get("fold", [0, 0])[1] == settings.fold[1]):
         members = with_columns(members, fold=np.zeros(len(members), np.int32))
     changed = any(now[share] not in (None, was.get(share)) for share in ("val_split", "test_split"))
@@ -96,7 +98,7 @@ def _divide(
         # Moving the fewest images may cut a clip that a draw from nothing keeps whole.
         left = _leak(job, members, splits, links)
         if left.leaked > _LEAK_WORTH_A_REDRAW * left.images:
-            fresh = _draw(job, _new_members(job, images), links)
+            fresh = _draw(job, _new_members(job, inventory), links)
             if 2 * (least := _leak(job, members, fresh[0], links)).leaked <= left.leaked:
                 (splits, folds), left = fresh, least
         # A mending that gains little is not worth a new training.
@@ -116,12 +118,16 @@ def _divide(
     return splits, folds
 
 
-def _members(job: Job, images: Table, before: Table, gone: Table) -> Table:
+def _members(job: Job, inventory: Inventory, before: Table, gone: Table) -> Table:
     """Make a table of Member."""
-    compared = [table.select(["key", "source", "picture", "sha256"]) for table in (images, gone)]
-    by_any_name = job.settings.near_duplicates == "group"
-    copies = copies_of_one_picture(pa.concat_tables(compared), by_any_name=by_any_name)
+    images, by_any_name = inventory.images, job.settings.near_duplicates == "group"
+    if by_any_name and not len(gone):
+        copies = inventory.copies
+    else:
+        compared = (t.select(["key", "source", "picture", "sha256"]) for t in (images, gone))
+        copies = copies_of_one_picture(pa.concat_tables(compared), by_any_name=by_any_name)
     earlier = _earlier_places(before, gone, copies)
+    release_memory()
     return with_columns(
         images.select(["key", "learnable", "group", "number"]),
         own=images["split"],
@@ -131,9 +137,10 @@ def _members(job: Job, images: Table, before: Table, gone: Table) -> Table:
     )
 
 
-def _new_members(job: Job, images: Table) -> Table:
+def _new_members(job: Job, inventory: Inventory) -> Table:
     nothing = to_table(Assignment, ())
-    return _members(job, images, nothing.take(pa.nulls(len(images), pa.int64())), nothing)
+    before = nothing.select(_PLACE).take(pa.nulls(len(inventory.images), pa.int64()))
+    return _members(job, inventory, before, nothing)
 
 
 def _draw(
@@ -171,7 +178,7 @@ def _earlier_places(before: Table, gone: Table, copies: Positions) -> Table:
 
     That is how tiles follow their whole image. Beside a copy that stays, a new image has none.
     """
-    known = pa.concat_tables(table.select(["split", "fold", "shard"]) for table in (gone, before))
+    known = pa.concat_tables(table.select(_PLACE) for table in (gone, before))
     count, copies = len(gone), np.roll(copies, len(gone))
     is_held, is_gone = flags_of(known["shard"].is_valid()), np.arange(len(known)) < count
     # Held rows come first, and of those the ones that stay. The latest removals lead the rest.

@@ -112,16 +112,21 @@ class Groups:
         """List each pair of a group and a class in it, in order, with its count of images."""
         lists, kinds = self._members["learnable"], max(len(self.class_numbers), 1)
         numbers = np.array(pc.index_in(pc.list_flatten(lists), to_column(self.class_numbers)))
-        holders = self.of.repeat(np.array(pc.list_value_length(lists)))
-        pairs, counts = np.unique(holders * kinds + numbers, return_counts=True)
-        return pairs // kinds, pairs % kinds, counts
+        # There are several pairs for each image, so these steps avoid copies.
+        pairs = (self.of * kinds).repeat(np.array(pc.list_value_length(lists)))
+        pairs += numbers
+        pairs.sort()
+        is_first = np.r_[True, pairs[1:] != pairs[:-1]][: len(pairs)]
+        counts = np.bincount(is_first.cumsum(dtype=np.int32))[1:].astype(np.int32)
+        pairs = pairs[is_first]
+        return (pairs // kinds).astype(np.int32), (pairs % kinds).astype(np.int32), counts
 
 
 class Lists:
     """The values of each of `count` owners. They are given in the order of their owners."""
 
     def __init__(self, count: int, owners: Positions, values: Positions) -> None:
-        self._edges = as_array(owners.searchsorted(np.arange(count + 1)))
+        self._edges = as_array(np.r_[0, np.bincount(owners, minlength=count).cumsum()])
         self._values = as_array(values)
 
     def __getitem__(self, owner: int) -> "array[int]":
@@ -130,4 +135,4 @@ class Lists:
 
 def as_array(column: np.ndarray) -> "array[int]":
     """Single values come out of an array several times as quickly as out of NumPy's."""
-    return array("q", column.astype(np.int64, copy=False).tobytes())
+    return array("i", column.astype(np.int32, copy=False).tobytes())

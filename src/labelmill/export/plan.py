@@ -40,6 +40,7 @@ from labelmill.storage.tables import (
     Table,
     flags_of,
     json_lines,
+    release_memory,
     to_column,
     to_table,
     values_of,
@@ -50,6 +51,7 @@ from labelmill.storage.tables import (
 # The plan leaves these files of the index in the scratch folder.
 PLANNED_IMAGES, PLANNED_CHANGES = "images", "changes"
 _NAMES_SHOWN = 5
+_CARRIED_ON = ["key", "name", "split", "source_id", "fold", "record", "shard"]
 
 
 class CommitTask(Struct):
@@ -88,7 +90,7 @@ def make_plan(job: Job, selected: str, found: Gathered) -> tuple[list[str], tupl
         job.settings, _export_plan(job, inventory, previous, sequence)
     )
     matched = match_earlier(inventory.images, previous)
-    before = previous.images.take(pa.array(matched, mask=matched < 0))
+    before = previous.images.select(_CARRIED_ON).take(pa.array(matched, mask=matched < 0))
     gone = previous.images.take(np.setdiff1d(np.arange(len(previous.images)), matched))
     context = RuleContext(
         job,
@@ -99,19 +101,22 @@ def make_plan(job: Job, selected: str, found: Gathered) -> tuple[list[str], tupl
     if previous.manifest:
         context.draw_fresh = cache(partial(fresh_splits, job, inventory, inventory.images["split"]))
     images = assign_images(job, inventory, previous, before, gone, writer)
+    release_memory()
     inventory.images = images = with_columns(
         images, record=to_column(record_fingerprints(images, writer))
     )
     is_same = _are_unchanged(images, before, previous, writer)
+    is_new = flags_of(before["shard"].is_null())
     changed = {
-        "added": images["key"].filter(before["shard"].is_null()),
-        "changed": images["key"].filter(flags_of(before["shard"].is_valid()) & ~is_same),
+        "added": images["key"] if is_new.all() else images["key"].filter(is_new),
+        "changed": images["key"].filter(~is_new & ~is_same),
         "removed": gone["key"].filter(gone["shard"].is_valid()),
     }
     manifest = _judge(job, context, previous, writer, Changes(*map(len, changed.values())))
     if manifest is None:
         return [], (sequence, "")
 
+    release_memory()
     tasks, names, numbers, to_write = list[str](), [], np.zeros(len(images), np.int32), 0
     for rows, task in shard_tasks(job, writer.plan, images, previous, before, is_same):
         numbers[rows], to_write = len(tasks), to_write + len(task.items)

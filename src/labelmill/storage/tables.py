@@ -31,6 +31,7 @@ Flags = NDArray[np.bool_]
 
 # So many rows are Python objects at a time.
 _BLOCK = 10_000
+_ROW_GROUP = 100_000
 _PARQUET = {"compression": "zstd", "write_statistics": False, "write_page_checksum": True}
 _REPEATED = pa.dictionary(pa.int32(), pa.string())
 _PLAIN = {str: pa.string(), bytes: pa.large_binary(), int: pa.int64(), float: pa.float64()}
@@ -92,18 +93,25 @@ def as_text(column: Column) -> Column:
     return column.cast(pa.string()) if column.type == _REPEATED else column
 
 
-def group_numbers(*columns: Column) -> Positions:
+def group_numbers(first: Column, *others: Column) -> Positions:
     """Rows that are equal in all the columns get one number. A row with a null gets -1."""
-    numbers = None
-    for column in columns:
-        encoded = pc.dictionary_encode(column)
-        encoded = encoded.combine_chunks() if isinstance(encoded, pa.ChunkedArray) else encoded
-        own = encoded.indices.fill_null(-1).to_numpy().astype(np.int64)
-        if numbers is not None:
-            pairs = np.unique(numbers * (len(encoded.dictionary) + 1) + own, return_inverse=True)[1]
-            own = np.where((numbers < 0) | (own < 0), -1, pairs)
-        numbers = own
-    return np.asarray(numbers, np.int64)
+    numbers = _numbered(first)
+    for column in others:
+        own = _numbered(column)
+        pairs = np.unique(numbers * (own.max(initial=0) + 1) + own, return_inverse=True)[1]
+        numbers = np.where((numbers < 0) | (own < 0), -1, pairs)
+    return numbers
+
+
+def _numbered(column: Column) -> Positions:
+    if column.type == _REPEATED:
+        numbers = (
+            column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+        ).indices
+        return np.array(numbers.fill_null(-1), np.int64)
+    # Sorting takes a fraction of the memory that a hash table of the values would.
+    ranks = np.array(pc.rank(column, tiebreaker="dense"), np.int64)
+    return np.where(flags_of(column.is_valid()), ranks - 1, -1)
 
 
 def first_positions(numbers: Positions) -> Positions:
@@ -133,7 +141,11 @@ def write_parquet(file: IO[bytes], tables: Iterable[Table], **metadata: str) -> 
     """The tables have one schema, and there is at least one."""
     with ExitStack() as stack:
         writer = None
-        for table in tables:
+        for table in (
+            whole.slice(start, _ROW_GROUP)
+            for whole in tables
+            for start in range(0, len(whole) or 1, _ROW_GROUP)
+        ):
             # The order of a stored dictionary would depend on how the work was shared.
             plain = pa.table(list(map(as_text, table.columns)), table.column_names)
             plain = plain.replace_schema_metadata(metadata)
@@ -175,8 +187,9 @@ def flags_of(column: Column) -> Flags:
 
 
 def release_memory() -> None:
-    """Give the memory of deleted tables back to the system. Arrow's allocator would keep it."""
+    """Give the memory of deleted tables back to the system. The allocators would keep it."""
     pa.default_memory_pool().release_unused()
+    pa.system_memory_pool().release_unused()
 
 
 def in_blocks(items: Iterable[T], size: int) -> Iterator[list[T]]:
