@@ -6,7 +6,7 @@ from PIL import Image
 
 from labelmill.model.masks import to_pixels
 from tests.formats.reading import BOX, CAT, read, tree
-from tests.support.datasets import put, voc_xml
+from tests.support.datasets import put, put_image, voc_xml
 
 XML = voc_xml("a.jpg", CAT)
 BNDBOX = XML[XML.index("<bndbox>") : XML.index("</object>")]
@@ -232,3 +232,18 @@ def test_a_cvat_rotated_box_gets_its_enclosing_box(voc, rotation, box):
     xml = voc_xml("a.jpg", [("cat", (20, 15, 40, 25))])
     result = voc(xml.replace("</object>", f"<attributes>{attributes}</attributes></object>"))
     assert result.boxes == [("cat", pytest.approx(box, abs=1e-4))]
+
+
+@pytest.mark.parametrize("order", ["{name}{flag}{box}", "{box}{name}{flag}"])
+def test_each_name_in_one_object_has_its_own_box(tmp_path, order):
+    box = "<bndbox><xmin>{}</xmin><ymin>4</ymin><xmax>50</xmax><ymax>40</ymax></bndbox>"
+    body = "".join(
+        order.format(
+            name=f"<name>{name}</name>", flag=f"<difficult>{n}</difficult>", box=box.format(n)
+        )
+        for n, name in enumerate(["cup", "fork"])
+    )
+    put(tmp_path / "a.xml", f"<annotation><object>{body}</object></annotation>")
+    put_image(tmp_path / "a.jpg")
+    found = [(o.name, o.box.xmin, o.difficult) for o in read(tmp_path).objects]
+    assert found == [("cup", 0, False), ("fork", 1, True)]

@@ -144,14 +144,12 @@ def _forms(layout: Layout, rows: Sequence[Specimen], asked: Sequence[str]) -> di
         objections[usual], objections[centred] = map(objection, map(misfits, (usual, centred)))
         guesses |= {usual} if len(misfits(centred)) < 3 else set()
     elif is_doubtful(usual) and _are_many(faults := misfits(usual, _is_usable), rows):
-        fitting = [[f for f in group if not objection(misfits(f))] for group in _FORMS]
+        common, sized, rare = ([f for f in group if not objection(misfits(f))] for group in _FORMS)
         # Corners that are only reversed give the same boxes, and are repaired later.
-        is_reversed = any(
-            [name[0] for name in form] == [name[0] for name in usual] and "xmax" in form
-            for group in fitting
-            for form in group
-        )
-        if not is_reversed and (best := next(filter(None, fitting), None)):
+        axes = [name[0] for name in usual]
+        is_reversed = any([name[0] for name in form] == axes for form in common + rare)
+        rough = [form for form in _COMMON_CORNERS if not objection(misfits(form, _is_usable))]
+        if best := sized if is_reversed else common or sized or rough or rare:
             objections |= dict.fromkeys(best, "") | {usual: objection(faults)}
     meanings = {form: "/".join(form) for form in layouts}
     meanings[usual] += f" (the columns {', '.join(titles)})"

@@ -75,15 +75,16 @@ def detect(listing: Listing) -> Evidence:
         return False
 
     def may_have_boxes(entry: Entry) -> bool:
-        rows = (re.split(r'[,;\t|"]', line) for line in head(entry).splitlines())
-        return any(
-            any(map(paths.is_image, row)) and len(re.findall(r"\b\d+", " ".join(row))) >= 4
-            for row in rows
-        )
+        return any(len(re.findall(r"[,;\t|\[ ]\d", line)) >= 4 for line in head(entry).splitlines())
 
     tables = listing.concat(sniff(listing, suffix, has_boxes) for suffix in (".csv", ".tsv"))
     if not (shapes := set(map(_shape, tables.filter(has_boxes).paths()))):
-        return Evidence(tables.filter(may_have_boxes), sure=False)
+        # Beside nothing but photographs, a table is meant as labels. Its refusal names the columns.
+        doubtful = tables.filter(may_have_boxes)
+        is_alone = doubtful and len(listing.candidates) <= len(tables) + len(
+            listing.images.photographs
+        )
+        return Evidence(doubtful, sure=bool(is_alone))
     # A table that is named like the others but has lost its header must not be passed over.
     return Evidence(tables.where(lambda path: _shape(path) in shapes), sure=True)
 

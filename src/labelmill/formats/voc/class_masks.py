@@ -59,8 +59,8 @@ class _Survey(Struct):
     values: set[int]
     """All but 0."""
     is_blended: bool
-    is_black_and_white: bool
-    """Whether its flat areas are, whatever its edges hold."""
+    is_two_tone: bool
+    """Whether its flat areas are all dark or all light, whatever its edges hold."""
 
 
 class _Meta(Struct):
@@ -101,18 +101,20 @@ def _survey(path: str, pixels: Pixels, table: ClassTable) -> _Survey:
     values, ramps, jumps = pixels.astype(np.int32), 0, 0
     for steps in (np.diff(values), np.diff(values.T)):
         # Blending puts a value between its two neighbours, where a sound mask jumps.
-        ramps += np.count_nonzero(np.sign(steps[:, 1:]) * np.sign(steps[:, :-1]) > 0)
-        jumps += np.count_nonzero(abs(steps) > 1)
+        ramps += int((np.sign(steps[:, 1:]) * np.sign(steps[:, :-1]) > 0).sum())
+        jumps += int((abs(steps) > 1).sum())
     is_flat = (values[1:, 1:] == values[:-1, 1:]) & (values[1:, 1:] == values[1:, :-1])
-    is_between = is_flat & (abs(values[1:, 1:] - 128) < 96)
+    flat = values[1:, 1:][is_flat]
+    present, solid = np.unique(values), np.unique(flat)
+    # JPEG's noise has many values that fill no area.
+    is_noisy = len(present) - len(solid) > max(len(solid), 8)
+    shades = flat / max(present[-1], 1)
     return _Survey(
         path,
         channels if values.any() else "",
-        values=set(np.unique(pixels).tolist()) - {0},
-        is_blended=channels != "colours" and ramps > max(jumps / 4, 16),
-        is_black_and_white=bool(
-            128 <= values.max() <= 255 and is_between.sum() <= (values >= 224).sum() / 20
-        ),
+        values=set(present.tolist()) - {0},
+        is_blended=channels != "colours" and (is_noisy or ramps > max(jumps / 4, 16)),
+        is_two_tone=bool((abs(shades - 0.5) < 0.25).sum() <= (shades >= 0.75).sum() / 20),
     )
 
 
@@ -147,7 +149,8 @@ def _choose_values(
         for n, value in enumerate(values, 1)
     )
     is_two_level = all(len(survey.values) == 1 for survey in surveys) and len(values) <= 2
-    is_cut = all(survey.is_black_and_white for survey in surveys)
+    top = max(values, default=0)
+    is_two_tone = 32 <= top <= VOID and all(survey.is_two_tone for survey in surveys)
     objection = ""
     if blended:
         objection = (
@@ -174,10 +177,14 @@ def _choose_values(
         ): structs.replace(one_class, levels=dict.fromkeys([1, VOID, *values], 1)),
         Reading(
             "threshold",
-            "one class wherever the value is 128 or more",
-            "" if blended and is_cut else "the masks are not blended black and white",
+            f"one class wherever the value is over {top // 2}",
+            ""
+            if blended and is_two_tone and len(names) < 2
+            else "the masks do not blend one class",
             is_guess=True,
-        ): structs.replace(one_class, levels={value: value // 128 for value in range(256)}),
+        ): structs.replace(
+            one_class, levels={value: int(value > top // 2) for value in range(256)}
+        ),
         Reading(
             "grey-levels",
             "a shade for each class, with the darkest first",

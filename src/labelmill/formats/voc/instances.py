@@ -33,14 +33,12 @@ PALETTE = [_colour(index) for index in range(256)]
 def mask_pixels(data: bytes) -> Pixels:
     """Indices or grey values, or else three channels. Alpha is dropped."""
     image = decode_image(data)
+    if image.mode == "F":
+        raise BadInputError("its pixels are not whole numbers; save it as an 8-bit PNG")
     pixels = np.asarray(image.getchannel(0) if image.mode in ("LA", "PA") else image)
-    return (
-        pixels[..., :3]
-        if pixels.ndim == 3
-        else pixels.astype(np.uint8)
-        if image.mode == "1"
-        else pixels
-    )
+    if image.mode == "1":
+        return pixels.astype(np.uint8)
+    return pixels[..., :3] if pixels.ndim == 3 else pixels
 
 
 def is_grey(pixels: Pixels) -> bool:
