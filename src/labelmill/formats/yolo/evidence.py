@@ -116,9 +116,10 @@ def _layouts(lines: list[Line], fits: dict[str, Fit]) -> list[Reading]:
     signs["score-first"] = _score_first_sign(fits["score-first"], fits["yolo"])
     objections = {name: "nothing points to it" for name, sign in signs.items() if not sign}
     # Rows may fit the usual layout and yet plainly mean something else.
-    plain = ("keypoints", "landmarks", "track-first", "score-first")
-    if proved := next((name for name in plain if signs[name]), None):
-        objections |= {name: signs[proved] for name in LAYOUTS if name != proved}
+    poses = [name for name in ("keypoints", "landmarks") if signs[name]]
+    whole = [name for name in poses if all(row.score is None for row in fits[name].rows)]
+    if proved := whole or poses or [n for n in ("track-first", "score-first") if signs[n]][:1]:
+        objections |= {name: signs[proved[0]] for name in LAYOUTS if name not in proved}
     elif _ends_in_ids(fits["yolo"]) or _ends_in_ids(fits["score-last"]):
         objections |= dict.fromkeys(("yolo", "score-last"), signs["track-last"])
     for name, fit in fits.items():
@@ -164,7 +165,7 @@ def _ends_in_ids(fit: Fit) -> bool:
 
 def _track_first_sign(fit: Fit) -> str:
     """Outlines may all start at the left edge, and pixels may all be whole."""
-    rows = [row for row in fit.rows if row.is_box or row.track]
+    rows = [row for row in fit.rows if row.track or (row.is_box and row.score is None)]
     is_plain = any(not row.is_in_pixels for row in rows)
     is_common = len(fit.faults) <= (1 - _NEARLY_ALL) * len(fit.rows)
     return "the second field is a whole number" * (is_plain and is_common)
@@ -189,7 +190,7 @@ def _score_first_sign(fit: Fit, usual: Fit) -> str:
         [Box.around(*row.shape) for row in each.rows if row.is_box and not row.is_in_pixels]
         for each in (usual, fit)
     )
-    is_better = not fit.faults and len(others) == len(boxes) and _fits_better(others, boxes)
+    is_better = len(others) == len(boxes) and _fits_better(others, boxes, may_be_one_way=True)
     return "boxes overshoot, and would fit if the second field were a score" * is_better
 
 

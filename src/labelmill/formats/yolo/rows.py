@@ -63,6 +63,7 @@ FORMS = {
     "top-left": Form("a top-left corner and a size", _from_top_left),
     "size-first": Form("a size and then a centre", lambda w, h, x, y: Box.around(x, y, w, h)),
     "height-first": Form("a centre, height and width", lambda x, y, h, w: Box.around(x, y, w, h)),
+    "by-axis": Form("x, width, y and height", lambda x, w, y, h: Box.around(x, y, w, h)),
     "pixels": Form("a centre and a size in pixels", Box.around, is_pixels=True),
     "pixels-two-corners": Form("two corners in pixels", Box, is_pixels=True),
     "pixels-top-left": Form("a top-left corner and a size in pixels", _from_top_left, True),
