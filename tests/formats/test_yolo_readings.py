@@ -8,6 +8,8 @@ import pytest
 
 import labelmill
 from labelmill.cli import main
+from labelmill.formats import readings
+from labelmill.formats.yolo.rows import FORMS, LAYOUTS
 from tests.formats.reading import read
 from tests.support.datasets import put, put_image
 from tests.support.outputs import manifest, read_records
@@ -247,6 +249,29 @@ def test_a_repeated_class_name_is_merged_and_keeps_the_order(tmp_path):
     assert "0, 2 are named 'crane'" in result.message("classes-merged")
     labelmill.convert(source, tmp_path / "out")
     assert manifest(tmp_path / "out")["labels"] == {"crane": 1, "dog": 2, "cat": 4}
+
+
+def test_a_reading_for_one_source_leaves_a_sound_one_alone(tmp_path):
+    sound = write(tmp_path / "sound", {"s": scene(1)["p0"]})
+    other = write(tmp_path / "other", scene(), lambda b, n: top_left(b))
+    assert read([sound, other]).failed
+    found = read([sound, other], reading="top-left").boxes
+    wanted = [*scene(1)["p0"], *(box for own in scene().values() for box in own)]
+    assert sorted(tuple(round(v, 2) for v in box) for _, box in found) == sorted(wanted)
+
+
+def test_an_unknown_reading_is_wrong_usage(tmp_path, capsys):
+    source, output = str(write(tmp_path / "in", scene())), str(tmp_path / "out")
+    assert main(["convert", source, "-o", output, "--reading", "center"]) == 2
+    assert "no reading is named 'center'; did you mean centre?" in capsys.readouterr().err
+    for name in ("frames-from-1", "class-box", "cx-cy-width-height"):
+        assert boxes_of(read(source, reading=name)) == scene()
+    assert {*LAYOUTS, *FORMS} < {*readings.NAMES}
+
+
+def test_a_train_path_that_finds_no_image_is_named(tmp_path):
+    result = read(write(tmp_path, scene(), config=f"{NAMES}\ntrain: imgs\nval: images"))
+    assert result.message("split-missing") == "its train path finds no image"
 
 
 def spoil(root, boxes, draw):

@@ -5,7 +5,26 @@ from typing import NamedTuple
 
 from labelmill.formats.base import ReadContext
 from labelmill.model import codes
+from labelmill.model.errors import UsageError
+from labelmill.model.options import suggestion
 from labelmill.model.schema import Place
+
+# The names that the readers offer, on one line for each kind of choice.
+NAMES = """
+    yolo score-last track-last track-first score-first landmarks keypoints degrees radians box-only
+    centre two-corners top-left size-first height-first by-axis
+    pixels pixels-two-corners pixels-top-left
+    point-flags point-scores
+    frames-from-0 frames-from-1 frames-in-order
+    background-holes background-class
+    numbered-classes numbered-instances
+    colours grey
+    class-numbers one-class threshold grey-levels
+    as-headed four-corners image-size box-size
+    others-train others-val others-test no-split-column
+""".split()  # noqa: SIM905
+# A table's reading may also name its columns in order, as "class-box" does.
+_COLUMNS = {"box", "class", "size", "xmin", "ymin", "xmax", "ymax", "cx", "cy", "width", "height"}
 
 
 class Reading(NamedTuple):
@@ -27,6 +46,8 @@ def choose_reading(
     A reader whose files state their reading follows that, and does not ask.
     """
     usual, findings = readings[0], context.log.findings
+    for name in context.settings.reading:
+        _check_name(name, [reading.name for reading in readings])
     if asked := [reading for reading in readings if reading.name in context.settings.reading]:
         return asked[0]
     sensible = [reading for reading in readings if not reading.objection]
@@ -43,3 +64,12 @@ def choose_reading(
     flags = f"--reading {offered[0].name}"
     findings.append(codes.READING_UNCLEAR.at(where, message, hint, flags=flags))
     return None
+
+
+def _check_name(name: str, offered: list[str]) -> None:
+    known = [*NAMES, *offered]
+    if name not in known and not ("-" in name and _COLUMNS.issuperset(name.split("-"))):
+        raise UsageError(
+            f"--reading: no reading is named {name!r}{suggestion(name, known)} "
+            "(without the flag, a run that needs one names the choices)"
+        )

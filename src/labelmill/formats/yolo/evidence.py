@@ -33,6 +33,7 @@ _FILES, _ROWS_PER_FILE, _BYTES_PER_FILE = 200, 10, 65_536
 _NEARLY_ALL = 0.9
 # A box or a point may stray by this share of the box's size.
 _SLACK = 0.1
+_POSE_EXTRAS = (lambda row: row.score is not None, has_point_scores)
 
 
 class Line(NamedTuple):
@@ -52,6 +53,9 @@ def choose_row_reading(
 
     def choose(readings: Sequence[Reading]) -> str:
         nonlocal is_open
+        # Among several sources, a reading that is given for another must not spoil a sound one.
+        if listing.source.prefix and not readings[0].objection:
+            readings = readings[:1]
         chosen = choose_reading(readings, listing.source.name, replace(context, log=log))
         is_open |= chosen is None
         # The next choice assumes the reading that the finding advises.
@@ -117,9 +121,10 @@ def _layouts(lines: list[Line], fits: dict[str, Fit]) -> list[Reading]:
     objections = {name: "nothing points to it" for name, sign in signs.items() if not sign}
     # Rows may fit the usual layout and yet plainly mean something else.
     poses = [name for name in ("keypoints", "landmarks") if signs[name]]
-    whole = [name for name in poses if all(row.score is None for row in fits[name].rows)]
-    if proved := whole or poses or [n for n in ("track-first", "score-first") if signs[n]][:1]:
-        objections |= {name: signs[proved[0]] for name in LAYOUTS if name not in proved}
+    # Points in a large box fit both ways. The simpler needs neither scores nor confidences.
+    poses.sort(key=lambda name: [sum(map(has, fits[name].rows)) for has in _POSE_EXTRAS])
+    if proved := next((n for n in (*poses, "track-first", "score-first") if signs[n]), None):
+        objections |= {name: signs[proved] for name in LAYOUTS if name != proved}
     elif _ends_in_ids(fits["yolo"]) or _ends_in_ids(fits["score-last"]):
         objections |= dict.fromkeys(("yolo", "score-last"), signs["track-last"])
     for name, fit in fits.items():
@@ -258,7 +263,8 @@ def _crosses_itself(ring: list[float]) -> bool:
 
     def parts(line: np.ndarray, offset: np.ndarray, other: np.ndarray) -> np.ndarray:
         """Whether the two ends of `other` lie on different sides of the line."""
-        return (line.conj() * offset).imag * (line.conj() * (offset + other)).imag < -1e-12
+        sides = (line.conj() * offset).imag * (line.conj() * (offset + other)).imag
+        return np.asarray(sides < -1e-12)
 
     return bool((parts(edge, starts - start, edges) & parts(edges, start - starts, edge)).any())
 
@@ -287,20 +293,20 @@ def _forms(rows: list[Row]) -> list[Reading]:
     return [Reading(n, form.meaning, objections[n], n != "centre") for n, form in FORMS.items()]
 
 
-def _overshoots(box: Box) -> tuple[bool, bool]:
-    """Whether it passes the image's edges across, and whether it passes them down."""
-    across = max(-box.xmin, box.xmax - 1) > max(_SLACK * box.width, 0.005) or box.width < 0
-    return across, max(-box.ymin, box.ymax - 1) > max(_SLACK * box.height, 0.005) or box.height < 0
+def _overshoots(box: Box) -> tuple[float, float]:
+    """How far it passes the image's edges, across and down."""
+    return max(-box.xmin, box.xmax - 1), max(-box.ymin, box.ymax - 1)
 
 
 def _is_far_outside(box: Box) -> bool:
-    return any(_overshoots(box))
+    across, down = _overshoots(box)
+    return across > max(_SLACK * box.width, 0.005) or down > max(_SLACK * box.height, 0.005)
 
 
 def _fits_better(boxes: list[Box], usual: list[Box], may_be_one_way: bool = False) -> bool:
     """Objects that the frame cuts often overshoot one way only, which proves little."""
-    outside = [ways for ways in map(_overshoots, usual) if any(ways)]
-    if len(outside) < 3 or sum(not box.fits(1, 1, 0.02) for box in boxes) > len(outside) / 10:
+    outside = sum(map(_is_far_outside, usual))
+    if outside < 3 or sum(not box.fits(1, 1, 0.02) for box in boxes) > outside / 10:
         return False
-    is_both_ways = all(map(any, zip(*outside, strict=True)))
-    return is_both_ways or (may_be_one_way and len(outside) > len(usual) / 10)
+    is_both_ways = min(map(max, zip(*map(_overshoots, usual), strict=True))) > 0.01
+    return is_both_ways or (may_be_one_way and outside > len(usual) / 10)

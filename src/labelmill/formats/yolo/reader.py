@@ -84,13 +84,11 @@ def detect(listing: Listing) -> Evidence:
         if not is_of_run(f"{folder}/")
     }
     filled = {folder: entries.filter(lambda e: e.size) for folder, entries in folders.items()}
-    sure = {folder for folder in folders if any(map(has_rows, spread(filled[folder], 8)))}
     # In a folder named for labels, files that are all empty or all wrong are labels still.
     named = set(filter(paths.is_in_label_folder, folders))
-    # Darknet keeps the labels beside the images, and theirs may be in pixels.
-    for folder in (folders.keys() - sure) & set(listing.images.folders_starting([])):
-        if any(has_rows(entry, in_pixels=True) for entry in spread(filled[folder], 8)):
-            named.add(folder)
+    # Rows in pixels count only where labels belong: there, or beside the images.
+    homes = named.union(listing.images.folders_starting([])) if folders else named
+    sure = {f for f in folders if any(has_rows(e, f in homes) for e in spread(filled[f], 8))}
     is_declared = bool(named and (listing.named("data.yaml") or listing.named("obj.data")))
     files = listing.concat(folders[folder] for folder in sorted(sure | named))
     return Evidence(files, bool(files and (sure or is_declared)))
@@ -126,6 +124,10 @@ def divide(listing: Listing, files: Files, context: ReadContext) -> Iterator[Yol
             images = listing.images.files[np.unique(np.concatenate(list(listed.values())))]
             rest = images.without(pairing.matches.files).without(pairing.unlabelled)
             note_unlabelled(listing.source, rest, log)
+            if "train" in dict(config.splits) and not listed.keys() & {"train", None}:
+                message, hint = "its train path finds no image", "Correct the path."
+                where = listing.source.place(config.path)
+                log.findings.append(codes.SPLIT_MISSING.at(where, message, hint))
             told_by = config.path if any(listed) else "none"
             pairing_log.detected[0] = structs.replace(pairing_log.detected[0], splits=told_by)
         _declare_classes(config, listing, log)

@@ -105,12 +105,14 @@ def split_row(line: str) -> list[str]:
 
 
 def has_row(text: str, in_pixels: bool = False) -> bool:
+    """`in_pixels` lets a box in pixels count too."""
     for fields in map(split_row, text.splitlines()):
         try:
             first, *rest = map(float, fields[:6])
         except ValueError:
             continue
-        if first.is_integer() and sum(in_pixels or abs(v) <= _LEAST_PIXEL for v in rest) >= 4:
+        are_pixels = in_pixels and len(rest) == 4 and first < min(rest)
+        if first.is_integer() and (are_pixels or sum(abs(v) <= _LEAST_PIXEL for v in rest) >= 4):
             return True
     return False
 
