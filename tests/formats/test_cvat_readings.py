@@ -61,6 +61,12 @@ def test_frames_that_are_listed_as_images_are_shifted_too(tmp_path):
     assert frames_in(result) == {1: [0], 2: [1], 3: [2]}
 
 
+@pytest.mark.parametrize("meta", ["", task(0, 2)])
+def test_tracks_that_are_numbered_from_1_too_are_not_shifted(tmp_path, meta):
+    result = read(cvat(tmp_path, track(box(1), box(2), box(3)), meta, named([1, 2, 3])))
+    assert frames_in(result) == {1: [1], 2: [2], 3: [3]}
+
+
 def test_a_step_counts_from_frame_0_of_frames_numbered_from_1(tmp_path):
     result = read(cvat(tmp_path, track(box(0), box(3)), task(0, 3, 3), named(range(1, 7))))
     assert frames_in(result) == {1: [0], 4: [3]}

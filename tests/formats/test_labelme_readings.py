@@ -1,12 +1,16 @@
 """LabelMe files whose labels, shapes or images can mean several things."""
 
+import base64
+
 import pytest
 
+import labelmill
 from labelmill.model import masks
 from labelmill.model.schema import Box
 from tests.formats.reading import read
-from tests.support.datasets import put_image
+from tests.support.datasets import image_bytes, put, put_image
 from tests.support.drawings import class_mask, convert_as_advised, labelme, shape
+from tests.support.outputs import read_records
 
 
 def square(label, left, top, side, **fields):
@@ -115,11 +119,26 @@ def test_doubtful_numbers_warn_and_the_command_merges_them(tmp_path, capsys):
 def test_image_path_wins_over_a_preview(tmp_path, preview, stated, photo):
     labelme(tmp_path / "ann", [RING], name="0", imagePath=stated)
     (tmp_path / "ann/0.jpg").unlink()
-    put_image(tmp_path / preview)
+    put(tmp_path / preview, image_bytes(format="PNG" if preview.endswith("png") else "JPEG"))
     put_image(tmp_path / photo)
     result = read(tmp_path)
     assert [sample.image.path for sample in result.samples] == [photo]
     assert f"{photo} is used" in result.message("filename-mismatch")
+
+
+def test_the_embedded_image_wins_over_a_preview(tmp_path):
+    labelme(tmp_path / "in", [RING], imageData=base64.b64encode(photo := image_bytes()).decode())
+    (tmp_path / "in/a.jpg").unlink()
+    put_image(tmp_path / "in/a.png")
+    labelmill.convert(tmp_path / "in", tmp_path / "out")
+    assert [record["image/encoded"] for record in read_records(tmp_path / "out")] == [[photo]]
+
+
+def test_a_copy_of_the_named_image_is_no_conflict(tmp_path):
+    labelme(tmp_path / "ann", [RING], imagePath="../photos/a.jpg")
+    put_image(tmp_path / "photos/a.jpg")
+    result = read(tmp_path)
+    assert result.names == {"ann/a.jpg": ["ring"]} and "filename-mismatch" not in result.codes
 
 
 def test_a_copied_file_keeps_its_own_image(tmp_path):

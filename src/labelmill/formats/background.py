@@ -7,10 +7,11 @@ from numpy.typing import NDArray
 
 from labelmill.formats.base import ReadContext
 from labelmill.formats.readings import Reading, choose_reading
-from labelmill.model import masks
+from labelmill.model import codes, masks
 from labelmill.model.errors import BadInputError
 from labelmill.model.limits import MAX_PIXELS
 from labelmill.model.schema import Mask, Object, Place, Polygons, Runs, Size
+from labelmill.model.text import plural
 
 _HOLES = Reading("background-holes", "holes in the shapes behind them")
 _CLASS = Reading("background-class", "objects of a class")
@@ -22,6 +23,17 @@ def has_background_class(has_outlines: bool, where: Place | str, context: ReadCo
     other = other._replace(objection="the source's shapes speak against it")
     reading = choose_reading([usual, other], where, context)
     return reading is not None and reading.name == _CLASS.name
+
+
+def note_backgrounds(count: int, where: Place, context: ReadContext) -> None:
+    if count:
+        message = f"the label background, of {plural(count, 'shape')}, cuts holes and is no class"
+        hint = "To train on it, rename it in the labelling tool"
+        if _CLASS.name not in context.settings.reading:
+            hint += f", or give --reading {_CLASS.name} if it is written without underscores"
+        context.log.findings.append(
+            codes.READING_CHOSEN.at(where, message, f"{hint}.", count=count)
+        )
 
 
 def is_background(label: str, is_plain_a_class: bool = False) -> bool:

@@ -11,13 +11,11 @@ from msgspec import Struct, field, structs
 from numpy.typing import NDArray
 
 from labelmill.formats.background import is_background, mask_of, pixels_of, runs_of, with_holes
-from labelmill.model import codes, masks
+from labelmill.model import masks
 from labelmill.model.errors import BadInputError
 from labelmill.model.keypoints import box_around
 from labelmill.model.limits import MAX_PIXELS
-from labelmill.model.read_log import ReadLog
-from labelmill.model.schema import Box, Keypoint, Mask, Object, Place, Polygons, Region, Runs, Size
-from labelmill.model.text import plural
+from labelmill.model.schema import Box, Keypoint, Mask, Object, Polygons, Region, Runs, Size
 
 VOID_LABEL = "__ignore__"
 _ELLIPSE_CORNERS = 64
@@ -130,13 +128,6 @@ class Drawn(Struct):
                 own = shape.layer, number
                 holes = [s.item for n, s in backgrounds.items() if (s.layer, n) > own]
                 yield Shape(with_holes(shape.item, holes, size), shape.group, shape.layer)
-
-
-def note_backgrounds(count: int, where: Place, log: ReadLog) -> None:
-    if count:
-        message = f"the label background, of {plural(count, 'shape')}, cuts holes and is no class"
-        hint = "To train on it, give the label another name in the labelling tool."
-        log.findings.append(codes.READING_CHOSEN.at(where, message, hint, count=count))
 
 
 def outlined(label: str, ring: Sequence[float], place: str) -> Object:

@@ -99,7 +99,7 @@ def frames_of(
 
 
 def _is_of_video(image: Frame, tasks: Sequence[Task]) -> bool:
-    is_video = all(task.mode == "interpolation" for task in tasks)
+    is_video = all(task.mode == "interpolation" for task in tasks) or not paths.is_image(image.name)
     return is_video and paths.without_suffix(image.name) == frame_name(image.number)
 
 
@@ -113,11 +113,12 @@ def _add_tracks(frames: dict[int, Frame], tracks: Sequence[Track], tasks: Sequen
     shown = sorted(number for number, frame in frames.items() if not frame.unseen)
     # CVAT holds a last keyframe to the task's end. A track that lists every frame just ends.
     is_held = has_only_keyframes(tracks, shown)
-    ends = {task.id: task.frames.stop for task in tasks}
+    by_task = {task.id: task.frames for task in tasks}
     for track in tracks:
-        end = ends.get(track.task) or max(shown[-1:], default=0) + 1
+        own = by_task.get(track.task) or shown
+        end = max(own[-1:], default=0) + 1
         # CVAT's export does not close a single shape on the last frame but one.
-        is_single = len(track.shapes) == 1 and shown[-2:-1] == [track.shapes[0].frame]
+        is_single = len(track.shapes) == 1 and track.shapes[0].frame in own[-2:-1]
         for number, xml in shapes_by_frame(track, shown, end if is_held and not is_single else 0):
             if xml:
                 frames[number].tracked.append(xml)

@@ -48,7 +48,10 @@ def choose_numbering(
     frames = tasks[0].frames if len(tasks) == 1 else range(0)
     is_video = all(task.mode != "annotation" for task in tasks)
     strays = sorted(n for n in numbers if not any(n in task.frames for task in tasks))
-    fits_order = len(numbers or files) == len(frames) > 0 and bool(strays or not numbers)
+    # A script may number the tracks from 1 too. The last image then has shapes, past the task.
+    fits_as_named = bool(strays) and strays[-1] == max(numbers) and strays[-1] in listed
+    is_misnamed = bool(strays or not numbers) and not fits_as_named
+    fits_order = is_misnamed and len(numbers or files) == len(frames) > 0
     objection, others = "", [_IN_ORDER] * fits_order
     if not is_video and files and (strays or len(numbers) < len(files)):
         objection = f"the task is made of images, whose order the file omits; {_EXPORT_AGAIN}"
@@ -57,13 +60,14 @@ def choose_numbering(
             message = "it numbers the frames of a task of images, and does not hold their order"
             context.log.findings.append(codes.SOURCE_INVALID.at(where, message, hint))
             return None
-    elif min(numbers, default=0) == 1 and (strays or 0 in listed):
+    elif min(numbers, default=0) == 1 and (0 in listed or is_misnamed):
         objection = f"there is no frame_000000, and the images run to {frame_name(max(numbers))}"
         ends_after_task = bool(frames) and 0 < max(numbers) - frames[-1] <= frames.step
         has_all = all(frame + 1 in numbers for frame in listed)
-        if has_all or not fits_order:
-            is_sure = has_all and ends_after_task and frames.start == 0
-            others = [_FROM_1._replace(is_guess=not is_sure)]
+        if has_all and ends_after_task and frames.start == 0:
+            others = [_FROM_1]
+        elif has_all or not fits_order:
+            others.append(_FROM_1._replace(is_guess=True))
     elif fits_order:
         objection = (
             f"the task has {len(frames):,} frames, from {frames[0]} to {frames[-1]}, "

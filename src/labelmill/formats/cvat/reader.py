@@ -8,13 +8,13 @@ from functools import partial
 from lxml import etree
 from msgspec import Struct
 
-from labelmill.formats.background import has_background_class
+from labelmill.formats.background import has_background_class, note_backgrounds
 from labelmill.formats.base import Evidence, ReadContext, Reader, batches, sniff
 from labelmill.formats.cvat.frames import Frame, frame_files, frames_of, load_subsets
 from labelmill.formats.cvat.shapes import Element, add_shape
 from labelmill.formats.cvat.tasks import whole_number
 from labelmill.formats.named_images import NamedImages
-from labelmill.formats.shapes import Drawn, note_backgrounds
+from labelmill.formats.shapes import Drawn
 from labelmill.formats.sources import paths
 from labelmill.formats.sources.files import Files
 from labelmill.formats.sources.listing import Listing
@@ -116,7 +116,7 @@ def read(unit: CvatUnit, context: ReadContext) -> Iterator[Sample]:
         (name, unit.skeletons[of]) for name, of in sorted(posed) if of in unit.skeletons
     ]
     log.note_unread(source.place(unit.path), "shapes and attributes", unread)
-    note_backgrounds(backgrounds, source.place(unit.path), log)
+    note_backgrounds(backgrounds, source.place(unit.path), context)
 
 
 def _skeletons(root: Element) -> list[tuple[str, Skeleton]]:

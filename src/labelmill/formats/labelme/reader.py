@@ -11,13 +11,13 @@ import google_crc32c
 import msgspec
 from msgspec import Struct
 
-from labelmill.formats.background import has_background_class
+from labelmill.formats.background import has_background_class, note_backgrounds
 from labelmill.formats.base import Evidence, ReadContext, Reader, batches, spread
 from labelmill.formats.json_text import decode_json, lower_keys
 from labelmill.formats.label_files import LabelFile, pair_labels, read_labels
 from labelmill.formats.labelme.instances import as_instance, instance_separator
 from labelmill.formats.labelme.shapes import add_shapes, declared_size, from_base64
-from labelmill.formats.shapes import Drawn, Shape, note_backgrounds
+from labelmill.formats.shapes import Drawn, Shape
 from labelmill.formats.sources import paths
 from labelmill.formats.sources.files import Files
 from labelmill.formats.sources.image_index import ImageIndex, stored_index
@@ -86,6 +86,10 @@ def _fields(data: bytes, where: Place, findings: list[Finding]) -> dict[str, Any
         return {}
 
 
+def _is_png(path: str) -> bool:
+    return path.lower().endswith(".png")
+
+
 class _Reading:
     def __init__(self, unit: LabelMeUnit, context: ReadContext) -> None:
         self.unit, self.source, self.context, self.log = unit, unit.source, context, context.log
@@ -106,7 +110,7 @@ class _Reading:
                 self.log.reject(codes.FILE_INVALID.at(where, str(error), images=1))
         folder = self.source.place(f"{paths.folder_of(self.unit.labels[0].entry.path) or '.'}/")
         self.log.note_unread(folder, "shapes and flags", self.unread)
-        note_backgrounds(self.backgrounds, folder, self.log)
+        note_backgrounds(self.backgrounds, folder, self.context)
 
     def _sample(self, fields: dict[str, Any], label: LabelFile, where: Place) -> Iterator[Sample]:
         drawn, size = Drawn(self.unit.has_background_class), declared_size(fields)
@@ -133,7 +137,9 @@ class _Reading:
             except BadInputError:
                 if image is None:
                     raise
-        # The embedded copy is re-encoded, so the file comes first.
+        # The embedded copy is re-encoded, so the file comes first, unless it may be a preview.
+        if embedded and image and paths.is_image(name) and _is_png(image.path) != _is_png(name):
+            image = None
         image, spare = (image, embedded) if image else (embedded, None)
         if image:
             regions = (
@@ -155,7 +161,7 @@ class _Reading:
         named = match_image(self._index, name, folder, label.split)
         if len(namesakes) != 1:
             return named if named.entries else label.image
-        if len(named.entries) != 1 or named.entries[0].path == namesakes[0].path:
+        if len(named.entries) != 1 or self._are_same(named.entries[0], namesakes[0]):
             return label.image
         # A label file that was copied or renamed with its image still names the old one.
         is_stale = self._has_other_label(named.entries[0].path, label.entry.path)
@@ -167,6 +173,12 @@ class _Reading:
         hint = "If that is the wrong image, correct imagePath."
         self.log.findings.append(codes.FILENAME_MISMATCH.at(where, message, hint))
         return used
+
+    def _are_same(self, one: Entry, other: Entry) -> bool:
+        root = self.context.scratch.storage.root(self.source.images_root)
+        return one == other or (
+            one.size == other.size and root.read(one.path) == root.read(other.path)
+        )
 
     def _has_other_label(self, image: str, label: str) -> bool:
         folders = {paths.folder_of(image), paths.folder_of(label)}
