@@ -114,6 +114,7 @@ UNCLEAR = {
     "top left in pixels": (lambda b, n: in_pixels(top_left(b)), "pixels-top-left"),
     "track, score": (lambda b, n: [*b, n, 0.75], "box-only"),
     "score, landmarks": (lambda b, n: [*b, 0.9, *points(b, FACE)], "box-only"),
+    "score, angle": (lambda b, n: [*b, 0.9, -1.5], "box-only"),
     "quarter turns": (lambda b, n: [*b[:2], b[3] * 0.8, b[2] / 0.8, -90], "degrees"),
     "half turns": (lambda b, n: [*b, math.pi], "radians"),
     "two things": (lambda b, n: [*in_pixels(b), -180], "degrees --reading pixels"),

@@ -29,7 +29,7 @@ from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import Box
 from labelmill.model.text import peek_text
 
-_FILES, _ROWS_PER_FILE, _BYTES_PER_FILE = 200, 10, 65_536
+_FILES, _ROWS, _ROWS_PER_FILE, _BYTES_PER_FILE = 200, 1000, 10, 65_536
 _NEARLY_ALL = 0.9
 # A box or a point may stray by this share of the box's size.
 _SLACK = 0.1
@@ -48,7 +48,7 @@ def choose_row_reading(
     listing: Listing, labels: Files, config_of: Callable[[str], Config], context: ReadContext
 ) -> RowReading | None:
     """Returns None, with findings, if the rows leave it open."""
-    lines, log = list(_sample(listing, labels, config_of)), ReadLog()
+    lines, log = spread(list(_sample(listing, labels, config_of)), _ROWS), ReadLog()
     is_open = False
 
     def choose(readings: Sequence[Reading]) -> str:
@@ -96,7 +96,7 @@ class Fit(NamedTuple):
     faults: list[str]
 
 
-def _fit(lines: list[Line], layout: str) -> Fit:
+def _fit(lines: Sequence[Line], layout: str) -> Fit:
     fit = Fit([], [], [])
     for line in lines:
         try:
@@ -114,7 +114,7 @@ def _is_many(count: int, total: int) -> bool:
     return count > total / 2 or (count >= 3 and count > total / 20)
 
 
-def _layouts(lines: list[Line], fits: dict[str, Fit]) -> list[Reading]:
+def _layouts(lines: Sequence[Line], fits: dict[str, Fit]) -> list[Reading]:
     """An unusual layout needs a sign of its own, and must fit as many rows as any other."""
     signs = {name: sign(fits[name]) for name, sign in _SIGNS.items()}
     signs["score-first"] = _score_first_sign(fits["score-first"], fits["yolo"])
@@ -128,8 +128,8 @@ def _layouts(lines: list[Line], fits: dict[str, Fit]) -> list[Reading]:
     elif _ends_in_ids(fits["yolo"]) or _ends_in_ids(fits["score-last"]):
         objections |= dict.fromkeys(("yolo", "score-last"), signs["track-last"])
     for name, fit in fits.items():
-        if name not in objections and _are_tangled([r.shape for r in fit.rows if not r.is_box]):
-            objections[name] = "as polygons, the rows have one length and cross themselves"
+        if name not in objections and (objection := _against_polygons(fit.rows)):
+            objections[name] = objection
     left = [name for name in LAYOUTS if name != "box-only" and not objections.get(name)]
     fewest = min((len(fits[name].faults) for name in left), default=0)
     for name in left:
@@ -249,10 +249,17 @@ def _holds(row: Row, x: float, y: float) -> bool:
     return abs(x - centre_x) <= reach * width and abs(y - centre_y) <= reach * height
 
 
-def _are_tangled(rings: list[list[float]]) -> bool:
-    if len(rings) < 3 or len(set(map(len, rings))) > 1:
-        return False
-    return sum(map(_crosses_itself, rings)) > len(rings) / 2
+def _against_polygons(rows: list[Row]) -> str:
+    """Rows of one length may be boxes with more columns."""
+    polygons = [row for row in rows if not row.is_box]
+    if len(polygons) < 3 or len({len(row.shape) for row in polygons}) > 1:
+        return ""
+    some = spread(polygons, 50)
+    if sum(_crosses_itself(row.shape) for row in some) > len(some) / 2:
+        return "as polygons, the rows have one length and cross themselves"
+    strays = [r for r in some if not r.is_in_pixels and max(abs(v - 0.5) for v in r.shape) > 0.75]
+    is_outside = len(strays) >= max(3, len(some) / 4)
+    return "as polygons, the rows have one length and lie far outside the image" * is_outside
 
 
 def _crosses_itself(ring: list[float]) -> bool:

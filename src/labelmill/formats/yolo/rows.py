@@ -59,8 +59,8 @@ LAYOUTS = {
 }
 FORMS = {
     "centre": Form("a centre and a size in fractions of the image", Box.around),
-    "two-corners": Form("two corners", Box),
     "top-left": Form("a top-left corner and a size", _from_top_left),
+    "two-corners": Form("two corners", Box),
     "size-first": Form("a size and then a centre", lambda w, h, x, y: Box.around(x, y, w, h)),
     "height-first": Form("a centre, height and width", lambda x, y, h, w: Box.around(x, y, w, h)),
     "by-axis": Form("x, width, y and height", lambda x, w, y, h: Box.around(x, y, w, h)),
