@@ -81,7 +81,7 @@ def make_source(root, format, images):
         elif fault == "unlabelled":
             put_image(root / folder / name)
     if format == "coco" and (again := [name for name in faults if faults[name] == "repeated"]):
-        document = coco_document({name: [("cat", (1, 1, 20, 20))] for name in again})
+        document = coco_document({name: labels[name] for name in again})
         put(root / "annotations/instances_val.json", json.dumps(document))
     return root
 
@@ -163,8 +163,8 @@ def test_check_refuses_what_convert_refuses(tmp_path, monkeypatch, options, word
 
 def test_all_take_the_training_copy_of_a_repeated_image(tmp_path):
     put_image(tmp_path / "set/images/a.jpg")
-    for split, name in {"test": "dog", "train": "cat"}.items():
-        document = coco_document({"a.jpg": [(name, SOUND)]})
+    for split in ("test", "train"):
+        document = coco_document({"a.jpg": [("cat", SOUND)]})
         put(tmp_path / f"set/annotations/instances_{split}.json", json.dumps(document))
     got, checked = read(tmp_path / "set"), labelmill.check(tmp_path / "set")
     assert [(s.split, s.objects[0].name) for s in got.samples] == [("train", "cat")]

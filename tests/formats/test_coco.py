@@ -33,7 +33,8 @@ def document(**changes):
 def load(tmp_path):
     def read_json(content, **options):
         text = content if isinstance(content, str | bytes) else json.dumps(content)
-        return read(tree(tmp_path, "images/a.jpg images/b.jpg", {"labels.json": text}), **options)
+        names = "images/a.jpg" + " images/b.jpg" * ("b.jpg" in str(text))
+        return read(tree(tmp_path, names, {"labels.json": text}), **options)
 
     return read_json
 

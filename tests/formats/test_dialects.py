@@ -66,7 +66,7 @@ def test_one_name_with_two_sets_of_labels_is_rejected(tmp_path):
     got = read(make_coco(tmp_path, numbered(3), edit=edit))
     assert (list(got.names), got.codes, got.failed) == (
         ["images/0002.jpg"],
-        ["labels-conflict"] * 2,
+        ["image-unseen", "labels-conflict", "labels-conflict"],
         True,
     )
 

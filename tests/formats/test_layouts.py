@@ -2,7 +2,6 @@
 
 import pytest
 
-import labelmill
 from tests.formats.reading import CAT, KITTI_ROW, coco, read, tree, zipped
 from tests.support.datasets import voc_xml
 
@@ -204,10 +203,9 @@ def test_images_elsewhere(tmp_path, labels, packed):
     assert read(source, images=zipped(images) if packed else images).names == {"day/a.jpg": ["cat"]}
 
 
-def test_two_formats_need_a_choice(tmp_path):
+def test_two_formats_are_joined_unless_one_is_chosen(tmp_path):
     tree(tmp_path, "a.jpg a.xml b.jpg", {"coco.json": coco("b.jpg")})
-    with pytest.raises(labelmill.UsageError, match="choose one with --from"):
-        read(tmp_path)
+    assert read(tmp_path).names == {"a.jpg": ["cat"], "b.jpg": ["cat"]}
     assert read(tmp_path, format="coco").names == {"b.jpg": ["cat"]}
 
 

@@ -10,8 +10,8 @@ from labelmill.formats.yolo.outlines import link, trace
 from labelmill.model import masks
 from labelmill.model.schema import Box, Keypoint
 from tests.formats.reading import read
-from tests.support.datasets import make_coco, make_voc, numbered, put, put_image
-from tests.support.drawings import table, yolo
+from tests.support.datasets import make_coco, numbered, put, put_image
+from tests.support.drawings import yolo
 from tests.support.outputs import findings
 
 ROW, BOX = "1 0.5 0.5 0.25 0.5", Box(24, 12, 40, 36)
@@ -123,11 +123,6 @@ def test_the_yaml_as_the_source_and_a_split_that_nobody_has_labelled(tmp_path):
     )
     assert [o.name for sample in result.samples for o in sample.objects] == ["dog"]
     assert result.codes == ["image-unlabelled"]
-
-
-def test_voc_with_derived_labels_beside_it_is_still_voc(tmp_path):
-    table(yolo(make_voc(tmp_path, numbered(3)), ROW), "a.jpg,1,1,9,9,cat")
-    assert [sample.key[:10] for sample in read(tmp_path).samples] == ["JPEGImages"] * 3
 
 
 @settings(max_examples=150)

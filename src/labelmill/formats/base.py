@@ -10,6 +10,7 @@ from labelmill.model import codes
 from labelmill.model.findings import Finding
 from labelmill.model.options import Settings
 from labelmill.model.read_log import ReadLog
+from labelmill.model.registry import READERS, load
 from labelmill.model.schema import Sample, Size
 from labelmill.storage.folder import Entry
 from labelmill.storage.scratch import Scratch
@@ -51,6 +52,13 @@ class Reader(Generic[U]):
 
 
 AnyReader = Reader[Any]
+# The format, and the scratch file that holds the unit.
+UnitName = tuple[str, str]
+
+
+def reader_of(format: str) -> AnyReader:
+    reader: AnyReader = load(READERS[format])
+    return reader
 
 
 def describe_scaling(sample: Sample, size: Size) -> Finding:

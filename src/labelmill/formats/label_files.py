@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from operator import eq
 
 import numpy as np
@@ -10,7 +11,7 @@ from msgspec import Struct
 
 from labelmill.formats.base import ReadContext
 from labelmill.formats.sources import paths
-from labelmill.formats.sources.files import Files
+from labelmill.formats.sources.files import Files, PathIndex
 from labelmill.formats.sources.label_folders import label_folders, match_folders
 from labelmill.formats.sources.listing import Listing
 from labelmill.formats.sources.matches import Match, Matches
@@ -81,10 +82,18 @@ def find_pairing(
     image_places = paths.describe_folders(matches.folders)
     split_by = list_briefly(told_by, 4) or "none"
     log.detected.append(Detected(listing.source.name, format, label_places, image_places, split_by))
-    is_one_file = list(files[:2].paths()) == [listing.source.only]
-    homes = () if is_one_file else matches.folders
+    homes = () if listing.names_files else matches.folders
     others = listing.images.photographs.without(matches.files)
-    return Pairing(labels, splits, matches, others.where(lambda p: paths.folder_of(p) in homes))
+    unlabelled = others.where(lambda path: paths.folder_of(path) in homes)
+    if format == "yolo" and unlabelled:
+        # An image whose labels are in a file that is not read is no background.
+        unread = listing.all_documents.without(files)
+        rivals = unread.where(lambda path: paths.suffix_of(path) in ("xml", "json", "txt"))
+        stems = PathIndex(rivals, paths.folded_stem)
+        unlabelled = unlabelled.where(lambda path: not stems.get(paths.folded_stem(path)))
+        listing.listed_folders.update(homes)
+    listing.named_images += [matches.files, unlabelled]
+    return Pairing(labels, splits, matches, unlabelled)
 
 
 def note_unlabelled(source: Source, images: Files, log: ReadLog) -> None:
@@ -99,9 +108,8 @@ def _without_namesakes(labels: Files, matches: Matches) -> Matches:
 
     owners, rows = labels[matches.names], matches.files.rows
     is_own = np.fromiter(map(eq, last_folders(owners), last_folders(matches.files)), bool)
-    is_generic = np.fromiter(
-        (not f or paths.is_label_folder(f) for f in last_folders(owners)), bool
-    )
+    generic = cache(lambda name: not name or paths.is_label_folder(name) or paths.is_backup(name))
+    is_generic = np.fromiter(map(generic, last_folders(owners)), bool)
     return matches.keep(is_own | is_generic | ~np.isin(rows, rows[is_own]))
 
 

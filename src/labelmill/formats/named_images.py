@@ -30,6 +30,8 @@ class NamedImages:
         """The split is that of the `subset`, the file's name, its folder or the images' folders."""
         splits = matches.splits(self._split(entry, subset))
         self._homes |= matches.folders
+        self._listing.named_images.append(matches.files)
+        self._listing.listed_folders |= matches.folders
         self._has_splits |= any(splits)
         return zip(matches, splits, strict=True)
 

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from labelmill.formats.base import spread
+from labelmill.formats.sources import paths
 from labelmill.formats.sources.listing import Listing
 from labelmill.model.text import decode, list_briefly, plural, quoted
 
@@ -18,6 +20,12 @@ def describe_strangers(listing: Listing) -> Iterator[str]:
         for entry in folders[0].filter(lambda entry: entry.size)[:1] if folders else ():
             if text := decode(listing.head(entry))[0].strip():
                 yield f"{entry.path} {_describe(suffix, text)}"
+    bare = listing.documents.where(lambda path: not paths.suffix_of(path))
+    for entry in spread(bare, 8):
+        if (text := decode(listing.head(entry))[0].strip()).startswith(("<", "{", "[")):
+            suffix = ".xml" if text[0] == "<" else ".json"
+            yield f"{entry.path} {_describe(suffix, text)}, but its name lacks {suffix}"
+            return
 
 
 def _describe(suffix: str, text: str) -> str:

@@ -11,7 +11,7 @@ from labelmill.model.schema import Place, Skeleton
 from labelmill.model.text import list_briefly
 
 
-class Detected(Struct, frozen=True):
+class Detected(Struct, frozen=True, omit_defaults=True):
     """How a source was understood."""
 
     name: str
@@ -19,6 +19,22 @@ class Detected(Struct, frozen=True):
     annotations: str
     images: str
     splits: str
+    passed_over: dict[str, int] = {}
+    """The number of files that were not used: "images", and the others by their extension."""
+
+
+class Unread(Struct):
+    """The files of one source that none of its readers took."""
+
+    source: str
+    prefix: str
+    root: str
+    suffixes: dict[str, int]
+    """The number of files with each extension, images aside."""
+    images: list[str]
+    """Their keys. Another source, or a name inside a label file, may yet claim them."""
+    listed_folders: list[str]
+    """The folders from which its label files list images."""
 
 
 class Unlabelled(Struct, frozen=True, array_like=True):
@@ -38,6 +54,9 @@ class ReadLog(Struct):
     """The classes that the source declares, with its own ids."""
     detected: list[Detected] = []
     unlabelled: list[Unlabelled] = []
+    unread: list[Unread] = []
+    chosen: list[str] = []
+    """The paths of --labels that a source has."""
     supercategories: list[tuple[str, str]] = []
     """Each pair is a class and its supercategory."""
     skeletons: list[tuple[str, Skeleton]] = []
@@ -74,4 +93,6 @@ class ReadLog(Struct):
         self.spare_classes += other.spare_classes
         self.detected += other.detected
         self.unlabelled += other.unlabelled
+        self.unread += other.unread
+        self.chosen += other.chosen
         self.supercategories += other.supercategories

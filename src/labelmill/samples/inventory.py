@@ -98,7 +98,7 @@ class Inventory:
         images, stats = self.images, self.stats
         splits = as_text(images["split"]).fill_null(UNSPLIT)
         for split in sorted(distinct(splits), key=split_order):
-            counted = images.select(["objects", "masks", "crowds", "classes", "counts"])
+            counted = images.select(["objects", "masks", "crowds", "regions", "classes", "counts"])
             stats.splits[split] = _split_counts(counted.filter(pc.equal(splits, split)))
         sizes = images.select(["width", "height"]).group_by(["width", "height"], use_threads=False)
         rows = sorted(sizes.aggregate([([], "count_all")]).to_pylist(), key=_commonest_first)
@@ -142,7 +142,7 @@ def take_inventory(
     subset = Subset(joined(tables, ("key", "source", "place")), settings, findings, written)
     unused = set(selection.unused_lines)
     if settings.tile:
-        unused &= subset.exclude(job.excluded)
+        unused = subset.exclude(unused)
     if unused:
         message = f"no image is {list_briefly(sorted(unused))}"
         findings.append(codes.EXCLUDE_UNUSED.at("--exclude", message, count=len(unused)))
@@ -169,7 +169,10 @@ def _split_counts(images: Table) -> SplitCounts:
     classes = sorted(zip(sums["classes"].to_pylist(), sums["counts_sum"].to_pylist(), strict=True))
     most = pc.max(images["objects"]).as_py()
     held = {name: count for name, count in classes if count}
-    return SplitCounts(len(images), objects, masks, crowds, most_objects=most, classes=held)
+    background = int(np.sum(np.array(images["objects"]) + np.array(images["regions"]) == 0))
+    return SplitCounts(
+        len(images), objects, masks, crowds, most_objects=most, classes=held, background=background
+    )
 
 
 def _commonest_first(row: dict[str, int]) -> tuple[int, ...]:

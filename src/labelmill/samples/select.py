@@ -16,10 +16,11 @@ from labelmill.model.summary import Tally
 from labelmill.model.text import list_briefly, plural
 from labelmill.samples.classes import Classes, check_fixed_ids, own_ids, source_classes
 from labelmill.samples.duplicates import name_order
-from labelmill.samples.facts import Facts, file_identity
+from labelmill.samples.facts import Facts
 from labelmill.samples.inspect import InspectTask
 from labelmill.samples.job import ReadJob
 from labelmill.samples.notes import Findings, Notes
+from labelmill.samples.passed_over import count_passed_over
 from labelmill.samples.repeats import once_each
 from labelmill.samples.slots import Slot
 from labelmill.samples.stage import Candidate, StagedBatch
@@ -32,7 +33,6 @@ from labelmill.storage.tables import (
     group_numbers,
     joined,
     rows_of,
-    to_column,
     to_table,
     with_columns,
 )
@@ -93,7 +93,7 @@ def select_images(
     _account_for_steps(log, lost, arrived)
     _settle_spare_classes(log, names.union(job.settings.classes or ()))
     candidates = once_each(joined(tables), job, findings)
-    _note_unlabelled(candidates, job, log)
+    count_passed_over(candidates, job, log)
 
     subset = Subset(_with_facts(candidates, job, history), job.settings, findings, history.written)
     del candidates
@@ -145,15 +145,6 @@ def _tasks(candidates: Table, policy: LabelPolicy, history: History) -> Iterator
             policy=policy,
             for_format_1=history.is_format_1,
         )
-
-
-def _note_unlabelled(candidates: Table, job: ReadJob, log: ReadLog) -> None:
-    if images := list(dict.fromkeys(log.unlabelled)):
-        files = to_column(file_identity(job.storage, image.root, image.path) for image in images)
-        claimed = flags_of(pc.is_in(files, candidates["file"].combine_chunks()))
-        for image in (image for image, taken in zip(images, claimed, strict=True) if not taken):
-            log.reject(codes.IMAGE_UNLABELLED.at(image.place, "it has no label file", images=1))
-    log.unlabelled = []
 
 
 def _choose_classes(

@@ -26,6 +26,7 @@ from labelmill.storage.tables import (
     Positions,
     Table,
     as_text,
+    distinct,
     flags_of,
     group_numbers,
     joined,
@@ -61,20 +62,29 @@ class Subset:
         """Leave out the images that these lines name, and return the lines that name none.
 
         A line is the end of an image's path, with or without its extension, or ends in that path.
+        Of the images that a line fits, it names those with which it shares the longest path.
         """
         whole, ends = (defaultdict[str, list[str]](list) for _ in range(2))
         for line in lines:
             for number, ending in enumerate(_endings(line)):
                 (ends if number else whole)[ending].append(line)
-        listed, unused = [], set(lines)
+        # For each line, the images that it names, by the length of the path that they share.
+        named = defaultdict[str, dict[int, list[int]]](dict)
+        sources = set(map(paths.folded, distinct(self.images["source"]))) if lines else set()
         names = zip(*(values_of(self.images[name]) for name in ("source", "key")), strict=True)
         for position, (source, key) in enumerate(names if lines else ()):
             own = _endings(f"{source}/{key}")
-            own += map(paths.without_suffix, list(own))
-            found = [line for ending in own for line in whole.get(ending, [])]
-            found += ends.get(paths.folded(key), ())
-            listed += [position] if found else []
-            unused.difference_update(found)
+            for ending in (*own, *map(paths.without_suffix, own)):
+                for line in whole.get(ending, ()):
+                    named[line].setdefault(len(line), []).append(position)
+            for ending in (own[0], paths.folded(key)):
+                for line in ends.get(ending, ()):
+                    # Where sources share file names, night/a.jpg is not the a.jpg of day.
+                    folder = paths.name_of(_endings(line)[0].removesuffix(ending).rstrip("/"))
+                    if ending == own[0] or folder not in sources:
+                        named[line].setdefault(len(ending), []).append(position)
+        listed = sorted({n for found in named.values() for n in found[max(found)]})
+        unused = set(lines) - named.keys()
         self._leave_out(codes.IMAGE_EXCLUDED, listed, ["is listed"] * len(listed))
         return unused
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from labelmill.commands.cli.terminal import finding_lines, print_json, print_lines, table
 from labelmill.model.read_log import Detected
 from labelmill.model.summary import SplitCounts, Summary, Tally, describe_leakage
-from labelmill.model.text import plural
+from labelmill.model.text import list_briefly, plural
 
 _CLASSES_SHOWN = 20
 
@@ -43,17 +43,25 @@ def summary_lines(summary: Summary, command: Sequence[str]) -> list[str]:
 def source_lines(sources: Iterable[Detected]) -> list[str]:
     lines = [
         f"Read {source.name} as {source.format}: annotations {source.annotations}; "
-        f"images {source.images}; splits {source.splits}"
+        f"images {source.images}; splits {source.splits}{_passed_over(source.passed_over)}"
         for source in sources
     ]
     # Each task of a CVAT project is a source.
     return [*lines[:8], f"... and {len(lines) - 8:,} more sources"] if len(lines) > 9 else lines
 
 
+def _passed_over(counts: dict[str, int]) -> str:
+    kinds = (
+        plural(count, "image" if kind == "images" else f"{kind} file")
+        for kind, count in Counter(counts).most_common()
+    )
+    return f"; passed over {list_briefly(kinds, 5)}" if counts else ""
+
+
 def counts_table(by_split: dict[str, SplitCounts], ids: dict[str, int] | None = None) -> list[str]:
     splits = by_split.values()
     rows = [["", "id" if ids else "", *by_split]]
-    for what in ("images", "objects", "masks", "shards"):
+    for what in ("images", "background", "objects", "masks", "shards"):
         if any(numbers := [getattr(split, what) for split in splits]):
             rows.append([what, "", *(f"{number:,}" for number in numbers)])
     totals = sum((Counter(split.classes) for split in splits), Counter[str]())

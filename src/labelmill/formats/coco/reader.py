@@ -43,6 +43,7 @@ _TOP_KEY = re.compile(r'"\s*(images|annotations|categories)\s*"\s*:\s*\[')
 _USUAL_NAME = re.compile(r"instances|coco|annotation|^result$", re.I)
 _OTHER_TASK = re.compile(r"(captions|person_keypoints|panoptic|stuff|image_info|labels)_", re.I)
 _SNIFFED_PER_FOLDER = 50
+_HEAD_BYTES = 1 << 16
 _split = msgspec.json.Decoder(list[Raw]).decode
 _NAME_IT = "Name it in the file, or rename it with --map."
 _NONE_FOUND = (
@@ -53,9 +54,11 @@ _NONE_FOUND = (
 
 def detect(listing: Listing) -> Evidence:
     def looks_right(entry: Entry) -> bool:
-        text = peek_text(listing.head(entry, 1 << 16))
-        # Label Studio's list of tasks has "annotations" too.
-        return _TOP_KEY.search(text) is not None and not text.lstrip().startswith("[")
+        text = peek_text(listing.head(entry, _HEAD_BYTES))
+        keys = set(_TOP_KEY.findall(text))
+        # Label Studio's notes.json has only "categories", and its list of tasks has "annotations".
+        is_class_list = keys == {"categories"} and entry.size <= _HEAD_BYTES
+        return bool(keys) and not is_class_list and not text.lstrip().startswith("[")
 
     def is_chosen(entry: Entry) -> bool:
         # A broken file is known by its name alone, and must not be passed over.

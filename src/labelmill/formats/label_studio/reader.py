@@ -96,6 +96,7 @@ def divide(listing: Listing, files: Sequence[Entry], context: ReadContext) -> It
         sought = [name for _, name, _, _ in labelled]
         matches = match_uploads(sought, listing.images, paths.folder_of(entry.path), split)
         folders |= matches.folders
+        listing.named_images.append(matches.files)
         hint = None if matches.files else _NONE_FOUND
         found, splits = [], matches.splits(split)
         for (place, name, objects, raw), match, own in zip(labelled, matches, splits, strict=True):

@@ -62,6 +62,9 @@ class Files(Sequence[Entry]):
     def without(self, other: "Files") -> "Files":
         return self[~np.isin(self.rows, other.rows)]
 
+    def among(self, others: Iterable["Files"]) -> "Files":
+        return self[np.isin(self.rows, np.concatenate([np.arange(0), *(o.rows for o in others)]))]
+
     def positions_by(self, key: Callable[[str], K]) -> dict[K, Positions]:
         """Group the files by a function of their paths."""
         groups: dict[K, array[int]] = defaultdict(lambda: array("q"))

@@ -1,6 +1,7 @@
 """The files of one source, without those that labelmill wrote."""
 
 from collections.abc import Callable, Iterable
+from copy import copy
 from functools import cached_property
 
 import numpy as np
@@ -48,6 +49,12 @@ class Listing:
         self.entries = named or self._list(source.root)
         if source.root.startswith(ZIP_PREFIX):
             self.source = structs.replace(self.source, wrapper=_wrapper(self.entries))
+        # What the readers have taken, from which `accounting` tells what was passed over.
+        self.used: list[Files] = []
+        self.refused: list[Files] = []
+        self.opened: set[str] = set()
+        self.named_images: list[Files] = []
+        self.listed_folders: set[str] = set()
 
     @cached_property
     def images(self) -> ImageIndex:
@@ -62,10 +69,31 @@ class Listing:
     @cached_property
     def candidates(self) -> Files:
         """The files that annotations may be taken from."""
-        only = self.source.only
-        if not only:
-            return self.entries
-        return self.entries.where(lambda path: f"{path}/".startswith(f"{only}/"))
+        return _under(self.entries, self.source.only)
+
+    @cached_property
+    def names_files(self) -> bool:
+        """Whether the user chose single label files, and so said nothing of the other images."""
+        return list(self.candidates[:2].paths()) == [self.source.only]
+
+    def under(self, path: str) -> Files:
+        """The candidates at this path. A last `*` stands for a folder's own files."""
+        if paths.name_of(path) == "*":
+            return self.candidates.where(lambda p: paths.folder_of(p) == paths.folder_of(path))
+        return _under(self.candidates, path)
+
+    def narrowed(self, candidates: Files) -> "Listing":
+        """The same source, in which only these files may be taken for annotations."""
+        narrowed = copy(self)
+        narrowed.all_documents, narrowed.images = self.all_documents, self.images
+        narrowed.candidates, narrowed.named_images, narrowed.listed_folders = candidates, [], set()
+        narrowed.documents = self.documents.among([candidates])
+        return narrowed
+
+    @cached_property
+    def all_documents(self) -> Files:
+        """The documents before any narrowing."""
+        return self.documents
 
     @cached_property
     def documents(self) -> Files:
@@ -86,6 +114,7 @@ class Listing:
 
     def text(self, entry: Entry, limit: int) -> str:
         data = self.folder.read_entry(entry, limit)
+        self.opened.add(entry.path)
         return decode_text(data, self.source.place(entry.path), self._log.findings)
 
     def with_suffix(self, suffix: str) -> dict[str, Files]:
@@ -162,6 +191,10 @@ class Listing:
         else:
             kind = codes.LINK_BROKEN if gap.is_link else codes.FILE_SKIPPED
             self._log.findings.append(kind.at(where, message))
+
+
+def _under(files: Files, place: str) -> Files:
+    return files.where(lambda path: f"{path}/".startswith(f"{place}/")) if place else files
 
 
 def by_folder(files: Files) -> dict[str, Files]:

@@ -28,6 +28,7 @@ _OF_A_SPLIT = (_FILLER_WORDS - {"data", "dataset", "coco", "voc"}) | {
     *("record", "records", "tfrecord", "tfrecords", "gz"),
 }
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_BACKUP = re.compile(r"(?<![a-z])(old|backups?|bak|copy|orig(inal)?|prev(ious)?)(?![a-z])", re.I)
 _LABEL_FOLDER = re.compile(r"(annotations?|annots?|anns?|labels?|xmls?)([_-]?\d+)?", re.I)
 
 
@@ -101,6 +102,10 @@ def shared_end(first: Sequence[str], second: Sequence[str]) -> int:
 
 def is_label_folder(name: str) -> bool:
     return _LABEL_FOLDER.fullmatch(name) is not None
+
+
+def is_backup(path: str) -> bool:
+    return _BACKUP.search(path) is not None
 
 
 def is_in_label_folder(folder: str) -> bool:
