@@ -178,3 +178,8 @@ def test_masks_of_1_beside_masks_of_255_stop_the_run(tmp_path):
     put_mask(source, DISC, "b")
     assert read(source).codes == ["reading-unclear"]
     assert [s.region_names for s in read(source, reading="one-class").samples] == [["lesion"]] * 3
+
+
+def test_a_background_that_is_listed_last_is_not_the_one_class(tmp_path):
+    put(mask_source(tmp_path, Image.fromarray(1 - DISC)) / "class_names.txt", "lesion\nbackground")
+    assert_regions(regions(tmp_path), {"lesion": DISC})

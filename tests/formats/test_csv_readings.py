@@ -209,3 +209,16 @@ def test_a_spoilt_table_gives_the_clean_result_or_stops(tmp_path, seed):
     result = read(write(tmp_path, rows, " ".join(columns), " ".join(shown)))
     assert not (result.failed and shown is columns)
     assert result.failed or boxes_read(result) == boxes(clean), (shown, columns)
+
+
+def test_a_split_that_is_given_once_for_an_image(tmp_path):
+    rows = [r | {"split": ""} if n % 3 else r for n, r in enumerate(with_splits("train", "dev"))]
+    result = read(write(tmp_path, rows, f"filename class {XYXY} split"))
+    assert boxes_read(result) == boxes(rows)
+    assert result.splits == {f"{n}.jpg": ("train", "val")[n % 2] for n in range(8)}
+
+
+def test_a_faulty_first_row_is_named_in_a_table_without_a_header(tmp_path):
+    first, *rest = make_rows()
+    result = read(write(tmp_path, [first | {"ymin": "n/a"}, *rest], f"filename {XYXY} class", ""))
+    assert result.message("annotation-invalid") == "ymin is 'n/a', not a number"

@@ -95,10 +95,12 @@ def _against_order(layout: Layout, rows: Sequence[Specimen]) -> str:
 
 
 def _row_fault(layout: Layout, row: list[str]) -> str:
+    if not all(map(is_number, layout.box_cells(row))):
+        return "has a word in its box"
     try:
         numbers = layout.numbers(row)
-    except BadInputError as error:
-        return f"has no box, as {error}"
+    except BadInputError:
+        return ""
     size, name = _declared(layout, row), layout.cell(row, "class")
     if is_number(name) and name.replace(",", ".").partition(".")[2].strip("0"):
         return f"has the class {name}"

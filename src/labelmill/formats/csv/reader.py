@@ -128,6 +128,10 @@ def _load(listing: Listing, entry: Entry, log: ReadLog) -> Table | None:
     except (BadInputError, PermissionError) as error:
         log.findings.append(codes.SOURCE_INVALID.at(where, describe_error(error)))
         return None
+    # A spreadsheet's merged cells give the split only in an image's first row.
+    for images in [listed for subset, listed in subsets.items() if subset and "" in subsets]:
+        for name in images.keys() & subsets[""].keys():
+            images[name] += subsets[""].pop(name)
     return Table(entry, layout, subsets)
 
 

@@ -43,7 +43,7 @@ _HELD_OUT: dict[str, paths.NamedSplit] = {
     **dict.fromkeys(("dev", "devel", "development", "devset", "tune", "tuning"), "val"),
     **dict.fromkeys(("holdout", "heldout", "holdoutset", "heldoutset"), "test"),
 }
-_NUMBER = re.compile(r"[-+]?[\d.,]*(\d[eE][-+]?\d+)?")
+_NUMBER = re.compile(r"[-+]?[\d.,'\s]*(\d[eE][-+]?\d+)?")
 # A title, notes and blank rows may stand above the header.
 _ROWS_SEARCHED = 30
 
@@ -101,7 +101,7 @@ def split_of(value: str) -> paths.NamedSplit | None:
 
 
 def rows_of(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """Each with its line's number, but for blank ones."""
+    """Yield each row that is not blank, with its line's number."""
     reader = csv.reader(_lines(text), delimiter=separator, skipinitialspace=True)
     try:
         for row in reader:
@@ -169,17 +169,14 @@ def _unnamed(separator: str, line: int, rows: list[list[str]]) -> Layout | None:
     if not files or len(rows[0]) < 6:
         return None
     # A background row has empty cells, which do not show where the class is.
-    row = next((row for row in rows if sum(map(bool, row)) >= 6), rows[0])
-    count = max(6, *(n + 1 for n, cell in enumerate(row) if cell))
-    used = [n for n in range(count) if n != files[0]]
-    suited = (
-        layout
-        for layout in arrangements(
-            Layout(separator, [], line, count, {"file": files[0]}), used
-        ).values()
-        if all(is_number(row[n]) for n in used if n != layout.columns["class"])
-    )
-    return next(suited, None)
+    for row in [row for row in rows if sum(map(bool, row)) >= 6] or rows[:1]:
+        count = max(6, *(n + 1 for n, cell in enumerate(row) if cell))
+        used = [n for n in range(count) if n != files[0]]
+        bare = Layout(separator, [], line, count, {"file": files[0]})
+        for layout in arrangements(bare, used).values():
+            if all(is_number(row[n]) for n in used if n != layout.columns["class"]):
+                return layout
+    return None
 
 
 def arrangements(layout: Layout, used: list[int]) -> dict[str, Layout]:

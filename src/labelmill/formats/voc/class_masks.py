@@ -141,8 +141,10 @@ def _choose_values(
     surveys = [survey for survey in surveys if survey.values]
     values = sorted(set[int]().union(*(survey.values for survey in surveys)))
     blended = next((survey for survey in surveys if survey.is_blended), None)
-    whites = {VOID, 65535} | (set(values) - table.names.keys() if len(table.names) == 1 else set())
-    white = [s for s in surveys if s.values <= whites and s.channels != "colours"]
+    unlisted = set(values) - {*table.names, table.background} if len(table.names) == 1 else set()
+    # In a coloured mask, void has a colour of its own, which is not in doubt.
+    doubted = (s for s in surveys if s.channels != "colours" or VOID not in s.values)
+    white = [survey for survey in doubted if survey.values <= {VOID, 65535, *unlisted}]
     # Masks that are made to be looked at spread their classes evenly from black to white.
     is_spread = 1 < len(values) < 32 and all(
         abs(value - VOID * n / len(values)) <= 1 and value not in table.names
