@@ -131,6 +131,19 @@ def test_records_do_not_hide_yolo(root):
     assert converted(root) == LABELS
 
 
+def test_a_few_label_files_do_not_hide_records(root):
+    sets.voc(root / "xmls", LABELS)
+    labelmill.convert(root, root.parent / "out", val_split=0, shards=1)
+    put(root / "a.record", next((root.parent / "out").rglob("*.tfrecord")).read_bytes())
+    assert read(root).codes == ["other-file"]
+    for name in part(LABELS, 2):
+        (root / "xmls" / name).with_suffix(".xml").unlink()
+    assert [(f.code, f.flags) for f in read(root).findings] == [
+        ("labels-differ", "--from tfrecord")
+    ]
+    assert converted(root, format="tfrecord") == LABELS
+
+
 def test_label_studios_notes_are_not_coco(root):
     sets.yolo(root / "labels", LABELS)
     put(root / "notes.json", json.dumps({"categories": [{"id": 0, "name": "cat"}], "info": {}}))

@@ -134,9 +134,9 @@ def divide_labels(
         if records and not any(len(each.samples) > len(each.losses) for each in trials):
             found = {"tfrecord": records}
         else:
-            if records:
-                _pass_over("tfrecord", records, "they lie beside other labels", listing, context)
             kept, found = _compare(trials, listing, context), {}
+            if records and kept and not _pass_over_records(records, kept, listing, context):
+                return
             for trial in kept:
                 context.log.extend(trial.log)
                 listing.used.append(trial.files)
@@ -236,6 +236,31 @@ def _weigh(
         fault = f"{faults[0].where}: {faults[0].message}"
         return False, f"{name} may label images that {first.name} does not, but {fault}"
     return adds and not is_unnamed, ""
+
+
+def _pass_over_records(
+    records: Files, kept: list[_Trial], listing: Listing, context: ReadContext
+) -> bool:
+    """Records are made from the labels beside them. Returns False if they hold more images."""
+    labelled = {path for trial in kept for path in trial.samples}
+    images = listing.images.files.where(labelled.__contains__)
+    # Records that are hardly larger than those images need not be opened.
+    if sum(entry.size for entry in records) > 1.2 * sum(entry.size for entry in images):
+        reader, own = reader_of("tfrecord"), replace(context, log=ReadLog())
+        samples = (
+            s for unit in reader.divide(listing, records, own) for s in reader.read(unit, own)
+        )
+        if (count := len({sample.key for sample in samples})) > len(labelled):
+            message = (
+                f"its records hold {count:,} images, and {kept[0].labels.name} {len(labelled):,}"
+            )
+            hint = f"Choose with --from tfrecord or --from {kept[0].format}."
+            context.log.findings.append(
+                codes.LABELS_DIFFER.at(listing.source.name, message, hint, flags="--from tfrecord")
+            )
+            return False
+    _pass_over("tfrecord", records, "they lie beside other labels", listing, context)
+    return True
 
 
 def _leaves_images(kept: list[_Trial], listing: Listing) -> bool:
