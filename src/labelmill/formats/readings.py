@@ -54,7 +54,8 @@ def choose_reading(
     if len(sensible) == 1 and not sensible[0].is_guess:
         if sensible[0] is not usual:
             message = f"it is read as {sensible[0].meaning}, since {usual.objection}"
-            findings.append(codes.READING_CHOSEN.at(where, message))
+            hint = f"If that is wrong, give --reading {usual.name} for {usual.meaning}."
+            findings.append(codes.READING_CHOSEN.at(where, message, hint))
         return sensible[0]
     offered = [*sensible, usual] if usual.objection else sensible
     evidence = f"it does not read as {usual.meaning}: {usual.objection}" * bool(usual.objection)
