@@ -21,7 +21,9 @@ STUFF = ("grass-merged", "gravel", "sky-other-merged", "tree-merged")
 def test_it_converts_to_its_counts(corpus_more, tmp_path, name):
     wanted = json.loads((corpus_more / "expected.json").read_text())[name]
     source = corpus_more / name / wanted["source"]
-    counts = labelmill.convert(source, tmp_path).counts
+    # Half of its objects have no mask.
+    options = {"missing_masks": "box"} if name == "cvat-garments" else {}
+    counts = labelmill.convert(source, tmp_path, **options).counts
     classes = sum((Counter(split.classes) for split in counts.splits.values()), Counter())
     assert classes == {name: n for name, n in wanted["classes"].items() if name not in STUFF}
     assert counts.written.images == wanted["images"]

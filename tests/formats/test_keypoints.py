@@ -35,7 +35,7 @@ def test_a_keypoints_file_joins_its_instances_and_moves_with_resizing(tmp_path):
     assert 'keypoints { id: 2 label: "tail" }' in (out / "label_map.pbtxt").read_text()
     example = next(labelmill.load_dataset(out).as_numpy_iterator())
     assert np.array_equal(example["keypoints"] * 128, [[[40, 32], [0, 0], [76, 40]]])
-    labelmill.convert(out, tmp_path / "yolo", to="yolo")
+    labelmill.convert(out, tmp_path / "yolo", to="yolo", masks="off")
     config = yaml.safe_load((tmp_path / "yolo/data.yaml").read_text())
     assert (config["kpt_names"], config["flip_idx"]) == ({0: NAMES}, [1, 0, 2])
 

@@ -35,14 +35,17 @@ class Case:
     versioned: bool = False
     images: str | None = None
     """Where the images are, if the records only name them."""
+    upgrade: str = ""
+    """The flags that the changelog tells its user to add."""
 
     @property
     def is_readable(self):
         """labelmill writes Parquet, and does not read it."""
         return "--to parquet" not in self.command
 
-    def run(self, output):
+    def run(self, output, *, as_released=False):
         words = shlex.split(self.command.format(out=output))
+        words += [] if as_released else self.upgrade.split()
         mounts = ["--mount=/data", *([f"--mount={self.images}:/images"] if self.images else [])]
         return printed_json(*words, *mounts, "--workers", "1")
 
@@ -79,7 +82,7 @@ def _folds(name, flags, **traits):
     return Case(name, f"dataset-convert {flags}", prefix="street", **traits)
 
 
-_SPLIT = "--val-split 0.25"
+_SPLIT, _LOSES_MASKS = "--val-split 0.25", "--allow-loss masks-few"
 CASES = [
     _convert("tf-od", "coco.zip", _SPLIT),
     # Records name the images of a folder where they are. Those of a zip are copied out.
@@ -106,10 +109,10 @@ CASES = [
     _second("tiles", "coco", f"--tile 40x48 --overlap 0.25 {_SPLIT}", encodes=True),
     _second("cleaned", "poses.zip", "--dedupe --max-side 48 --min-box 4", encodes=True),
     _second("sample", "yolo", "--sample 8"),
-    _second("fold", "label-studio", "--fold 2/3"),
+    _second("fold", "label-studio", "--fold 2/3", upgrade=_LOSES_MASKS),
     _second("rejected", "voc", "--verify --max-errors 2 --min-box 4 --drop-empty"),
     _second("kept", "yolo", "--keep 2", versioned=True),
-    _second("to-yolo", "poses.zip", "--to yolo"),
+    _second("to-yolo", "poses.zip", "--to yolo", upgrade=_LOSES_MASKS),
     _second("to-parquet", "coco", "--to parquet", encodes=True),
     _second("to-coco", "label-studio", f"--to coco {_SPLIT}"),
     _second("to-voc", "coco", f"--to voc {_SPLIT}", encodes=True),

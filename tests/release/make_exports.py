@@ -173,20 +173,20 @@ def write_exports(release):
     for case in cases:
         export = Path("exports", case.name)
         if case.versioned or release == SECOND:
-            case.run(export)
+            case.run(export, as_released=True)
         if release == SECOND:
             put(f"expected/{case.name}/before.json", json.dumps(places(images_of(case, export))))
     write_files("sources", sources["sources"])
     for case in cases:
         export = Path("exports", case.name)
-        case.run(export)
+        case.run(export, as_released=True)
         if case.is_readable:
             put(f"expected/{case.name}/samples.json", json.dumps(samples_of(case, export)))
     write_files("sources", sources["sources-after"])
     for case in cases:
         if case in GROWN:
             shutil.copytree(f"exports/{case.name}", f"grown/{case.name}", symlinks=True)
-            case.run(f"grown/{case.name}")
+            case.run(f"grown/{case.name}", as_released=True)
     for name, files in sources.items():
         write_files(name, files)
 

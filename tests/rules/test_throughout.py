@@ -200,7 +200,7 @@ def test_kept_shards_count_in_a_later_run(tmp_path):
     source, output = make_voc(tmp_path / "set", sound(count=8), SIZE), tmp_path / "out"
     wrong = moved(sound(1, 12), CHANGES["tripled"])
     make_voc(source, {f"a{name}": wrong[name] for name in list(wrong)[:5]}, SIZE)
-    labelmill.convert(source, output)
+    labelmill.convert(source, output, allow_loss="box-empty")
     before = written(output)
     make_voc(source, {f"b{name}": wrong[name] for name in list(wrong)[5:]}, SIZE)
     assert refusal(source, output) == {"boxes-outside"}
@@ -214,7 +214,7 @@ def test_an_export_that_was_never_judged_is_judged_now(tmp_path):
     # A release without this rule leaves records that today's defaults would keep.
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("labelmill.rules.throughout._faults", lambda *_: ())
-        labelmill.convert(source, output)
+        labelmill.convert(source, output, allow_loss=["box-empty", "size-wrong"])
     assert refusal(source, output) == {"images-resized"}
 
 

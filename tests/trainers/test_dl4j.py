@@ -37,7 +37,7 @@ def test_awkward_names_and_fractions_are_read(tmp_path, origin):
     objects = [("R&D <1>\nx", (2.4, 4.5, 45.7, 40)), ("猫", (3, 3, 4, 4)), ("猫", (9, 9, 9.4, 20))]
     names = ["a.jpeg", "a b.jpg", "a_b.jpg", "a.png", "50%.jpg", "猫.jpg", "犬.jpg"]
     source = make_coco(tmp_path / "in", dict.fromkeys(names, objects))
-    summary, images = convert(source, tmp_path / "out", voc_origin=origin)
+    summary, images = convert(source, tmp_path / "out", voc_origin=origin, allow_loss="box-empty")
     wanted = [("R_D _1__x", 2, 5, 46, 40), ("猫", 3, 3, 4, 4)]
     assert [provided(image) for image in images] == [wanted] * len(names)
     assert summary.counts.left_out.objects == len(names)

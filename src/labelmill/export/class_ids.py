@@ -1,14 +1,17 @@
 """The classes of an export: their ids, supercategories and keypoints."""
 
+from collections import Counter
 from collections.abc import Mapping
 
 from labelmill.export.job import Job
 from labelmill.export.previous import Previous
+from labelmill.model import codes
 from labelmill.model.findings import Finding
 from labelmill.model.keypoints import joined
+from labelmill.model.limits import MOST_LOST
 from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import Skeleton
-from labelmill.model.text import clean_name
+from labelmill.model.text import clean_name, plural
 from labelmill.samples.classes import check_fixed_ids, number_classes, sorted_ids
 from labelmill.samples.inventory import Inventory
 from labelmill.storage.tables import distinct
@@ -57,9 +60,26 @@ def supercategories(log: ReadLog, renames: Mapping[str, str]) -> dict[str, str]:
 def skeletons(job: Job, inventory: Inventory) -> dict[str, Skeleton]:
     """Each class that has a labelled point gets one. The source's order comes before name order."""
     points = inventory.selection.points
+    if points and job.settings.to == "yolo" and not _is_pose_set(job, inventory):
+        return {}
     parts: dict[str, list[Skeleton]] = {name: [] for name, _ in points}
     for name, skeleton in sorted(set(inventory.log.skeletons)):
         parts.get(job.settings.map.get(name, name), []).append(skeleton)
     for name, point in sorted(points, key=lambda p: p[1].zfill(9) if p[1].isdecimal() else p[1]):
         parts[name].append(Skeleton((point,)))
     return {name: joined(each) for name, each in parts.items()}
+
+
+def _is_pose_set(job: Job, inventory: Inventory) -> bool:
+    """YOLO's rows hold masks or keypoints, and a finding tells which are lost."""
+    count = sum(inventory.stats.counts_by_source().values(), Counter[str]())
+    has_masks = inventory.selection.policy.write
+    least = count["objects"] * (0.5 if has_masks else MOST_LOST)
+    if job.settings.masks == "require" or count["posed"] <= least:
+        message = f"the keypoints of {plural(count['posed'], 'object')} have no place in the rows"
+        inventory.findings.append(codes.KEYPOINTS_DROPPED.at("output", message))
+        return False
+    if has_masks:
+        message = "the rows hold keypoints, so they have no place for masks"
+        inventory.findings.append(codes.MASKS_FEW.at("output", message))
+    return True

@@ -12,6 +12,7 @@ from pyarrow import compute as pc
 from labelmill.export import index
 from labelmill.export.assign import assign_images, drawn_images, fresh_splits
 from labelmill.export.class_ids import class_ids, earlier_ids, skeletons, supercategories
+from labelmill.export.failure import record_failure
 from labelmill.export.identity import match_earlier, written_splits
 from labelmill.export.job import Job
 from labelmill.export.known_facts import load_facts, save_facts
@@ -21,7 +22,7 @@ from labelmill.export.record_fingerprints import record_fingerprints
 from labelmill.export.shard_tasks import shard_tasks
 from labelmill.formats.writer import ExportPlan, Writer
 from labelmill.model import codes
-from labelmill.model.findings import Finding, group_findings
+from labelmill.model.findings import Finding
 from labelmill.model.schema import Size
 from labelmill.model.summary import Changes, Counts, Tally
 from labelmill.model.text import plural
@@ -185,13 +186,7 @@ def _judge(
     )
     if not context.has_failed:
         return manifest
-    findings.sort()
-    summary = manifest.summary("failed", job.run)
-    summary.trainer = job.trainer.name or None
-    summary.findings, summary.findings_file = group_findings(findings), index.FAILED_FINDINGS
-    with job.destination.home.create(index.FAILED_FINDINGS) as file:
-        file.writelines(findings.lines())
-    job.destination.home.write(index.SUMMARY, msgspec.json.encode(summary))
+    record_failure(job, manifest, findings)
     return None
 
 

@@ -1,6 +1,6 @@
 """The last steps: put the export together from the shards' results, and commit it."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from copy import copy
 from fnmatch import fnmatchcase
@@ -12,13 +12,15 @@ from pyarrow import compute as pc
 
 from labelmill.export import index
 from labelmill.export.collect import collect, shard_files
+from labelmill.export.failure import record_failure
 from labelmill.export.intact import note_intact
 from labelmill.export.job import SCRATCH, Job
 from labelmill.export.manifest import FINDINGS
 from labelmill.export.plan import PLANNED_CHANGES, PLANNED_IMAGES, CommitTask
 from labelmill.export.staging import Include, Staging
 from labelmill.export.write_shard import FinishedShard
-from labelmill.formats.writer import SpecFile
+from labelmill.formats.sources import paths
+from labelmill.formats.writer import SpecFile, Writer
 from labelmill.model import codes
 from labelmill.model.findings import Finding, group_findings
 from labelmill.model.limits import MB
@@ -28,7 +30,8 @@ from labelmill.samples.notes import Findings
 from labelmill.storage import commit
 from labelmill.storage.exports import MANIFEST
 from labelmill.storage.folder import WritableFolder
-from labelmill.storage.tables import joined, to_table
+from labelmill.storage.images import IMAGE_SUFFIXES
+from labelmill.storage.tables import Column, joined, to_table, values_of
 
 _Closing = dict[str, Callable[[], Iterable[bytes]]]
 """The files that are put in place last, each with what gives its text."""
@@ -86,12 +89,15 @@ def _claim(job: Job, task: CommitTask, shards: list[FinishedShard]) -> None:
     findings = Findings(job.scratch.get_table(task.findings))
     contents = collect(job, task, shards, writer, findings)
     patterns = {split: pattern for split in contents.counts if (pattern := writer.pattern(split))}
-    foreign = _foreign_matches(staging.foreign, list(patterns.values()))
-    findings.extend(chain(writer.review(contents), writer.location_faults(job.locate), foreign))
+    findings.extend(chain(writer.review(contents), writer.location_faults(job.locate)))
     findings.sort()
     others = chain(writer.side_files(contents), [(FINDINGS, findings.lines())])
     listed = chain(shard_files(job, sequence, shards), starmap(staging.stage, others))
     files = joined([to_table(Include, listed)], ["path"])
+    if foreign := _read_by_trainer(staging.foreign, files["path"], writer, contents.counts):
+        findings.extend(foreign)
+        record_failure(job, manifest, findings)
+        return
     manifest.files = files.select(FileInfo.__struct_fields__).filter(pc.field("sha256") != "")
     manifest.shards = {s: [x.name for x in held if x.name] for s, held in contents.shards.items()}
     spec = writer.spec(contents, job.locate)
@@ -161,10 +167,19 @@ def _holds(folder: WritableFolder, path: str, chunks: Iterable[bytes]) -> bool:
     return False
 
 
-def _foreign_matches(foreign: Iterable[str], patterns: Sequence[str]) -> list[Finding]:
-    return [
-        codes.FOREIGN_FILES.at(path, f"labelmill did not write it, but {pattern} matches it")
-        for path in foreign
-        for pattern in patterns
-        if fnmatchcase(path, pattern) and path.count("/") == pattern.count("/")
-    ]
+def _read_by_trainer(
+    foreign: set[str], own: Column, writer: Writer, splits: Iterable[str]
+) -> list[Finding]:
+    """Find the files that labelmill did not write, and that would pass for part of a split."""
+    findings, others = [], sorted(foreign.difference(values_of(own))) if foreign else []
+    for split in splits:
+        pattern, folders = writer.pattern(split), tuple(f"{f}/" for f in writer.folders(split))
+        for path in others:
+            matches = (
+                pattern and fnmatchcase(path, pattern) and path.count("/") == pattern.count("/")
+            )
+            is_data = paths.suffix_of(path) in (*IMAGE_SUFFIXES, "txt")
+            if matches or (path.startswith(folders) and is_data):
+                message = f"labelmill did not write it, but it would be read as part of {split}"
+                findings.append(codes.FOREIGN_FILES.at(path, message))
+    return findings

@@ -41,7 +41,9 @@ def record_fingerprints(images: Table, writer: Writer, as_format_1: bool = False
 def _style(writer: Writer) -> str:
     """Fingerprint all that reaches a record other than through its sample."""
     settings, plan, home = writer.settings, writer.plan, writer.plan.images
-    masks = {"write": plan.labels.write, "missing": plan.labels.missing}
+    # YOLO's rows get a rectangle for a missing mask whether or not an option says so.
+    missing = settings.missing_masks if settings.to == "yolo" else plan.labels.missing
+    masks = {"write": plan.labels.write, "missing": missing if plan.labels.write else None}
     return fingerprint(
         _RECORD_VERSION,
         writer.stored_name,

@@ -136,6 +136,10 @@ class Writer(ABC):
         """A glob that matches the split's shards and nothing else of the export."""
         return None
 
+    def folders(self, split: str) -> tuple[str, ...]:
+        """The folders in which a trainer takes every image or text file for part of the split."""
+        return ()
+
     @abstractmethod
     def side_files(self, contents: ExportContents) -> Iterable[SideFile]: ...
 

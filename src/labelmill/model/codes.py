@@ -2,13 +2,13 @@
 
 from functools import partial
 
-from labelmill.model.findings import FindingType, error, info, warning
+from labelmill.model.findings import FINDING_TYPES, FindingType, error, info, warning
 
 _fatal = partial(FindingType, "error", "fatal")
 _rejected = partial(FindingType, "error", "rejected")
-_left_out = partial(FindingType, "warning", "left-out")
-_filtered = partial(FindingType, "info", "left-out")
-_repaired = partial(FindingType, "warning", "repaired")
+_lossy = partial(FindingType, "warning", "lossy")
+_asked = partial(FindingType, "info", "asked")
+_exact = partial(FindingType, "warning", "exact")
 
 # The run cannot succeed.
 NO_ANNOTATIONS = _fatal(
@@ -83,6 +83,20 @@ SOURCE_INCOMPLETE = _fatal(
     "part of the source cannot be reached",
     "Restore or remove the link or folder, or give --max-errors a count to go on without it.",
 )
+# Each of these explains the losses that follow from it.
+MISREADINGS = (
+    BOXES_ARE_CORNERS,
+    BOXES_ARE_SIZES,
+    AXES_SWAPPED,
+    BOXES_OFF_MASKS,
+    BOXES_OUTSIDE,
+    IMAGES_RESIZED,
+)
+LOSS_TOO_LARGE = _fatal(
+    "loss-too-large",
+    "too many labels would be lost or invented",
+    "Correct the labels, or accept the loss with --allow-loss.",
+)
 
 READING_UNCLEAR = _fatal(
     "reading-unclear", "the labels can be read in several ways", "Choose one with --reading."
@@ -113,6 +127,11 @@ ANNOTATION_INVALID = _rejected(
     "annotation rejected",
     "Correct or delete the annotation.",
     check_title="annotation cannot be used",
+)
+IMAGE_INCOMPLETE = _rejected(
+    "image-incomplete",
+    "image with a rejected annotation left out",
+    "Correct the annotation. Without it, the image would teach that object as background.",
 )
 DANGLING_REFERENCE = _rejected(
     "dangling-reference",
@@ -154,113 +173,129 @@ MASK_INVALID = _rejected(
 )
 
 # Left out.
-BOX_EMPTY = _left_out(
+BOX_EMPTY = _lossy(
     "box-empty",
     "box without area dropped",
     "Draw the box again or delete it.",
     check_title="box without area",
     consequence="trainers drop it, or take the logarithm of zero",
 )
-IMAGE_REPEATED = _left_out(
+IMAGE_EMPTIED = warning(
+    "image-emptied",
+    "image without a usable box left out",
+    "Draw its boxes again, or delete them to keep it as a background image.",
+)
+KEYPOINTS_DROPPED = _lossy(
+    "keypoints-dropped",
+    "keypoints not written",
+    "YOLO's rows are of one kind. Choose an output that holds both, such as --to coco.",
+)
+IMAGE_REPEATED = _exact(
     "image-repeated",
     "image listed twice, written once",
     "List each image once.",
     check_title="image listed twice",
 )
-IMAGE_UNLABELLED = _left_out(
+IMAGE_UNLABELLED = warning(
     "image-unlabelled",
     "image without a label file left out",
     "Add a label file with no objects to keep it as a background image.",
     check_title="image without a label file",
 )
-IMAGE_UNSEEN = _left_out(
+IMAGE_UNSEEN = warning(
     "image-unseen",
     "image that nobody labelled left out",
     "Label it, or list it without objects to keep it as a background image.",
     check_title="image that nobody labelled",
 )
-MASK_DROPPED = _left_out(
+MASK_DROPPED = FindingType(
+    "warning",
+    "asked",
     "mask-dropped",
     "object without a mask dropped",
     "Draw the mask, or keep the object with --missing-masks box.",
 )
-CLASS_EXCLUDED = _filtered(
+CLASS_EXCLUDED = _asked(
     "class-excluded", "object outside --classes left out", "Add the class to --classes to keep it."
 )
-IMAGE_EMPTY = _filtered(
+IMAGE_EMPTY = _asked(
     "image-empty", "image without objects left out", "Leave out --drop-empty to keep it."
 )
-STEP_DROPPED = _filtered(
+STEP_DROPPED = _asked(
     "step-dropped", "dropped by a step of the pipeline", "Change the step to keep them."
 )
 
-OBJECT_IGNORED = _filtered(
+OBJECT_IGNORED = _asked(
     "object-ignored",
     "object marked as ignored or deleted left out",
     "Clear the mark to train on it.",
 )
-CROWD_DROPPED = _filtered(
-    "crowd-dropped", "crowd left out", "Give --crowds objects to keep it as an object."
+CROWD_DROPPED = FindingType(
+    "info",
+    "lossy",
+    "crowd-dropped",
+    "crowd left out",
+    "Give --crowds objects to keep it as an object.",
 )
-BOX_SMALL = _filtered("box-small", "object under --min-box left out", "Lower --min-box to keep it.")
-DIFFICULT_DROPPED = _filtered(
+BOX_SMALL = _asked("box-small", "object under --min-box left out", "Lower --min-box to keep it.")
+DIFFICULT_DROPPED = _asked(
     "difficult-dropped", "difficult object left out", "Leave out --drop-difficult to keep it."
 )
-IMAGE_EXCLUDED = _filtered("image-excluded", "image left out by --exclude", "Take it off the list.")
-DUPLICATE_DROPPED = _filtered(
+IMAGE_EXCLUDED = _asked("image-excluded", "image left out by --exclude", "Take it off the list.")
+DUPLICATE_DROPPED = _asked(
     "duplicate-dropped", "copy of an image left out", "Leave out --dedupe to keep it."
 )
-IMAGE_UNSAMPLED = _filtered("image-unsampled", "image outside the sample", "Raise --sample.")
-BACKGROUND_CAPPED = _filtered(
+IMAGE_UNSAMPLED = _asked("image-unsampled", "image outside the sample", "Raise --sample.")
+BACKGROUND_CAPPED = _asked(
     "background-capped", "image without objects left out", "Raise --max-background to keep it."
 )
-SLIVER_DROPPED = _filtered(
+SLIVER_DROPPED = _asked(
     "sliver-dropped", "sliver of an object left out of a tile", "Raise --overlap to cut fewer."
 )
-IMAGE_UNSEGMENTED = _filtered(
+IMAGE_UNSEGMENTED = _asked(
     "image-unsegmented",
     "image without a class mask left out",
     "Give it a class mask, or a mask for each object.",
 )
 
 # Repaired.
-KEYPOINT_OUTSIDE = _repaired(
+KEYPOINT_OUTSIDE = _lossy(
     "keypoint-outside",
     "keypoint outside the image made unlabelled",
     "Move it inside, or mark it as not labelled.",
     check_title="keypoint lies outside the image",
 )
-BOX_NORMALISED = _repaired(
+BOX_NORMALISED = _exact(
     "box-normalised",
     "fractions of the image scaled to pixels",
     "Store coordinates in pixels.",
     check_title="coordinates are fractions of the image",
     consequence="a converter that expects pixels makes them under a pixel wide",
 )
-MASK_REASSIGNED = _repaired(
+MASK_REASSIGNED = _exact(
     "mask-reassigned",
     "mask given to the object whose box it lies in",
     "Number the masks in the order of the objects.",
     check_title="masks are not in the order of the objects",
 )
-RECORDS_JOINED = _repaired(
+RECORDS_JOINED = _exact(
     "records-joined",
     "records of one image joined",
     "Write all of an image's objects in one record.",
     check_title="one image is spread over several records",
     consequence="each record teaches the others' objects as background",
 )
-LABELS_JOINED = _repaired(
+LABELS_JOINED = _exact(
     "labels-joined", "labels of one image in several files joined", "Keep them in one file."
 )
-BOX_SWAPPED = _repaired(
+BOX_SWAPPED = _exact(
     "box-swapped",
     "box corners swapped",
     "Store the smaller coordinate first.",
     check_title="box corners in reverse",
     consequence="a negative size gives NaN loss",
 )
-BOX_CLIPPED = _repaired(
+BOX_CLIPPED = _exact(
     "box-clipped",
     "box clipped to the image",
     "Keep boxes inside the image. If many overshoot, check that the images were not resized "
@@ -268,62 +303,62 @@ BOX_CLIPPED = _repaired(
     check_title="box crosses the edge of the image",
     consequence="most trainers clip it, but DALI's crop aborts",
 )
-BOX_DERIVED = _repaired(
+BOX_DERIVED = _exact(
     "box-derived",
     "box taken from the outline",
     "Store a box with each object.",
     check_title="object has an outline but no box",
 )
-RING_INVALID = _repaired(
+RING_INVALID = _lossy(
     "ring-invalid",
     "broken polygon ring dropped",
     "Draw the polygon again with at least three points.",
     check_title="broken polygon ring",
     consequence="pycocotools fails on it",
 )
-MASK_FILLED = _repaired(
+MASK_FILLED = _lossy(
     "mask-filled",
     "missing mask filled from the box",
     "Draw the mask, or choose --missing-masks drop or fail.",
 )
-SIZE_WRONG = _repaired(
+SIZE_WRONG = _lossy(
     "size-wrong",
     "image size taken from the image",
     "Correct the declared size. If the image was resized after labelling, scale the labels too.",
     check_title="declared image size is wrong",
     consequence="boxes are scaled by the wrong size",
 )
-EXIF_ROTATED = _repaired(
+EXIF_ROTATED = _exact(
     "exif-rotated",
     "image turned upright",
     "If the labels were drawn on the stored pixels, use --exif stored.",
     check_title="labels assume an EXIF rotation",
     consequence="TensorFlow ignores the tag, so boxes may miss their objects",
 )
-EXIF_IGNORED = _repaired(
+EXIF_IGNORED = _exact(
     "exif-ignored",
     "EXIF rotation ignored",
     "If the labels were drawn on the upright picture, use --exif upright.",
     check_title="image has an EXIF rotation",
 )
-IMAGE_TRANSCODED = _repaired(
+IMAGE_TRANSCODED = _exact(
     "image-transcoded",
     "image transcoded",
     "Save it as an ordinary JPEG or PNG to have it copied unchanged.",
     check_title="image is not an ordinary JPEG or PNG",
     consequence="a trainer may refuse it as it is",
 )
-ENCODING_GUESSED = _repaired(
+ENCODING_GUESSED = _exact(
     "encoding-guessed", "text read as Windows-1252", "Save the file as UTF-8."
 )
-SPLIT_OVERLAP = _repaired(
+SPLIT_OVERLAP = _exact(
     "split-overlap",
     "image in two splits, written once",
     "List each image in one split.",
     check_title="image in two splits",
     consequence="evaluation then flatters the model",
 )
-SPLIT_UNLISTED = _repaired(
+SPLIT_UNLISTED = _exact(
     "split-unlisted",
     "image in no split list, put in train",
     "Add it to a list, or divide anew with --val-split.",
@@ -338,7 +373,7 @@ READING_CHOSEN = info(
 CLASSES_MERGED = warning(
     "classes-merged", "two classes have one name", "Give each class a name of its own."
 )
-MANY_CROWDS = warning(
+MANY_CROWDS = _lossy(
     "many-crowds",
     "most objects are crowds",
     "If they are single objects, give --crowds objects; if not, --crowds keep.",
@@ -363,12 +398,12 @@ CATEGORY_UNUSED = info(
     "CVAT's COCO leaves skeletons out, so an image with nothing else looks like background; "
     "--drop-empty leaves those out.",
 )
-SHAPES_MERGED = warning(
+SHAPES_MERGED = _lossy(
     "shapes-merged",
     "grouped shapes arrive as one object",
     "Ungroup them in CVAT, which gives a group one box and the label of its largest member.",
 )
-SHAPES_LOST = warning(
+SHAPES_LOST = _lossy(
     "shapes-lost",
     "shapes that CVAT's export leaves out",
     "An image with nothing else looks like background; --drop-empty leaves those out.",
@@ -395,15 +430,15 @@ LINK_BROKEN = warning(
 EXPORT_NESTED = info(
     "export-nested", "an export inside the source is not read", "Name it as a source to read it."
 )
-MASK_BOX_MISMATCH = warning(
+MASK_BOX_MISMATCH = _lossy(
     "mask-box-mismatch",
     "mask and box disagree",
     "Check the box's form: COCO's is [x, y, width, height].",
     consequence="masks are cropped to their boxes, so the rest is lost",
 )
-MASKS_FEW = warning(
+MASKS_FEW = _lossy(
     "masks-few",
-    "too few masks, none written",
+    "masks not written",
     "Use --missing-masks box or drop with --masks require to write them anyway.",
 )
 FILENAME_MISMATCH = warning(
@@ -437,10 +472,10 @@ TOO_MANY_OBJECTS = warning(
     "more objects than the trainer's default limit",
     "Use the limit in the emitted spec.",
 )
-FOREIGN_FILES = warning(
+FOREIGN_FILES = _fatal(
     "foreign-files",
-    "other files match the trainer's pattern",
-    "Move them out of the output folder.",
+    "the trainer would read other files in the output",
+    "Move them out of the output folder, or convert into another.",
 )
 FILE_SKIPPED = warning(
     "file-skipped", "file skipped", "Rename or remove the file if it belongs to the dataset."
@@ -502,7 +537,7 @@ SPLIT_LEAK = warning(
     "copies of one image in two splits",
     "Remove the copies from all splits but one, or draw the splits anew: --val-split 20%.",
 )
-CLASS_RENAMED = _repaired(
+CLASS_RENAMED = _exact(
     "class-renamed", "class renamed for the output format", "Choose the name yourself with --map."
 )
 SIMILAR_NAMES = warning(
@@ -513,7 +548,7 @@ CLASS_ABSENT = warning(
     "a class is absent from a split",
     "Label more of it, or divide the images anew with --val-split 20%.",
 )
-MIXED_IMAGE_SIZES = _repaired(
+MIXED_IMAGE_SIZES = _exact(
     "mixed-image-sizes",
     "images differ in size",
     "Choose the size with --resize WxH, and add --letterbox to keep shapes.",
@@ -530,8 +565,12 @@ SPEC_ADJUSTED = warning(
     "note on the conversion spec",
     "Train with the emitted spec, which allows for it.",
 )
-SAMPLE_SKIPPED = _left_out(
-    "sample-skipped", "image left out by the spec", "Change the conversion spec to keep it."
+SAMPLE_SKIPPED = FindingType(
+    "warning",
+    "asked",
+    "sample-skipped",
+    "image left out by the spec",
+    "Change the conversion spec to keep it.",
 )
 SAMPLE_REPEATED = info(
     "sample-repeated",
@@ -550,7 +589,7 @@ FETCH_FAILED = warning(
     "image could not be fetched",
     "Restore it in the tool's storage; the next sync tries again.",
 )
-TASK_UNLABELLED = _filtered(
+TASK_UNLABELLED = info(
     "task-unlabelled",
     "task without an annotation left out",
     "Submit an empty annotation to keep it as a background image.",
@@ -679,3 +718,5 @@ TINY_BOX = warning(
     "box only a few pixels across",
     "Train at a higher resolution, or leave stray clicks out: {convert} --min-box 3",
 )
+
+LOSSY = [kind for kind in FINDING_TYPES.values() if kind.effect == "lossy"]

@@ -11,8 +11,10 @@ from labelmill.model.schema import NOWHERE, Count, Place, Repeated
 Severity = Literal["error", "warning", "info"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
 
-# rejected: counts against --max-errors. fatal: fails the run whatever the budget.
-Effect = Literal["fatal", "rejected", "left-out", "repaired", "noted"]
+Effect = Literal["fatal", "rejected", "lossy", "asked", "exact", "noted"]
+"""fatal: the run fails. rejected: it counts against --max-errors. lossy: a label is dropped,
+invented or left in doubt, and rules/ceilings.py limits how many. asked: an option or a mark in the
+source asks for the loss. exact: a repair that changes no information. noted: no label changes."""
 
 
 class Finding(Struct, frozen=True, order=True, omit_defaults=True, gc=False):
@@ -100,7 +102,8 @@ class FindingGroup(Struct):
 
     code: str
     severity: Severity
-    effect: Effect
+    effect: str
+    """An Effect. The summary of an export of format 1 has other words too."""
     title: str
     count: int
     examples: list[Finding]

@@ -23,3 +23,6 @@ MAX_SOURCE_ID = 1 << 24
 MAX_CLASS_ID = 65_535
 # CVAT's XML and a CSV file are held in memory.
 MAX_TABLE_BYTES = 2000 * MB
+
+# A loss stops the run if it has so many cases, and they are over this share of a source.
+LEAST_LOSSES, MOST_LOST = 3, 0.05

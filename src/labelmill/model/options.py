@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 from typing import Any, Literal
 
-from labelmill.model import values
+from labelmill.model import codes, values
 from labelmill.model.errors import BadInputError, UsageError
 from labelmill.model.limits import MAX_SIDE
 from labelmill.model.registry import DEFAULT_TRAINER, READERS, TRAINERS, WRITERS, load
@@ -63,6 +63,11 @@ def choice(stage: Stage, default: object, choices: Iterable[str], metavar: str, 
 
 def switch(stage: Stage, help: str) -> Any:
     return option(stage, False, values.flag, None, help)
+
+
+def _losses(value: object) -> tuple[str, ...]:
+    lossy = sorted(kind.code for kind in codes.LOSSY)
+    return tuple(sorted(set(map(values.one_of(*lossy), values.texts(value)))))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -182,6 +187,9 @@ class Settings:
         "N|N%",
         "images, and annotations, that may be rejected (1%)",
     )
+    allow_loss: tuple[str, ...] = option(
+        "write", (), _losses, "CODE", "lift the ceiling on this lossy finding", repeats=True
+    )
     previous: str | None = option(
         "write", None, values.text, "PATH", "continue this export (the output)", is_path=True
     )
@@ -214,8 +222,8 @@ class Settings:
 
     @cached_property
     def drops_crowds(self) -> bool:
-        is_harmful = self.to == "yolo" or (self.crowds == "auto" and self.facts.learns_crowds)
-        return self.crowds == "drop" or is_harmful
+        is_unmarked = self.to == "kitti" or self.facts.learns_crowds
+        return self.crowds == "drop" or self.to == "yolo" or (self.crowds == "auto" and is_unmarked)
 
     def changed(self, *stages: Stage) -> dict[str, Any]:
         """The options of these stages that are not at their defaults."""

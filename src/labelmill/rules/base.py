@@ -26,6 +26,7 @@ Find = Callable[["RuleContext"], Iterable[Finding]]
 Condition = Callable[["RuleContext"], object]
 
 ALWAYS: tuple[Command, ...] = ("convert", "check")
+EVERYWHERE: tuple[Command, ...] = (*ALWAYS, "read")
 # Rules on a spec's files see nothing of the files that it fails to name.
 UNPLACED = (codes.PATH_UNVERIFIED, codes.SPEC_PATTERN, codes.WRONG_LAYOUT)
 

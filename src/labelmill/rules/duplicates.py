@@ -131,8 +131,10 @@ def _cure_of_own(context: RuleContext) -> Cure:
         words.append(f"--test-split {min(max(np.mean(roles == TEST), 0.01), 0.3):.0%}")
     if settings.near_duplicates == "ignore":
         words.append("--near-duplicates group")
-    flags, command = " ".join(words), context.convert if context.job.command == "check" else "give"
-    return {"hint": f"Draw the splits anew: {command} {flags}", "flags": flags}
+    flags = " ".join(words)
+    if context.job.command == "check":
+        return {"hint": f"Draw the splits anew: {context.convert} {flags}"}
+    return {"hint": f"Draw the splits anew: give {flags}", "flags": flags}
 
 
 def _cure_of_drawn(

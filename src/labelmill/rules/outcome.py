@@ -17,17 +17,21 @@ from labelmill.rules.health import divide_anew
 @rule(commands=("convert", "read"))
 def error_budget(context: RuleContext) -> Iterator[Finding]:
     log, budget = context.log, context.job.settings.max_errors
+    gained = context.stats.gained
     rejected = np.array(context.findings.with_effect("rejected")["images"])
+    images, annotations = int(rejected.sum()), int((rejected == 0).sum())
+    # A larger budget is no cure if it leaves nothing to write.
+    flags = f"--max-errors {max(images, annotations)}" if context.stats.total().objects else ""
     for noun, count, total in (
-        ("image", int(rejected.sum()), log.images),
-        ("annotation", int((rejected == 0).sum()), log.objects),
+        ("image", images, log.images - gained.images),
+        ("annotation", annotations, log.objects - gained.objects),
     ):
         if count > (allowed := budget.allows(total)):
             message = (
                 f"{count:,} of {plural(total, noun)} rejected, "
                 f"and --max-errors {budget} allows {allowed:,}"
             )
-            yield codes.TOO_MANY_ERRORS.at("--max-errors", message)
+            yield codes.TOO_MANY_ERRORS.at("--max-errors", message, flags=flags)
 
 
 @rule(lambda c: not (c.has_failed or c.stats.segmented), commands=ALWAYS)

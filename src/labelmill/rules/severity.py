@@ -10,6 +10,8 @@ from labelmill.model.trainer import RecordLayout
 from labelmill.rules.check_job import CheckJob
 from labelmill.samples.statistics import Statistics
 
+_MENDED = (codes.KEYPOINT_OUTSIDE, codes.RING_INVALID, codes.MASK_FILLED, codes.SIZE_WRONG)
+
 
 def as_they_stand(
     findings: Iterable[Finding], job: CheckJob, stats: Statistics
@@ -29,8 +31,9 @@ def as_they_stand(
                 or (kind is codes.SIZE_WRONG and (names_image or job.trainer.trusts_declared_size))
             ):
                 severity = "error"
-        if kind.effect in ("repaired", "left-out") and severity != "info":
-            action = "mends this" if kind.effect == "repaired" else "leaves it out"
+        is_left_out = kind.effect not in ("rejected", "fatal") and finding.images + finding.objects
+        if (is_left_out or kind.effect == "exact" or kind in _MENDED) and severity != "info":
+            action = "leaves it out" if is_left_out else "mends this"
             hint = f"{hint} Or run {job.convert}, which {action}."
         elif kind.effect == "rejected":
             hint = f"{hint} labelmill convert leaves such cases out, up to --max-errors."

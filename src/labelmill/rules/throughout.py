@@ -1,21 +1,21 @@
 """Labels that are wrong throughout. docs/formats.md states these thresholds."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 
 from labelmill.model import codes
 from labelmill.model.findings import Finding, FindingType
-from labelmill.model.options import Settings
 from labelmill.model.prepared import LabelEvidence
 from labelmill.model.trainer import RecordLayout
-from labelmill.rules.base import ALWAYS, RuleContext, rule
+from labelmill.rules.base import ALWAYS, EVERYWHERE, RuleContext, rule
+from labelmill.rules.hints import first_flags
 from labelmill.samples.evidence import MUCH_LOST
-from labelmill.samples.job import Command
 
 # Fewer cases than this are strays, whatever share of a small set they are.
 _LEAST_IN_SOURCE, _LEAST_IN_SPLIT = 3, 10
 _NEARLY_ALL = 0.98
-_EVERYWHERE: tuple[Command, ...] = ("convert", "check", "read")
+# With this share of boxes centred on one axis, overshoot is a crop of the subject.
+_CENTRED = 0.75
 
 
 @rule(
@@ -29,33 +29,38 @@ _EVERYWHERE: tuple[Command, ...] = ("convert", "check", "read")
     codes.BOXES_OUTSIDE,
     codes.IMAGES_RESIZED,
     codes.IMAGES_FLAT,
-    commands=_EVERYWHERE,
+    commands=EVERYWHERE,
     is_conclusive=lambda c: c.job.settings.boxes == c.job.settings.declared_size == "auto",
 )
 def wrong_throughout(context: RuleContext) -> Iterator[Finding]:
     """Each source is judged by itself, and then each of its splits: a sound one hides nothing."""
-    by_source: dict[str, list[LabelEvidence]] = defaultdict(list)
-    for _, evidence in sorted(context.stats.evidence.items()):
-        by_source[evidence.source].append(evidence)
-    for source, parts in by_source.items():
-        whole = LabelEvidence()
-        for part in parts:
-            whole.merge(part)
-        found = list(_faults(whole, source or "samples", _LEAST_IN_SOURCE, context.job.settings))
+    for source, whole in context.stats.evidence_by_source().items():
+        parts = [
+            part for (name, _), part in sorted(context.stats.evidence.items()) if name == source
+        ]
+        found = list(_faults(whole, source or "samples", _LEAST_IN_SOURCE, context))
         for part in parts if len(parts) > 1 and not found else ():
             where = f"{source}, {part.split or 'unsplit images'}"
-            found += _faults(part, where, _LEAST_IN_SPLIT, context.job.settings)
+            found += _faults(part, where, _LEAST_IN_SPLIT, context)
         yield from found
 
 
 def _faults(
-    evidence: LabelEvidence, where: str, least: int, settings: Settings
+    evidence: LabelEvidence, where: str, least: int, context: RuleContext
 ) -> Iterator[Finding]:
-    count = Counter(evidence.counts)
+    count, settings = Counter(evidence.counts), context.job.settings
+    is_coco = any(
+        d.name == evidence.source and "coco" in d.format.lower() for d in context.log.detected
+    )
 
     def fault(kind: FindingType, clue: str, total: str, text: str) -> Finding:
         case, share = evidence.examples[clue], f"{count[clue]:,} of {count[total]:,}"
-        return kind.at(where, f"{share} {text}. For example, {case.where}: {case.message}")
+        message = f"{share} {text}. For example, {case.where}: {case.message}"
+        # Without COCO's bbox or a mask, --boxes has no other reading to offer.
+        is_incurable = (kind is codes.BOXES_ARE_CORNERS and not is_coco) or (
+            kind is codes.BOXES_ARE_SIZES and not count["outlined"]
+        )
+        return kind.at(where, message, flags="" if is_incurable else first_flags(kind.hint))
 
     def over(share: float, clue: str, total: str, fewest: int = least) -> bool:
         return count[clue] >= fewest and count[clue] > share * count[total]
@@ -66,31 +71,30 @@ def _faults(
 
     if over(0.5, "flat", "images", 1):
         yield fault(codes.IMAGES_FLAT, "flat", "images", "images are 16-bit, and use little of it")
-    if settings.declared_size == "auto":
-        is_disproved = count["fit only true size"] > max(
-            count["fit only declared size"], count["sized"] / 10
-        )
-        if over(0.1, "fit only declared size", "sized") or over(
-            0.5, "fit only declared size", "sized", 2
-        ):
-            text = "images have boxes that fit only their declared size"
-            yield fault(codes.IMAGES_RESIZED, "fit only declared size", "sized", text)
-            return
-        if over(0.5, "other size", "sized") and not is_disproved:
-            yield fault(codes.IMAGES_RESIZED, "other size", "sized", "images have another size")
-            return
+    clue = "fit only declared size"
+    if settings.declared_size == "auto" and (
+        over(0.1, clue, "sized") or over(0.5, clue, "sized", 2)
+    ):
+        text = "images have boxes that fit only their declared size"
+        yield fault(codes.IMAGES_RESIZED, clue, "sized", text)
+        return
     if settings.boxes != "auto":
         return
+    is_centred = max(count["centred across"], count["centred down"]) >= _CENTRED * count["boxes"]
     # Only some of a busy image's outlines are compared.
     if over(0.5, "proved corners", "outlined" if count["outlined"] else "boxes", least - 1):
         yield fault(codes.BOXES_ARE_CORNERS, "proved corners", "boxes", "boxes are proved corners")
-    elif over(0.25, "outside", "boxes") and all_fit("fit as corners"):
+    elif over(0.25, "outside", "boxes") and all_fit("fit as corners") and not is_centred:
         text = "boxes overshoot, and all would fit if their last two numbers were a corner"
         yield fault(codes.BOXES_ARE_CORNERS, "outside", "boxes", text)
     elif over(0.25, "reversed", "boxes", 2 * least) and all_fit("fit as sizes"):
         text = "boxes end before they start, and all would fit if their second corner were a size"
         yield fault(codes.BOXES_ARE_SIZES, "reversed", "boxes", text)
-    elif over(0.1, "outside", "boxes", 2 * least) and all_fit("fit with axes swapped"):
+    elif (
+        over(0.1, "outside", "boxes", 2 * least)
+        and all_fit("fit with axes swapped")
+        and not is_centred
+    ):
         text = "boxes overshoot, and all would fit with x and y swapped"
         yield fault(codes.AXES_SWAPPED, "outside", "boxes", text)
     elif over(0.5, "off outline", "outlined"):
@@ -102,7 +106,10 @@ def _faults(
 
 
 @rule(
-    lambda c: c.trainer.layout is RecordLayout.IMAGE and c.job.settings.crowds == "auto",
+    lambda c: (
+        (c.trainer.layout is RecordLayout.IMAGE or (c.job.command == "check" and not c.trainer))
+        and c.job.settings.crowds == "auto"
+    ),
     commands=ALWAYS,
 )
 def many_crowds(context: RuleContext) -> Iterator[Finding]:
@@ -110,4 +117,4 @@ def many_crowds(context: RuleContext) -> Iterator[Finding]:
     if total.objects / 2 < total.crowds < total.objects:
         share = f"{total.crowds:,} of {total.objects:,}"
         message = f"{share} objects are crowds, which evaluation and most trainers skip"
-        yield codes.MANY_CROWDS.at("labels", message)
+        yield codes.MANY_CROWDS.at("labels", message, count=total.crowds)

@@ -13,7 +13,20 @@ MUCH_LOST = 0.25
 _LEAST_AGREEMENT, _CLOSE_AGREEMENT, _SAME_AREA = 0.5, 0.8, 0.01
 # Outlines are long, and a few of an image tell as much as all.
 _OUTLINES_COMPARED = 3
-_COUNTED = ("boxes", "fit as corners", "fit as sizes", "fit with axes swapped", "outlined")
+# Real boxes overshoot by a little. One that loses over this share of its area is a clue.
+_SOME_LOST = 0.125
+_COUNTED = (
+    "boxes",
+    "fit as corners",
+    "fit as sizes",
+    "fit with axes swapped",
+    "outlined",
+    "centred across",
+    "centred down",
+    "objects",
+    "masked",
+    "posed",
+)
 
 
 def note_size(sample: Sample, size: Size, evidence: LabelEvidence) -> None:
@@ -44,8 +57,11 @@ def note_boxes(sample: Sample, evidence: LabelEvidence) -> None:
     width, height = sample.image.width, sample.image.height
     across, down = width + SLACK, height + SLACK
     boxes = as_corners = as_sizes = swapped = outlined = 0
+    centred_across = centred_down = masked = posed = 0
     # Every box passes through here, so a sound one is judged on plain numbers.
     for item in sample.objects:
+        masked += item.mask is not None
+        posed += bool(item.keypoints)
         box = item.box
         left, top, right, bottom = box.xmin, box.ymin, box.xmax, box.ymax
         if left == right or top == bottom:
@@ -56,6 +72,8 @@ def note_boxes(sample: Sample, evidence: LabelEvidence) -> None:
         as_corners += fits
         as_sizes += -SLACK <= left < left + right <= across and -SLACK <= top < top + bottom <= down
         swapped += left <= down and right <= down and top <= across and bottom <= across
+        centred_across += 0.8 * width <= left + right <= 1.2 * width
+        centred_down += 0.8 * height <= top + bottom <= 1.2 * height
         if not (-SLACK <= left < right <= across and -SLACK <= top < bottom <= down):
             box = _note_misfit(sample, item, evidence)
         extent = None
@@ -67,7 +85,8 @@ def note_boxes(sample: Sample, evidence: LabelEvidence) -> None:
         # The area of a masked object is its mask's, so without the outline it proves nothing.
         if fits and (extent or (item.area and not item.mask)):
             _note_corners(sample, item, box, extent, evidence)
-    counts = boxes, as_corners, as_sizes, swapped, outlined
+    counts = [boxes, as_corners, as_sizes, swapped, outlined]
+    counts += centred_across, centred_down, len(sample.objects), masked, posed
     for clue, count in zip(_COUNTED, counts, strict=True):
         if count:
             evidence.counts[clue] = evidence.counts.get(clue, 0) + count
@@ -81,10 +100,11 @@ def _note_misfit(sample: Sample, item: Object, evidence: LabelEvidence) -> Box:
         fault = f"would be {Box(left, top, left + right, top + bottom)}"
         evidence.add("reversed", _case(codes.BOXES_ARE_SIZES, sample, item, fault))
         box = Box(min(left, right), min(top, bottom), max(left, right), max(top, bottom))
-    if not box.fits(width, height, SLACK):
+    inside = box.overlap(Box(0, 0, width, height))
+    if not box.fits(width, height, SLACK) and inside < (1 - _SOME_LOST) * box.area:
         fault = f"reaches outside the {width}x{height} image"
         evidence.add("outside", case := _case(codes.BOXES_OUTSIDE, sample, item, fault))
-        if box.overlap(Box(0, 0, width, height)) < (1 - MUCH_LOST) * box.area:
+        if inside < (1 - MUCH_LOST) * box.area:
             evidence.add("mostly outside", case)
     return box
 

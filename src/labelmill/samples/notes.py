@@ -1,6 +1,6 @@
 """What the steps learn besides their samples, and the findings of a whole run."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import pyarrow as pa
 from msgspec import Struct, field, structs
@@ -83,6 +83,17 @@ class Findings:
         names = list(keys)[not by_severity :]
         order = pc.sort_indices(pa.table(keys), [(name, "ascending") for name in names])
         self._tables = [table.take(order)]
+
+    def reword(self, column: str, change: Callable[[str], str]) -> None:
+        """Change each distinct text of a column of `Repeated` text."""
+        table = self.table
+        texts = as_text(table[column])
+        before = pc.unique(texts)
+        after = pa.array(map(change, before.to_pylist()), pa.string())
+        if not after.equals(before):
+            changed = after.take(pc.index_in(texts, before)).dictionary_encode()
+            position = table.column_names.index(column)
+            self._tables = [table.set_column(position, table.field(column), changed)]
 
     def lines(self) -> Iterator[bytes]:
         """The text of findings.jsonl, which gives a place only in words."""

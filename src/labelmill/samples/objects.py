@@ -49,6 +49,16 @@ def repair_objects(
     return tuple(kept), drawn
 
 
+def loses_all(sample: Sample, findings: list[Finding]) -> bool:
+    """Leave out an image that has boxes, none of them usable. It would pass for background."""
+    found: list[Finding] = []
+    if not sample.objects or any(_repair_box(sample, item, found) for item in sample.objects):
+        return False
+    message = "none of its boxes has an area inside it"
+    findings += [*found, codes.IMAGE_EMPTIED.at(sample.place_of(), message, images=1)]
+    return True
+
+
 def _repair_box(sample: Sample, item: Object, findings: list[Finding]) -> Box | None:
     box, width, height = item.box, sample.image.width, sample.image.height
     if (

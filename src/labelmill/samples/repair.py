@@ -22,7 +22,7 @@ from labelmill.samples.image_rows import Repaired, store_repaired
 from labelmill.samples.inspect import InspectedBatch, InspectTask, load_inspected
 from labelmill.samples.interpret import has_fractions, in_labelled_frame, to_pixel_frame
 from labelmill.samples.job import ReadJob
-from labelmill.samples.objects import repair_objects
+from labelmill.samples.objects import loses_all, repair_objects
 from labelmill.samples.regions import fit_regions
 from labelmill.samples.resize import place, resize_labels, shrunk
 from labelmill.samples.signatures import Bucket, Signature, into_buckets, signature
@@ -60,7 +60,7 @@ def repair_batch(
     pairs = [pair for each, *place in inspected for pair in step.repair(*each, *place)]
     images = job.scratch.put_table(store_repaired(pairs, job, task.for_format_1))
     clues = step.clues if job.keeps_examples else []
-    repaired = RepairedBatch(batch, images, step.findings, step.gained, clues)
+    repaired = RepairedBatch(batch, images, step.findings, step.stats.gained, clues)
     return repaired, step.stats, list(into_buckets(step.signatures, task.pictures))
 
 
@@ -73,7 +73,6 @@ class _Repair:
     clues: list[Finding] = field(default_factory=list)
     signatures: list[Signature] = field(default_factory=list)
     stats: Statistics = field(default_factory=Statistics)
-    gained: Tally = field(default_factory=Tally)
 
     def repair(
         self, sample: Sample, facts: Facts, number: int, series: int
@@ -97,6 +96,8 @@ class _Repair:
         is_cut = bool(tile and (size[0] > tile[0] or size[1] > tile[1]))
         self.findings += _image_findings(sample, header, is_turned, size, job)
         sample = self._judged(sample, size, facts)
+        if job.command == "convert" and not sample.regions and loses_all(sample, self.findings):
+            return
         if facts.thumbnail and settings.verify and job.command != "read":
             self.signatures.append(signature(sample, facts, is_turned, number, series))
         try:
@@ -146,11 +147,12 @@ class _Repair:
 
     def _tiles(self, sample: Sample) -> list[Sample]:
         found: list[Finding] = []
-        tiles = cut_into_tiles(sample, self.job, found)
+        tiles = cut_into_tiles(sample, self.job, self.policy.missing, found)
         self.findings += found
-        self.gained.images += len(tiles) + sum(f.images for f in found) - 1
-        self.gained.objects += sum(len(tile.objects) for tile in tiles) - len(sample.objects)
-        self.gained.objects += sum(f.objects for f in found)
+        gained = self.stats.gained
+        gained.images += len(tiles) + sum(f.images for f in found) - 1
+        gained.objects += sum(len(tile.objects) for tile in tiles) - len(sample.objects)
+        gained.objects += sum(f.objects for f in found)
         return tiles
 
     def _fit_labels(self, sample: Sample, facts: Facts, is_turned: bool) -> Repaired | None:
@@ -168,6 +170,8 @@ class _Repair:
         if size != own:
             sample, runs = resize_labels(sample, runs, to)
             least_side = max(least_side, _LEAST_RESIZED_SIDE)
+        # A loss that --min-box asks for has no ceiling.
+        least_side = least_side if least_side > (settings.min_box or 0) else 0
         thick = _without_thin(sample, least_side, self.findings) if least_side else sample
         if (left := apply_filters("after repair", thick, settings, self.findings)) is None:
             return None

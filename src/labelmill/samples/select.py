@@ -98,6 +98,8 @@ def select_images(
     subset = Subset(_with_facts(candidates, job, history), job.settings, findings, history.written)
     del candidates
     unused = subset.exclude(job.excluded)
+    if job.command == "convert":
+        subset.leave_out_incomplete()
     if amount := job.settings.sample:
         share = max(round(amount.amount * len(subset.images) / 100), 1)
         subset.sample(share if amount.is_percent else amount.allows(0))
@@ -178,7 +180,7 @@ def _label_policy(job: ReadJob, candidates: Table, log: ReadLog) -> LabelPolicy:
     required = settings.masks == "require" or job.trainer.masks == "needed"
     if settings.masks == "off" or (job.supports is not None and "mask" not in job.supports):
         return LabelPolicy(fractions=fractions)
-    if job.command == "check" or not (job.trainer or required):
+    if job.command == "check" or not (job.trainer or required or settings.to == "yolo"):
         return LabelPolicy(masked > 0, settings.missing_masks if masked else None, fractions)
     if 2 * masked >= objects or (required and settings.missing_masks):
         return LabelPolicy(True, settings.missing_masks or "box", fractions)
@@ -186,7 +188,8 @@ def _label_policy(job: ReadJob, candidates: Table, log: ReadLog) -> LabelPolicy:
         kind = codes.MASKS_MISSING if required else codes.MASKS_FEW
         where = list_briefly(distinct(candidates["source"])) or "samples"
         share = f"only {masked:,}" if masked else "none"
-        log.findings.append(kind.at(where, f"{share} of {plural(objects, 'object')} have a mask"))
+        message = f"{share} of {plural(objects, 'object')} have a mask"
+        log.findings.append(kind.at(where, message, flags="--missing-masks box" * required))
     return LabelPolicy(fractions=fractions)
 
 

@@ -3,13 +3,14 @@
 import math
 import zlib
 from bisect import bisect_right
+from collections import Counter
 from typing import Literal
 
 from msgspec import Struct, field, msgpack
 
 from labelmill.model.prepared import LabelEvidence, add_to
 from labelmill.model.schema import SPLITS, UNSPLIT, Place, Sample, Size
-from labelmill.model.summary import SplitCounts
+from labelmill.model.summary import SplitCounts, Tally
 from labelmill.model.trainer import RecordLayout
 
 BOX_SIZE_EDGES = (0, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 65536)
@@ -94,6 +95,8 @@ class Statistics(Struct):
     """The places of the BMP images that records hold."""
     evidence: dict[tuple[str, str], LabelEvidence] = {}
     """The key is a source and the split that it gives."""
+    gained: Tally = field(default_factory=Tally)
+    """Tiles add so many images and objects to those that were read."""
     done: set[Step] = set()
     skipped: set[Step] = set()
 
@@ -112,6 +115,15 @@ class Statistics(Struct):
             self.evidence[key] = LabelEvidence(source=evidence.source, split=evidence.split)
         self.evidence[key].merge(evidence)
 
+    def evidence_by_source(self) -> dict[str, LabelEvidence]:
+        sources: dict[str, LabelEvidence] = {}
+        for (source, _), part in sorted(self.evidence.items()):
+            sources.setdefault(source, LabelEvidence(source=source)).merge(part)
+        return sources
+
+    def counts_by_source(self) -> dict[str, Counter[str]]:
+        return {name: Counter(each.counts) for name, each in self.evidence_by_source().items()}
+
     def merge(self, other: "Statistics") -> None:
         for evidence in other.evidence.values():
             self.add_evidence(evidence)
@@ -120,6 +132,8 @@ class Statistics(Struct):
         if len(self.boxes) > 2 * _BOXES_KEPT:
             self._keep_sample_of_boxes()
         self.difficult += other.difficult
+        self.gained.images += other.gained.images
+        self.gained.objects += other.gained.objects
         self.files += other.files
         self.image_files |= other.image_files
         self.bitmaps |= other.bitmaps

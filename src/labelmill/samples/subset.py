@@ -88,6 +88,17 @@ class Subset:
         self._leave_out(codes.IMAGE_EXCLUDED, listed, ["is listed"] * len(listed))
         return unused
 
+    def leave_out_incomplete(self) -> None:
+        """An image that has lost an annotation would teach that object as background."""
+        rejected = Findings(self.findings.with_effect("rejected"))
+        places = {
+            Place(f.place.file, f.place.entry) for f in rejected if f.objects and not f.images
+        }
+        if places:
+            rows = rows_of(_Image, self.images.select(_Image.__struct_fields__))
+            found = [position for position, row in enumerate(rows) if row.place in places]
+            self._leave_out(codes.IMAGE_INCOMPLETE, found, ["lacks an object"] * len(found))
+
     def sample(self, size: int) -> None:
         """Each split, and then each class from the rarest, gets an image before any gets more."""
         ranked, written = self._ranked()

@@ -22,11 +22,16 @@ _LEAST_PIXELS, _LEAST_SHARE = 2, 0.1
 _Patch = tuple[NDArray[np.bool_], int, int]
 
 
-def cut_into_tiles(sample: Sample, job: ReadJob, findings: list[Finding]) -> list[Sample]:
-    """`sample` is in its image's pixels. Raises BadInputError if its class mask does not fit."""
+def cut_into_tiles(
+    sample: Sample, job: ReadJob, missing: str | None, findings: list[Finding]
+) -> list[Sample]:
+    """`sample` is in its image's pixels. Raises BadInputError if its class mask does not fit.
+
+    `missing` is the policy for missing masks. It applies to whole objects, so each counts once.
+    """
     settings, size = job.settings, (sample.image.width, sample.image.height)
     regions = fit_regions(sample, None, job.trainer.is_semantic)
-    objects, drawn = repair_objects(sample, LabelPolicy(settings.masks != "off"), findings)
+    objects, drawn = repair_objects(sample, LabelPolicy(settings.masks != "off", missing), findings)
     width, height = map(min, zip(settings.tile or size, size, strict=True))
     lefts, tops = (
         _starts(size[0], width, settings.overlap),

@@ -58,7 +58,12 @@ class Dl4jFolder(TrainerWriter, VocWriter):
 TRAINER = Trainer(
     # Rounding would leave a box under a pixel wide without area.
     facts=TrainerFacts(
-        name="dl4j-yolo", format="voc", sizes="one", least_side=1.0, counts_background=False
+        name="dl4j-yolo",
+        format="voc",
+        sizes="one",
+        least_side=1.0,
+        learns_crowds=True,
+        counts_background=False,
     ),
     writer=Dl4jFolder,
     template="dl4j-yolo.java",

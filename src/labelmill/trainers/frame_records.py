@@ -8,7 +8,7 @@ from msgspec import structs
 
 from labelmill.formats.class_names import distinct_names, renamings
 from labelmill.formats.file_names import safe_stems
-from labelmill.formats.kitti.writer import kitti_files, kitti_names
+from labelmill.formats.kitti.writer import kitti_files, kitti_folders, kitti_names
 from labelmill.formats.sources import paths
 from labelmill.formats.tfrecord.example import blobs, encode_example, floats, integers, texts
 from labelmill.formats.tfrecord.features import FRAME_3D, FRAME_CORNERS
@@ -28,7 +28,9 @@ _NO_3D = (0.0,) * len(FRAME_3D)
 
 def frame_facts(name: str, layout: RecordLayout, **more: Any) -> TrainerFacts:
     # TAO's loaders drop a box under a pixel wide without a word.
-    return TrainerFacts(name=name, layout=layout, sorts_classes=True, least_side=1.0, **more)
+    return TrainerFacts(
+        name=name, layout=layout, sorts_classes=True, least_side=1.0, learns_crowds=True, **more
+    )
 
 
 class _FrameRecords(TrainerWriter):
@@ -131,6 +133,9 @@ class FrameImageRecords(_FrameRecords):
         # As int64 this crashes DALI's reader.
         features["target/object_class_id"] = floats([self.ids[o.name] for o in sample.objects])
         return Encoded(encode_example(features), files)
+
+    def folders(self, split: str) -> tuple[str, ...]:
+        return kitti_folders(split) if self.validates_on(split) else ()
 
     def validates_on(self, split: str) -> bool:
         return split != "train"

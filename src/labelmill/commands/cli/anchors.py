@@ -11,7 +11,7 @@ from labelmill.model.options import options_of
 
 # Anchors are fitted to boxes alone, and --size stands for --resize.
 _NEEDLESS = ("masks", "missing_masks", "resize", "drop_empty", "stretch")
-_OPTIONS = [*options_of("read", "prepare", without=_NEEDLESS), "seed", "max_errors"]
+_OPTIONS = [*options_of("read", "prepare", without=_NEEDLESS), "seed", "max_errors", "allow_loss"]
 _GRID_CELL = 32
 _TINY_COUNT = 6
 

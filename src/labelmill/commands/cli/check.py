@@ -10,7 +10,14 @@ from labelmill.model.findings import FindingGroup
 from labelmill.model.options import options_of
 from labelmill.model.summary import describe_leakage
 
-_OPTIONS = ["trainer", "mount", *options_of("read", "prepare"), "workers", "shared_paths"]
+_OPTIONS = [
+    "trainer",
+    "mount",
+    *options_of("read", "prepare"),
+    "allow_loss",
+    "workers",
+    "shared_paths",
+]
 
 
 def register(commands: Commands) -> None:
@@ -57,7 +64,7 @@ def run(arguments: argparse.Namespace, extras: list[str]) -> int:
         source_lines(result.sources),
         counts_table(result.splits) if result.splits else [],
         [describe_leakage(result.leakage)] if result.leakage else [],
-        finding_lines(map(_without_repeats, result.groups)),
+        finding_lines(map(_without_repeats, result.groups), arguments.words),
         _listed("Ruled out:", result.ruled_out) + _listed("Not checked:", result.not_checked),
         [result.conclusion()],
         [f"Report: {absolute(arguments.report)}"] if arguments.report else [],

@@ -12,7 +12,7 @@ from labelmill.model.options import make_settings, options_of
 # TAO's own spec and flags settle these.
 _SETTLED = {"format", "images", "label_map", "voc_origin", "keep_dontcare"}
 _SETTLED |= {"map", "classes", "masks", "tile", "overlap"}
-_OPTIONS = ["trainer", "mount", "max_errors", "verify", "workers"]
+_OPTIONS = ["trainer", "mount", "max_errors", "allow_loss", "verify", "workers"]
 _OPTIONS += options_of("read", "prepare", without=_SETTLED)
 
 

@@ -70,8 +70,9 @@ def table(rows: Sequence[Sequence[str]]) -> list[str]:
 
 
 def finding_lines(groups: Iterable[FindingGroup], command: Sequence[str] = ()) -> list[str]:
-    """Where flags settle a finding, the `command` is printed with them."""
-    lines = []
+    """Where flags settle a finding, the `command` is printed with them and those of each error."""
+    lines, groups = [], list(groups)
+    needed = [f.flags for group in groups if group.severity == "error" for f in group.examples]
     for group in groups:
         times = f" ({group.count:,})" if group.count > 1 else ""
         lines.append(f"{group.severity}: {group.title}{times} [{group.code}]")
@@ -82,5 +83,6 @@ def finding_lines(groups: Iterable[FindingGroup], command: Sequence[str] = ()) -
             lines.append(f"  and {more:,} more")
         lines += [f"  Fix: {hint}" for hint in dict.fromkeys(finding.hint for finding in shown)]
         if command and (flags := next((f.flags for f in shown if f.flags), "")):
+            flags = " ".join(filter(None, dict.fromkeys([flags, *needed])))
             lines.append(f"  Run: {shlex.join(map(without_credentials, command))} {flags}")
     return lines

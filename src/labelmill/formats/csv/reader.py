@@ -216,7 +216,7 @@ def read(unit: CsvUnit, context: ReadContext) -> Iterator[Sample]:
             try:
                 objects += _objects(row, unit, f"line {line}")
             except BadInputError as error:
-                faults.append((file.of_object(f"line {line}"), str(error)))
+                faults.append((where.of_object(f"line {line}"), str(error)))
         if faults and not objects:
             log.reject_image(codes.ANNOTATION_INVALID, faults)
         elif len(each.image.entries) != 1:

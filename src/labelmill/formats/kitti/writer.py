@@ -39,6 +39,9 @@ class KittiWriter(Writer):
         regions = DONT_CARE if item.sample.dont_care else ""
         return Encoded(files=kitti_files(item, self._names), fragment=regions)
 
+    def folders(self, split: str) -> tuple[str, ...]:
+        return kitti_folders(split)
+
     def side_files(self, contents: ExportContents) -> Iterator[SideFile]:
         # Without one list of classes, Datumaro refuses splits that meet them in another order.
         labels = [self._names[name] for name in self.ids]
@@ -58,6 +61,10 @@ class KittiWriter(Writer):
 def kitti_names(ids: Mapping[str, int]) -> dict[str, str]:
     """One ASCII word a class, still distinct once TAO has lower-cased it."""
     return distinct_names(ids, one_word)
+
+
+def kitti_folders(split: str) -> tuple[str, ...]:
+    return f"{split}/image_2", f"{split}/label_2"
 
 
 def kitti_files(item: Prepared, names: Mapping[str, str]) -> dict[str, bytes]:

@@ -10,7 +10,7 @@ import yaml
 from labelmill.formats.file_names import image_name, safe_stems
 from labelmill.formats.writer import ExportContents, SideFile, Writer
 from labelmill.formats.yolo.outlines import Ring, link, trace
-from labelmill.model import codes, masks
+from labelmill.model import masks
 from labelmill.model.keypoints import to_slots
 from labelmill.model.prepared import Encoded, Prepared
 from labelmill.model.schema import Object, Polygons, Runs, Size
@@ -34,15 +34,11 @@ class YoloWriter(Writer):
         width, height = size = sample.image.width, sample.image.height
         for entry, runs in zip(sample.objects, item.runs, strict=True):
             box = entry.box
-            if self.masks and not self.skeleton.points:
+            if runs and not self.skeleton.points:
                 rings = _rings(entry, runs, size)
                 lost["separation of a mask into parts or holes"] += len(rings) > 1
                 values = (link(rings) / size).clip(0, 1).ravel().tolist()
-                if not runs:
-                    message = f"{entry.name} has no mask, and every row must be a polygon"
-                    encoded.findings.append(codes.MASK_FILLED.at(sample.place_of(entry), message))
             else:
-                lost["mask"] += bool(runs)
                 x, y = (box.xmin + box.xmax) / 2, (box.ymin + box.ymax) / 2
                 values = [x / width, y / height, box.width / width, box.height / height]
                 for x, y, flag in to_slots(entry.keypoints, self.skeleton.points):
@@ -52,6 +48,9 @@ class YoloWriter(Writer):
         encoded.files[f"labels/{item.split}/{item.name}.txt"] = "".join(rows).encode()
         encoded.lost = dict(+lost)
         return encoded
+
+    def folders(self, split: str) -> tuple[str, ...]:
+        return (f"images/{split}",)
 
     def side_files(self, contents: ExportContents) -> Iterator[SideFile]:
         # Without "path", Ultralytics starts from the file's own folder. It needs both these keys,
@@ -81,10 +80,7 @@ def _other_side(match: re.Match[str]) -> str:
     return "right" if match[0].lower() == "left" else "left"
 
 
-def _rings(item: Object, runs: Runs | None, size: Size) -> list[Ring]:
-    if runs is None:
-        left, top, right, bottom = item.box.xmin, item.box.ymin, item.box.xmax, item.box.ymax
-        return [np.array([(left, top), (right, top), (right, bottom), (left, bottom)])]
+def _rings(item: Object, runs: Runs, size: Size) -> list[Ring]:
     # Moving a far corner to the edge would change the shape.
     if isinstance(item.mask, Polygons) and masks.bounds(item.mask).fits(*size, 0.5):
         return [np.reshape(ring, (-1, 2)) for ring in item.mask.rings]
