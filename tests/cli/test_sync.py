@@ -63,7 +63,7 @@ def test_a_folder_that_shrinks_by_over_half_is_refused_unless_allowed(tmp_path, 
         return [group["code"] for group in outcome.summary["findings"]], outcome.stderr
 
     codes, text = refusal(numbered(4))
-    assert codes == ["export-shrunk"] and "from 10 images to 4" in text
+    assert codes == ["export-shrunk", "image-unseen"] and "from 10 images to 4" in text
     assert refusal({name: [] for name in numbered(10)}, "--allow-shrink")[0] == ["nothing-to-write"]
 
     make_coco(tmp_path / "coco", numbered(4))

@@ -309,11 +309,11 @@ def test_the_summary_counts_what_was_passed_over_and_the_background(root, capsys
     assert main(command) == 0
     said = capsys.readouterr().out
     assert "passed over 2 images, 1 .csv file, 1 .md file" in said
-    assert ["background", "1", "0"] in map(str.split, said.splitlines())
+    assert "1 background image," in said
     assert main([*command, "--json"]) == 0
     summary = json.loads(capsys.readouterr().out)
     assert summary["sources"][0]["passed_over"] == {"images": 2, ".csv": 1, ".md": 1}
-    assert sum(split["background"] for split in summary["counts"]["splits"].values()) == 1
+    assert summary["sources"][0]["background"] == 1
 
 
 @pytest.mark.parametrize("are_sources", [False, True])

@@ -66,10 +66,11 @@ def find_labels(listing: Listing, context: ReadContext) -> dict[str, Files]:
     if given := listing.source.format or context.settings.format:
         if len(listing.candidates) == 1 and listing.names_files:
             return {given: listing.candidates}
-        found = {given: reader_of(given).detect(listing).files}
+        files = reader_of(given).detect(listing).files
         if not listing.source.format and reader_of(given).has_label_files:
-            found = _disjoint(_sure(listing.narrowed(found[given])) | found, listing)
-        return {given: found[given]}
+            claims = _sure(listing.narrowed(files)) | {given: files}
+            files = _disjoint(claims, listing)[given] or files
+        return {given: files}
     if not (sure := _sure(listing)):
         usual = (format for format in READERS if not FORMATS[format].is_derived)
         guesses = ((format, reader_of(format).detect(listing).files) for format in usual)

@@ -21,6 +21,8 @@ class Detected(Struct, frozen=True, omit_defaults=True):
     splits: str
     passed_over: dict[str, int] = {}
     """The number of files that were not used: "images", and the others by their extension."""
+    background: int = 0
+    """The number of its written images that have neither an object nor a class mask."""
 
 
 class Unread(Struct):

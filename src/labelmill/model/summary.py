@@ -26,8 +26,6 @@ class SplitCounts(Struct):
     most_objects: int = 0
     """In any one image."""
     classes: dict[str, int] = {}
-    background: int = 0
-    """The number of images without an object or a class mask."""
 
 
 class Counts(Struct):

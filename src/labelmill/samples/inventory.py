@@ -1,5 +1,6 @@
 """A whole dataset after Repair, as every command plans, counts and judges it."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from msgspec import structs
 from pyarrow import compute as pc
 
 from labelmill.model import codes
@@ -36,6 +38,7 @@ from labelmill.storage.tables import (
     rows_of,
     to_column,
     to_table,
+    values_of,
     with_columns,
 )
 
@@ -98,13 +101,19 @@ class Inventory:
         images, stats = self.images, self.stats
         splits = as_text(images["split"]).fill_null(UNSPLIT)
         for split in sorted(distinct(splits), key=split_order):
-            counted = images.select(["objects", "masks", "crowds", "regions", "classes", "counts"])
+            counted = images.select(["objects", "masks", "crowds", "classes", "counts"])
             stats.splits[split] = _split_counts(counted.filter(pc.equal(splits, split)))
         sizes = images.select(["width", "height"]).group_by(["width", "height"], use_threads=False)
         rows = sorted(sizes.aggregate([([], "count_all")]).to_pylist(), key=_commonest_first)
         stats.sizes = {(row["width"], row["height"]): row["count_all"] for row in rows}
         objects, crowds = np.array(images["objects"]), np.array(images["crowds"])
         stats.segmented = int(np.count_nonzero(np.array(images["regions"])))
+        is_background = objects + np.array(images["regions"]) == 0
+        by_source = Counter(values_of(images["source"].filter(is_background)))
+        self.log.detected = [
+            structs.replace(each, background=by_source.pop(each.name, 0))
+            for each in self.log.detected
+        ]
         unmasked = np.flatnonzero(np.array(images["masks"]) < objects)[:_PLACES_KEPT]
         stats.unmasked = [str(row.image_place) for row in rows_of(ImageRow, images.take(unmasked))]
         if limit:
@@ -169,10 +178,7 @@ def _split_counts(images: Table) -> SplitCounts:
     classes = sorted(zip(sums["classes"].to_pylist(), sums["counts_sum"].to_pylist(), strict=True))
     most = pc.max(images["objects"]).as_py()
     held = {name: count for name, count in classes if count}
-    background = int(np.sum(np.array(images["objects"]) + np.array(images["regions"]) == 0))
-    return SplitCounts(
-        len(images), objects, masks, crowds, most_objects=most, classes=held, background=background
-    )
+    return SplitCounts(len(images), objects, masks, crowds, most_objects=most, classes=held)
 
 
 def _commonest_first(row: dict[str, int]) -> tuple[int, ...]:

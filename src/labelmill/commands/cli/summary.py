@@ -61,7 +61,7 @@ def _passed_over(counts: dict[str, int]) -> str:
 def counts_table(by_split: dict[str, SplitCounts], ids: dict[str, int] | None = None) -> list[str]:
     splits = by_split.values()
     rows = [["", "id" if ids else "", *by_split]]
-    for what in ("images", "background", "objects", "masks", "shards"):
+    for what in ("images", "objects", "masks", "shards"):
         if any(numbers := [getattr(split, what) for split in splits]):
             rows.append([what, "", *(f"{number:,}" for number in numbers)])
     totals = sum((Counter(split.classes) for split in splits), Counter[str]())
@@ -83,6 +83,8 @@ def _outcome(summary: Summary) -> list[str]:
     verb = "Nothing changed:" if summary.status == "unchanged" else "Wrote"
     place = "in" if summary.status == "unchanged" else "to"
     lines = [f"{verb} {_tally(counts.written)} {place} {summary.output}"]
+    if background := sum(source.background for source in summary.sources):
+        lines.append(f"Among them: {plural(background, 'background image')}, without objects")
     if summary.leakage:
         lines.append(describe_leakage(summary.leakage))
     if counts.left_out != Tally():
