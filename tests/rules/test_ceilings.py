@@ -4,8 +4,10 @@ import json
 import shlex
 from typing import get_args
 
+import numpy as np
 import pytest
 import yaml
+from PIL import Image
 
 import labelmill
 from labelmill.cli import main
@@ -45,6 +47,14 @@ def enlarged(root, cases=7):
     make_voc(root, numbered(COUNT))
     for path in sorted(root.rglob("*.jpg"))[:cases]:
         put_image(path, (128, 96))
+    return root
+
+
+def flat(root):
+    make_voc(root, {f"{n}.png": objects for n, objects in enumerate(numbered(COUNT).values())})
+    for n in range(8):
+        levels = np.random.default_rng(n).integers(0, 255, (48, 64), np.uint16)
+        Image.fromarray(levels).save(root / f"JPEGImages/{n}.png")
     return root
 
 
@@ -99,6 +109,8 @@ STOPS = {
     ),
     "dropped crowds": (spoiled({"iscrowd": 1}, 8), YOLO, "8 of 20", "--crowds drop", 12),
     "mostly crowds": (spoiled({"iscrowd": 1}, 12), "", "12 of 20", "--crowds keep", 20),
+    "flat images": (flat, "", "8 of 20 images are 16-bit", "--stretch", 20),
+    "only crowds": (spoiled({"iscrowd": 1}, 20), "", "20 of 20", "--crowds keep", 20),
     "enlarged": (enlarged, "", "7 of 20 images have another", "--declared-size scale", 20),
     "two faults": (
         spoiled(NO_MASK | ASTRAY, 8),

@@ -91,6 +91,7 @@ MISREADINGS = (
     BOXES_OFF_MASKS,
     BOXES_OUTSIDE,
     IMAGES_RESIZED,
+    IMAGES_FLAT,
 )
 LOSS_TOO_LARGE = _fatal(
     "loss-too-large",
@@ -366,7 +367,7 @@ SPLIT_UNLISTED = _exact(
 )
 
 # Noted.
-IMAGE_FLAT = warning("image-flat", "16-bit image decodes as a flat picture", IMAGES_FLAT.hint)
+IMAGE_FLAT = _lossy("image-flat", "16-bit image decodes as a flat picture", IMAGES_FLAT.hint)
 READING_CHOSEN = info(
     "reading-chosen", "labels read in an unusual way", "Choose another with --reading."
 )

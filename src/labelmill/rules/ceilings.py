@@ -75,6 +75,12 @@ CEILINGS: dict[FindingType, Ceiling] = {
         unit="images",
         stops_as=codes.IMAGES_RESIZED,
     ),
+    codes.IMAGE_FLAT: Ceiling(
+        "are 16-bit, and use little of it",
+        codes.IMAGES_FLAT.hint,
+        unit="images",
+        stops_as=codes.IMAGES_FLAT,
+    ),
     codes.BOX_EMPTY: Ceiling(
         "have no area inside their image, and would be dropped",
         # It says that the boxes are right, however far they reach.

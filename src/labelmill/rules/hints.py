@@ -15,7 +15,10 @@ _NOTHING_LEFT = "The flags that were given do not settle it. Check them, or corr
 
 def first_flags(hint: str) -> str:
     """The flags of the first choice that a hint offers."""
-    return match[0] if (match := re.search(rf"{_FLAG}(?: {_FLAG})*", hint)) else ""
+    choice = re.search(rf"{_FLAG}(?: {_FLAG})*", hint)
+    flags = re.finditer(_FLAG, choice[0] if choice else "")
+    # The word after a switch is prose.
+    return " ".join(flag[0] if OPTIONS[option_name(flag[1])].metavar else flag[1] for flag in flags)
 
 
 def without_given(hint: str, settings: Settings) -> str:
@@ -48,6 +51,7 @@ def _is_set(name: str, word: str | None, settings: Settings) -> bool:
         return True
     with suppress(BadInputError):
         advised = option.parse(word) if word else None
-        is_list = option.repeats and isinstance(advised, tuple)
-        return set(advised) <= set(value) if is_list else advised == value  # type: ignore[arg-type]
+        if option.repeats and isinstance(advised, tuple):
+            return set(advised) <= set(value)
+        return bool(advised == value)
     return False

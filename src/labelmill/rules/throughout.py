@@ -114,7 +114,9 @@ def _faults(
 )
 def many_crowds(context: RuleContext) -> Iterator[Finding]:
     total = context.stats.total()
-    if total.objects / 2 < total.crowds < total.objects:
+    # The rule only_crowds stops a trainer that would skip every object.
+    is_stopped = total.crowds == total.objects and context.trainer.skips_crowds
+    if total.crowds > total.objects / 2 and not is_stopped:
         share = f"{total.crowds:,} of {total.objects:,}"
         message = f"{share} objects are crowds, which evaluation and most trainers skip"
         yield codes.MANY_CROWDS.at("labels", message, count=total.crowds)
