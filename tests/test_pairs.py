@@ -320,7 +320,7 @@ def expected_losses(objects, target):
 @pytest.mark.parametrize("name", SETS)
 def test_a_real_set_keeps_what_the_target_holds(corpus, tmp_path, name, target):
     source, images, objects = SETS[name]
-    summary = labelmill.convert(corpus / name, tmp_path, to=target)
+    summary = labelmill.convert(corpus / name, tmp_path, to=target, crowds="keep")
     before, after = by_image(source, corpus / name), by_image(target, tmp_path)
     assert (summary.counts.written.images, summary.counts.written.objects) == (images, objects)
     assert len(before) == images
@@ -396,10 +396,10 @@ def test_two_conversions_keep_what_both_formats_hold(first, second, drawn):
     with tempfile.TemporaryDirectory() as folder:
         source, middle, end = (Path(folder, name) for name in "abc")
         make_coco(source, images | {"empty.png": []}, edit=add_flags)
-        labelmill.convert(source, middle, to=first, val_split="40%")
+        labelmill.convert(source, middle, to=first, val_split="40%", crowds="keep")
         # A mask that others hide wholly is gone from VOC's PNG, and records want one or none.
         hidden = first == "voc" and OVERLAP in losses(middle)
-        labelmill.convert(middle, end, to=second, masks="off" if hidden else "auto")
+        labelmill.convert(middle, end, to=second, masks="off" if hidden else "auto", crowds="keep")
         before, between = by_image("coco", source), by_image(first, middle)
         after = by_image(second, end)
     assert after.keys() == before.keys()

@@ -55,7 +55,7 @@ CHANGES = {
     "the label map": lambda home: edit_unseen(home / "ids.pbtxt", b"id: 2", b"id: 3"),
     "a deleted shard": lambda home: next((home / "out").glob("val-*")).unlink(),
     "an edited spec": lambda home: put(home / "out/spec/tf-od.config", "mine"),
-    "a stranger among the shards": lambda home: put(home / "out/train-x.tfrecord", ""),
+    "another file in the output": lambda home: put(home / "out/old.tfrecord", ""),
     "a lost result": lambda home: next(home.glob(SHARD_RESULTS)).unlink(),
 }
 

@@ -312,3 +312,21 @@ def test_a_run_s_findings_advise_no_flag_that_was_given(tmp_path):
     labelmill.convert(source, output, images=source / "JPEGImages", max_errors=1)
     [finding] = findings(output, "image-missing")
     assert "--images" not in finding["hint"]
+
+
+@pytest.mark.parametrize("format", ["csv", "yolo"])
+def test_an_image_that_lost_a_row_is_left_out(tmp_path, format):
+    source, output, names = tmp_path / "set", tmp_path / "out", list(numbered(8))
+    for name in names:
+        put_image(source / name)
+    if format == "csv":
+        lines = "".join(f"{name},cat,2,4,30,40\n" for name in names)
+        put(source / "a.csv", f"filename,class,xmin,ymin,xmax,ymax\n{lines}0003.jpg,cat,2,4,x,9\n")
+    else:
+        put(source / "data.yaml", "names: [cat]")
+        for name in names:
+            broken = "0 0.5 x 0.2 0.2\n" * (name == "0003.jpg")
+            put((source / name).with_suffix(".txt"), f"0 0.5 0.5 0.2 0.2\n{broken}")
+    labelmill.convert(source, output, max_errors=1)
+    written = {record["image/filename"][0].decode() for record in read_records(output)}
+    assert written == set(names) - {"0003.jpg"}
