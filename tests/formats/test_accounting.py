@@ -161,7 +161,7 @@ def test_a_second_version(root, format, place):
     result = read(root)
     assert result.failed
     (flags,) = [f.flags for f in result.findings if f.code == "labels-differ"]
-    assert converted(root, labels=shlex.split(flags)[1::2]) == LABELS
+    assert converted(root, annotations=shlex.split(flags)[1::2]) == LABELS
 
 
 def test_a_backup_does_not_bring_a_deleted_class_back(root):
@@ -270,18 +270,18 @@ def test_labels_takes_a_file_or_a_folder_however_it_is_written(root):
     sets.voc(root / "labels", LABELS)
     sets.yolo(root / "old", moved(LABELS))
     for path in ("labels", "./labels/", "set/labels", str(root / "labels")):
-        assert converted(root, labels=[path]) == LABELS
-    assert converted(root, labels=["old/000.txt"]) == moved(part(LABELS, 0, 1))
+        assert converted(root, annotations=[path]) == LABELS
+    assert converted(root, annotations=["old/000.txt"]) == moved(part(LABELS, 0, 1))
 
 
 def test_labels_that_name_nothing(root):
     sets.voc(root / "labels", LABELS)
     sets.table(root / "boxes.csv", LABELS)
-    result = read(root, labels=["lables"])
+    result = read(root, annotations=["lables"])
     assert result.failed
-    assert [f.hint for f in result.findings] == ["Give --labels one of labels/, boxes.csv."]
+    assert [f.hint for f in result.findings] == ["Give --annotations one of labels/, boxes.csv."]
     sets.voc(root.parent / "other", LABELS)
-    assert "lables" in read([root, root.parent / "other"], labels=["lables"]).message(
+    assert "lables" in read([root, root.parent / "other"], annotations=["lables"]).message(
         "no-annotations"
     )
 

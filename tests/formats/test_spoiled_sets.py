@@ -79,10 +79,7 @@ def reorder_the_columns(root, format, labels, draw):
         (reorder_the_columns, False),
     ],
 )
-def test_a_spoiled_set(tmp_path, spoil, may_stop, format, seed, request):
-    if (spoil, format, seed) == (rescale_the_images, "csv", 0):
-        reason = "a table declares no size, and under half its boxes lose much to clipping"
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError))
+def test_a_spoiled_set(tmp_path, spoil, may_stop, format, seed):
     draw, root = random.Random(f"{spoil.__name__} {format} {seed}"), tmp_path / "set"
     labels = sound_labels(draw)
     sets.pictures(root / "images", labels)

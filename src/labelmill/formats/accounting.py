@@ -97,8 +97,8 @@ def _disjoint(sure: dict[str, Files], listing: Listing) -> dict[str, Files]:
 
 
 def choose_labels(listing: Listing, context: ReadContext) -> Listing | None:
-    """Apply --labels. Returns None, with a finding, if one of its paths names nothing."""
-    source, given, chosen = listing.source, context.settings.labels or (), {}
+    """Apply --annotations. Returns None, with a finding, if one of its paths names nothing."""
+    source, given, chosen = listing.source, context.settings.annotations or (), {}
     for text in given:
         path = "/".join(paths.foreign_parts(text))
         whole = path_under(absolute(text), source.root)
@@ -121,8 +121,8 @@ def choose_labels(listing: Listing, context: ReadContext) -> Listing | None:
 
 def unknown_labels(unknown: list[str], choices: list[str]) -> Finding:
     message = f"no file or folder in the source is {list_briefly(unknown)}"
-    hint = f"Give --labels one of {list_briefly(choices, 12)}." if choices else None
-    return codes.NO_ANNOTATIONS.at("--labels", message, hint)
+    hint = f"Give --annotations one of {list_briefly(choices, 12)}." if choices else None
+    return codes.NO_ANNOTATIONS.at("--annotations", message, hint)
 
 
 def divide_labels(

@@ -105,7 +105,7 @@ READING_UNCLEAR = _fatal(
 LABELS_DIFFER = _fatal(
     "labels-differ",
     "two sets of labels disagree",
-    "Choose one with --labels or --from, or remove the other.",
+    "Choose one with --annotations or --from, or remove the other.",
 )
 
 # Counted against the error budget.

@@ -76,7 +76,7 @@ class Settings:
     images: str | None = option(
         "read", None, values.text, "DIR", "where the images are (detected)", is_path=True
     )
-    labels: tuple[str, ...] | None = option(
+    annotations: tuple[str, ...] | None = option(
         "read",
         None,
         values.texts,

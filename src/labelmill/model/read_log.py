@@ -58,7 +58,7 @@ class ReadLog(Struct):
     unlabelled: list[Unlabelled] = []
     unread: list[Unread] = []
     chosen: list[str] = []
-    """The paths of --labels that a source has."""
+    """The paths of --annotations that a source has."""
     supercategories: list[tuple[str, str]] = []
     """Each pair is a class and its supercategory."""
     skeletons: list[tuple[str, Skeleton]] = []

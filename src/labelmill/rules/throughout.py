@@ -16,6 +16,8 @@ _LEAST_IN_SOURCE, _LEAST_IN_SPLIT = 3, 10
 _NEARLY_ALL = 0.98
 # With this share of boxes centred on one axis, overshoot is a crop of the subject.
 _CENTRED = 0.75
+# Nobody draws a box beyond the image, so one such box makes fewer cut ones suspect.
+_SOME_IF_BEYOND = 0.25
 
 
 @rule(
@@ -100,7 +102,7 @@ def _faults(
     elif over(0.5, "off outline", "outlined"):
         text = "boxes that were compared with their masks disagree with them"
         yield fault(codes.BOXES_OFF_MASKS, "off outline", "outlined", text)
-    elif over(0.5, "mostly outside", "boxes"):
+    elif over(_SOME_IF_BEYOND if count["beyond"] else 0.5, "mostly outside", "boxes"):
         text = f"boxes would lose over {MUCH_LOST:.0%} of their area to clipping"
         yield fault(codes.BOXES_OUTSIDE, "mostly outside", "boxes", text)
 

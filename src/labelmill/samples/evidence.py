@@ -106,6 +106,8 @@ def _note_misfit(sample: Sample, item: Object, evidence: LabelEvidence) -> Box:
         evidence.add("outside", case := _case(codes.BOXES_OUTSIDE, sample, item, fault))
         if inside < (1 - MUCH_LOST) * box.area:
             evidence.add("mostly outside", case)
+        if box.xmin >= width or box.ymin >= height:
+            evidence.add("beyond", case)
     return box
 
 

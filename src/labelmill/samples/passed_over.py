@@ -28,7 +28,7 @@ def count_passed_over(candidates: Table, job: ReadJob, log: ReadLog) -> None:
             log.detected[n] = structs.replace(
                 log.detected[n], passed_over=dict(sorted(kinds.items()))
             )
-    unknown = [path for path in job.settings.labels or () if path not in log.chosen]
+    unknown = [path for path in job.settings.annotations or () if path not in log.chosen]
     if unknown and log.unread:
         choices = [f"{each.name}: {each.annotations}" for each in log.detected]
         log.findings.append(unknown_labels(unknown, sorted(choices)))

@@ -107,11 +107,11 @@ class _Judge:
         """Two splits are no alternatives to choose from, so `settle` rejects their images."""
         pairs = sorted(p for p in self._comparisons if self._differ(p) and self._is_choice(p))
         losers = {max(pair, key=self._preference) for pair in pairs}
-        # A choice cannot leave out a whole source, nor take back a --labels that was given.
-        is_settled = not self._job.settings.labels and all(a[0] == b[0] for a, b in pairs)
+        # A choice cannot leave out a whole source, nor take back a --annotations that was given.
+        is_settled = not self._job.settings.annotations and all(a[0] == b[0] for a, b in pairs)
         flags = _flags_without(losers, set(self._sets)) if pairs and is_settled else ""
         for pair in pairs:
-            names = " or ".join(f"--labels {shlex.quote(_path_of(key))}" for key in pair)
+            names = " or ".join(f"--annotations {shlex.quote(_path_of(key))}" for key in pair)
             hint = f"Choose with {names}, or remove the labels that are out of date."
             if pair[0][0] != pair[1][0]:
                 hint = (
@@ -254,7 +254,7 @@ def _pair_of(one: Sample, other: Sample) -> tuple[SetKey, SetKey]:
 
 
 def _path_of(key: SetKey) -> str:
-    """The set as --labels names it."""
+    """The set as --annotations names it."""
     source, name = key
     return (name.replace(": ", "/", 1) if name.startswith(f"{source}: ") else name).rstrip("/")
 
@@ -270,7 +270,7 @@ def _flags_without(losers: set[SetKey], sets: set[SetKey]) -> str:
         )
         chosen.add(next(clear, None) or f"{path}/*")
     chosen = {"*" if path in (".", "./*") else path for path in chosen}
-    return " ".join(f"--labels {shlex.quote(path)}" for path in sorted(chosen))
+    return " ".join(f"--annotations {shlex.quote(path)}" for path in sorted(chosen))
 
 
 def _rank(sample: Sample) -> tuple[object, ...]:
