@@ -56,7 +56,7 @@ def test_bucket_to_bucket_gives_the_bytes_of_disk_to_disk(request, data, tmp_pat
     assert published(copy) == published(data / f"{format}-local")
     assert len(read_records(copy)) == IMAGES and f"{output}/train-" in done.stdout
     assert {path.name for path in (copy / ".labelmill").iterdir()} == {
-        *("commits", "index", "stamp", "summary.json")
+        *("commits", "facts.parquet", "index", "stamp", "summary.json")
     }
 
     checked = labelmill_command("check", "--config", job, "--json", "--workers=1")

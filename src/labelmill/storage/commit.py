@@ -11,7 +11,7 @@ from msgspec import Struct, json
 
 from labelmill.model.errors import LabelmillError, TryAgainError
 from labelmill.model.limits import MB
-from labelmill.storage.folder import WORK_FOLDER, WritableFolder, is_inside
+from labelmill.storage.folder import PARTIAL, WORK_FOLDER, WritableFolder, is_inside
 
 _CLAIMS = f"{WORK_FOLDER}/commits"
 _STAGING = f"{WORK_FOLDER}/staging"
@@ -121,6 +121,9 @@ def carry_out(folder: WritableFolder, sequence: int, *, parts_are_moved: bool = 
         # What is no number is the temporary file of a claim that was cut short.
         if not name.isdecimal() or int(name) <= sequence - _CLAIMS_KEPT:
             folder.remove(f"{_CLAIMS}/{name}")
+    for name in () if folder.remote else folder.names(WORK_FOLDER):
+        if name.endswith(PARTIAL):
+            folder.remove(f"{WORK_FOLDER}/{name}")
 
 
 def _refuse_outside(where: str, moves: list[Move], *paths: str) -> None:

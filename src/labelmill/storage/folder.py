@@ -17,6 +17,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 WORK_FOLDER = ".labelmill"
+PARTIAL = ".partial"
+"""It ends the name of a file that is still being written."""
 _CONCURRENT_REQUESTS = 16
 _UNSAFE_NAMES = frozenset(("", ".", ".."))
 

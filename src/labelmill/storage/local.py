@@ -13,6 +13,7 @@ from stat import S_ISDIR, S_ISREG
 from typing import IO
 
 from labelmill.storage.folder import (
+    PARTIAL,
     Contents,
     Entry,
     Folder,
@@ -213,7 +214,7 @@ class LocalFolder(WritableFolder):
                 os.remove(temporary)
 
     def _partial_beside(self, path: str) -> str:
-        return f"{self.path(path).rpartition('/')[0]}/.{os.urandom(16).hex()}.partial"
+        return f"{self.path(path).rpartition('/')[0]}/.{os.urandom(16).hex()}{PARTIAL}"
 
 
 def _entry(path: str, status: os.stat_result, is_alias: bool = False) -> Entry:
