@@ -99,14 +99,15 @@ def test_a_file_s_last_bytes_arrive(request, store):
     assert bucket.contents("out") == files
 
 
-def test_an_image_costs_one_request_and_an_unchanged_one_none(s3, relay, data):
+def test_an_image_costs_two_requests_and_an_unchanged_one_none(s3, relay, data):
     source = s3.upload(data / "coco", "coco")
     options = {"workers": 1, "storage_options": storage_options(relay.port)}
     labelmill.convert(source, f"{s3.url}/out", **options)
     asked = Counter(request for request in relay.requests if request.endswith(".jpg"))
-    assert len(asked) == IMAGES and set(asked.values()) == {1}
+    # Inspect reads it, and Write copies it.
+    assert len(asked) == IMAGES and set(asked.values()) == {2}
     # The rest goes with the number of shards, not of images.
-    assert len(relay.requests) - IMAGES < 300
+    assert len(relay.requests) - 2 * IMAGES < 300
 
     relay.requests.clear()
     assert labelmill.convert(source, f"{s3.url}/out", **options).status == "unchanged"
