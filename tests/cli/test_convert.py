@@ -73,7 +73,7 @@ def test_wrong_usage_exits_2(run, line, message):
 
 
 def test_sources_and_beam_flags_may_come_anywhere(run, tmp_path):
-    make_coco(tmp_path / "coco", numbered(3))
+    make_coco(tmp_path / "coco", numbered(3), masks=False)
     assert run("convert voc -o out --runner DirectRunner coco --no_save_main_session")[0] == 0
     assert manifest(tmp_path / "out")["counts"]["written"]["images"] == 13
 
