@@ -213,4 +213,4 @@ def test_only_the_serial_steps_ask_for_a_large_worker(service):
         if hints.get(step.environment_id, {}).get("beam:resources:min_ram_bytes:v1")
         == b"8000000000"
     }
-    assert hinted == {"List", "ListMatched", "Plan", "Commit"}
+    assert hinted == {"List", "ListMatched", "Select", "Plan", "Commit"}

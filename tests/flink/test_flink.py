@@ -38,7 +38,7 @@ def test_flink_gives_the_local_runner_s_bytes_from_two_task_managers(
     )
     assert done.returncode == 0, done.stderr
     assert published(tmp_path / "out") == published(data / f"{format}-local")
-    for step in ("Parse", "WriteShards"):
+    for step in ("Parse", "Inspect", "Write"):
         assert len(busy_in(cluster, step)) == TASK_MANAGERS, step
 
 
