@@ -54,6 +54,13 @@ def test_a_class_mask_is_painted_in_order_and_ignore_is_void(tmp_path):
     assert [(mask == name).sum() for name in ("ring", "gem", "coin", "void")] == [796, 4, 84, 25]
 
 
+def test_a_painted_class_mask_is_scaled_from_its_declared_size(tmp_path):
+    shapes = [square("ring", 8, 8, 60), square("__ignore__", 100, 0, 10)]
+    source = labelme(tmp_path / "in", shapes, imageWidth=128, imageHeight=96)
+    mask = class_mask(source, tmp_path / "out", declared_size="scale")
+    assert [(mask == name).sum() for name in ("ring", "void")] == [900, 25]
+
+
 def labelled(root, images):
     for number, labels in enumerate(images.split(",")):
         shapes = [square(label, 12 * n, 4, 10) for n, label in enumerate(labels.split())]

@@ -61,9 +61,9 @@ def convert_as_advised(capsys, source, output, *flags):
     return status, said, "".join(capsys.readouterr())
 
 
-def class_mask(source, output):
+def class_mask(source, output, **options):
     """Each pixel's class in the semantic record of a source of one image."""
-    labels = labelmill.convert(source, output, trainer="model-garden-semantic").labels
+    labels = labelmill.convert(source, output, trainer="model-garden-semantic", **options).labels
     names = {0: "", 255: "void"} | {number: name for name, number in labels.items()}
     (record,) = read_records(output)
     indices = np.asarray(Image.open(io.BytesIO(record["image/segmentation/class/encoded"][0])))

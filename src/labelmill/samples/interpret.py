@@ -12,7 +12,7 @@ from labelmill.model.findings import Finding
 from labelmill.model.keypoints import moved
 from labelmill.model.options import Settings
 from labelmill.model.prepared import LabelPolicy
-from labelmill.model.schema import Box, Object, Part, Polygons, Sample, Size
+from labelmill.model.schema import Box, Mask, Object, Part, Polygons, Region, Sample, Size
 from labelmill.samples.resize import Placement, move_mask
 from labelmill.storage.images import Header
 
@@ -83,13 +83,16 @@ def _scaled(sample: Sample, size: Size, fractions: tuple[bool, bool], is_scaled:
     stated = (size[0] / declared[0], size[1] / declared[1]) if is_scaled else (1, 1)
     for_boxes, for_outlines = size if in_boxes else stated, size if in_outlines else stated
 
-    def move(item: Object) -> Object:
-        mask, area = item.mask, item.area
+    def fit(mask: Mask, box: Box) -> Mask:
         if isinstance(mask, Polygons):
             rings = (tuple(v * for_outlines[n % 2] for n, v in enumerate(r)) for r in mask.rings)
-            mask = Polygons(tuple(rings))
-        elif mask and is_scaled and (mask.width, mask.height) == declared:
-            mask = move_mask(item, mask, Placement(declared, size, size, 0, 0))[0]
+            return Polygons(tuple(rings))
+        if is_scaled and (mask.width, mask.height) == declared:
+            return move_mask(Object("", box, mask), mask, Placement(declared, size, size, 0, 0))[0]
+        return mask
+
+    def move(item: Object) -> Object:
+        mask, area = item.mask and fit(item.mask, item.box), item.area
         parts = tuple(Part(part.name, part.box.scaled(*for_boxes)) for part in item.parts)
         # An area that is a fraction is often rounded to nothing.
         area = area * stated[0] * stated[1] if area and area > _MOST_FRACTION else None
@@ -101,9 +104,17 @@ def _scaled(sample: Sample, size: Size, fractions: tuple[bool, bool], is_scaled:
         box = item.box.scaled(*for_boxes)
         return structs.replace(item, box=box, mask=mask, area=area, parts=parts, keypoints=points)
 
-    objects, regions = tuple(map(move, sample.objects)), tuple(map(move, sample.dont_care))
+    objects, ignored = tuple(map(move, sample.objects)), tuple(map(move, sample.dont_care))
+    regions = sample.regions and tuple(
+        Region(region.name, fit(region.mask, masks.bounds(region.mask)))
+        for region in sample.regions
+    )
     return structs.replace(
-        sample.at_size(*size), objects=objects, dont_care=regions, is_relative=False
+        sample.at_size(*size),
+        objects=objects,
+        dont_care=ignored,
+        regions=regions,
+        is_relative=False,
     )
 
 
