@@ -267,6 +267,12 @@ def test_a_crowd_does_not_become_an_ordinary_box(tmp_path, options):
         assert summary.counts.written.objects == objects
 
 
+def test_voc_marks_a_crowd_as_difficult(tmp_path):
+    labelmill.convert(spoiled({"iscrowd": 1}, 1)(tmp_path / "set"), tmp_path / "out", to="voc")
+    texts = [path.read_text() for path in (tmp_path / "out/Annotations").iterdir()]
+    assert sum(text.count("<difficult>1<") for text in texts) == 1
+
+
 @pytest.mark.parametrize(
     ("options", "name"),
     [

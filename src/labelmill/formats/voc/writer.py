@@ -102,7 +102,9 @@ class VocWriter(Writer):
     def _add_object(self, element: etree._Element, item: Object) -> None:
         _add(element, name=self._names[item.name], pose=self.spell(item.pose or "Unspecified"))
         _add(element, truncated=int(item.truncated > 0), occluded=int(item.occluded > 0))
-        _add(element, difficult=int(item.difficult))
+        # VOC has no mark for a crowd. Its evaluation skips a difficult object in the same way.
+        is_skipped = item.crowd and self.settings.crowds == "auto"
+        _add(element, difficult=int(item.difficult or is_skipped))
         self._add_box(element, item.box)
         for part in self._parts(item):
             part_element = etree.SubElement(element, "part")
