@@ -57,7 +57,7 @@ def _rows(job: Job, shard: FinishedShard) -> Iterator[ImageResult]:
 def shard_files(job: Job, sequence: int, shards: list[FinishedShard]) -> Iterator[Include]:
     for shard in shards:
         path, staged = shard_result_path(shard.planned.fingerprint), shard.result * shard.is_staged
-        yield Include(path, _home(job, shard).size(shard.result) or 0, "", staged, shard.result)
+        yield Include(path, shard.result_size, "", staged, shard.result)
         if shard.name:
             staged = "" if shard.planned.kept else records_beside(shard.result)
             yield Include(shard.name, shard.size, shard.sha256, staged, _earlier_file(shard))

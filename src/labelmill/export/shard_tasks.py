@@ -14,6 +14,7 @@ from labelmill.formats.writer import ExportPlan
 from labelmill.model.fingerprint import fingerprint
 from labelmill.samples.slots import Slot
 from labelmill.samples.statistics import split_order
+from labelmill.storage.commit import staging_folder
 from labelmill.storage.tables import (
     Column,
     Flags,
@@ -63,6 +64,8 @@ class ShardTask(Struct):
     """It is empty if the shard is kept."""
     earlier: dict[int, ShardEntry]
     """The shards that the items reuse."""
+    was_begun: bool
+    """Whether a run that was cut short has left files of this shard."""
 
 
 def shard_tasks(
@@ -74,6 +77,7 @@ def shard_tasks(
     intact = intact_shards(previous, job.destination.previous_folder)
     is_intact = np.array([*(shard.fingerprint in intact for shard in previous.shards), False])
     reuse = np.where(is_same & is_intact[was_in], was_in, -1)
+    begun = set(job.destination.folder.names(staging_folder(plan.sequence)))
     held = _counts_by_value(previous.images["shard"])
     items = with_columns(images, reuse=reuse).select([*PlannedImage.__struct_fields__, "record"])
     in_order, number = np.array(images["order"]).argsort(kind="stable"), 0
@@ -90,7 +94,7 @@ def shard_tasks(
             objects = pc.sum(images["objects"].take(rows)).as_py()
             shard = PlannedShard(number, split, name, kept, len(rows), objects)
             listed = [] if kept else list(rows_of(PlannedImage, own))
-            yield rows, ShardTask(plan, shard, listed, earlier)
+            yield rows, ShardTask(plan, shard, listed, earlier, name in begun)
             number += 1
 
 

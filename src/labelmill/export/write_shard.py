@@ -43,6 +43,7 @@ class FinishedShard(Struct):
     planned: PlannedShard
     result: str
     """The path of its ShardResult."""
+    result_size: int
     is_staged: bool
     """Whether that is in staging, and not in the previous export."""
     size: int
@@ -69,7 +70,8 @@ def write_shard(job: Job, task_name: str, encoded: slots.Encoded | None = None) 
         if kept.result.endswith(".parquet"):
             return _finished(job, task, kept.result, result, is_staged=False)
     else:
-        for other in (f"{home}/{name}" for name in folder.names(home) if name.endswith(_RESULT)):
+        earlier = folder.names(home) if task.was_begun else []
+        for other in (f"{home}/{name}" for name in earlier if name.endswith(_RESULT)):
             result = load_shard_result(folder, other)
             if folder.size(records_beside(other)) == result.size:
                 job.progress.add(len(task.items))
@@ -79,8 +81,8 @@ def write_shard(job: Job, task_name: str, encoded: slots.Encoded | None = None) 
         with folder.create(records_beside(path)) as opened:
             rows = to_table(ImageResult, _write(job, task, encoded, file := HashingFile(opened)))
         result = ShardResult(rows, file.tell(), file.sha256.hexdigest())
-    folder.write(path, result.encode())
-    return _finished(job, task, path, result, is_staged=True)
+    folder.write(path, stored := result.encode())
+    return _finished(job, task, path, result, is_staged=True, stored_size=len(stored))
 
 
 def records_beside(result: str) -> str:
@@ -92,9 +94,11 @@ def staged_file(sequence: int, file: FileInfo) -> str:
 
 
 def _finished(
-    job: Job, task: ShardTask, path: str, result: ShardResult, is_staged: bool
+    job: Job, task: ShardTask, path: str, result: ShardResult, is_staged: bool, stored_size: int = 0
 ) -> FinishedShard:
-    shard = FinishedShard(task.shard, path, is_staged, result.size, result.sha256)
+    home = job.destination.folder if is_staged else job.destination.previous_folder
+    stored_size = stored_size or home.size(path) or 0
+    shard = FinishedShard(task.shard, path, stored_size, is_staged, result.size, result.sha256)
     findings: list[Finding] = []
     for row in result.rows:
         add_to(shard.lost, row.lost or {})

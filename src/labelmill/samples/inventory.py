@@ -161,7 +161,7 @@ def take_inventory(
         subset.sample(settings.sample.allows(0))
     if settings.max_background is not None:
         subset.cap_background(settings.max_background)
-    links = distinct_links(scratch.folder.each(scratch.get_table, found.links))
+    links = distinct_links(scratch.folder.each(scratch.get_table, filter(None, found.links)))
     return Inventory(subset.images, selection, findings, inspected, clues, links)
 
 

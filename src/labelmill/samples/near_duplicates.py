@@ -62,12 +62,13 @@ class Link(Struct, gc=False):
 
 
 def compare_bucket(bucket: tuple[Bucket, Iterable[bytes]], job: ReadJob) -> str:
-    """Returns the scratch name of a table of Link."""
+    """Returns the scratch name of a table of Link, or "" if there are no links."""
     (round, _), parts = bucket
     signatures = (each for part in parts for each in msgpack.decode(part, type=list[Signature]))
     pictures = Pictures(sorted(signatures, key=lambda each: each.number))
     found = _frames(pictures) if round == BY_NAME else _look_alikes(pictures, round)
-    return job.scratch.put_table(joined([to_table(Link, ()), *found]))
+    links = joined([to_table(Link, ()), *found])
+    return job.scratch.put_table(links) if len(links) else ""
 
 
 def distinct_links(tables: Iterable[Table]) -> Table:
