@@ -31,12 +31,13 @@ with open(os.environ["WATCHED"], "a") as file:
 
 def test_two_workers_give_one_worker_s_bytes_without_tensorflow_or_the_network(tmp_path):
     sources = [make_coco(tmp_path / "coco", numbered(30)), make_voc(tmp_path / "voc", numbered(9))]
-    labelmill.convert(sources, tmp_path / "one", workers=1)
+    labelmill.convert(sources, tmp_path / "one", workers=1, missing_masks="box")
     put(tmp_path / "site/sitecustomize.py", WATCHER)
     path = os.pathsep.join([str(tmp_path / "site"), *sys.path])
     environment = {"PYTHONPATH": path, "WATCHED": str(tmp_path / "watched")}
     done = labelmill_command(
         *("convert", *sources, "-o", tmp_path / "two", "--workers", 2, "--runner=DirectRunner"),
+        "--missing-masks=box",
         env={**os.environ, **environment},
     )
     assert done.returncode == 0, done.stderr

@@ -149,12 +149,14 @@ def crowds(tmp_path):
     return make_coco(tmp_path / "coco", numbered(5), edit=mark)
 
 
-def test_a_split_of_crowds_alone_is_warned_of(crowds, out):
-    labelmill.convert(crowds, out)
+def test_a_split_of_crowds_alone_stops_unless_it_is_asked_for(crowds, out):
+    with pytest.raises(labelmill.DataError, match="5 of 5 objects are crowds"):
+        labelmill.convert(crowds, out)
+    labelmill.convert(crowds, out, crowds="keep")
     warnings = findings(out, "split-missing")
     assert [finding["where"] for finding in warnings] == ["train", "val"]
     assert all("iscrowd" in finding["hint"] for finding in warnings)
-    assert labelmill.check(crowds, trainer="tf-od").ok
+    assert labelmill.check(crowds, trainer="tf-od", crowds="keep").ok
 
 
 @pytest.mark.parametrize("trainer", ["model-garden", "tao-mask-rcnn", "tao-efficientdet"])

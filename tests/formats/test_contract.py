@@ -108,7 +108,8 @@ def test_what_is_lost_is_counted(tmp_path, source, target):
     summary = labelmill.convert(make(tmp_path / "in"), tmp_path / "out", to=target)
     name, box, kept = read_back(tmp_path / "out", target)
     assert (summary.sources[0].format, name, box) == (source, "cat", pytest.approx(BOX, abs=1e-3))
-    text = "".join(finding["message"] for finding in findings(tmp_path / "out", "not-carried"))
+    told = findings(tmp_path / "out", "not-carried") + findings(tmp_path / "out", "masks-few")
+    text = "".join(finding["message"] for finding in told)
     counted = {what: int(n) for what, n in re.findall(r"(?:: |, )([^:,(]+) \((\d+)\)", text)}
     assert (Counter(held) - kept, kept - Counter(held)) == (counted, {})
 

@@ -80,6 +80,7 @@ def _is_pose_set(job: Job, inventory: Inventory) -> bool:
         inventory.findings.append(codes.KEYPOINTS_DROPPED.at("output", message))
         return False
     if has_masks:
-        message = "the rows hold keypoints, so they have no place for masks"
-        inventory.findings.append(codes.MASKS_FEW.at("output", message))
+        message = f"the rows hold keypoints, and have no place for: mask ({count['masked']:,})"
+        hint = "Give --masks require to write the masks in place of the keypoints."
+        inventory.findings.append(codes.MASKS_FEW.at("output", message, hint))
     return True

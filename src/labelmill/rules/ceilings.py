@@ -122,7 +122,7 @@ def ceilings(context: RuleContext) -> Iterator[Finding]:
 def _stop(kind: FindingType, where: str, loss: _Loss, total: int, context: RuleContext) -> Finding:
     ceiling, allow = CEILINGS[kind], f"--allow-loss {kind.code}"
     message = f"{loss.cases:,} of {total:,} {ceiling.unit} {ceiling.fault} [{kind.code}]"
-    if case := loss.example:
+    if (case := loss.example) and case.count < loss.cases:
         message += f". For example, {case.where}: {case.fault or case.message}"
     hint = ceiling.hint or f"{kind.hint} To accept the loss, give {allow}."
     if hint == _MASK_CHOICES and _needs_masks(context):
