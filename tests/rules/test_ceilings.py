@@ -107,7 +107,7 @@ STOPS = {
         "--boxes from-masks",
         20,
     ),
-    "dropped crowds": (spoiled({"iscrowd": 1}, 8), YOLO, "8 of 20", "--crowds drop", 12),
+    "dropped crowds": (spoiled({"iscrowd": 1}, 12), YOLO, "12 of 20", "--crowds drop", 8),
     "mostly crowds": (spoiled({"iscrowd": 1}, 12), "", "12 of 20", "--crowds keep", 20),
     "flat images": (flat, "", "8 of 20 images are 16-bit", "--stretch", 20),
     "only crowds": (spoiled({"iscrowd": 1}, 20), "", "20 of 20", "--crowds keep", 20),

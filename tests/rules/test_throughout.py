@@ -199,10 +199,10 @@ def test_a_sound_source_or_split_hides_no_wrong_one(tmp_path):
 def test_kept_shards_count_in_a_later_run(tmp_path):
     source, output = make_voc(tmp_path / "set", sound(count=8), SIZE), tmp_path / "out"
     wrong = moved(sound(1, 12), CHANGES["tripled"])
-    make_voc(source, {f"a{name}": wrong[name] for name in list(wrong)[:5]}, SIZE)
+    make_voc(source, {f"a{name}": wrong[name] for name in list(wrong)[:2]}, SIZE)
     labelmill.convert(source, output, allow_loss="box-empty")
     before = written(output)
-    make_voc(source, {f"b{name}": wrong[name] for name in list(wrong)[5:]}, SIZE)
+    make_voc(source, {f"b{name}": wrong[name] for name in list(wrong)[2:]}, SIZE)
     assert refusal(source, output) == {"boxes-outside"}
     assert written(output) == before
 

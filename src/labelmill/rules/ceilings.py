@@ -26,6 +26,7 @@ class Ceiling(NamedTuple):
     is_asked: Callable[[Settings], object] = lambda settings: False
     unit: Literal["objects", "images"] = "objects"
     stops_as: FindingType = codes.LOSS_TOO_LARGE
+    share: float = MOST_LOST
 
 
 _FILL_OR_DROP = (
@@ -63,6 +64,8 @@ CEILINGS: dict[FindingType, Ceiling] = {
         "are crowds, which this output cannot mark",
         "Give --crowds drop to leave them out, or --crowds objects if they are single objects.",
         lambda settings: settings.crowds == "drop",
+        # Trainers skip crowds anyway. So many of them are more likely single objects.
+        share=0.5,
     ),
     codes.MANY_CROWDS: Ceiling(
         "are crowds, which evaluation and most trainers skip",
@@ -115,7 +118,7 @@ def ceilings(context: RuleContext) -> Iterator[Finding]:
         total = counts.get(source, sum(counts.values(), Counter()))[ceiling.unit]
         # These were left out before the others were counted.
         total += loss.cases if kind in (codes.CROWD_DROPPED, codes.SHAPES_LOST) else 0
-        if loss.cases >= LEAST_LOSSES and loss.cases > MOST_LOST * total:
+        if loss.cases >= LEAST_LOSSES and loss.cases > ceiling.share * total:
             yield _stop(kind, where, loss, total, context)
 
 
