@@ -36,7 +36,7 @@ def loaded(corpus, tmp_path_factory):
     root = tmp_path_factory.mktemp("datumaro")
     folders = {(name, to): root / name / IMPORTERS[to] for name in SETS for to in IMPORTERS}
     for (name, to), folder in folders.items():
-        labelmill.convert(corpus / name, folder, to=to)
+        labelmill.convert(corpus / name, folder, to=to, crowds="keep")
     items = load(folders.values(), root / "result.json")
     return {pair: items[folder] for pair, folder in folders.items()}
 

@@ -251,6 +251,14 @@ def test_centred_people_may_pass_the_lower_edge(tmp_path, make, half_width, over
     assert sorted(bottoms) == [440] * 14 + [480] * 7
 
 
+def test_a_keypoints_file_alone_gives_pose_rows(tmp_path):
+    folder = spoiled(POSED, COUNT)(tmp_path / "set") / "annotations"
+    (folder / "instances.json").rename(folder / "person_keypoints.json")
+    labelmill.convert(tmp_path / "set", tmp_path / "out", to="yolo")
+    assert yaml.safe_load((tmp_path / "out/data.yaml").read_text())["kpt_shape"] == [2, 3]
+    assert f"mask ({COUNT})" in findings(tmp_path / "out", "not-carried")[0]["message"]
+
+
 @pytest.mark.parametrize(
     "options",
     [

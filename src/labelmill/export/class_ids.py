@@ -82,5 +82,7 @@ def _is_pose_set(job: Job, inventory: Inventory) -> bool:
     if has_masks:
         message = f"the rows hold keypoints, and have no place for: mask ({count['masked']:,})"
         hint = "Give --masks require to write the masks in place of the keypoints."
-        inventory.findings.append(codes.MASKS_FEW.at("output", message, hint))
+        is_meant = {each.name for each in inventory.log.detected} <= {*inventory.log.pose_sources}
+        kind = codes.NOT_CARRIED if is_meant else codes.MASKS_FEW
+        inventory.findings.append(kind.at("output", message, hint))
     return True

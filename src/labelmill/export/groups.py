@@ -108,7 +108,7 @@ class Groups:
         result.splits = self.splits[np.unique(heads)]
         return result
 
-    def classes(self) -> tuple[Positions, Positions, Positions]:
+    def classes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """List each pair of a group and a class in it, in order, with its count of images."""
         lists, kinds = self._members["learnable"], max(len(self.class_numbers), 1)
         numbers = np.array(pc.index_in(pc.list_flatten(lists), to_column(self.class_numbers)))

@@ -63,6 +63,8 @@ class ReadLog(Struct):
     """Each pair is a class and its supercategory."""
     skeletons: list[tuple[str, Skeleton]] = []
     """Each pair is a class and its skeleton."""
+    pose_sources: list[str] = []
+    """The sources whose only labels are COCO keypoints files. Their masks are an extra."""
     spare_classes: list[tuple[str, int | None]] = []
     """These are declared, but count as classes only if an object has them."""
 
@@ -92,6 +94,7 @@ class ReadLog(Struct):
         self.objects += other.objects
         self.classes += other.classes
         self.skeletons += other.skeletons
+        self.pose_sources += other.pose_sources
         self.spare_classes += other.spare_classes
         self.detected += other.detected
         self.unlabelled += other.unlabelled

@@ -125,6 +125,8 @@ def divide(listing: Listing, files: Sequence[Entry], context: ReadContext) -> It
     log.findings += [kind.at(where, message, hint) for where, message in others]
     if used:
         log.detected.append(images.detected(used, "file and folder names"))
+    if used and all("keypoints" in paths.name_of(path).lower() for path in used):
+        log.pose_sources.append(source.name)
 
 
 def read(unit: CocoUnit, context: ReadContext) -> Iterator[Sample]:
