@@ -33,7 +33,9 @@ def note_intact(folder: WritableFolder) -> None:
     # Without the note, the next run only takes longer.
     with suppress(OSError):
         if not folder.remote and (manifest := sound_manifest(folder)):
-            folder.write(_NOTE, _state(_as_listed(folder, manifest)))
+            state = _state(_as_listed(folder, manifest))
+            if folder.read_if_there(_NOTE) != state:
+                folder.write(_NOTE, state)
 
 
 def sha256_of(folder: Folder, path: str) -> str:
