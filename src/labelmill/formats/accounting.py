@@ -77,8 +77,8 @@ def find_labels(listing: Listing, context: ReadContext) -> dict[str, Files]:
         return dict([max(guesses, key=lambda guess: len(guess[1]))])
     if "tfrecord" in sure and (_is_export(listing) or not listing.images.photographs):
         # The labels beside such records are only there for evaluation.
-        has_folders = _validates_on_folders(listing)
-        return {f: sure[f] for f in sure if f == "tfrecord" or (f == "kitti" and has_folders)}
+        folders = _validates_on_folders(listing) and reader_of("kitti").detect(listing).files
+        return ({"kitti": folders} if folders else {}) | {"tfrecord": sure["tfrecord"]}
     return {format: files for format, files in _disjoint(sure, listing).items() if files}
 
 
