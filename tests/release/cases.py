@@ -43,11 +43,11 @@ class Case:
         """labelmill writes Parquet, and does not read it."""
         return "--to parquet" not in self.command
 
-    def run(self, output, *, as_released=False):
+    def run(self, output, *flags, as_released=False):
         words = shlex.split(self.command.format(out=output))
         words += [] if as_released else self.upgrade.split()
         mounts = ["--mount=/data", *([f"--mount={self.images}:/images"] if self.images else [])]
-        return printed_json(*words, *mounts, "--workers", "1")
+        return printed_json(*words, *flags, *mounts, "--workers", "1")
 
     def folder(self, output):
         """The folder that holds the shards."""

@@ -223,6 +223,8 @@ def test_a_fresh_export_holds_the_same_records(case, export):
     if case.prefix:
         # Files that the stored manifest lists must be replaced, and not refused as foreign.
         shutil.copytree(export, "fresh")
-    assert case.run("fresh")["shards_kept"] == 0
+    # By default, VOC marks a crowd as difficult. The stored export has an ordinary box.
+    flags = ["--crowds=keep"] if case.name == "to-voc" else []
+    assert case.run("fresh", *flags)["shards_kept"] == 0
     assert_same_content(images_of(case, "fresh"), images_of(case, export))
     assert class_lists(case, "fresh") == class_lists(case, export)
