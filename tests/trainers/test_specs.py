@@ -129,8 +129,8 @@ def test_the_trainers_page_agrees_with_the_table():
     for trainer in (find_trainer(name).facts for name in TRAINERS):
         [row] = re.findall(rf"^\| `{trainer.name}` \|.*", page, re.M)
         _, layout, num_classes, limit = (cell.strip() for cell in row.split("|")[2:6])
-        assert layout.replace("`", "") == (
-            trainer.layout.value if trainer.layout else f"a {trainer.format.upper()} folder"
+        assert layout.replace("`", "").lower() == (
+            trainer.layout.value if trainer.layout else f"a {trainer.format} folder"
         )
         assert num_classes.endswith("+ 1") == trainer.counts_background
         assert limit.partition(",")[0] == str(

@@ -41,6 +41,8 @@ TRAINERS = {
     "tao-rtdetr": "trainers.coco_folders:TAO_RTDETR",
     "tao-dino": "trainers.coco_folders:TAO_DINO",
     "rf-detr": "trainers.coco_folders:RF_DETR",
+    "ultralytics": "trainers.ultralytics:TRAINER",
+    "transformers": "trainers.transformers:TRAINER",
     "dl4j-yolo": "trainers.dl4j_yolo:TRAINER",
 }
 DEFAULT_TRAINER = "tf-od"

@@ -1,5 +1,6 @@
 """What a trainer's module supplies, and how a spec is matched with its trainer."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -22,7 +23,7 @@ class Trainer:
     template: str
     """The data block of its spec, in templates/."""
     second_template: str | None = None
-    """The data block for another generation of the trainer."""
+    """The data block for another generation of the trainer, or a script that the spec runs."""
     spell_class: Callable[[str], str] = str
     """Gives a class's name in the spec."""
     blocks: tuple[str, ...] = ()
@@ -32,7 +33,7 @@ class Trainer:
     resembles: Callable[[Tree], object] = lambda tree: False
     """Recognises a small part of a spec, when no block or field does."""
     spec_is_code: bool = False
-    """Whether its spec is a program, which `check` cannot read."""
+    """Whether its spec is a program. Of that, `check` reads only the limit on objects."""
     complete_spec: Callable[[TrainingSpec], TrainingSpec] = lambda spec: spec
     """Fills in the defaults that it has for absent fields."""
     configure: Callable[[TrainerFacts, TrainingSpec], TrainerFacts] = lambda facts, spec: facts
@@ -56,9 +57,11 @@ def writer_class(settings: Settings) -> type[Writer]:
 
 def parse_spec(text: str, name: str, trainer: str | None) -> TrainingSpec:
     every = list(map(find_trainer, TRAINERS))
-    for each in every:
-        if each.spec_is_code and paths.suffix_of(name) == each.spec_suffix:
-            return TrainingSpec(name=name, trainer=trainer or each.facts.name)
+    programs = [t for t in every if t.spec_is_code and t.spec_suffix == paths.suffix_of(name)]
+    if programs:
+        named = [each for each in programs if name == f"{each.facts.name}.{each.spec_suffix}"]
+        chosen = find_trainer(trainer) if trainer else (named or programs)[0]
+        return _read_program(text, name, chosen.facts)
     tree = parse_tree(text)
     if tree.has("kitti_config", "coco_config"):
         raise BadInputError("this is a spec for dataset_convert; give the training spec")
@@ -69,6 +72,13 @@ def parse_spec(text: str, name: str, trainer: str | None) -> TrainingSpec:
     if not likely:
         return read_spec(tree, name, ANY_TRAINER)
     return likely[0].complete_spec(read_spec(tree, name, likely[0].facts))
+
+
+def _read_program(text: str, name: str, facts: TrainerFacts) -> TrainingSpec:
+    limit = facts.object_limit
+    stated = re.findall(rf"\b{limit.field}[ =]+(\d{{1,9}})\b", text) if limit else []
+    most = int(stated[-1]) if stated else None
+    return TrainingSpec(name=name, trainer=facts.name, object_limit=most)
 
 
 def facts_under(spec: TrainingSpec) -> TrainerFacts:

@@ -4,6 +4,7 @@ import glob
 import json
 import math
 import re
+import shlex
 from collections.abc import Iterator
 from typing import Any
 
@@ -34,11 +35,13 @@ class TrainerWriter(Writer):
     def spec(self, contents: ExportContents, locate: Locate) -> SpecFile:
         values, other = self.spec_values(contents, locate), self.trainer.second_template
         path = f"spec/{self.settings.trainer}.{self.trainer.spec_suffix}"
-        second = SpecFile(f"spec/{other}", _render(other, values)) if other else None
+        second = None
+        if other:
+            second = SpecFile(f"spec/{other.removesuffix('.jinja')}", _render(other, values))
         return SpecFile(path, _render(self.trainer.template, values), self.num_classes, second)
 
     def location_faults(self, locate: Locate) -> Iterator[Finding]:
-        if self.pattern("train") and _UNPATTERNED.search(locate()):
+        if self.trainer.facts.layout and self.pattern("train") and _UNPATTERNED.search(locate()):
             fault = "a comma or backslash in it would break the spec's patterns, which have ? there"
             yield codes.OUTPUT_PATH.at("output", fault)
 
@@ -95,6 +98,7 @@ def _render(template: str, values: dict[str, Any]) -> str:
     environment.filters["proto"] = proto_string
     environment.filters["yaml"] = _yaml_string
     environment.filters["python"] = repr
+    environment.filters["shell"] = shlex.quote
     environment.filters["java"] = json.dumps
     environment.filters["multiple_of"] = lambda size, step: -(-size // step) * step
     return environment.get_template(template).render(values)

@@ -35,8 +35,9 @@ def summary_lines(summary: Summary, command: Sequence[str]) -> list[str]:
         lines.append(f"Every finding is in {listed}")
     lines += ["", *_outcome(summary), *(f"Not looked for: {gap}" for gap in summary.not_checked)]
     if summary.spec:
-        lines += ["", f"For the {summary.trainer} config (saved as {summary.spec_file}):", ""]
-        lines += summary.spec.splitlines()
+        is_command = str(summary.spec_file).endswith(".sh")
+        purpose = "To start training" if is_command else f"For the {summary.trainer} config"
+        lines += ["", f"{purpose} (saved as {summary.spec_file}):", "", *summary.spec.splitlines()]
     return lines
 
 
