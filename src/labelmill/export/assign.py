@@ -1,6 +1,7 @@
 """Each image's split, name and id, carried on from the previous export."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -53,10 +54,13 @@ def assign_images(
 
     `before` has each image's row of the previous index, or nulls. `gone` has the other rows.
     """
-    images, now = inventory.images, recorded_settings(job.settings)
+    images = inventory.images
     was = previous.manifest.settings if previous.manifest else {}
     splits, folds = _divide(job, inventory, previous, before, gone)
-    is_same_kind = all(was.get(name) == now[name] for name in ("to", "trainer"))
+    is_same_kind = bool(was) and (
+        writer_class(replace(job.settings, to=was["to"], trainer=was["trainer"])).stored_name
+        == writer_class(job.settings).stored_name
+    )
     keeps_name = flags_of(
         pc.and_(pc.equal(before["key"], images["key"]), before["shard"].is_valid())
     )

@@ -180,7 +180,8 @@ def _label_policy(job: ReadJob, candidates: Table, log: ReadLog) -> LabelPolicy:
     required = settings.masks == "require" or job.trainer.masks == "needed"
     if settings.masks == "off" or (job.supports is not None and "mask" not in job.supports):
         return LabelPolicy(fractions=fractions)
-    if job.command == "check" or not (job.trainer or required or settings.to == "yolo"):
+    needs_all = (job.trainer and settings.to != "parquet") or settings.to == "yolo"
+    if job.command == "check" or not (needs_all or required):
         return LabelPolicy(masked > 0, settings.missing_masks if masked else None, fractions)
     if 2 * masked >= objects or (required and settings.missing_masks):
         return LabelPolicy(True, settings.missing_masks or "box", fractions)
