@@ -349,6 +349,27 @@ IMAGE_TRANSCODED = _exact(
     check_title="image is not an ordinary JPEG or PNG",
     consequence="a trainer may refuse it as it is",
 )
+IMAGE_16_BIT = _exact(
+    "image-16-bit",
+    "16-bit image brought to 8 bits",
+    "Save it with 8 bits, or give --keep-16-bit if your loader scales it.",
+    check_title="16-bit grey image",
+    consequence="a loader that uses Pillow clips it to white",
+)
+PNG_CHUNK_BAD = _exact(
+    "png-chunk-bad",
+    "damaged or huge PNG metadata dropped",
+    "Save the image again without its metadata.",
+    check_title="PNG has damaged or huge metadata",
+    consequence="a loader that uses Pillow stops at it, or leaves it out",
+)
+JPEG_TRAILER = _exact(
+    "jpeg-trailer",
+    "JPEG cut at its end marker",
+    "Remove the bytes after the end marker.",
+    check_title="bytes follow a JPEG's end marker",
+    consequence="Ultralytics overwrites the file, or leaves it out if it may not",
+)
 ENCODING_GUESSED = _exact(
     "encoding-guessed", "text read as Windows-1252", "Save the file as UTF-8."
 )
@@ -368,6 +389,11 @@ SPLIT_UNLISTED = _exact(
 
 # Noted.
 IMAGE_FLAT = _lossy("image-flat", "16-bit image decodes as a flat picture", IMAGES_FLAT.hint)
+IMAGE_SMALL = warning(
+    "image-small",
+    "Ultralytics leaves out an image with a side under 10 pixels",
+    "Enlarge it with --resize, or leave it out with --exclude.",
+)
 READING_CHOSEN = info(
     "reading-chosen", "labels read in an unusual way", "Choose another with --reading."
 )

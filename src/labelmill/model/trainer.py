@@ -48,6 +48,8 @@ class TrainerFacts:
     masks: Literal["needed", "optional", "unused"] = "optional"
     binarises_masks: bool = False
     reads_float_masks: bool = False
+    clips_16_bits: bool = False
+    """Whether it loads 16-bit grey as white, as Pillow's convert("RGB") does."""
     sizes: Literal["resized", "one", "cropped", "unknown"] = "resized"
     """What becomes of images of several sizes. "one" means that it cannot take them."""
     least_side: float = 0.0

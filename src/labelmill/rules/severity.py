@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from msgspec import structs
 
 from labelmill.model import codes
-from labelmill.model.findings import FINDING_TYPES, Finding
-from labelmill.model.trainer import RecordLayout
+from labelmill.model.findings import FINDING_TYPES, Finding, FindingType
+from labelmill.model.trainer import RecordLayout, TrainerFacts
 from labelmill.rules.check_job import CheckJob
 from labelmill.samples.statistics import Statistics
 
@@ -31,6 +31,8 @@ def as_they_stand(
                 or (kind is codes.SIZE_WRONG and (names_image or job.trainer.trusts_declared_size))
             ):
                 severity = "error"
+        if _misleads_loader(kind, job.trainer):
+            severity = "error"
         is_left_out = kind.effect not in ("rejected", "fatal") and finding.images + finding.objects
         if (is_left_out or kind.effect == "exact" or kind in _MENDED) and severity != "info":
             action = "leaves it out" if is_left_out else "mends this"
@@ -39,3 +41,10 @@ def as_they_stand(
             hint = f"{hint} labelmill convert leaves such cases out, up to --max-errors."
         message = "; ".join(filter(None, (finding.fault or finding.message, kind.consequence)))
         yield structs.replace(finding, severity=severity, message=message, hint=hint, fault="")
+
+
+def _misleads_loader(kind: FindingType, trainer: TrainerFacts) -> bool:
+    """Trainers that do not read records open images with Pillow, and obey the orientation."""
+    if kind is codes.IMAGE_16_BIT:
+        return trainer.clips_16_bits
+    return trainer.format != "tfrecord" and kind in (codes.PNG_CHUNK_BAD, codes.EXIF_IGNORED)

@@ -30,6 +30,8 @@ class Repaired(Struct, array_like=True):
     """The number of its picture's Signature."""
     lost: dict[str, int] = {}
     """The attributes that the output has no place for, with their counts."""
+    mends: str = ""
+    """The changes to its image file that no setting shows. They go into its fingerprint."""
 
 
 class Format1Identity(Struct, array_like=True):
@@ -54,6 +56,7 @@ class ImageRow(Struct, gc=False):
     """Records are stored in this order, which is stable and mixed enough to train on."""
     digest: str
     """It changes when the pixels or the labels do."""
+    mends: Repeated
     sha256: bytes | None
     size: int
     split: Repeated | None
@@ -121,6 +124,7 @@ def _row(
         corner=1 + (window.top << 32 | window.left) if window else 0,
         order=order,
         digest=sample_digest(origin, facts.sha256) if job.command == "convert" else "",
+        mends=repaired.mends,
         sha256=facts.sha256,
         size=image.size,
         split=sample.split,
