@@ -57,9 +57,11 @@ PIN := .envs/uv/bin/uv pip compile --quiet --python-version 3.11 \
 	--no-header --no-annotate --no-emit-package labelmill $(ARGS)
 constraints: .envs/uv/.installed
 	$(PIN) --universal pyproject.toml --all-extras -o $(PINS)
-	for wanted in $(filter-out %/object-detection.in,$(wildcard constraints/*.in)); do \
+	for wanted in $(filter-out %/object-detection.in %/trainers.in,$(wildcard constraints/*.in)); do \
 		$(PIN) --universal $$wanted -o $${wanted%.in}.txt || exit 1; done
 	$(PIN) constraints/object-detection.in -o constraints/object-detection.txt
+	$(PIN) pyproject.toml constraints/trainers.in -c $(PINS) \
+		--excludes constraints/trainers.excludes -o constraints/trainers.txt
 	rm -f constraints/lowest.txt
 	$(PIN) pyproject.toml --resolution lowest-direct \
 		$(addprefix --extra=,tensorflow cvat s3 gcs azure http) -o constraints/lowest.txt
@@ -128,6 +130,14 @@ $(VENV)/.cloud-installed: $(VENV)/.dev-installed
 .envs/dataflow/.installed: pyproject.toml $(PINS) | .envs/uv/.installed
 	$(PYTHON) -m venv --clear $(@D)
 	.envs/uv/bin/uv pip install --quiet --python $(@D) -c $(PINS) -e '.[dataflow]' hypothesis pytest
+	@touch $@
+
+# PyTorch comes from conda-forge, which has a build for the CPU alone.
+.envs/trainers/.installed: constraints/trainers.yml constraints/trainers.txt | .envs/uv/.installed
+	rm -rf $(@D)
+	micromamba create --yes --quiet --prefix $(abspath $(@D)) --override-channels \
+		--channel conda-forge --file constraints/trainers.yml
+	.envs/uv/bin/uv pip install --quiet --python $(@D) --no-deps -r constraints/trainers.txt -e .
 	@touch $@
 
 .envs/beam-jars/.installed: tests/flink/pom.xml
