@@ -8,6 +8,7 @@ from .model.errors import TryAgainError as TryAgainError
 from .model.errors import UsageError as UsageError
 from .model.findings import Finding as Finding
 from .model.schema import Box as Box
+from .model.schema import Keypoint as Keypoint
 from .model.schema import Object as Object
 from .model.schema import Sample as Sample
 from .model.summary import DataError as DataError

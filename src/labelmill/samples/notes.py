@@ -8,7 +8,7 @@ from pyarrow import compute as pc
 
 from labelmill.model.findings import FINDING_TYPES, SEVERITIES, Effect, Finding
 from labelmill.model.read_log import ReadLog
-from labelmill.model.schema import NOWHERE
+from labelmill.model.schema import NOWHERE, Sample
 from labelmill.model.summary import Tally
 from labelmill.samples.statistics import Statistics
 from labelmill.storage.tables import (
@@ -30,6 +30,8 @@ class Notes(Struct):
     stats: Statistics = field(default_factory=Statistics)
     own_findings: list[Finding] = []
     """Only a check gives these, so they are already worded for one."""
+    unopened: list[Sample] = []
+    """Their images cannot be opened, so they pass by the steps of a user's own pipeline."""
 
 
 class Findings:
