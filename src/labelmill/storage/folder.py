@@ -97,6 +97,10 @@ class WritableFolder(Folder):
     @abstractmethod
     def size(self, path: str) -> int | None: ...
 
+    def entry(self, path: str) -> Entry | None:
+        """Describe one file as a listing would. Returns None if there is no such file."""
+        return None if (size := self.size(path)) is None else Entry(path, size, "")
+
     @abstractmethod
     def create(self, path: str) -> AbstractContextManager[IO[bytes]]:
         """A file that appears whole when the block ends, or not at all."""

@@ -128,6 +128,13 @@ class LocalFolder(WritableFolder):
         except (FileNotFoundError, NotADirectoryError):
             return None
 
+    def entry(self, path: str) -> Entry | None:
+        try:
+            status = os.stat(self.path(path))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return _entry(path, status) if S_ISREG(status.st_mode) else None
+
     def read(self, path: str, start: int = 0, end: int | None = None) -> bytes:
         # A buffer would only add a copy, but without one a single read may come back short.
         with open(self.path(path), "rb", buffering=0 if end is None else -1) as file:

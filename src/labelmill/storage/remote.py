@@ -90,6 +90,13 @@ class RemoteFolder(WritableFolder):
             return None
         return int(info["size"]) if info["type"] == "file" else None
 
+    def entry(self, path: str) -> Entry | None:
+        try:
+            info = self.fs.info(self.path(path))
+        except FileNotFoundError:
+            return None
+        return entry_of(path, info) if info["type"] == "file" else None
+
     def read(self, path: str, start: int = 0, end: int | None = None) -> bytes:
         if start == end:
             return b""

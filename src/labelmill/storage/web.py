@@ -66,9 +66,9 @@ class WebFolder(RemoteFolder):
             files += [path for path in found if not path.endswith("/")]
             level = [p[:-1] for p in found if p[-1] == "/" and not is_hidden(p.split("/")[-2])]
         # An index page gives neither sizes nor times.
-        return filter(None, self.each(self._entry, files))
+        return filter(None, self.each(self.entry, files))
 
-    def _entry(self, path: str) -> Entry | None:
+    def entry(self, path: str) -> Entry | None:
         try:
             info = self._info(self.path(path))
         except FileNotFoundError:
