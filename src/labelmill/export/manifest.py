@@ -41,6 +41,8 @@ _WITHOUT_VERIFYING = "damaged pixels, and near-duplicates between splits (leave 
 class Manifest(Struct, kw_only=True):
     generator: str = GENERATOR
     format_version: int = FORMAT_VERSION
+    revision: int = 0
+    """That of the writer that encoded the images."""
     settings: dict[str, Any]
     sources: list[Detected]
     labels: dict[str, int]

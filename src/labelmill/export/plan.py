@@ -119,7 +119,8 @@ def make_plan(job: Job, selected: str, found: Gathered) -> tuple[list[str], tupl
 
     release_memory()
     tasks, names, numbers, to_write = list[str](), [], np.zeros(len(images), np.int32), 0
-    for rows, task in shard_tasks(job, writer.plan, images, previous, before, is_same):
+    is_current = bool(previous.manifest and previous.manifest.revision == writer.revision)
+    for rows, task in shard_tasks(job, writer.plan, images, previous, before, is_same & is_current):
         numbers[rows], to_write = len(tasks), to_write + len(task.items)
         tasks.append(job.scratch.put(task))
         names.append(task.shard.fingerprint)
@@ -175,6 +176,7 @@ def _judge(
         context.must_not_shrink_from = previous.manifest.counts.written
     apply_rules(context)
     manifest = Manifest(
+        revision=writer.revision,
         settings=recorded_settings(job.settings),
         sources=sorted(log.detected, key=msgspec.structs.astuple),
         labels=writer.ids,

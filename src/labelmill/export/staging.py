@@ -62,7 +62,7 @@ class Staging:
 
     def _moves(self, files: Table, copies: list[tuple[str, str]]) -> Iterator[Move]:
         """Files that another export has to supply are added to `copies`."""
-        files, destination = self._not_in_place(files), self._job.destination
+        files, destination = self.not_in_place(files), self._job.destination
         listed = self._folder.files(staging_folder(self._sequence))
         sizes = listed["size"].take(pc.index_in(files["staged"], listed["path"].combine_chunks()))
         for file, size in zip(rows_of(Include, files), values_of(sizes), strict=True):
@@ -79,7 +79,7 @@ class Staging:
             elif file.earlier != file.path:
                 yield Move(file.earlier, file.path, file.size)
 
-    def _not_in_place(self, files: Table) -> Table:
+    def not_in_place(self, files: Table) -> Table:
         if self._job.settings.fresh or not self.current:
             return files
         held, lost = self.current.files, to_column(lost_files(self._folder, self.current))

@@ -85,6 +85,9 @@ class Locate(Protocol):
 class Writer(ABC):
     stored_name: ClassVar[str]
     """Goes into each record's fingerprint, so to change it rewrites every user's shards."""
+    revision: ClassVar[int] = 0
+    """Raise it when some images get other files. A stored export is then encoded once more, and
+    only the files that differ are replaced."""
     supports: ClassVar[frozenset[Attribute]]
     container: ClassVar[type[Container]] = Container
     divides: ClassVar[bool] = False

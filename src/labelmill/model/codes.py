@@ -732,6 +732,13 @@ EXPORT_CHANGED = error(
     "Copy the export again, or run labelmill convert again with --fresh.",
 )
 
+# A trainer's own files.
+STALE_CACHE = warning(
+    "stale-cache",
+    "a cache of Ultralytics is older than its files",
+    "Delete it. Ultralytics makes it anew.",
+)
+
 # The dataset's health.
 CLASS_IMBALANCE = info(
     "class-imbalance",

@@ -151,7 +151,12 @@ def _box(element: Element, place: str, origin: int) -> Box:
     for corner in _CORNERS:
         if corner not in corners:
             raise BadInputError(f"{place} has no {corner}")
-        numbers.append(parse_number(corners[corner].text or "", f"{place}: {corner}"))
+        number = parse_number(corners[corner].text or "", f"{place}: {corner}")
+        # labelmill writes whole pixels, with the fraction beside them. An edit outdates that.
+        if text := corners[corner].get("exact"):
+            exact = parse_number(text, f"{place}: {corner}")
+            number = exact if abs(exact - number) < 1 else number
+        numbers.append(number)
     if origin:
         for axis in (0, 1):
             low = axis if numbers[axis] <= numbers[axis + 2] else axis + 2
