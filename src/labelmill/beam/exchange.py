@@ -5,6 +5,7 @@ from itertools import starmap
 from typing import Any, Protocol, Self
 
 import apache_beam as beam
+from apache_beam.options.pipeline_options import GoogleCloudOptions
 from msgspec import structs
 
 from labelmill.beam.faults import marking_faults
@@ -34,7 +35,10 @@ def is_on_cluster(pipeline: Any) -> bool:
 def serial(step: Any, pipeline: Any) -> Any:
     """Ask for a larger worker. Other runners ignore the hint, but start processes for it."""
     is_heeded = type(pipeline.runner).__name__ == "DataflowRunner"
-    return step.with_resource_hints(min_ram=_SERIAL_RAM) if is_heeded else step
+    # A hint turns on Dataflow's right fitting, which does not support FlexRS.
+    if is_heeded and not pipeline.options.view_as(GoogleCloudOptions).flexrs_goal:
+        return step.with_resource_hints(min_ram=_SERIAL_RAM)
+    return step
 
 
 def fan_out(function: object, *more: Any, on: Any = None) -> Any:
