@@ -2,6 +2,8 @@ from . import beam as beam
 from .commands.api.check import check as check
 from .commands.api.convert import convert as convert
 from .commands.api.load_dataset import load_dataset as load_dataset
+from .commands.api.open_dataset import Dataset as Dataset
+from .commands.api.open_dataset import open_dataset as open_dataset
 from .commands.api.read import read as read
 from .model.errors import LabelmillError as LabelmillError
 from .model.errors import TryAgainError as TryAgainError

@@ -64,7 +64,7 @@ class Storage:
 
     def __init__(self, options: Mapping[str, Mapping[str, Any]] | None = None) -> None:
         self._options = dict(options or {})
-        self._folders: dict[str, WritableFolder] = {}
+        self._folders: dict[tuple[int, str], WritableFolder] = {}
         self._archives: dict[str, ZipFolder] = {}
         self._lock = threading.Lock()
         self._real: dict[str, str] = {}
@@ -82,10 +82,11 @@ class Storage:
             return self._archives[url]
 
     def folder(self, url: str) -> WritableFolder:
-        if url not in self._folders:
+        # A store's connections do not survive a fork, so each process opens its own.
+        if (key := (os.getpid(), url)) not in self._folders:
             scheme = scheme_of(url)
-            self._folders[url] = self._remote(url, scheme) if scheme else LocalFolder(url)
-        return self._folders[url]
+            self._folders[key] = self._remote(url, scheme) if scheme else LocalFolder(url)
+        return self._folders[key]
 
     def real_path(self, url: str) -> str:
         """One spelling for each place, whatever links or scheme names lead to it."""

@@ -5,18 +5,23 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from labelmill.commands.api.show import RECORDS_READ, features_in, listed, record_files
+from labelmill.commands.api.locate import (
+    choose_split,
+    features_in,
+    files_of_split,
+    find_export,
+    found_records,
+    split_of,
+)
+from labelmill.commands.api.show import RECORDS_READ
 from labelmill.commands.api.tensors import Contents, decode_record, in_batches, resized
-from labelmill.export.manifest import load_manifest
 from labelmill.formats.tfrecord.features import CLASS_MASK, IMAGE_CORNERS
 from labelmill.model import values
-from labelmill.model.errors import BadInputError, TryAgainError, UsageError
+from labelmill.model.errors import BadInputError, UsageError
 from labelmill.model.options import Settings
 from labelmill.model.registry import DEFAULT_TRAINER
 from labelmill.model.schema import UNSPLIT
-from labelmill.model.summary import DataError
 from labelmill.model.trainer import RecordLayout
-from labelmill.storage import commit
 from labelmill.storage.roots import ZIP_PREFIX, Location, Storage, absolute
 from labelmill.storage.versions import current_export
 from labelmill.trainers.base import find_trainer
@@ -75,44 +80,26 @@ def _height_and_width(given: Any) -> tuple[int, int]:
 
 def _locate(location: str, split: str) -> tuple[list[str], Contents]:
     storage = Storage()
-    folder = storage.folder(url := current_export(absolute(location), storage))
-    manifest = load_manifest(folder) if storage.kind(url) == "folder" else None
-    if manifest is None:
+    url = current_export(absolute(location), storage)
+    if (export := find_export(url, storage)) is None:
         return _foreign_records(url, split)
-    if commit.is_unfinished(folder):
-        raise TryAgainError(f"the export in {folder.url} is unfinished; run convert again")
+    manifest = export.manifest
     facts = find_trainer(manifest.settings["trainer"]).facts
     if manifest.settings["to"] != "tfrecord" or facts.layout is not RecordLayout.IMAGE:
         raise UsageError(_ONLY_IMAGE_RECORDS)
-    if split not in manifest.shards:
-        raise UsageError(
-            f"there is no split {split!r}; the export has {', '.join(manifest.shards)}"
-        )
+    split = choose_split(split, manifest.shards, "the export")
     contents = Contents(manifest.masks, len(manifest.keypoints or ()), facts.is_semantic)
-    return [f"{folder.url}/{name}" for name in manifest.shards[split]], contents
+    return [f"{url}/{name}" for name in manifest.shards[split]], contents
 
 
 def _foreign_records(url: str, split: str) -> tuple[list[str], Contents]:
     """The first records tell which keys there are, and of what types."""
-    try:
-        with listed(url, Settings(format="tfrecord")) as (units, context):
-            every = record_files(units, context)
-            splits = {file.unit.split or UNSPLIT for file in every}
-            # Records that name no split, or a file that was named, are what is asked for.
-            is_all = splits == {UNSPLIT} or (
-                split == "train" and every[0].unit.source.only == every[0].unit.entry.path
-            )
-            files = [file for file in every if is_all or (file.unit.split or UNSPLIT) == split]
-            if not files:
-                raise UsageError(
-                    f"there is no split {split!r}; {url} has {', '.join(sorted(splits))}"
-                )
-            first = list(
-                islice((each for file in files for each in features_in(file)), RECORDS_READ)
-            )
-            head = files[0].folder.read(files[0].unit.entry.path, 0, 2)
-    except DataError:
-        raise UsageError(f"{url} is not a labelmill export, and holds no records") from None
+    with found_records(url, Settings(format="tfrecord")) as (every, named):
+        # Records that name no split stand for any.
+        is_unsplit = set(map(split_of, every)) == {UNSPLIT}
+        files = every if is_unsplit else files_of_split(every, split, url, named)
+        first = list(islice((each for file in files for each in features_in(file)), RECORDS_READ))
+        head = files[0].folder.read(files[0].unit.entry.path, 0, 2)
     types = {key: type(each[key][0]) for each in first for key in each if len(each[key])}
     if "image/encoded" not in types or files[0].folder.url.startswith(ZIP_PREFIX):
         raise UsageError(f"{_ONLY_IMAGE_RECORDS}, with their images and not in a zip")

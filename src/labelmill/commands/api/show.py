@@ -1,34 +1,26 @@
 """labelmill show: a look inside records or a source, without a pipeline and without reading all."""
 
-import struct
-import tempfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from labelmill.beam.faults import explaining_faults
-from labelmill.formats.base import ReadContext, spread
-from labelmill.formats.reading import UnitName, list_units, read_unit
-from labelmill.formats.sources.source import locate_sources
-from labelmill.formats.tfrecord.example import decode_example
-from labelmill.formats.tfrecord.features import DetectionRecord, Features
-from labelmill.formats.tfrecord.framing import FOOTER_SIZE, HEADER_SIZE
-from labelmill.formats.tfrecord.record_file import RecordFile, RecordUnit
-from labelmill.formats.tfrecord.records import is_compressed
+from labelmill.commands.api.locate import features_in, listed, record_files
+from labelmill.formats.base import spread
+from labelmill.formats.reading import read_unit
+from labelmill.formats.tfrecord.features import DetectionRecord
+from labelmill.formats.tfrecord.record_file import RecordFile
+from labelmill.formats.tfrecord.records import HEAD_SIZE, TornFileError, is_compressed, record_spans
 from labelmill.model.errors import BadInputError, UsageError
-from labelmill.model.findings import group_findings
 from labelmill.model.options import Settings
-from labelmill.model.read_log import Detected, ReadLog
+from labelmill.model.read_log import Detected
 from labelmill.model.schema import NOWHERE, UNSPLIT
-from labelmill.model.summary import DataError, Summary
 from labelmill.model.text import plural
-from labelmill.storage.roots import ZIP_PREFIX, Storage
-from labelmill.storage.scratch import Scratch
+from labelmill.storage.roots import ZIP_PREFIX
 
 RECORDS_READ, _IMAGES_READ, _HEADERS_READ, _FILES_OPENED = 500, 2000, 50_000, 20
 _TYPES = {bytes: "bytes", float: "float", int: "int64"}
@@ -60,32 +52,6 @@ class Overview(Struct):
     classes: dict[str, int] = {}
     splits: dict[str, int] = {}
     faults: list[str] = []
-
-
-@contextmanager
-def listed(path: str, settings: Settings) -> Iterator[tuple[list[UnitName], ReadContext]]:
-    """List a source's units. They can be read until the block ends."""
-    storage = Storage(settings.storage_options)
-    with explaining_faults(), tempfile.TemporaryDirectory(prefix="labelmill-") as folder:
-        context = ReadContext(settings, Scratch(storage, folder), ReadLog(), True)
-        (source,) = locate_sources([path], settings.images, storage)
-        if not (units := list(list_units(source, context))):
-            raise DataError(Summary(status="failed", findings=group_findings(context.log.findings)))
-        yield units, context
-
-
-def record_files(units: Sequence[UnitName], context: ReadContext) -> list[RecordFile]:
-    names = (name for format, name in units if format == "tfrecord")
-    return [RecordFile(context.scratch.get(name, RecordUnit), context) for name in names]
-
-
-def features_in(file: RecordFile) -> Iterator[Features]:
-    for record in file.records():
-        # A record that does not parse has no keys. `check` says why.
-        features: Features = {}
-        with suppress(BadInputError):
-            features = decode_example(record.payload or b"")
-        yield features
 
 
 def overview(path: str, settings: Settings) -> Overview:
@@ -148,12 +114,12 @@ def _count(file: RecordFile, most: int, usual_size: float) -> FileView:
     if file.is_read_to_end and file.is_compressed:
         count, offset = sum(1 for _ in file.records()), entry.size
     elif not (file.folder.remote or file.folder.url.startswith(ZIP_PREFIX)):
-        with file.folder.open(entry.path) as opened:
-            can_skip = not is_compressed(opened.read(64))
-            while can_skip and count < most and offset + HEADER_SIZE <= entry.size:
-                opened.seek(offset)
-                offset += HEADER_SIZE + struct.unpack("<Q", opened.read(8))[0] + FOOTER_SIZE
-                count += offset <= entry.size
+        is_packed = is_compressed(file.folder.read(entry.path, 0, HEAD_SIZE))
+        try:
+            for _, end in islice(record_spans(file.folder, entry), 0 if is_packed else most):
+                count, offset = count + 1, end
+        except TornFileError:
+            offset = entry.size
     rest = max(entry.size - offset, 0) / (offset / count if count else usual_size)
     return FileView(entry.path, file.unit.split, entry.size, count + round(rest), rest > 0)
 

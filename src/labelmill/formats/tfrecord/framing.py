@@ -21,10 +21,14 @@ class TFRecordContainer(Container):
 
     @staticmethod
     def reuse(folder: Folder, path: str, row: ImageResult) -> bytes | None:
-        framed = folder.read(path, row.start, row.end)
-        payload = framed[HEADER_SIZE:-FOOTER_SIZE]
-        is_sound = framed.startswith(_header(payload)) and framed.endswith(checksum(payload))
-        return payload if is_sound else None
+        return unframed(folder.read(path, row.start, row.end))
+
+
+def unframed(framed: bytes) -> bytes | None:
+    """Return one record's payload, or None if a checksum is wrong."""
+    payload = framed[HEADER_SIZE:-FOOTER_SIZE]
+    is_sound = framed.startswith(_header(payload)) and framed.endswith(checksum(payload))
+    return payload if is_sound else None
 
 
 def _header(payload: bytes) -> bytes:

@@ -22,7 +22,13 @@ from labelmill.formats.tfrecord.features import (
 )
 from labelmill.formats.tfrecord.framing import HEADER_SIZE
 from labelmill.formats.tfrecord.record_masks import decode_mask
-from labelmill.formats.tfrecord.records import Record, TornFileError, is_compressed, read_records
+from labelmill.formats.tfrecord.records import (
+    HEAD_SIZE,
+    Record,
+    TornFileError,
+    is_compressed,
+    read_records,
+)
 from labelmill.model import codes
 from labelmill.model.class_masks import regions_of
 from labelmill.model.errors import BadInputError, describe_error
@@ -95,7 +101,7 @@ class RecordFile:
             )
             return
         try:
-            head = self.folder.read(entry.path, 0, min(64, entry.size))
+            head = self.folder.read(entry.path, 0, min(HEAD_SIZE, entry.size))
             self.is_compressed = is_compressed(head)
             yield from read_records(self.folder, entry, head)
             self.is_read_to_end = True

@@ -1,4 +1,4 @@
-"""Reading a record file from start to end, with every checksum verified."""
+"""Going through a record file, with every checksum that is met verified."""
 
 import gzip
 import io
@@ -12,6 +12,9 @@ from labelmill.model.errors import BadInputError
 from labelmill.model.limits import MAX_RECORD_BYTES, MAX_ZIP_RATIO, MB, ZIP_SUSPECT_BYTES
 from labelmill.storage.archive import ZIP_FAULTS
 from labelmill.storage.folder import Entry, Folder
+
+HEAD_SIZE = 64
+"""This many of a file's first bytes tell whether it is compressed."""
 
 
 class Record(NamedTuple):
@@ -70,6 +73,22 @@ def read_records(folder: Folder, entry: Entry, head: bytes) -> Iterator[Record]:
     except (*ZIP_FAULTS, gzip.BadGzipFile, io.UnsupportedOperation) as error:
         fault = f"the compressed data is cut short or damaged ({error})"
         raise TornFileError(record, fault) from None
+
+
+def record_spans(folder: Folder, entry: Entry) -> Iterator[tuple[int, int]]:
+    """Yield where each record of an uncompressed file starts and ends. Only headers are read."""
+    record = Record(1, 0, None)
+    try:
+        while record.offset < entry.size:
+            header = folder.read(entry.path, record.offset, record.offset + HEAD_SIZE)
+            size = _payload_size(header, record, header)
+            end = record.offset + HEADER_SIZE + size + FOOTER_SIZE
+            if end > entry.size:
+                raise BadInputError(f"the file is cut short by {end - entry.size:,} bytes")
+            yield record.offset, end
+            record = Record(record.number + 1, end, None)
+    except BadInputError as error:
+        raise TornFileError(record, str(error)) from None
 
 
 def _is_header(data: bytes) -> bool:
