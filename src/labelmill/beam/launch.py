@@ -25,13 +25,13 @@ def launch(
     build: Callable[[Any], object], settings: Settings, sources: Sequence[Source], *others: str
 ) -> None:
     """`others` are the further URLs that the workers must reach."""
-    roots = {root for source in sources for root in (source.root, source.images_root)}
+    roots = {root for s in sources for root in (s.root, s.images_root, *s.other_roots)}
     refuse_unreachable(settings, sorted({*roots, *others}))
     schemes = set(filter(None, map(scheme_of, (*roots, *others))))
     flags = BeamFlags(settings.beam)
     workers = 1 if "memory" in schemes else settings.workers or flags.workers
     if flags.runner == "local" and not workers:
-        workers = 1 if all(map(_is_small, roots)) else available_cores()
+        workers = 1 if _are_small(sources, roots) else available_cores()
     pool = WorkerPool(workers) if flags.runner == "local" and workers and workers > 1 else None
     end_spare()
     try:
@@ -78,6 +78,13 @@ def _cluster_fault(error: Exception, runner: str, is_submitted: bool) -> Labelmi
     is_refused = isinstance(error, ValueError) or getattr(error, "code", 0) in (400, 401, 403, 404)
     kind = UsageError if is_refused else TryAgainError
     return kind(f"the job could not be submitted to the {runner}: {reason}")
+
+
+def _are_small(sources: Sequence[Source], roots: set[str]) -> bool:
+    if len(sources) == 1 and (extent := sources[0].extent):
+        is_local = not any(map(scheme_of, roots))
+        return is_local and extent[0] < _SMALL_FILES and extent[1] < _SMALL_BYTES
+    return all(map(_is_small, roots))
 
 
 def _is_small(root: str) -> bool:

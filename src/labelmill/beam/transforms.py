@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -13,14 +13,18 @@ import apache_beam as beam
 from apache_beam.options.pipeline_options import GoogleCloudOptions
 
 from labelmill.beam import steps
+from labelmill.beam.faults import marking_faults
 from labelmill.beam.graph import Dataset, read_sources, write_dataset
 from labelmill.export.job import destination_at, new_job
 from labelmill.export.overlap import refuse_overlap
+from labelmill.formats.reading import UnitName
 from labelmill.formats.sources.source import locate_sources
 from labelmill.model.options import Settings, checked_together, make_settings, option_name
 from labelmill.model.schema import Sample
 from labelmill.samples.job import ReadJob, new_run
-from labelmill.storage.roots import Location, Storage, absolute
+from labelmill.samples.notes import Notes
+from labelmill.samples.user_steps import Step, apply_step, for_writing, in_pixels, settle_results
+from labelmill.storage.roots import Location, Storage, absolute, split_url
 from labelmill.storage.scratch import Scratch
 
 # Only a reader can act on these.
@@ -37,7 +41,8 @@ class ReadDataset(_DatasetTransform):
     """Read folders, files or zips into a Dataset.
 
     Options are those of `labelmill.convert`. `map`, `classes` and `drop_empty` apply at once, and
-    those for writing are handed on to WriteDataset. `scratch` is a folder that every worker can
+    those for writing are handed on to WriteDataset. Each image is opened for its true size, so
+    that coordinates are pixels. `scratch` is a folder that every worker can
     reach: by default the pipeline's temp_location, or else a temporary folder.
     """
 
@@ -59,7 +64,7 @@ class ReadDataset(_DatasetTransform):
             atexit.register(shutil.rmtree, home, ignore_errors=True)
         scratch = Scratch(storage, f"{absolute(home)}/{new_run()}")
         job = ReadJob(command="read", settings=self._settings, scratch=scratch)
-        dataset = read_sources(start, sources, job, steps.list_mapped, steps.parse_mapped)
+        dataset = read_sources(start, sources, job, steps.list_mapped, _parse_in_pixels)
         # They ride on the notes, which a user's own steps pass on as they are.
         dataset.notes.read_with, dataset.notes.read_from = self._settings, sources
         return dataset
@@ -78,9 +83,9 @@ class ReadCoco(ReadDataset):
 
 
 class MapSamples(_DatasetTransform):
-    """Apply a function to each sample of a Dataset. It returns a sample, or None to drop it."""
+    """Apply a function to each sample of a Dataset. It returns a sample, several, or None."""
 
-    def __init__(self, function: Callable[[Sample], Sample | None]) -> None:
+    def __init__(self, function: Step) -> None:
         super().__init__(f"MapSamples({getattr(function, '__name__', 'function')})")
         self._function = function
 
@@ -106,7 +111,11 @@ class WriteDataset(_DatasetTransform):
         settings = self._with_those_of(getattr(dataset.notes, "read_with", Settings()))
         destination = destination_at(self._output, settings, Storage(settings.storage_options))
         refuse_overlap(destination, getattr(dataset.notes, "read_from", ()))
-        return write_dataset(dataset, new_job(destination, settings).opened())
+        job = new_job(destination, settings).opened()
+        stepped = dataset.samples | "CheckSamples" >> beam.Map(_for_writing, job.storage)
+        unopened = dataset.notes | "Unopened" >> beam.FlatMap(_unopened, job.storage)
+        samples = (stepped, unopened) | "AllSamples" >> beam.Flatten()
+        return write_dataset(Dataset(samples, dataset.notes), job)
 
     def _with_those_of(self, reader: Settings) -> Settings:
         handed_on = reader.changed("read", "prepare", "write", "run")
@@ -119,6 +128,23 @@ class WriteDataset(_DatasetTransform):
         return checked_together(replace(self._settings, **{"map": {}, **inherited, **own}))
 
 
-def _apply(sample: Sample, function: Callable[[Sample], Sample | None]) -> Iterator[Sample]:
-    if (result := function(sample)) is not None:
-        yield result
+def _parse_in_pixels(unit: UnitName, job: ReadJob, notes: Notes) -> Iterator[Sample]:
+    return in_pixels(steps.parse_mapped(unit, job, notes), job, notes)
+
+
+def _apply(sample: Sample, function: Step) -> list[Sample]:
+    # A fault of the user's function keeps its own type and traceback.
+    results = apply_step(sample, function)
+    with marking_faults():
+        return settle_results(sample, results)
+
+
+def _for_writing(sample: object, storage: Storage) -> Sample:
+    with marking_faults():
+        return for_writing(sample, storage)
+
+
+def _unopened(url: str, storage: Storage) -> list[Sample]:
+    folder, name = split_url(url)
+    with marking_faults():
+        return Scratch(storage, folder).get(name, Notes).unopened

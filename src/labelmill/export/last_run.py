@@ -43,7 +43,8 @@ def input_state(job: Job, sources: Sequence[Source]) -> str | None:
         {url.removeprefix(ZIP_PREFIX) for s in sources for url in (s.root, s.images_root)}
     )
     is_plain = type(job.partitioner) is Partitioner and not (settings.previous or settings.beam)
-    if not is_plain or any(map(scheme_of, (*roots, job.destination.root))):
+    is_from_python = any(source.extent for source in sources)
+    if is_from_python or not is_plain or any(map(scheme_of, (*roots, job.destination.root))):
         return None
     asked = replace(settings, workers=None, fresh=False), job.fixed_ids, job.excluded, job.findings
     code = os.path.dirname(labelmill.__file__)

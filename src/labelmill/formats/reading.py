@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from labelmill.formats.accounting import choose_labels, divide_labels, find_labels
 from labelmill.formats.base import ReadContext, UnitName, reader_of
+from labelmill.formats.given import GIVEN, list_given, read_given
 from labelmill.formats.sources.files import Files
 from labelmill.formats.sources.folders import Listed, contents_of
 from labelmill.formats.sources.label_folders import divide_matching
@@ -25,7 +26,10 @@ MATCHING = "matching"
 
 
 def list_units(source: Source, context: ReadContext, listed: Listed = ()) -> Iterator[UnitName]:
-    yield from _list_units(source, context, listed)
+    if source.format == GIVEN:
+        yield from list_given(source, context)
+    else:
+        yield from _list_units(source, context, listed)
     release_memory()
 
 
@@ -73,6 +77,8 @@ def _list_units(source: Source, context: ReadContext, listed: Listed) -> Iterato
 
 
 def read_unit(name: UnitName, context: ReadContext) -> Iterator[Sample]:
+    if name[0] == GIVEN:
+        return counted(read_given(name[1], context), context.log)
     reader = reader_of(name[0])
     return counted(reader.read(context.scratch.get(name[1], reader.unit), context), context.log)
 

@@ -6,6 +6,8 @@ a bad box in order to describe it.
 """
 
 import math
+import os
+from collections.abc import Iterable
 from pkgutil import resolve_name
 from typing import Annotated, Any, Literal
 
@@ -222,6 +224,8 @@ class ImageRef(Struct, frozen=True, array_like=True, gc=False):
     """Of the bytes, after its kind, if the listing tells it: "crc32:1c291ca3"."""
     change_time: int = 0
     """On disk, the file's ctime in nanoseconds. Unlike the stamp, it cannot be set back."""
+    declared: Size | None = None
+    """The size that the labels declare, while a user's step sees the true one."""
 
 
 class Window(Struct, frozen=True, array_like=True, gc=False):
@@ -277,6 +281,40 @@ class Sample(Struct, frozen=True, array_like=True, gc=False):
     """Whether its boxes fit the declared size only if width and height change places."""
     spare_image: ImageRef | None = None
     """The label file's own copy, which is taken if `image` is damaged or has another size."""
+    first_key: str | None = None
+    """Its key when users' code first had it. Under another key it is a variant of the image."""
+    was_scaled: bool = False
+    """Whether its labels were brought to pixels for a user's step."""
+    is_size_binding: bool = False
+    """Whether users' code made its labels for the declared size, so that no other will do."""
+    added: tuple[int, int] = (0, 0)
+    """With this sample, users' steps added so many images and objects to those that were read."""
+    forks: int = 0
+    """The number of users' steps that made several samples of it."""
+
+    @staticmethod
+    def from_file(
+        path: str | os.PathLike[str],
+        objects: Iterable[Object] = (),
+        split: Split | None = None,
+        *,
+        group: str | int | None = None,
+        key: str | None = None,
+        source_id: int | None = None,
+    ) -> "Sample":
+        """Make a sample of an image file or URL, which is not opened yet.
+
+        Coordinates are pixels. A mask is a height x width array, a polygon or a list of polygons.
+        Raises UsageError for a value that cannot be a label.
+        """
+        make = resolve_name("labelmill.formats.given:sample_from_file")
+        sample: Sample = make(path, objects, key, split=split, group=group, source_id=source_id)
+        return sample
+
+    @property
+    def variant(self) -> str:
+        """Samples of one image file are written side by side only if this differs."""
+        return "" if self.first_key in (None, self.key) else self.key
 
     def replace(self, **fields: Any) -> "Sample":
         return structs.replace(self, **fields)
@@ -287,7 +325,8 @@ class Sample(Struct, frozen=True, array_like=True, gc=False):
 
     def masks(self) -> Any:
         """A uint8 array of objects x height x width. An object without a mask has zeros."""
-        return resolve_name("labelmill.samples.arrays:masks_of")(self)
+        sized = self if self.image.width else self.at_size(*self.pixels().shape[1::-1])
+        return resolve_name("labelmill.samples.arrays:masks_of")(sized)
 
     @property
     def region_names(self) -> list[str]:

@@ -8,6 +8,7 @@ from msgspec import structs
 
 from labelmill.formats.base import describe_scaling
 from labelmill.model import codes, masks
+from labelmill.model.errors import UsageError
 from labelmill.model.findings import Finding
 from labelmill.model.keypoints import moved
 from labelmill.model.options import Settings
@@ -24,6 +25,10 @@ SLACK = 2
 
 def interpret(sample: Sample, settings: Settings, findings: list[Finding]) -> Sample:
     """Apply the read options that need no facts of the image."""
+    if sample.image.declared:
+        sample = sample.at_size(*sample.image.declared)
+    if sample.framing and not sample.is_size_binding:
+        sample = sample.replace(framing=None)
     objects = sample.objects
     if settings.crowds == "objects":
         objects = tuple(structs.replace(item, crowd=False) for item in objects)
@@ -35,12 +40,23 @@ def interpret(sample: Sample, settings: Settings, findings: list[Finding]) -> Sa
         objects = tuple(_boxed_by_mask(o) if _is_placeholder(o) else o for o in objects)
     if objects is not sample.objects:
         sample = structs.replace(sample, objects=objects)
+    return noting_sideways(sample)
+
+
+def noting_sideways(sample: Sample) -> Sample:
     return sample.replace(fits_only_sideways=True) if _fits_only_sideways(sample) else sample
 
 
 def in_labelled_frame(sample: Sample, header: Header, exif: str, findings: list[Finding]) -> Sample:
     """Correct a declared size that is only a guess, or is the stored size of a turned image."""
     declared = sample.image.width, sample.image.height
+    if sample.is_size_binding:
+        _refuse_other_frame(sample, header, exif)
+        return sample.replace(framing=None, is_size_binding=False)
+    if sample.was_scaled and all(declared):
+        # The writer may have another --exif than the reader had.
+        size = header.labelled_size(declared, exif)
+        return _scaled(sample, size, (False, False), declared != size)
     if sample.scales_to_image:
         size = header.labelled_size(declared, exif)
         is_scaled = all(declared) and declared != size
@@ -55,6 +71,25 @@ def in_labelled_frame(sample: Sample, header: Header, exif: str, findings: list[
     is_stored = header.orientation >= 5 and (header.width, header.height) == declared
     is_proved = exif == "auto" and is_stored and sample.fits_only_sideways
     return sample.at_size(*declared[::-1]) if is_proved else sample
+
+
+def _refuse_other_frame(sample: Sample, header: Header, exif: str) -> None:
+    declared, framing = (sample.image.width, sample.image.height), sample.framing
+    size = header.labelled_size(declared, exif)
+    if not framing and declared != size:
+        raise UsageError(
+            f"the sample {sample.key} has a mask of shape {declared[::-1]}, but its image has "
+            f"{size[::-1]}; give every mask the image's height x width"
+        )
+    if framing and framing.is_turned != header.is_labelled_upright(declared, exif):
+        raise UsageError(
+            f"the sample {sample.key} was read the other way up; give read and convert one exif="
+        )
+    if framing and not declared == size == framing.inner:
+        raise UsageError(
+            f"the sample {sample.key} was read at {declared[0]}x{declared[1]}, but its image is "
+            f"{size[0]}x{size[1]}; give resize= or max_side= to convert, not to read"
+        )
 
 
 def has_fractions(sample: Sample, among_fractions: bool = False) -> bool:
@@ -128,6 +163,8 @@ def _rounded(item: Object, digits: int) -> Object:
 
 def _fractions(sample: Sample, among_fractions: bool) -> tuple[bool, bool]:
     """Whether its boxes are fractions, and whether its outlines are."""
+    if sample.was_scaled:
+        return False, False
     objects = sample.objects
     rings = [ring for item in objects if type(item.mask) is Polygons for ring in item.mask.rings]
     boxes = (value for item in objects for value in structs.astuple(item.box))

@@ -56,7 +56,7 @@ class _Labelled(Struct, gc=False):
 
 def once_each(candidates: Table, job: ReadJob, findings: Findings) -> Table:
     """Keep at most one sample of each image file, whichever worker read it."""
-    groups = list(repeats(group_numbers(candidates["file"])))
+    groups = list(repeats(group_numbers(candidates["file"], candidates["variant"])))
     if not groups:
         return candidates
 

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import Count, Place, Repeated, Sample, Split
+from labelmill.model.summary import Tally
 from labelmill.samples import slots
 from labelmill.samples.classes import class_counts, learnable_classes, map_classes, rename_classes
 from labelmill.samples.facts import file_of, state_of
@@ -26,6 +27,7 @@ class Candidate(Struct, gc=False):
     file: str
     state: int
     """`file` and `state` are those of its image's Facts."""
+    variant: Repeated
     size: int
     split: Split | None
     objects: Count
@@ -48,6 +50,8 @@ class StagedBatch(Struct):
     """The class names that arrived, before --map."""
     points: list[tuple[str, str]]
     """Each pair is a class and a keypoint that is labelled on one of its objects."""
+    added: Tally
+    """Users' steps added so many images and objects to those that were read."""
 
 
 def stage_all(samples: Iterable[Sample], job: ReadJob) -> list[str]:
@@ -67,7 +71,8 @@ def stage_samples(samples: Sequence[Sample], job: ReadJob) -> str:
     names.update(name for sample in samples for name in sample.region_names)
     points = {(o.name, p.name) for sample in kept for o in sample.objects for p in o.keypoints}
     candidates = job.scratch.put_table(store_candidates(kept, job))
-    return job.scratch.put(StagedBatch(candidates, log, sorted(names), sorted(points)))
+    added = Tally(sum(s.added[0] for s in samples), sum(s.added[1] for s in samples))
+    return job.scratch.put(StagedBatch(candidates, log, sorted(names), sorted(points), added))
 
 
 def store_candidates(samples: Sequence[Sample], job: ReadJob) -> Table:
@@ -78,6 +83,7 @@ def store_candidates(samples: Sequence[Sample], job: ReadJob) -> Table:
             place=sample.place_of(),
             file=file_of(sample, job),
             state=state_of(sample.image),
+            variant=sample.variant,
             size=sample.image.size,
             split=sample.split,
             objects=len(sample.objects),

@@ -1,7 +1,7 @@
 """labelmill.convert"""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from typing import Any
@@ -9,7 +9,13 @@ from typing import Any
 from labelmill.beam.arguments import BeamFlags, is_detached, refuse_unreachable
 from labelmill.beam.faults import explaining_faults
 from labelmill.beam.launch import launch
-from labelmill.commands.api.arguments import Locations, as_locations, merge_options
+from labelmill.commands.api.arguments import (
+    Locations,
+    as_locations,
+    locations_or_samples,
+    merge_options,
+)
+from labelmill.commands.api.spool import spooled
 from labelmill.export.job import Job, destination_at, new_job
 from labelmill.export.last_run import input_state, remember, summary_if_repeated
 from labelmill.export.overlap import refuse_overlap
@@ -19,6 +25,7 @@ from labelmill.model.errors import LabelmillError, TryAgainError
 from labelmill.model.findings import Finding
 from labelmill.model.job_file import load_job_file
 from labelmill.model.options import Options, Settings
+from labelmill.model.schema import Sample
 from labelmill.model.summary import DataError, Summary
 from labelmill.samples.job import Progress
 from labelmill.storage import commit
@@ -27,22 +34,28 @@ from labelmill.storage.roots import Location, NoLookupStorage, Storage, absolute
 
 
 def convert(
-    sources: Locations | None = None,
+    sources: Locations | Iterable[Sample] | None = None,
     output: Location | None = None,
     *,
     config: Location | None = None,
     report: Location | None = None,
     **options: Any,
 ) -> Summary:
-    """Convert one source, or merge several, into `output`.
+    """Convert one source, several sources, or any iterable of samples, into `output`.
 
     Options have the names of the command's flags, with `format` for --from; `beam` takes Beam's
     flags. They win over those in the job file `config`. Raises DataError if the data kept the
     run from publishing, UsageError for wrong settings and TryAgainError for a passing fault.
     `report` is an HTML file to write, also when the data kept the run from publishing.
     """
-    job, located = prepare_conversion(sources, output, config, options)
-    summary = run_conversion(job, located, report)
+    locations, samples = locations_or_samples(sources, may_be_empty=bool(config))
+    if samples is None:
+        job, located = prepare_conversion(locations, output, config, options)
+        summary = run_conversion(job, located, report)
+    else:
+        job, _ = _job_and_locations(None, output, config, options)
+        with spooled(samples, job.settings, job.destination) as source:
+            summary = run_conversion(job, [source], report)
     if summary.status == "failed":
         raise DataError(summary)
     return summary
@@ -52,14 +65,23 @@ def prepare_conversion(
     sources: Locations | None, output: Location | None, config: Location | None, options: Options
 ) -> tuple[Job, list[Source]]:
     """Check all that can be checked before anything is written."""
+    job, locations = _job_and_locations(as_locations(sources), output, config, options)
+    with explaining_faults():
+        return job, locate_for(job, locations)
+
+
+def _job_and_locations(
+    given: list[str] | None, output: Location | None, config: Location | None, options: Options
+) -> tuple[Job, list[str]]:
+    """`given` is None for samples, which take the place of the job file's sources."""
     findings: list[Finding] = []
     stored = load_job_file(os.fspath(config), (), findings) if config else {}
     stored_sources, stored_output = stored.pop("sources", []), stored.pop("output", "")
     settings = merge_options(stored, options)
-    locations = as_locations(sources) or stored_sources
+    locations = [] if given is None else given or stored_sources
     with explaining_faults():
         job = prepare_job(output or stored_output, settings, locations)
-        return replace(job, findings=(*job.findings, *findings)), locate_for(job, locations)
+        return replace(job, findings=(*job.findings, *findings)), locations
 
 
 def prepare_job(output: Location, settings: Settings, locations: Sequence[str]) -> Job:

@@ -52,6 +52,10 @@ class Source(Struct, frozen=True):
     """The record files that a training spec uses, with their splits. The others are not read."""
     matched: tuple[str, ...] = ()
     """The scratch files in which other workers have matched its label files with images."""
+    other_roots: tuple[str, ...] = ()
+    """For samples from Python: a folder of their images on each kind of store."""
+    extent: tuple[int, int] | None = None
+    """For samples from Python: the number of their images, and the bytes of those."""
 
     def holds(self, url: str, storage: Storage) -> bool:
         return path_under(storage.real_path(url), storage.real_path(self.root)) is not None

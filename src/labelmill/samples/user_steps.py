@@ -1,0 +1,157 @@
+"""What a user's own step is given, and what becomes of the samples that it returns."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from msgspec import structs
+
+from labelmill.formats.base import IMAGES_PER_UNIT, describe_scaling
+from labelmill.formats.given import key_of, with_file_state
+from labelmill.formats.sources import paths
+from labelmill.model import codes
+from labelmill.model.errors import BadInputError, UsageError
+from labelmill.model.findings import Finding
+from labelmill.model.given import checked
+from labelmill.model.options import Settings
+from labelmill.model.prepared import LabelPolicy
+from labelmill.model.schema import Framing, ImageRef, Sample
+from labelmill.samples.inspect import mapper_for
+from labelmill.samples.interpret import (
+    has_fractions,
+    in_labelled_frame,
+    noting_sideways,
+    to_pixel_frame,
+)
+from labelmill.samples.job import ReadJob
+from labelmill.samples.notes import Notes
+from labelmill.storage.images import Header, inspect_image
+from labelmill.storage.roots import Storage
+from labelmill.storage.tables import in_blocks
+
+Step = Callable[[Sample], Sample | Iterable[Sample] | None]
+
+
+def in_pixels(samples: Iterable[Sample], job: ReadJob, notes: Notes) -> Iterator[Sample]:
+    """Give each sample its image's true size, and coordinates in pixels."""
+    for block in in_blocks(samples, IMAGES_PER_UNIT):
+        labelled = [sample for sample in block if sample.objects]
+        policy = LabelPolicy(fractions=2 * sum(map(has_fractions, labelled)) > len(labelled))
+        each = mapper_for((sample.image for sample in block), job.storage)
+        headers = each(lambda sample: _header(sample.image, job.storage), block)
+        for given, own in zip(block, headers, strict=True):
+            sample, header = _choose_image(given, own, job, notes.log.findings)
+            if header:
+                yield _measured(sample, header, job.settings, policy, notes.log.findings)
+            else:
+                notes.unopened.append(sample)
+
+
+def _header(image: ImageRef, storage: Storage) -> Header | None:
+    """Inspect reports the image later, unless an option has left it out by then."""
+    try:
+        return inspect_image(storage.read_image(image))
+    except (BadInputError, FileNotFoundError, PermissionError):
+        return None
+
+
+def _choose_image(
+    sample: Sample, header: Header | None, job: ReadJob, findings: list[Finding]
+) -> tuple[Sample, Header | None]:
+    """The label file's own copy is taken if the image file is not what was labelled."""
+    spare, declared = sample.spare_image, (sample.image.width, sample.image.height)
+    size = header and header.labelled_size(declared, job.settings.exif)
+    if not spare or (size and declared in ((0, 0), size)):
+        return sample, header
+    message = f"{sample.image.path} is not the picture that was labelled, so imageData is taken"
+    findings.append(codes.SIZE_WRONG.at(sample.place_of(), message))
+    wrapper = paths.normal(sample.image.path).removesuffix(sample.key)
+    key = paths.normal(spare.path).removeprefix(wrapper)
+    return sample.replace(key=key, image=spare, spare_image=None), _header(spare, job.storage)
+
+
+def _measured(
+    sample: Sample, header: Header, settings: Settings, policy: LabelPolicy, findings: list[Finding]
+) -> Sample:
+    framed = in_labelled_frame(noting_sideways(sample), header, settings.exif, findings)
+    declared = framed.image.width, framed.image.height
+    size = header.labelled_size(declared, settings.exif)
+    result = to_pixel_frame(framed, size, settings, policy, findings)
+    is_scaled = sample.is_relative or result.objects != framed.objects
+    is_scaled |= result.regions != framed.regions or result.dont_care != framed.dont_care
+    if not is_scaled:
+        # Repair judges the declared size, as it does without a step.
+        result = result.replace(image=structs.replace(result.image, declared=declared))
+    elif all(declared) and declared != size:
+        findings.append(describe_scaling(framed, size))
+    return result.replace(
+        framing=Framing(header.is_labelled_upright(declared, settings.exif), size),
+        first_key=sample.key,
+        was_scaled=is_scaled,
+        scales_to_image=False,
+        fits_only_sideways=False,
+    )
+
+
+def apply_step(sample: Sample, step: Step) -> tuple[object, ...]:
+    """Call the user's function, and run its generator to the end."""
+    result = step(sample)
+    if result is None:
+        return ()
+    if isinstance(result, Iterable) and not isinstance(result, str | dict):
+        return tuple(result)
+    return (result,)
+
+
+def settle_results(origin: Sample, results: Iterable[object]) -> list[Sample]:
+    """Check what a step made of one sample. Several get keys of their own, and one group."""
+    where = f"a step's result for {origin.key}"
+    made = [origin if each is origin else checked(each, where) for each in results]
+    group = origin.group
+    if group is None and len(made) > 1:
+        group = f"{origin.source}: {origin.key}"
+    gained = max(sum(len(sample.objects) for sample in made) - len(origin.objects), 0)
+    settled, keys = list[Sample](), set[str]()
+    for sample in made:
+        key, stem, count = sample.key, paths.without_suffix(sample.key), 1
+        while key in keys:
+            count += 1
+            # Each step has its own mark, so that it never repeats a key of an earlier step.
+            key = f"{stem}{'~' * (origin.forks + 1)}{count}{sample.key[len(stem) :]}"
+        keys.add(key)
+        image, own = sample.image, origin.image
+        if (image.root, image.path, image.size) != (own.root, own.path, own.size):
+            split = sample.split or origin.split
+            sample = sample.replace(source=origin.source, split=split, spare_image=None)
+        settled.append(
+            sample.replace(
+                key=key,
+                first_key=origin.key if sample.first_key is None else sample.first_key,
+                group=group if sample.group is None else sample.group,
+                forks=origin.forks + (len(made) > 1),
+                source_id=None if settled else sample.source_id,
+                added=(1, 0) if settled else (origin.added[0], origin.added[1] + gained),
+            )
+        )
+    if len({sample.split for sample in settled}) > 1:
+        raise UsageError(
+            f"a step gave the samples that it made of {origin.key} different splits, so "
+            "validation would see what was trained on; give them all the same split"
+        )
+    if len({sample.group for sample in settled}) > 1:
+        raise UsageError(
+            f"a step gave the samples that it made of {origin.key} different groups, so they "
+            "might fall into different splits; give them all the same group, or none"
+        )
+    return settled
+
+
+def for_writing(given: object, storage: Storage) -> Sample:
+    """Check a sample that has come through any of Beam's transforms."""
+    sample = checked(given, "an element of the Dataset")
+    if sample.image.size:
+        return sample
+    if found := with_file_state(sample, storage):
+        return found
+    raise UsageError(
+        f"the sample {sample.key} names {key_of(sample.image)}, and there is no such file; "
+        "write the file before the step returns, to a place that every worker reaches"
+    )
