@@ -67,7 +67,7 @@ def repaired(data):
     step = _Repair(job, LabelPolicy(), None)
     ((_, part),) = step.repair(sample, facts, number=0, series=0)
     try:
-        (written,) = render(data, [part])
+        (written,) = render(data, [part], job.settings)
     except BadInputError as error:
         pytest.fail(f"Write fails on an image that Inspect accepted: {error}")
     picture = Picture(*written, part.sample.image.width, part.sample.image.height)
@@ -96,7 +96,7 @@ SOUND = {
     **{f"{mode} png": saved(mode, "PNG") for mode in ("1", "L", "LA", "P", "RGBA")},
     "transparent palette": saved("P", "PNG", transparency=0),
     "16-bit": from_array(40000, np.uint16, "PNG"),
-    "long text": PNG[:33] + chunk(b"zTXt", b"k\0\0" + zlib.compress(b"a" * 2**21)) + PNG[33:],
+    "long text": PNG[:33] + chunk(b"zTXt", b"k\0\0" + zlib.compress(b"a" * 2**20)) + PNG[33:],
     "animated": saved("RGB", "PNG", save_all=True, append_images=[Image.new("RGB", SIZE)]),
 }
 TRAILERS = {"none": b"", "line end": b"\r\n", "zeros": bytes(99), "second image": PROGRESSIVE[:-9]}
@@ -225,7 +225,9 @@ def test_what_is_not_an_image_is_named(data, message):
 def test_invalid_exif_reads_as_upright(format, tag):
     data = image_bytes(SIZE, format, exif=tag)
     picture, codes = repaired(data)
-    assert (picture.data, codes) == (data, [])
+    is_refused_by_pillow = format == "PNG" and tag.endswith(b"junk")
+    expected = (PNG, ["png-chunk-bad"]) if is_refused_by_pillow else (data, [])
+    assert (picture.data, codes) == expected
 
 
 def test_exif_after_the_pixels_of_a_png_counts():

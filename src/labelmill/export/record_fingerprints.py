@@ -8,6 +8,7 @@ from labelmill.export.manifest import later_options
 from labelmill.formats.sources import paths
 from labelmill.formats.writer import Writer
 from labelmill.model.fingerprint import fingerprint
+from labelmill.model.schema import Repeated
 from labelmill.samples.image_rows import Format1Identity
 from labelmill.storage.tables import Table, rows_of
 
@@ -22,6 +23,7 @@ class _Image(Struct, gc=False):
     split: str
     source_id: int
     digest: str
+    mends: Repeated
     classes: list[str]
     format_1: Format1Identity | None
 
@@ -35,7 +37,8 @@ def record_fingerprints(images: Table, writer: Writer, as_format_1: bool = False
         facts = content.digest, image.key, image.name, image.split, image.source_id, own
         # The key is the same in either Unicode form, but a record that names the file is not.
         is_spelled = home and home.root and image.path and paths.normal(image.path) != image.path
-        yield fingerprint(style, *facts, *[image.path] * bool(is_spelled))
+        rare = (image.path if is_spelled else None), image.mends
+        yield fingerprint(style, *facts, *filter(None, rare))
 
 
 def _style(writer: Writer) -> str:

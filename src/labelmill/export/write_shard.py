@@ -176,7 +176,10 @@ def _prepare(
     parts: list[_Part], files: dict[str, bytes], job: Job, task: ShardTask
 ) -> Iterator[_Outcome]:
     new = [each for _, each in parts if isinstance(each, Repaired)]
-    pixels = {f: render(data, [r for r in new if r.facts.file == f]) for f, data in files.items()}
+    pixels = {
+        file: render(data, [r for r in new if r.facts.file == file], job.settings)
+        for file, data in files.items()
+    }
     for item, each in parts:
         if not isinstance(each, Repaired):
             yield each[0], Encoded(each[1])

@@ -1,4 +1,4 @@
-"""Images of more than 8 bits a channel. Trainers keep the top 8 of 16 bits."""
+"""Images of more than 8 bits a channel. TensorFlow and OpenCV keep the top 8 of 16 bits."""
 
 import sys
 from typing import Any
@@ -7,12 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from labelmill.storage.images import ORIENTATION_TAG, decode_image, opened
+from labelmill.storage.image_metadata import ORIENTATION_TAG
+from labelmill.storage.images import decode_image, opened
 
 Levels = NDArray[np.float32]
 
 # Data of 12 bits or fewer keeps at most this many of 256 levels.
 _FLAT_LEVELS = 16
+_SENSOR_BITS = (8, 10, 12, 14, 16)
 
 
 def deep_levels(data: bytes) -> Levels:
@@ -42,6 +44,18 @@ def stretched(levels: Levels) -> Image.Image:
     low, span = levels.min(), np.ptp(levels)
     spread = (levels - low) * (255 / span) if span else (levels / 257).clip(0, 255)
     return Image.fromarray(spread.round().astype(np.uint8))
+
+
+def reduced(levels: Levels) -> Image.Image:
+    """Keep the top 8 of the bits in use. An image that would still be flat is stretched."""
+    low, high = levels.min(), levels.max()
+    bits = next((bits for bits in _SENSOR_BITS if high < 1 << bits), None)
+    if bits is None or low < 0:
+        return stretched(levels)
+    step = 1 << (bits - 8)
+    if low < high and high // step - low // step < _FLAT_LEVELS:
+        return stretched(levels)
+    return Image.fromarray((levels // step).astype(np.uint8))
 
 
 def _low_bytes(data: bytes) -> NDArray[np.uint8]:

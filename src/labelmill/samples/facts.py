@@ -16,7 +16,7 @@ from labelmill.storage.strict import verify_image
 
 THUMBNAIL_SIDE = 16
 # Raise this when the same file would give other facts.
-_VERSION = 1
+_VERSION = 2
 
 
 class Facts(Struct, gc=False):
@@ -37,6 +37,10 @@ class Facts(Struct, gc=False):
     orientation: Count = 1
     is_regular: bool = False
     is_deep: bool = False
+    is_deep_grey: bool = False
+    turned_by: list[str] = []
+    bad_chunk: str = ""
+    has_trailer: bool = False
     flatness: str = ""
     """Why a trainer would see next to nothing in this 16-bit image, or empty."""
     thumbnail: bytes | None = None
@@ -45,7 +49,15 @@ class Facts(Struct, gc=False):
     @property
     def header(self) -> Header:
         return Header(
-            self.format, self.width, self.height, self.orientation, self.is_regular, self.is_deep
+            self.format,
+            self.width,
+            self.height,
+            self.orientation,
+            self.is_regular,
+            self.is_deep,
+            tuple(self.turned_by),
+            self.bad_chunk,
+            self.has_trailer,
         )
 
 
@@ -87,11 +99,12 @@ def _look_inside(data: bytes, facts: Facts) -> None:
     header = inspect_image(data)
     facts.format, facts.width, facts.height = header.format, header.width, header.height
     facts.orientation, facts.is_regular = header.orientation, header.regular
-    facts.is_deep = header.is_deep
+    facts.is_deep, facts.turned_by = header.is_deep, list(header.turned_by)
+    facts.bad_chunk, facts.has_trailer = header.bad_chunk, header.has_trailer
     picture = verify_image(data, header) if facts.is_verified else None
     if header.is_deep:
         facts.flatness = describe_flatness(levels := deep_levels(data))
-        picture = stretched(levels)
+        facts.is_deep_grey, picture = levels.ndim == 2, stretched(levels)
     elif not header.regular:
         # It will be encoded anew, which must not fail after the plan is made.
         picture = as_rgb_or_grey(picture or decode_image(data))

@@ -23,6 +23,7 @@ from labelmill.samples.inspect import InspectedBatch, InspectTask, load_inspecte
 from labelmill.samples.interpret import has_fractions, in_labelled_frame, to_pixel_frame
 from labelmill.samples.job import ReadJob
 from labelmill.samples.objects import loses_all, repair_objects
+from labelmill.samples.pixels import describe_mends, is_cut_at_end, is_reduced
 from labelmill.samples.regions import fit_regions
 from labelmill.samples.resize import place, resize_labels, shrunk
 from labelmill.samples.signatures import Bucket, Signature, into_buckets, signature
@@ -32,6 +33,8 @@ from labelmill.storage.images import Header
 
 # A box may shrink until it has no area in float32, or for a reader of the output.
 _LEAST_RESIZED_SIDE = 0.011
+# Ultralytics calls a smaller image corrupt.
+_LEAST_YOLO_SIDE = 10
 # Images of several sizes become this if the trainer needs one. It is TinyYOLO's usual input.
 UNIFORM_SIZE = (416, 416)
 
@@ -95,6 +98,7 @@ class _Repair:
         tile = settings.tile if facts.sha256 else None
         is_cut = bool(tile and (size[0] > tile[0] or size[1] > tile[1]))
         self.findings += _image_findings(sample, header, is_turned, size, job)
+        self.findings += _loader_findings(sample, facts, job)
         sample = self._judged(sample, size, facts)
         if job.command == "convert" and not sample.regions and loses_all(sample, self.findings):
             return
@@ -134,7 +138,8 @@ class _Repair:
         """Note the evidence for labels that are wrong throughout, and bring them to `size`."""
         evidence = LabelEvidence(source=sample.source, split=sample.split or "")
         evidence.add("images")
-        if facts.flatness and not self.job.settings.stretch:
+        is_mended = self.job.command == "convert" and is_reduced(facts, self.job.settings)
+        if facts.flatness and not (self.job.settings.stretch or is_mended):
             self.findings.append(codes.IMAGE_FLAT.at(sample.image_place(), facts.flatness))
             evidence.add("flat", codes.IMAGES_FLAT.at(sample.image_place(), facts.flatness))
         if not has_fractions(sample, self.policy.fractions):
@@ -184,7 +189,12 @@ class _Repair:
     def _note(self, repaired: Repaired, origin: Sample) -> None:
         job, stats, sample, facts = self.job, self.stats, repaired.sample, repaired.facts
         self.findings += job.examine(sample, stats)
+        width, height = sample.image.width, sample.image.height
+        if job.settings.to == "yolo" and facts.sha256 and min(width, height) < _LEAST_YOLO_SIDE:
+            message = f"it is {width}x{height}, and Ultralytics needs {_LEAST_YOLO_SIDE} a side"
+            self.findings.append(codes.IMAGE_SMALL.at(sample.image_place(), message))
         if job.supports is not None:
+            repaired.mends = describe_mends(repaired, job.settings)
             repaired.lost = count_lost(origin, job.supports)
             stats.image_files.update(describe_file(sample.image, facts.header, job))
         if sample.image.span and facts.format == "bmp":
@@ -200,7 +210,8 @@ def _image_findings(
     if header.orientation != 1:
         kind = codes.EXIF_ROTATED if is_turned else codes.EXIF_IGNORED
         frame = "upright" if is_turned else "stored"
-        message = f"EXIF orientation is {header.orientation}; the labels are taken as {frame}"
+        source = header.turned_by[0] if header.turned_by else "EXIF"
+        message = f"{source} orientation is {header.orientation}; the labels are taken as {frame}"
         yield kind.at(sample.image_place(), message)
     if not header.regular:
         name = header.format.upper()
@@ -213,6 +224,25 @@ def _image_findings(
         message = "declared as {}x{}, but the image is {}x{}".format(*declared, *size)
         action = "; the labels are scaled to it" if job.settings.declared_size == "scale" else ""
         yield codes.SIZE_WRONG.at(sample.image_place(), message, action=action)
+
+
+def _loader_findings(sample: Sample, facts: Facts, job: ReadJob) -> Iterator[Finding]:
+    """Find what is sound in an image file, or harmless, and still misleads a loader."""
+    if facts.bad_chunk:
+        action = ", so it is dropped"
+        yield codes.PNG_CHUNK_BAD.at(sample.image_place(), facts.bad_chunk, action=action)
+    if is_cut_at_end(facts, job.settings):
+        message, action = "other bytes follow its end marker", ", so they are cut off"
+        yield codes.JPEG_TRAILER.at(sample.image_place(), message, action=action)
+    if job.command == "check":
+        # Records are decoded by TensorFlow, which scales 16 bits.
+        may_clip = job.trainer.clips_16_bits if job.trainer else not sample.image.span
+        is_too_deep = facts.is_deep_grey and may_clip
+    else:
+        is_too_deep = is_reduced(facts, job.settings)
+    if is_too_deep:
+        message, action = "it has more than 8 bits a channel", ", so it is reduced to 8"
+        yield codes.IMAGE_16_BIT.at(sample.image_place(), message, action=action)
 
 
 def _without_thin(sample: Sample, least: float, findings: list[Finding]) -> Sample:

@@ -2,7 +2,7 @@
 
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 import numpy as np
@@ -11,6 +11,7 @@ from PIL import Image
 from zlib_ng import zlib_ng
 
 from labelmill.model.errors import BadInputError
+from labelmill.storage.image_metadata import Block, PngMetadata, Span, turning_spans
 
 _TRUNCATED = "the image is truncated"
 
@@ -23,6 +24,7 @@ _SEGMENTS = frozenset((*_FRAMES, *_METADATA, 0xC4, 0xDB, 0xDD, _SCAN))
 # What libjpeg reads of metadata: JFIF's and Adobe's colour spaces.
 _COLOUR_HINTS = (0xE0, 0xEE)
 _MARKER = re.compile(rb"\xff+")
+_EXIF, _XMP = b"Exif\0", b"http://ns.adobe.com/xap/1.0/\0"
 _MODES = {1: "L", 3: "RGB", 4: "CMYK"}
 # TensorFlow refuses a JPEG with this many samples.
 _TOO_MANY_SAMPLES = 1 << 29
@@ -42,7 +44,11 @@ class Outline(Struct):
     format: str
     width: int = 0
     height: int = 0
-    exif: bytes | None = None
+    metadata: list[Block] = []
+    bad_chunks: dict[Span, str] = {}
+    """What is wrong with each of a PNG's ancillary chunks that Pillow would fail on."""
+    end: int = 0
+    """Where a regular JPEG's end marker ends."""
     depth: int = 8
     regular: bool = False
     """False if only decoding can tell whether it is usable. The size is then not known."""
@@ -57,25 +63,31 @@ def outline(data: bytes) -> Outline | None:
     return _png_outline(data) if data.startswith(_PNG) else None
 
 
-def without_exif(data: bytes) -> bytes:
-    """Remove a regular file's EXIF data, so that no reader rotates it. The pixels stay."""
-    if data.startswith(_JPEG):
-        cuts = [(s[1] - 4, s[2]) for s in _jpeg_segments(data) if _is_exif(data, s)]
-    else:
-        cuts = [(start - 8, end + 4) for kind, start, end in png_chunks(data) if kind == b"eXIf"]
+def without_orientation(data: bytes) -> bytes:
+    """Remove the metadata by which a reader would turn a JPEG or PNG. The pixels stay."""
+    found = outline(data)
+    return _without(data, turning_spans(found.metadata)) if found else data
+
+
+def without_bad_chunks(data: bytes) -> bytes:
+    return _without(data, _png_outline(data).bad_chunks) if data.startswith(_PNG) else data
+
+
+def without_trailer(jpeg: bytes) -> bytes:
+    """Cut a regular JPEG at its end marker."""
+    return jpeg[: _jpeg_outline(jpeg).end]
+
+
+def _without(data: bytes, cuts: Iterable[Span]) -> bytes:
     edges = [0, *(edge for cut in cuts for edge in cut), len(data)]
     return b"".join(data[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
 
 
-def _is_exif(data: bytes, segment: _Segment) -> bool:
-    return segment[0] == _APP1 and data.startswith(b"Exif\0", segment[1])
-
-
 def _jpeg_outline(data: bytes) -> Outline:
     found, miniature, components = Outline("jpeg"), [_JPEG], 0
-    for segment in _jpeg_segments(data):
-        marker, start, end = segment
+    for marker, start, end in _jpeg_segments(data):
         if marker == _END:
+            found.end = end
             fits = 0 < found.width * found.height * components < _TOO_MANY_SAMPLES
             found.tables = b"".join([*miniature, _JPEG_END])
             found.regular = fits and _decodes(found.tables, components)
@@ -84,8 +96,9 @@ def _jpeg_outline(data: bytes) -> Outline:
             miniature += data[start - 4 : start + 1], b"\0\1\0\1", data[start + 5 : end]
         elif marker not in _METADATA or marker in _COLOUR_HINTS:
             miniature.append(data[start - 4 : end])
-        elif found.exif is None and _is_exif(data, segment):
-            found.exif = data[start:end]
+        elif marker == _APP1 and data.startswith((_EXIF, _XMP), start):
+            body, span = data[start:end], (start - 4, end)
+            found.metadata.append(Block("EXIF" if body.startswith(_EXIF) else "XMP", body, span))
     return found
 
 
@@ -139,15 +152,22 @@ def _decodes(miniature: bytes, components: int) -> bool:
 
 def _png_outline(data: bytes) -> Outline:
     found, order, view = Outline("png"), [], memoryview(data)
-    kinds_fit, needs_palette = False, False
+    kinds_fit, needs_palette, metadata = False, False, PngMetadata()
+    found.metadata = metadata.blocks
     for kind, start, end in png_chunks(data):
-        # Decoders pass over a damaged chunk that they do not need; those start in lower case.
+        is_sound = zlib_ng.crc32(view[start - 4 : end]) == int.from_bytes(view[end : end + 4])
+        # The pixels do not need an ancillary chunk, whose type starts in lower case.
         if kind.isalpha() and kind[:1].islower() and kind[2:3].isupper():
             order.append(b".")
-            if kind == b"eXIf" and found.exif is None:
-                found.exif = data[start:end]
+            span = start - 8, end + 4
+            try:
+                if not is_sound:
+                    raise BadInputError("has a wrong checksum")
+                metadata.add(kind, data[start:end], span)
+            except BadInputError as error:
+                found.bad_chunks[span] = f"its {kind.decode()} chunk {error}"
             continue
-        if zlib_ng.crc32(view[start - 4 : end]) != int.from_bytes(view[end : end + 4]):
+        if not is_sound:
             raise BadInputError(f"the image is damaged (wrong checksum at byte {start - 8})")
         order.append(kind)
         if kind == b"IHDR" and end - start == 13:

@@ -3,7 +3,7 @@
 import io
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from msgspec import Struct
 from PIL import Image, ImageFile, UnidentifiedImageError
@@ -13,11 +13,17 @@ from labelmill.model.errors import BadInputError
 from labelmill.model.limits import MAX_PIXELS, MAX_SIDE
 from labelmill.model.schema import Size
 from labelmill.storage import image_structure
+from labelmill.storage.image_metadata import (
+    ORIENTATION_TAG,
+    Block,
+    Orientation,
+    find_orientation,
+    valid_orientation,
+)
 
 IMAGE_SUFFIXES = frozenset(
     ("jpg", "jpeg", "jpe", "jfif", "png", "bmp", "gif", "webp", "tif", "tiff", "ppm", "pgm", "avif")
 )
-ORIENTATION_TAG = 0x0112
 # Pillow's other readers include some that start outside programs.
 _READERS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM", "AVIF")
 _TO_UPRIGHT = {
@@ -44,12 +50,21 @@ class Header(Struct, frozen=True):
     """Whether it is a JPEG or PNG that every decoder takes as it stands."""
     is_deep: bool = False
     """Whether it has more than 8 bits a channel."""
+    turned_by: tuple[str, ...] = ()
+    """The kinds of metadata that state a turn. The first gives the orientation."""
+    bad_chunk: str = ""
+    """What is wrong with a PNG's first chunk that Pillow would fail on, or empty."""
+    has_trailer: bool = False
+    """Whether it is a regular JPEG whose last bytes are no end marker."""
 
     def is_labelled_upright(self, declared: Size, exif: str) -> bool:
         """Whether labels that declare this size were drawn after the EXIF rotation."""
         if self.orientation == 1 or exif != "auto":
             return self.orientation != 1 and exif == "upright"
         size_tells = self.orientation >= 5 and self.width != self.height
+        if self.turned_by and self.turned_by[0] != "EXIF":
+            # Browsers ignore the other kinds, so only a turned size shows that a tool obeyed them.
+            return size_tells and declared == (self.height, self.width)
         return not (size_tells and declared == (self.width, self.height))
 
     def labelled_size(self, declared: Size, exif: str) -> Size:
@@ -60,30 +75,60 @@ class Header(Struct, frozen=True):
 
 def inspect_image(data: bytes) -> Header:
     """Read the header, and make sure that the rest of the file is there."""
-    if outline := image_structure.outline(data):
-        if outline.regular:
-            _check_size(outline.width, outline.height)
-            orientation = _exif_orientation(outline.exif)
-            size = outline.width, outline.height
-            return Header(outline.format, *size, orientation, True, outline.depth > 8)
+    outline = image_structure.outline(data)
+    bad_chunk = next(iter(outline.bad_chunks.values()), "") if outline else ""
+    if outline and outline.regular:
+        _check_size(outline.width, outline.height)
+        orientation = find_orientation(outline.metadata)
+        return Header(
+            outline.format,
+            outline.width,
+            outline.height,
+            orientation.value,
+            regular=True,
+            is_deep=outline.depth > 8,
+            turned_by=orientation.kinds,
+            bad_chunk=bad_chunk,
+            has_trailer=outline.format == "jpeg" and not data.endswith(b"\xff\xd9"),
+        )
+    if outline:
         decode_image(data)
     with opened(data) as image:
         name = "jpeg" if image.format == "MPO" else str(image.format).lower()
         is_deep = image.mode[0] in "IF" or any(";16" in str(tile.args) for tile in image.tile)
-        is_deep = is_deep and name != "bmp"
-        if name != "tiff":
-            exif = (outline.exif if outline else None) or image.info.get("exif")
-            return Header(name, image.width, image.height, _exif_orientation(exif), False, is_deep)
-        orientation = _valid(image.getexif().get(ORIENTATION_TAG))
-        width, height = (image.getexif()[tag] for tag in (Base.ImageWidth, Base.ImageLength))
-        return Header(name, width, height, orientation, False, is_deep)
+        if name == "tiff":
+            width, height = (image.getexif()[tag] for tag in (Base.ImageWidth, Base.ImageLength))
+            orientation = Orientation(_tiff_orientation(image))
+        else:
+            width, height = image.size
+            blocks = outline.metadata if outline and name == "png" else _metadata_of(image)
+            orientation = find_orientation(blocks)
+    return Header(
+        name,
+        width,
+        height,
+        orientation.value,
+        is_deep=is_deep and name != "bmp",
+        turned_by=orientation.kinds,
+        bad_chunk=bad_chunk,
+    )
+
+
+def _metadata_of(image: Image.Image) -> list[Block]:
+    blocks = Block("EXIF", image.info.get("exif", b"")), Block("XMP", image.info.get("xmp", b""))
+    return [block for block in blocks if block.body]
+
+
+def _tiff_orientation(image: Image.Image) -> int:
+    """Pillow takes a TIFF's own tag, or else its XMP."""
+    return valid_orientation(image.getexif().get(ORIENTATION_TAG))
 
 
 def decode_image(data: bytes) -> Image.Image:
     """The pixels as stored, whatever the orientation."""
     with opened(data) as image:
         # Pillow turns a TIFF, and only a TIFF, upright as it decodes.
-        turned = _valid(image.getexif().get(ORIENTATION_TAG)) if image.format == "TIFF" else 1
+        turned = _tiff_orientation(image) if image.format == "TIFF" else 1
         image.load()
         return turn_upright(image, _UNDOING.get(turned, turned))
 
@@ -103,6 +148,9 @@ def opened(data: bytes) -> Iterator[ImageFile.ImageFile]:
         raise BadInputError("the image file is empty")
     if data.startswith(b"version https://git-lfs"):
         raise BadInputError("the file is a Git LFS pointer, not an image; run git lfs pull")
+    # Pillow judges a PNG whose chunks cannot be walked.
+    with suppress(BadInputError):
+        data = image_structure.without_bad_chunks(data)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -130,21 +178,3 @@ def _readers_for(data: bytes) -> tuple[str, ...]:
         return _READERS[:2]
     Image.init()
     return tuple(name for name in _READERS if name in Image.OPEN)
-
-
-def _exif_orientation(exif: bytes | None) -> int:
-    if not exif:
-        return 1
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            tags = Image.Exif()
-            tags.load(exif)
-            return _valid(tags.get(ORIENTATION_TAG))
-    except Exception:
-        # Viewers show an image with broken EXIF as it is stored.
-        return 1
-
-
-def _valid(orientation: object) -> int:
-    return orientation if isinstance(orientation, int) and 1 <= orientation <= 8 else 1
