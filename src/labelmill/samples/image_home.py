@@ -29,7 +29,7 @@ def describe_file(image: ImageRef, header: Header, job: ReadJob) -> Iterator[Ima
         obstacle = "they are not files on this disk"
     elif spelling not in ("jpg", "jpeg", "png"):
         obstacle = f"some end in .{extension}"
-    elif header.orientation != 1 or not header.regular:
+    elif header.orientation != 1 or header.bad_chunk or not header.regular:
         obstacle = "some need a repair"
     yield ImageFile(image.root, extension, obstacle)
 

@@ -43,13 +43,13 @@ class RfDetrFolders(TrainerWriter, CocoWriter):
 
 
 TAO_DINO = Trainer(
-    facts=_facts("tao-dino", learns_crowds=True),
+    facts=_facts("tao-dino", clips_16_bits=True, learns_crowds=True),
     writer=TaoCocoFolders,
     template="tao-dino.yaml",
     resembles=lambda tree: tree.has("train_data_sources"),
 )
 TAO_RTDETR = Trainer(
-    facts=_facts("tao-rtdetr", learns_crowds=True),
+    facts=_facts("tao-rtdetr", clips_16_bits=True, learns_crowds=True),
     writer=RtDetrFolders,
     template="tao-rtdetr.yaml",
     fields=("remap_mscoco_category",),
