@@ -219,3 +219,9 @@ def test_the_images_of_the_output_itself_are_refused():
 def test_a_job_file_s_sources_yield_to_samples():
     put("job.yaml", json.dumps({"sources": ["gone"], "output": "out", "map": {"cat": "pet"}}))
     assert labelmill.convert(many(3), config="job.yaml").labels == {"pet": 1}
+
+
+def test_check_takes_samples_and_reports_a_missing_file():
+    result = labelmill.check(iter([*many(3), Sample.from_file("x.jpg", [CAT])]))
+    assert [f.where for f in result.findings if f.code == "image-missing"] == ["x.jpg"]
+    assert not result.ok and "labelmill-" not in "".join(f.hint for f in result.findings)

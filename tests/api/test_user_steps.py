@@ -123,7 +123,12 @@ def test_variants_and_new_files_are_all_written_in_their_picture_s_split():
         other = put_image(f"made/{Path(sample.key).stem}-other.jpg")
         yield Sample.from_file(other, [Object("dog", Box(1, 1, np.float32(9), 9))])
 
-    run(make_yolo(10), vary)
+    def measure(sample):
+        assert (sample.image.width, sample.image.height) == (64, 48)
+        return sample
+
+    # The pattern puts each original into a group that its new file is not in.
+    run(make_yolo(10), vary, measure, group_by=r"images/(\d)")
     pictures = [
         sorted(Path(r["image/filename"][0].decode()).name[0] for r in read_records(OUT, pattern))
         for pattern in ("train-*", "val-*")
@@ -135,6 +140,12 @@ def test_variants_and_new_files_are_all_written_in_their_picture_s_split():
 def test_two_steps_that_copy_give_four_records():
     records = run(make_yolo(2), lambda s: [s, s], lambda s: (s, s))
     assert len({record["image/filename"][0] for record in records}) == 8
+
+
+def test_copies_do_not_hide_what_a_step_drops():
+    run(make_yolo(), lambda s: [] if s.key.endswith("0.jpg") else [s, s])
+    assert counts() == [(7, 14), (6, 12), (1, 2)]
+    assert len(findings(OUT, "step-dropped")) == 1
 
 
 @pytest.mark.parametrize(

@@ -90,7 +90,8 @@ class MapSamples(_DatasetTransform):
         self._function = function
 
     def expand(self, dataset: Dataset) -> Dataset:
-        return Dataset(dataset.samples | beam.FlatMap(_apply, self._function), dataset.notes)
+        step = beam.FlatMap(_apply, self._function, getattr(dataset.notes, "read_with", Settings()))
+        return Dataset(dataset.samples | step, dataset.notes)
 
 
 class WriteDataset(_DatasetTransform):
@@ -132,11 +133,11 @@ def _parse_in_pixels(unit: UnitName, job: ReadJob, notes: Notes) -> Iterator[Sam
     return in_pixels(steps.parse_mapped(unit, job, notes), job, notes)
 
 
-def _apply(sample: Sample, function: Step) -> list[Sample]:
+def _apply(sample: Sample, function: Step, settings: Settings) -> list[Sample]:
     # A fault of the user's function keeps its own type and traceback.
     results = apply_step(sample, function)
     with marking_faults():
-        return settle_results(sample, results)
+        return settle_results(sample, results, settings)
 
 
 def _for_writing(sample: object, storage: Storage) -> Sample:

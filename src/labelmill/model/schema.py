@@ -291,6 +291,8 @@ class Sample(Struct, frozen=True, array_like=True, gc=False):
     """With this sample, users' steps added so many images and objects to those that were read."""
     forks: int = 0
     """The number of users' steps that made several samples of it."""
+    origin: str | None = None
+    """The key of the sample that those were made of. They are copies of one picture."""
 
     @staticmethod
     def from_file(

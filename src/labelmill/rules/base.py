@@ -120,7 +120,7 @@ def rule(
 
 def shown_path(sources: Sequence[Source]) -> str:
     """The source as a hint's command names it."""
-    if len(sources) != 1:
+    if len(sources) != 1 or sources[0].extent:
         return "PATH"
     path = f"{sources[0].root.removeprefix(ZIP_PREFIX)}/{sources[0].only}".rstrip("/")
     return shlex.quote(without_credentials(path))

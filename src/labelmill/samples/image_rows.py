@@ -49,7 +49,7 @@ class ImageRow(Struct, gc=False):
     path: str | None
     """The image file's path, or None if it is the same as the key."""
     picture: str | None
-    """For a tile, the key of the whole image."""
+    """For a tile, the key of the whole image. For a step's copy, that of the original."""
     corner: int
     """It tells the tiles of one image apart, and is 0 for a whole image."""
     order: int
@@ -120,7 +120,7 @@ def _row(
         source=sample.source,
         place=sample.place_of(),
         path=None if image.path == sample.key else image.path,
-        picture=window.of if window else None,
+        picture=sample.origin or (window.of if window else None),
         corner=1 + (window.top << 32 | window.left) if window else 0,
         order=order,
         digest=sample_digest(origin, facts.sha256) if job.command == "convert" else "",

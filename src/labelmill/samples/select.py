@@ -90,6 +90,8 @@ def select_images(
         findings.extend(batch.log.findings)
         arrived.images += batch.log.images
         arrived.objects += batch.log.objects
+        log.images += batch.added.images
+        log.objects += batch.added.objects
     _account_for_steps(log, lost, arrived)
     _settle_spare_classes(log, names.union(job.settings.classes or ()))
     candidates = once_each(joined(tables), job, findings)

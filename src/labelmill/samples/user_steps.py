@@ -1,5 +1,6 @@
 """What a user's own step is given, and what becomes of the samples that it returns."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 
 from msgspec import structs
@@ -101,54 +102,62 @@ def apply_step(sample: Sample, step: Step) -> tuple[object, ...]:
     return (result,)
 
 
-def settle_results(origin: Sample, results: Iterable[object]) -> list[Sample]:
-    """Check what a step made of one sample. Several get keys of their own, and one group."""
-    where = f"a step's result for {origin.key}"
-    made = [origin if each is origin else checked(each, where) for each in results]
-    group = origin.group
-    if group is None and len(made) > 1:
-        group = f"{origin.source}: {origin.key}"
-    gained = max(sum(len(sample.objects) for sample in made) - len(origin.objects), 0)
-    settled, keys = list[Sample](), set[str]()
-    for sample in made:
-        key, stem, count = sample.key, paths.without_suffix(sample.key), 1
-        while key in keys:
-            count += 1
-            # Each step has its own mark, so that it never repeats a key of an earlier step.
-            key = f"{stem}{'~' * (origin.forks + 1)}{count}{sample.key[len(stem) :]}"
-        keys.add(key)
-        image, own = sample.image, origin.image
-        if (image.root, image.path, image.size) != (own.root, own.path, own.size):
-            split = sample.split or origin.split
-            sample = sample.replace(source=origin.source, split=split, spare_image=None)
-        settled.append(
-            sample.replace(
-                key=key,
-                first_key=origin.key if sample.first_key is None else sample.first_key,
-                group=group if sample.group is None else sample.group,
-                forks=origin.forks + (len(made) > 1),
-                source_id=None if settled else sample.source_id,
-                added=(1, 0) if settled else (origin.added[0], origin.added[1] + gained),
-            )
-        )
-    if len({sample.split for sample in settled}) > 1:
+def settle_results(given: Sample, results: Iterable[object], settings: Settings) -> list[Sample]:
+    """Check what a step made of one sample. Several get keys of their own, and share a split."""
+    where = f"a step's result for {given.key}"
+    made = [given if each is given else checked(each, where) for each in results]
+    made = [each if each.image.size else _as_new_file(each, given, settings) for each in made]
+    if len({sample.split for sample in made}) > 1:
         raise UsageError(
-            f"a step gave the samples that it made of {origin.key} different splits, so "
+            f"a step gave the samples that it made of {given.key} different splits, so "
             "validation would see what was trained on; give them all the same split"
         )
-    if len({sample.group for sample in settled}) > 1:
-        raise UsageError(
-            f"a step gave the samples that it made of {origin.key} different groups, so they "
-            "might fall into different splits; give them all the same group, or none"
+    is_fork = len(made) > 1
+    gained = max(sum(len(sample.objects) for sample in made) - len(given.objects), 0)
+    keys = _distinct_keys(made, given.forks)
+    return [
+        sample.replace(
+            key=key,
+            first_key=given.key if sample.first_key is None else sample.first_key,
+            origin=given.origin or (given.key if is_fork else None),
+            forks=given.forks + is_fork,
+            source_id=None if number else sample.source_id,
+            added=(1, 0) if number else (given.added[0], given.added[1] + gained),
         )
-    return settled
+        for number, (sample, key) in enumerate(zip(made, keys, strict=True))
+    ]
+
+
+def _distinct_keys(samples: list[Sample], forks: int) -> Iterator[str]:
+    """Each step has a mark of its own, so that it never repeats a key of an earlier step."""
+    counts = Counter[str]()
+    for key in (sample.key for sample in samples):
+        counts[key] += 1
+        stem, mark = paths.without_suffix(key), f"{'~' * (forks + 1)}{counts[key]}"
+        yield key if counts[key] == 1 else f"{stem}{mark}{key[len(stem) :]}"
+
+
+def _as_new_file(sample: Sample, given: Sample, settings: Settings) -> Sample:
+    """It stays with the sample that it was made of, and the next step sees its true size."""
+    storage = Storage(settings.storage_options)
+    sample = _found(sample, storage).replace(
+        source=given.source,
+        split=sample.split or given.split,
+        group=given.group if sample.group is None else sample.group,
+        spare_image=None,
+    )
+    if not sample.image.width and (header := _header(sample.image, storage)):
+        return sample.at_size(*header.labelled_size((0, 0), settings.exif))
+    return sample
 
 
 def for_writing(given: object, storage: Storage) -> Sample:
     """Check a sample that has come through any of Beam's transforms."""
     sample = checked(given, "an element of the Dataset")
-    if sample.image.size:
-        return sample
+    return sample if sample.image.size else _found(sample, storage)
+
+
+def _found(sample: Sample, storage: Storage) -> Sample:
     if found := with_file_state(sample, storage):
         return found
     raise UsageError(

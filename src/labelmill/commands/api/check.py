@@ -2,15 +2,21 @@
 
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
 from labelmill.beam.arguments import BeamFlags, is_detached
 from labelmill.beam.faults import explaining_faults
 from labelmill.beam.launch import launch
-from labelmill.commands.api.arguments import Locations, as_locations, merge_options
+from labelmill.commands.api.arguments import (
+    Locations,
+    as_locations,
+    locations_or_samples,
+    merge_options,
+)
+from labelmill.commands.api.spool import spooled
 from labelmill.commands.report.page import claim_report, write_report
 from labelmill.export.manifest import Manifest, load_manifest
 from labelmill.export.verify import export_tags
@@ -21,6 +27,7 @@ from labelmill.model.errors import BadInputError, UsageError
 from labelmill.model.job_file import SYNC_KEYS, load_job_file
 from labelmill.model.limits import MAX_CONFIG_BYTES
 from labelmill.model.options import Options, Settings, make_settings
+from labelmill.model.schema import Sample
 from labelmill.model.text import decode_text
 from labelmill.rules.check_job import CheckJob
 from labelmill.rules.result import CheckResult
@@ -38,7 +45,7 @@ _HOW_TO_RUN = ("workers", "shared_paths", "beam", "storage_options")
 
 
 def check(
-    paths: Locations | None = None,
+    paths: Locations | Iterable[Sample] | None = None,
     *,
     trainer: str | None = None,
     spec: Location | None = None,
@@ -49,7 +56,7 @@ def check(
     findings: Location | None = None,
     **options: Any,
 ) -> CheckResult:
-    """Judge datasets, exports or anybody's records as they stand.
+    """Judge datasets, exports, anybody's records or an iterable of samples as they stand.
 
     `spec` is the trainer's spec file, and `report` an HTML file to write, and `findings`
     a file for all of them, as lines of JSON. Other options are those
@@ -61,7 +68,7 @@ def check(
 
 
 def run_check(
-    paths: Locations | None,
+    paths: Locations | Iterable[Sample] | None,
     config: Location | None,
     spec: Location | None,
     report: Location | None,
@@ -71,7 +78,8 @@ def run_check(
     progress: Progress = NO_PROGRESS,
     findings: Location | None = None,
 ) -> CheckResult:
-    locations, settings, trainer = as_locations(paths), make_settings(options), options["trainer"]
+    locations, samples = locations_or_samples(paths, may_be_empty=bool(config or spec))
+    settings, trainer = make_settings(options), options["trainer"]
     if config:
         stored = load_job_file(os.fspath(config), SYNC_KEYS)
         # Its other options say how to convert the sources, and would misread the output.
@@ -88,7 +96,10 @@ def run_check(
         claim_report(
             absolute(findings), Storage(settings.storage_options), "--findings", (".jsonl",)
         )
-    with checking(locations, settings, settings.trainer if trainer else None, spec) as job:
+    with (
+        spooled(samples, settings) if samples else nullcontext() as given,
+        checking(locations, settings, settings.trainer if trainer else None, spec, given) as job,
+    ):
         job = replace(job, gpus=gpu_count, progress=progress, keeps_examples=bool(report))
         verdict = run_check_job(replace(job, keeps_findings=bool(findings)))
         if findings:
@@ -101,13 +112,22 @@ def run_check(
 
 @contextmanager
 def checking(
-    locations: Sequence[str], settings: Settings, trainer: str | None, spec_path: Location | None
+    locations: Sequence[str],
+    settings: Settings,
+    trainer: str | None,
+    spec_path: Location | None,
+    given: Source | None = None,
 ) -> Iterator[CheckJob]:
-    """A job whose scratch files, which a report draws from, last until the block ends."""
+    """A job whose scratch files, which a report draws from, last until the block ends.
+
+    `given` holds samples from Python, and takes the place of the locations.
+    """
     storage = Storage(settings.storage_options)
     with explaining_faults(), _scratch(settings, storage) as scratch:
         spec = _load_spec(absolute(spec_path), trainer, storage) if spec_path else None
-        if spec and spec_path and not locations:
+        if given:
+            sources = [given]
+        elif spec and spec_path and not locations:
             settings = settings.mounted_at(home := split_url(absolute(spec_path))[0])
             sources = sources_of(spec, home, settings, storage)
         else:
