@@ -2,11 +2,11 @@
 
 import re
 import warnings
+import zlib
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from PIL import Image, PngImagePlugin
-from zlib_ng import zlib_ng
 
 from labelmill.model.errors import BadInputError
 
@@ -127,10 +127,10 @@ def _inflated(compressed: bytes) -> bytes:
     """The first byte names the method of compression."""
     if not compressed.startswith(b"\0"):
         raise BadInputError("is compressed by an unknown method")
-    inflater = zlib_ng.decompressobj()
+    inflater = zlib.decompressobj()
     try:
         text = inflater.decompress(compressed[1:], PngImagePlugin.MAX_TEXT_CHUNK + 1)
-    except zlib_ng.error:
+    except zlib.error:
         # Pillow takes it for empty.
         return b""
     if len(text) > PngImagePlugin.MAX_TEXT_CHUNK:
