@@ -5,8 +5,6 @@ python pipelines/own_step.py SOURCE OUTPUT [Beam options]
 
 import sys
 
-from msgspec.structs import replace
-
 from labelmill import Sample
 from labelmill.beam import MapSamples, Pipeline, ReadDataset, WriteDataset
 
@@ -14,9 +12,9 @@ LEAST_SIDE = 16
 
 
 def drop_small_objects(sample: Sample) -> Sample | None:
-    """Samples are frozen, so return a changed copy, or None to drop the image."""
+    """Boxes are in pixels. Return a changed copy, or None to drop the image."""
     kept = tuple(o for o in sample.objects if min(o.box.width, o.box.height) >= LEAST_SIDE)
-    return replace(sample, objects=kept) if kept else None
+    return sample.replace(objects=kept) if kept else None
 
 
 if __name__ == "__main__":

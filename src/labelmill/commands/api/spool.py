@@ -5,7 +5,6 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
-from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 
 from msgspec import structs
@@ -26,6 +25,7 @@ from labelmill.formats.given import (
 from labelmill.formats.sources.source import Source
 from labelmill.model.errors import UsageError
 from labelmill.model.given import checked
+from labelmill.model.keypoints import numbered
 from labelmill.model.options import Settings
 from labelmill.model.read_log import Detected, ReadLog
 from labelmill.model.schema import Place, Sample, Skeleton, Span
@@ -214,9 +214,16 @@ class _Spool:
 
 
 def _skeleton(before: dict[str, set[str]]) -> Skeleton:
-    """Keypoints keep the order that the objects agree on, or else take that of their names."""
-    graph = {name: sorted(before[name]) for name in sorted(before)}
-    try:
-        return Skeleton(tuple(TopologicalSorter(graph).static_order()))
-    except CycleError:
-        return Skeleton(())
+    """Keypoints keep the order that the objects agree on, and else take that of their names."""
+    if all(name.isdecimal() and len(name) < 4 for name in before):
+        # A number is a slot, which stays even if no object has labelled it.
+        slots = numbered(max(map(int, before)))
+        if before.keys() <= set(slots):
+            return Skeleton(slots)
+    order: list[str] = []
+    waiting = sorted(before, key=lambda name: (len(name) * name.isdecimal(), name))
+    while waiting:
+        placed = set(order)
+        order.append(next((name for name in waiting if before[name] <= placed), waiting[0]))
+        waiting.remove(order[-1])
+    return Skeleton(tuple(order))
