@@ -59,6 +59,13 @@ def test_samples_give_the_records_that_their_files_give():
     assert read_records("through") == read_records("direct")
 
 
+def test_a_changed_box_gets_its_own_area():
+    read = labelmill.read(make_voc(Path("voc"), numbered(1)))
+    changed = (s.replace(objects=[s.objects[0].replace(box=Box(1, 1, 6, 5))]) for s in read)
+    labelmill.convert(changed, "out", to="coco")
+    assert [written["area"] for written in annotations("out")[1]] == [20]
+
+
 CORNERS = [(2, 3), (30, 3), (30, 40), (2, 40)]
 
 
@@ -93,6 +100,12 @@ def test_keypoints_keep_their_order_though_the_first_object_lacks_one():
     coco, written = annotations("out")
     assert coco.cats[1]["keypoints"] == ["nose", "ear", "b"]
     assert written[1]["keypoints"] == [5, 6, 2, 7, 8, 1, 9, 9, 2]
+
+
+def test_rows_of_keypoints_keep_their_slots():
+    rows = np.array([[0, 0, 0], [7, 8, 1], [9, 9, 2]])
+    labelmill.convert([sample("a.jpg", CAT.replace(keypoints=rows))], "out", to="coco")
+    assert annotations("out")[1][0]["keypoints"] == rows.ravel().tolist()
 
 
 def test_repairs_groups_and_the_report_apply():

@@ -34,7 +34,7 @@ from labelmill.samples.statistics import Statistics
 
 class Dataset(NamedTuple):
     samples: Any
-    """A PCollection of Sample. Sizes are as declared, since no image has been read yet."""
+    """A PCollection of Sample. From ReadDataset, sizes are true and coordinates are pixels."""
     notes: Any
     """What the readers found and counted, for WriteDataset."""
 

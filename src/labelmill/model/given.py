@@ -80,7 +80,7 @@ def _checked_object(item: Any) -> Object:
     if not isinstance(item.name, str) or not item.name.strip():
         raise BadInputError(f"the class is {item.name!r}; give its name as text, such as 'cat'")
     mask, points = _mask(item.mask), _keypoints(item.keypoints)
-    item = _typed(item.replace(box=_box(item.box, mask), mask=None, keypoints=points))
+    item = _typed(structs.replace(item, box=_box(item.box, mask), mask=None, keypoints=points))
     named = {
         "box": structs.astuple(item.box),
         "keypoints": [value for point in item.keypoints for value in (point.x, point.y)],
@@ -91,7 +91,7 @@ def _checked_object(item: Any) -> Object:
             raise BadInputError(f"NaN or infinity is in its {name}; correct it or leave it out")
     if len({point.name for point in item.keypoints}) < len(item.keypoints):
         raise BadInputError("two keypoints have one name; give each its own")
-    return item.replace(mask=mask)
+    return structs.replace(item, mask=mask)
 
 
 def _box(box: Any, mask: Mask | None) -> Box:

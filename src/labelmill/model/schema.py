@@ -165,6 +165,9 @@ class Object(Struct, frozen=True, array_like=True, gc=False):
     keypoints: tuple[Keypoint, ...] = ()
 
     def replace(self, **fields: Any) -> "Object":
+        """With a new box or mask, the area is measured again unless it is given too."""
+        if "box" in fields or "mask" in fields:
+            fields.setdefault("area", None)
         return structs.replace(self, **fields)
 
 

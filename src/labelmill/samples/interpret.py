@@ -158,7 +158,7 @@ def _rounded(item: Object, digits: int) -> Object:
     if isinstance(mask, Polygons):
         mask = Polygons(tuple(tuple(map(near, ring)) for ring in mask.rings))
     box = Box(*map(near, structs.astuple(item.box)))
-    return item.replace(box=box, mask=mask, keypoints=moved(item.keypoints, near, near))
+    return structs.replace(item, box=box, mask=mask, keypoints=moved(item.keypoints, near, near))
 
 
 def _fractions(sample: Sample, among_fractions: bool) -> tuple[bool, bool]:

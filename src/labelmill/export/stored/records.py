@@ -283,7 +283,9 @@ def _objects(
     """Return the names of the keypoint slots, and the objects."""
     objects, (slots, points) = record.objects(names, size), record.keypoints(size)
     for number, value in enumerate(record.mask_values(size) if masks else ()):
-        objects[number] = objects[number].replace(mask=decode_mask(value)[0])
+        objects[number] = objects[number].replace(
+            mask=decode_mask(value)[0], area=objects[number].area
+        )
     for number, own in enumerate(points):
         objects[number] = objects[number].replace(keypoints=own)
     return slots, objects

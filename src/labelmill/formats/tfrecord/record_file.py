@@ -262,7 +262,7 @@ class RecordFile:
 def _in_fractions(item: Object) -> Object:
     scale = 1 / _FRACTION_SIDE
     points = moved(item.keypoints, lambda x: x * scale, lambda y: y * scale)
-    return item.replace(box=item.box.scaled(scale, scale), keypoints=points)
+    return structs.replace(item, box=item.box.scaled(scale, scale), keypoints=points)
 
 
 def _position(pixels: bytes, payload: bytes) -> int:
