@@ -124,10 +124,13 @@ class _LoopbackGrpc:
         return getattr(grpc, name)
 
     def server(self, *args: Any, **kwargs: Any) -> Any:
-        server = grpc.server(*args, **kwargs)
-        if threading.current_thread().name == "labelmill-runner":
-            bind = server.add_insecure_port
-            server.add_insecure_port = lambda address: bind(address.replace("[::]", "127.0.0.1"))
+        if threading.current_thread().name != "labelmill-runner":
+            return grpc.server(*args, **kwargs)
+        # By default, the kernel may give two of these servers the same port.
+        options = dict(kwargs.pop("options", None) or ()) | {"grpc.so_reuseport": 0}
+        server = grpc.server(*args, options=list(options.items()), **kwargs)
+        bind = server.add_insecure_port
+        server.add_insecure_port = lambda address: bind(address.replace("[::]", "127.0.0.1"))
         return server
 
 
