@@ -178,7 +178,8 @@ def test_a_thin_box_counted_from_one_keeps_its_corners_in_order(tmp_path):
     source = make_coco(tmp_path / "in", {"a.jpg": [("cat", (2, 4, 2.5, 40))]}, masks=False)
     labelmill.convert(source, tmp_path / "out", to="voc", voc_origin=1)
     box = ElementTree.parse(tmp_path / "out/Annotations/a.xml").find("object/bndbox")
-    assert [corner.text for corner in box] == ["2.5", "5", "2.5", "40"]
+    assert [corner.get("exact", corner.text) for corner in box] == ["2.5", "5", "2.5", "40"]
+    assert [corner.text for corner in box] == ["2", "5", "3", "40"]
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ class Case:
 
     @property
     def is_readable(self):
-        """labelmill writes Parquet, and does not read it."""
+        """Whether its release could read it, and so stored the samples to expect."""
         return "--to parquet" not in self.command
 
     def run(self, output, *flags, as_released=False):

@@ -72,7 +72,8 @@ def images_of(case, export):
             for file_name, id, parts in read(path, pixels):
                 stored = image(file_name)
                 assert stored.shard is None, f"{file_name} is in two shards"
-                stored.split, stored.id, stored.shard = shard[1], id, name
+                split = "val" if shard[1] == "validation" else shard[1]
+                stored.split, stored.id, stored.shard = split, id, name
                 stored.add(name, parts)
         elif path.suffix in _IMAGE_SUFFIXES and folders[-1] in _MASK_FOLDERS:
             image(name).add(name, {folders[-1]: Picture(path.read_bytes())})

@@ -25,6 +25,12 @@ EDITS = {
     "label_2/0000.txt": (b" 1 2 14 17 ", b" 1 2 13 17 "),
     "labels/0000.txt": (b" 0.203125 ", b" 0.187500 "),
 }
+# The images whose labels the release wrote in a way that a loader refuses or misreads.
+MENDED = {
+    "to-coco": {f"000{n}" for n in (0, 1, 2, 3, 5, 6, 7, 9)},
+    "to-voc": {"0001"},
+    "to-parquet": set(),
+}
 
 
 def over(cases):
@@ -140,8 +146,27 @@ def test_it_passes_the_check(case, export):
     assert images == len(expected(case, "samples.json"))
 
 
+def mend(case, export):
+    if case.name in MENDED:
+        assert case.run(export)["status"] == "written"
+
+
+@over(named(*MENDED))
+def test_the_next_run_mends_only_what_was_wrong(case, export):
+    before = Snapshot(case, export)
+    mend(case, export)
+    after = Snapshot(case, export)
+    assert places(after.images) == places(before.images)
+    old, new = contents(before.images), contents(after.images)
+    assert {name for name in old if old[name] != new[name]} == MENDED[case.name]
+    if case.name == "to-parquet":
+        stored = {name.replace("/val-", "/validation-"): f for name, f in before.files.items()}
+        assert after.files == stored and not any(export.glob("data/val-*"))
+
+
 @over(CONTINUED)
 def test_the_same_source_rewrites_nothing(case, export):
+    mend(case, export)
     before, files = Snapshot(case, export), trainer_files(case, export)
     # The second run starts from whatever the first one stored.
     for _ in range(2):
@@ -159,6 +184,7 @@ def test_the_same_source_rewrites_nothing(case, export):
 def test_one_more_image_rewrites_only_its_shard(case, export):
     grown = Path("grown", case.name)
     case.unpack(grown)
+    mend(case, export)
     before = Snapshot(case, export)
     case.use_sources("sources-after")
     summary = case.run(export)
@@ -169,6 +195,7 @@ def test_one_more_image_rewrites_only_its_shard(case, export):
     assert changes(summary) == (len(new), 0, 0)
     assert after.rewritten_since(before) == {name for i in new for name in i.files.values()}
     assert len({image.shard for image in new}) == 1
+    mend(case, grown)
     assert_same_content(after.images, images_of(case, grown))
 
 
@@ -223,8 +250,7 @@ def test_a_fresh_export_holds_the_same_records(case, export):
     if case.prefix:
         # Files that the stored manifest lists must be replaced, and not refused as foreign.
         shutil.copytree(export, "fresh")
-    # By default, VOC marks a crowd as difficult. The stored export has an ordinary box.
-    flags = ["--crowds=keep"] if case.name == "to-voc" else []
-    assert case.run("fresh", *flags)["shards_kept"] == 0
+    mend(case, export)
+    assert case.run("fresh")["shards_kept"] == 0
     assert_same_content(images_of(case, "fresh"), images_of(case, export))
     assert class_lists(case, "fresh") == class_lists(case, export)

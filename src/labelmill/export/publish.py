@@ -12,15 +12,18 @@ from pyarrow import compute as pc
 
 from labelmill.export import index
 from labelmill.export.collect import collect, shard_files
+from labelmill.export.destination import Destination
 from labelmill.export.failure import record_failure
 from labelmill.export.intact import note_intact
 from labelmill.export.job import SCRATCH, Job
-from labelmill.export.manifest import FINDINGS
+from labelmill.export.manifest import FINDINGS, load_manifest
 from labelmill.export.plan import PLANNED_CHANGES, PLANNED_IMAGES, CommitTask
 from labelmill.export.staging import Include, Staging
 from labelmill.export.write_shard import FinishedShard
+from labelmill.formats.parquet.card import CARD, card_for
 from labelmill.formats.sources import paths
 from labelmill.formats.writer import SpecFile, Writer
+from labelmill.formats.yolo.caches import caches_of, is_cache, outdated_caches
 from labelmill.model import codes
 from labelmill.model.findings import Finding, group_findings
 from labelmill.model.limits import MB
@@ -29,9 +32,10 @@ from labelmill.model.summary import Changes, DataError, Summary
 from labelmill.samples.notes import Findings
 from labelmill.storage import commit
 from labelmill.storage.exports import MANIFEST
-from labelmill.storage.folder import WritableFolder
+from labelmill.storage.folder import Entry, WritableFolder
 from labelmill.storage.images import IMAGE_SUFFIXES
-from labelmill.storage.tables import Column, joined, to_table, values_of
+from labelmill.storage.tables import Column, Table, joined, rows_of, to_table, values_of
+from labelmill.storage.versions import latest_version, version_name
 
 _Closing = dict[str, Callable[[], Iterable[bytes]]]
 """The files that are put in place last, each with what gives its text."""
@@ -65,6 +69,8 @@ def publish(job: Job, sequence: int) -> None:
         note_intact(folder)
     else:
         destination.abandon()
+    if job.settings.keep and job.settings.to == "parquet":
+        _name_latest_version(destination)
     for run in destination.home.names(SCRATCH):
         # A run that started later may be at work without the lock.
         if run <= job.run:
@@ -109,7 +115,9 @@ def _claim(job: Job, task: CommitTask, shards: list[FinishedShard]) -> None:
         return writer.spec(contents, lambda url="": job.locate(url or home))
 
     changes = manifest.changes
-    is_same = changes == Changes() and all(shard.planned.kept for shard in shards)
+    # A new revision of the writer keeps no shard, though it may give the same files.
+    is_revised = staging.current and staging.current.revision != manifest.revision
+    is_same = changes == Changes() and (is_revised or all(s.planned.kept for s in shards))
     if repeated := destination.repeated(manifest, spec_at) if is_same else None:
         manifest.changes = repeated.changes
     summary = manifest.summary("unchanged" if repeated else "written", job.run)
@@ -133,8 +141,32 @@ def _claim(job: Job, task: CommitTask, shards: list[FinishedShard]) -> None:
         else:
             last.append(staging.stage(path, text()))
     journal = staging.journal(files, last, kept)
+    if job.settings.to == "yolo":
+        journal.removals += _stale_caches(destination.folder, staging, files, journal.removals)
     journal.removals.append(index.FAILED_FINDINGS)
     commit.claim(destination.folder, sequence, job.run, journal)
+
+
+def _stale_caches(
+    folder: WritableFolder, staging: Staging, files: Table, removals: list[str]
+) -> list[str]:
+    """Find Ultralytics' caches of files that change in this commit, or did in an earlier one."""
+    if not any(map(is_cache, staging.foreign)):
+        return []
+    stale = caches_of(chain(values_of(staging.not_in_place(files)["path"]), removals))
+    if not folder.remote:
+        times = {entry.path: int(entry.stamp) for entry in rows_of(Entry, folder.files())}
+        stale |= outdated_caches(times).keys() & caches_of(values_of(files["path"]))
+    return sorted(stale & staging.foreign)
+
+
+def _name_latest_version(destination: Destination) -> None:
+    """Tell `datasets` which version to load from a folder of Parquet versions."""
+    if number := latest_version(destination.home):
+        version = version_name(number)
+        manifest = load_manifest(destination.storage.folder(f"{destination.root}/{version}"))
+        if manifest and manifest.settings["to"] == "parquet":
+            destination.home.write(CARD, card_for(version, manifest.counts.splits))
 
 
 def _stage_index(

@@ -20,6 +20,7 @@ from labelmill.trainers.writer import TrainerWriter
 class Dl4jFolder(TrainerWriter, VocWriter):
     supports = VocWriter.supports - {"mask", "VOC part"}
     stored_name = "Dl4jFolder"
+    revision = 0
 
     def names_for(self, key: str, source: str) -> Iterator[str]:
         # It takes the name from the image's URI, and does not undo the escapes.

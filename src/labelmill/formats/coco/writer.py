@@ -22,6 +22,7 @@ _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 
 class CocoWriter(Writer):
     stored_name = "CocoWriter"
+    revision = 1
     supports = frozenset({"mask", "crowd flag", "difficult flag", "score", "pose", *DEGREES})
     supports |= {"keypoint"}
 
@@ -66,7 +67,12 @@ def fragment(item: Prepared, file_name: str, plan: ExportPlan) -> str:
     image = item.sample.image
     size = {"width": image.width, "height": image.height}
     entry = {"id": item.source_id, "file_name": file_name, **size}
-    entries = [entry, *(_annotation(o, item.source_id, plan) for o in item.sample.objects)]
+    objects = item.sample.objects
+    if plan.labels.write and any(o.mask is None for o in objects):
+        # pycocotools cannot decode an empty list, so an object without a mask gets no pixels.
+        blank = masks.from_counts([image.width * image.height], image.width, image.height)
+        objects = tuple(o.replace(mask=o.mask or blank) for o in objects)
+    entries = [entry, *(_annotation(o, item.source_id, plan) for o in objects)]
     return b"\n".join(map(msgspec.json.encode, entries)).decode()
 
 

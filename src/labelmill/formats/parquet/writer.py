@@ -121,16 +121,20 @@ class ParquetWriter(Writer):
         return Encoded((self._schema, row))
 
     def shard_name(self, split: str, index: int, count: int) -> str:
-        return f"data/{_stored_split(split)}-{index:05d}-of-{count:05d}.parquet"
+        return f"data/{stored_split(split)}-{index:05d}-of-{count:05d}.parquet"
 
     def pattern(self, split: str) -> str:
-        return f"data/{_stored_split(split)}-*.parquet"
+        return shard_pattern(split)
 
     def side_files(self, contents: ExportContents) -> Iterator[SideFile]:
         return iter(())
 
 
-def _stored_split(split: str) -> str:
+def shard_pattern(split: str) -> str:
+    return f"data/{stored_split(split)}-*.parquet"
+
+
+def stored_split(split: str) -> str:
     """`datasets` names a split after its files, and its users' scripts look for "validation"."""
     return "validation" if split == "val" else split
 

@@ -1,6 +1,7 @@
 """Writing Pascal VOC folders."""
 
 import json
+import math
 import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -8,7 +9,7 @@ from functools import cached_property
 from lxml import etree
 
 from labelmill.formats.class_names import distinct_names, renamings
-from labelmill.formats.file_names import image_name, safe_stems
+from labelmill.formats.file_names import safe_stems
 from labelmill.formats.voc.instances import PALETTE, draw_instances, indexed_png
 from labelmill.formats.writer import ExportContents, SideFile, Writer
 from labelmill.model.class_masks import VOID, paint
@@ -23,6 +24,7 @@ _BACKGROUND = "background"
 
 class VocWriter(Writer):
     stored_name = "VocWriter"
+    revision = 1
     supports = frozenset(("mask", "difficult flag", "truncation", "occlusion", "pose", "VOC part"))
     supports |= {"class mask"}
 
@@ -78,7 +80,8 @@ class VocWriter(Writer):
         return _xml_text(name)
 
     def image_name(self, item: Prepared) -> str:
-        return image_name(item)
+        # Readers append .jpg to the name in a split list, and tell the format from the content.
+        return f"{item.name}.jpg"
 
     def corners(self, box: Box) -> tuple[float, ...]:
         origin = self.settings.voc_origin
@@ -112,8 +115,13 @@ class VocWriter(Writer):
             self._add_box(part_element, part.box)
 
     def _add_box(self, parent: etree._Element, box: Box) -> None:
-        xmin, ymin, xmax, ymax = map(_number, self.corners(box))
-        _add(etree.SubElement(parent, "bndbox"), xmin=xmin, ymin=ymin, xmax=xmax, ymax=ymax)
+        """Many readers parse the text as an integer, so a fraction goes into an attribute."""
+        element, corners = etree.SubElement(parent, "bndbox"), self.corners(box)
+        (left, right), (top, bottom) = _whole(*corners[::2]), _whole(*corners[1::2])
+        wholes = {"xmin": left, "ymin": top, "xmax": right, "ymax": bottom}
+        for (tag, whole), exact in zip(wholes.items(), map(_number, corners), strict=True):
+            corner = etree.SubElement(element, tag, {} if exact == str(whole) else {"exact": exact})
+            corner.text = str(whole)
 
 
 def _label_map(classes: list[str], parts: list[str], has_void: bool) -> SideFile:
@@ -142,6 +150,12 @@ def _add(parent: etree._Element, **children: object) -> None:
 
 def _xml_text(text: str) -> str:
     return _NOT_XML.sub("_", text)
+
+
+def _whole(low: float, high: float) -> tuple[int, int]:
+    """Round two edges, outwards if they would otherwise meet."""
+    first, last = int(low + 0.5), int(high + 0.5)
+    return (first, last) if first < last else (math.floor(low), math.ceil(high))
 
 
 def _number(value: float) -> str:

@@ -91,10 +91,16 @@ def load_config(listing: Listing, entry: Entry) -> Config | None:
     return config if config.names or config.splits else None
 
 
-def split_images(config: Config, listing: Listing) -> ImagesBySplit:
+def listed_images(config: Config, listing: Listing) -> ImagesBySplit:
+    """The images that the file names for each split. One may be in several."""
     members: ImagesBySplit = dict.fromkeys(SPLITS, np.arange(0))
     for split, value in config.splits:
         members[split] = np.union1d(members[split], _images_at(value, config, listing))
+    return members
+
+
+def split_images(config: Config, listing: Listing) -> ImagesBySplit:
+    members = listed_images(config, listing)
     train, val, test = (members[split] for split in SPLITS)
     # With one list for both, or for training alone, nobody has divided the images.
     if (not len(val) or np.array_equal(train, val)) and not len(test):

@@ -7,12 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labelmill.model import masks
-from labelmill.model.schema import Runs
+from labelmill.model.schema import Box, Runs
 
 Ring = NDArray[np.float64]
 
 # Of a long ring, only so many corners are tried as the end of a link.
 _CORNERS_TRIED = 200
+# Drawing a mask moves its edges by up to this many pixels.
+_ROUNDING = 1.0
 
 
 def trace(runs: Runs) -> list[Ring]:
@@ -54,3 +56,21 @@ def link(rings: Sequence[Ring]) -> Ring:
         back.append(np.concatenate([previous[leave:], previous[:1]]))
         previous = np.roll(ring, -enter, axis=0)
     return np.concatenate([*out, previous, previous[: len(out) and 1], *reversed(back)])
+
+
+def margins(ring: Ring, box: Box) -> list[float]:
+    """How far the box's left, top, right and bottom lie outside the ring, or 0 within rounding."""
+    (left, top), (right, bottom) = ring.min(axis=0).tolist(), ring.max(axis=0).tolist()
+    gaps = left - box.xmin, top - box.ymin, box.xmax - right, box.ymax - bottom
+    return [gap if abs(gap) > _ROUNDING else 0 for gap in gaps]
+
+
+def extend(ring: Ring, gaps: Sequence[float]) -> Ring:
+    """A row's box is the one around its ring, so a line without area crosses each margin."""
+    for (axis, sign), gap in zip(((0, -1), (1, -1), (0, 1), (1, 1)), gaps, strict=True):
+        if gap > 0:
+            nearest = int((sign * ring[:, axis]).argmax())
+            tip = ring[nearest].copy()
+            tip[axis] += sign * gap
+            ring = np.concatenate([ring[: nearest + 1], [tip], ring[nearest:]])
+    return ring

@@ -9,7 +9,7 @@ import yaml
 
 from labelmill.formats.file_names import image_name, safe_stems
 from labelmill.formats.writer import ExportContents, SideFile, Writer
-from labelmill.formats.yolo.outlines import Ring, link, trace
+from labelmill.formats.yolo.outlines import Ring, extend, link, margins, trace
 from labelmill.model import masks
 from labelmill.model.keypoints import to_slots
 from labelmill.model.prepared import Encoded, Prepared
@@ -20,6 +20,7 @@ _SIDE = re.compile(r"left|right", re.I)
 
 class YoloWriter(Writer):
     stored_name = "YoloWriter"
+    revision = 1
     supports = frozenset({"mask", "keypoint"})
     divides = True
 
@@ -37,7 +38,10 @@ class YoloWriter(Writer):
             if runs and not self.skeleton.points:
                 rings = _rings(entry, runs, size)
                 lost["separation of a mask into parts or holes"] += len(rings) > 1
-                values = (link(rings) / size).clip(0, 1).ravel().tolist()
+                ring = link(rings)
+                gaps = margins(ring, box)
+                lost["box that is smaller than its mask"] += min(gaps) < 0
+                values = (extend(ring, gaps) / size).clip(0, 1).ravel().tolist()
             else:
                 x, y = (box.xmin + box.xmax) / 2, (box.ymin + box.ymax) / 2
                 values = [x / width, y / height, box.width / width, box.height / height]
@@ -81,10 +85,19 @@ def _other_side(match: re.Match[str]) -> str:
 
 
 def _rings(item: Object, runs: Runs, size: Size) -> list[Ring]:
+    mask = item.mask
     # Moving a far corner to the edge would change the shape.
-    if isinstance(item.mask, Polygons) and masks.bounds(item.mask).fits(*size, 0.5):
-        return [np.reshape(ring, (-1, 2)) for ring in item.mask.rings]
-    return trace(runs)
+    if not isinstance(mask, Polygons) or not masks.bounds(mask).fits(*size, 0.5):
+        return trace(runs)
+    return (
+        trace(runs) if _rings_overlap(mask, runs) else [np.reshape(r, (-1, 2)) for r in mask.rings]
+    )
+
+
+def _rings_overlap(mask: Polygons, union: Runs) -> bool:
+    """A trainer fills linked rings by the even-odd rule, which turns an overlap into a hole."""
+    parts = (masks.to_runs(Polygons((ring,)), union.width, union.height) for ring in mask.rings)
+    return len(mask.rings) > 1 and sum(map(masks.area, parts)) > masks.area(union)
 
 
 def _numbers(values: list[float]) -> str:
