@@ -24,8 +24,9 @@ from pycocotools.coco import COCO
 import labelmill
 from labelmill.model import registry
 from tests.support import drawings, label_studio
-from tests.support.datasets import make_coco, make_kitti, make_voc, put, put_image
+from tests.support.datasets import image_bytes, make_coco, make_kitti, make_voc, put, put_image
 from tests.support.outputs import findings, read_records
+from tests.support.parquet import write_parquet
 from tests.support.records import features, write_records
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__:DeprecationWarning")
@@ -66,7 +67,10 @@ def coco_images(root):
 
 
 def voc_box(element):
-    return [float(element.findtext(f"bndbox/{corner}")) for corner in CORNERS]
+    corners = [element.find(f"bndbox/{corner}") for corner in CORNERS]
+    box = [float(corner.get("exact", corner.text)) for corner in corners]
+    assert box == pytest.approx([float(corner.text) for corner in corners], abs=0.999)
+    return box
 
 
 def voc_images(root):
@@ -264,6 +268,10 @@ def boxes_source(request, tmp_path_factory):
         write_records(root / "all.record", records)
         images = [record["image/encoded"][0] for record in read_records(root, "all.record")]
         return format, root, dict(zip(images, BOXES.values(), strict=True))
+    if format == "parquet":
+        by_bytes = {image_bytes(seed=n): objects for n, objects in enumerate(BOXES.values())}
+        write_parquet(root / "all.parquet", by_bytes)
+        return format, root, by_bytes
     if format in LABELS:
         for file in BOXES:
             put_image(root / file)

@@ -14,9 +14,10 @@ import labelmill
 from labelmill.model.registry import READERS, WRITERS
 from tests.formats.reading import read
 from tests.support import label_studio
-from tests.support.datasets import make_coco, make_kitti, make_voc, put, put_image
+from tests.support.datasets import image_bytes, make_coco, make_kitti, make_voc, put, put_image
 from tests.support.drawings import cvat, cvat_image, labelme, shape, table, yolo
 from tests.support.outputs import findings
+from tests.support.parquet import write_parquet
 from tests.support.records import features, write_records
 
 BOX = (8, 12, 32, 36)
@@ -67,6 +68,10 @@ SOURCES = {
     "voc": (voc, {"mask": 1, "difficult flag": 1, "pose": 1}),
     "kitti": (kitti, {"truncation": 1, "occlusion": 1, "KITTI 3D box": 1}),
     "tfrecord": (records, {}),
+    "parquet": (
+        lambda root: write_parquet(root / "x.parquet", {image_bytes(): IMAGES["a.jpg"]}),
+        {},
+    ),
     "label-studio": (studio, {}),
     "cvat": (lambda root: cvat(root, cvat_image(TRIANGLE)), {"mask": 1, "occlusion": 1}),
     "labelme": (

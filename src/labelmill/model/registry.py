@@ -22,7 +22,9 @@ FORMATS = {
     "labelme": Format("formats.labelme.reader:READER", is_derived=True),
     "yolo": Format("formats.yolo.reader:READER", "formats.yolo.writer:YoloWriter", True),
     "csv": Format("formats.csv.reader:READER", is_derived=True),
-    "parquet": Format(writer="formats.parquet.writer:ParquetWriter"),
+    "parquet": Format(
+        "formats.parquet.reader:READER", "formats.parquet.writer:ParquetWriter", True
+    ),
 }
 
 # A spec that shows the signs of two trainers is taken for the earlier one's.
