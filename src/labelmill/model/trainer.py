@@ -65,6 +65,8 @@ class TrainerFacts:
     """Whether ids must run from 1 without gaps."""
     learns_crowds: bool = False
     """Whether it would learn a crowd as one object."""
+    needs_val: bool = False
+    """Whether it cannot train without a val split, or would choose its model on test."""
     is_semantic: bool = False
     """Whether it trains on class masks."""
     reserved_classes: tuple[str, ...] = ()

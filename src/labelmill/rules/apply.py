@@ -11,6 +11,7 @@ from labelmill.rules import (
     spec_files,
     throughout,
     training,
+    yolo_folders,
 )
 from labelmill.rules.base import Rule, RuleContext
 from labelmill.rules.hints import is_given, without_given
@@ -18,9 +19,8 @@ from labelmill.rules.hints import is_given, without_given
 
 def apply_rules(context: RuleContext) -> list[Rule]:
     """Add what the rules find to the findings, and return the rules that were conclusive."""
-    general = _rules_in(
-        throughout, ceilings, spec_files, image_paths, labels, training, health, duplicates
-    )
+    general = _rules_in(throughout, ceilings, spec_files, image_paths, labels, training)
+    general += _rules_in(yolo_folders, health, duplicates)
     own = load(TRAINERS[context.trainer.name]).rules if context.trainer else ()
     ran = []
     # The rules in `outcome` come last, since some apply only if nothing else has failed.

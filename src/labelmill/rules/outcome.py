@@ -83,6 +83,14 @@ def shrinkage(context: RuleContext) -> Iterator[Finding]:
             return
 
 
+@rule(lambda c: c.trainer.needs_val and c.stats.splits and "val" not in c.stats.splits)
+def no_validation(context: RuleContext) -> Iterator[Finding]:
+    name = context.trainer.name
+    message = f"there are no validation images, and {name} needs them to train"
+    hint = f"Hold some out: {context.convert} --trainer {name} --val-split 20%."
+    yield codes.SPLIT_MISSING.at("val", message, hint).graded(is_error=True)
+
+
 @rule(lambda c: c.stats.splits and c.stats.splits.keys() <= set(SPLITS), commands=ALWAYS)
 def missing_splits(context: RuleContext) -> Iterator[Finding]:
     splits, total = context.stats.splits, context.stats.total()

@@ -5,12 +5,15 @@ from typing import Any
 
 from labelmill.formats.coco.writer import CocoWriter, instances_file
 from labelmill.formats.writer import ExportContents, SideFile
-from labelmill.model.trainer import TrainerFacts
+from labelmill.model.trainer import ObjectLimit, TrainerFacts
 from labelmill.trainers.base import Trainer
 from labelmill.trainers.writer import TrainerWriter
 
 
-def _facts(name: str, **more: Any) -> TrainerFacts:
+def _facts(name: str, learns_crowds: bool = False, **more: Any) -> TrainerFacts:
+    # Each query is matched with one object, so the objects past the last query are never found.
+    limit = ObjectLimit(300, "num_queries", drops_excess=True, counts_crowds=learns_crowds)
+    more |= {"object_limit": limit, "learns_crowds": learns_crowds}
     return TrainerFacts(name=name, format="coco", renumbers=True, **more)
 
 
@@ -43,7 +46,7 @@ class RfDetrFolders(TrainerWriter, CocoWriter):
 
 
 TAO_DINO = Trainer(
-    facts=_facts("tao-dino", clips_16_bits=True, learns_crowds=True),
+    facts=_facts("tao-dino", clips_16_bits=True, learns_crowds=True, needs_val=True),
     writer=TaoCocoFolders,
     template="tao-dino.yaml",
     resembles=lambda tree: tree.has("train_data_sources"),
@@ -55,7 +58,7 @@ TAO_RTDETR = Trainer(
     fields=("remap_mscoco_category",),
 )
 RF_DETR = Trainer(
-    facts=_facts("rf-detr", skips_crowds=True, counts_background=False),
+    facts=_facts("rf-detr", skips_crowds=True, counts_background=False, needs_val=True),
     writer=RfDetrFolders,
     template="rf-detr.py.jinja",
     spec_is_code=True,

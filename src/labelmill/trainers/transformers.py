@@ -18,6 +18,7 @@ TRAINER = Trainer(
         format="parquet",
         masks="unused",
         learns_crowds=True,
+        counts_background=False,
         clips_16_bits=True,
         object_limit=ObjectLimit(100, "num_queries", drops_excess=True),
     ),

@@ -24,6 +24,8 @@ TRAINER = Trainer(
         name="ultralytics",
         format="yolo",
         learns_crowds=True,
+        counts_background=False,
+        needs_val=True,
         object_limit=ObjectLimit(300, "max_det", drops_excess=True, counts_crowds=False),
     ),
     writer=UltralyticsFolders,

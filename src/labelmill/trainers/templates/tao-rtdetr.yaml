@@ -13,3 +13,8 @@ dataset:
   test_data_sources:
     {{ source("test" if "test" in counts else evaluation) }}
 {% endif %}
+{% if raises_limit %}
+model:
+  num_queries: {{ object_limit }}
+  num_select: {{ object_limit }}
+{% endif %}
