@@ -30,7 +30,7 @@ def test_a_flat_image_that_is_drawn_into_a_small_split_stays_a_warning(tmp_path)
     source = make_coco(tmp_path / "in", {f"{n}.png": [("cat", (2, 2, 30, 30))] for n in range(5)})
     flat = np.random.default_rng(0).integers(1000, 1100, (48, 64), np.uint16)
     Image.fromarray(flat).save(source / "images/1.png")
-    labelmill.convert(source, tmp_path / "out", val_split=0.2, seed=0)
+    labelmill.convert(source, tmp_path / "out", val_split=0.2, seed=0, keep_16_bit=True)
     result = labelmill.check(tmp_path / "out")
     (finding,) = found(result, "image-flat")
     assert "val-" in finding.where and result.splits["val"].images == 1

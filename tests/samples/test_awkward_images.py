@@ -12,7 +12,7 @@ import labelmill
 from labelmill.export.known_facts import FACTS
 from tests.support.awkward import BOX, SIZE, awkward_images, make_awkward
 from tests.support.checking import found
-from tests.support.datasets import make_coco
+from tests.support.datasets import make_coco, put
 from tests.support.outputs import findings
 
 IMAGES = {Path(name).stem: data for name, data in awkward_images().items()}
@@ -62,13 +62,22 @@ def test_pillow_shows_every_written_image_under_its_box(tmp_path, to):
 
 
 def test_yolo_gets_jpegs_that_end_at_their_marker(tmp_path):
-    labelmill.convert(make_awkward(tmp_path / "set", ("flat",)), tmp_path / "out", to="yolo")
+    labelmill.convert(make_awkward(tmp_path / "set"), tmp_path / "out", to="yolo")
     files = written(tmp_path / "out")
     for name in of_kind("trailer"):
         assert files[name].endswith(b"\xff\xd9")
         assert IMAGES[name].startswith(files[name])
     # OpenCV scales 16 bits.
     assert {name for name, data in files.items() if not shows_its_box(data)} == of_kind("deep")
+
+
+def test_records_that_name_a_flat_image_get_a_mended_copy(tmp_path):
+    labels = {f"{name}.png": [("thing", BOX)] for name in of_kind("flat")}
+    for name in of_kind("flat"):
+        put(tmp_path / f"set/images/{name}.png", IMAGES[name])
+    source = make_coco(tmp_path / "set", labels, SIZE)
+    labelmill.convert(source, tmp_path / "out", trainer="tao-detectnet", val_split=0)
+    assert list(map(shows_its_box, written(tmp_path / "out").values())) == [True, True]
 
 
 def test_16_bits_can_be_kept_and_only_those_images_change(tmp_path):

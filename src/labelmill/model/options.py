@@ -26,7 +26,6 @@ _RIVALS = (
     ("fold", "val_split"),
     ("fold", "test_split"),
     ("renumber", "label_map"),
-    ("stretch", "keep_16_bit"),
 )
 _LEAST_TILE, _MOST_OVERLAP = 8, 0.9
 # "from" is a keyword in Python.
@@ -180,7 +179,7 @@ class Settings:
         "for objects marked as crowds (auto)",
     )
     stretch: bool = switch("prepare", "bring 16-bit images to 8 bits, over the range that they use")
-    keep_16_bit: bool = switch("write", "keep 16-bit images in COCO, VOC, KITTI and Parquet")
+    keep_16_bit: bool = switch("write", "leave 16-bit images so, unless --stretch is given")
     verify: bool = option("write", True, values.flag, None, "decode every image strictly (on)")
     max_errors: Budget = option(
         "write",

@@ -6,15 +6,16 @@ from labelmill.formats.writer import ImageHome
 from labelmill.model import codes
 from labelmill.model.schema import ImageRef
 from labelmill.model.trainer import RecordLayout
+from labelmill.samples.facts import Facts
 from labelmill.samples.job import ReadJob
 from labelmill.samples.notes import Findings
+from labelmill.samples.pixels import changes_depth
 from labelmill.samples.statistics import ImageFile
 from labelmill.storage.folder import WORK_FOLDER
-from labelmill.storage.images import Header
 from labelmill.storage.roots import ZIP_PREFIX, scheme_of
 
 
-def describe_file(image: ImageRef, header: Header, job: ReadJob) -> Iterator[ImageFile]:
+def describe_file(image: ImageRef, facts: Facts, job: ReadJob) -> Iterator[ImageFile]:
     trainer, settings = job.trainer, job.settings
     if trainer.layout is not RecordLayout.FRAME_PATH:
         return
@@ -29,8 +30,10 @@ def describe_file(image: ImageRef, header: Header, job: ReadJob) -> Iterator[Ima
         obstacle = "they are not files on this disk"
     elif spelling not in ("jpg", "jpeg", "png"):
         obstacle = f"some end in .{extension}"
-    elif header.orientation != 1 or header.bad_chunk or not header.regular:
+    elif facts.orientation != 1 or facts.bad_chunk or not facts.is_regular:
         obstacle = "some need a repair"
+    elif changes_depth(facts, settings):
+        obstacle = "some are brought to 8 bits"
     yield ImageFile(image.root, extension, obstacle)
 
 

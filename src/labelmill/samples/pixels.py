@@ -25,9 +25,14 @@ _READ_BY_PILLOW = ("coco", "voc", "kitti", "parquet")
 
 
 def is_reduced(facts: Facts, settings: Settings) -> bool:
-    """Whether the output's format brings the image to 8 bits."""
+    """Whether it is brought to 8 bits because a loader would show it white, or nearly black."""
     is_settled = settings.stretch or settings.keep_16_bit
-    return facts.is_deep and settings.to in _READ_BY_PILLOW and not is_settled
+    is_misread = settings.to in _READ_BY_PILLOW or bool(facts.flatness)
+    return facts.is_deep and is_misread and not is_settled
+
+
+def changes_depth(facts: Facts, settings: Settings) -> bool:
+    return (facts.is_deep and settings.stretch) or is_reduced(facts, settings)
 
 
 def is_cut_at_end(facts: Facts, settings: Settings) -> bool:
@@ -79,9 +84,10 @@ def render(
 
 def _needs_pixels(part: Repaired, settings: Settings) -> bool:
     facts, sample = part.facts, part.sample
-    changes_depth = (facts.is_deep and settings.stretch) or is_reduced(facts, settings)
     is_turned = sample.framing and sample.framing.is_turned
-    return bool(sample.window or changes_depth or is_turned or not facts.is_regular)
+    return bool(sample.window or is_turned or not facts.is_regular) or changes_depth(
+        facts, settings
+    )
 
 
 def _stored_pixels(data: bytes, facts: Facts, settings: Settings) -> Image.Image:

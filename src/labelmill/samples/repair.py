@@ -196,7 +196,7 @@ class _Repair:
         if job.supports is not None:
             repaired.mends = describe_mends(repaired, job.settings)
             repaired.lost = count_lost(origin, job.supports)
-            stats.image_files.update(describe_file(sample.image, facts.header, job))
+            stats.image_files.update(describe_file(sample.image, facts, job))
         if sample.image.span and facts.format == "bmp":
             stats.bitmaps.add(sample.image_place())
         stats.done.update(("boxes", "masks") if any(repaired.runs) else ("boxes",))
