@@ -2,11 +2,14 @@
 
 import gc
 import json
+import multiprocessing
 import os
+import pickle
 import random
 import shutil
 from collections import Counter
 
+import numpy as np
 import pytest
 
 import labelmill
@@ -257,3 +260,36 @@ def test_a_listing_in_pages_is_that_of_fsspec(request, store, count):
     entries, folders = folder.level("")
     assert sorted(rows_of(Entry, entries)) == [entry for entry in expected if entry.path != "a/b"]
     assert folders == ["a"]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.usefixtures("without_runner")
+@pytest.mark.parametrize(
+    ("store", "to", "under"),
+    [
+        ("s3", "tfrecord", ""),
+        ("s3", "tfrecord", "/v000001/train-*"),
+        ("s3", "parquet", ""),
+        ("gs", "coco", ""),
+        ("az", "yolo", ""),
+    ],
+)
+def test_open_dataset_reads_a_bucket_before_and_after_a_fork(request, tmp_path, store, to, under):
+    bucket, source = request.getfixturevalue(store), make_voc(tmp_path / "in", numbered(5))
+    options = {"to": to, "val_split": 0, "storage_options": bucket.options}
+    labelmill.convert(source, tmp_path / "out", **options)
+    labelmill.convert(source, f"{bucket.url}/out", keep=2, **options)
+    expected = list(labelmill.open_dataset(tmp_path / "out"))
+    data = labelmill.open_dataset(f"{bucket.url}/out{under}", storage_options=bucket.options)
+    np.testing.assert_equal(list(data), expected)
+    np.testing.assert_equal(list(pickle.loads(pickle.dumps(data))), expected)
+    assert len(expected) == 5 and SECRET not in repr(data)
+
+    context = multiprocessing.get_context("fork")
+    ours, theirs = context.Pipe()
+    child = context.Process(target=lambda: theirs.send(list(data)), daemon=True)
+    child.start()
+    assert ours.poll(60)
+    np.testing.assert_equal(ours.recv(), expected)
+    child.join()
+    np.testing.assert_equal(list(data), expected)
