@@ -16,6 +16,8 @@ from PIL import Image
 from pycocotools.coco import COCO
 
 import labelmill
+from labelmill.model.mask_arrays import draw_masks
+from labelmill.model.masks import from_pixels
 from labelmill.storage.local import LocalFolder
 from tests.release.cases import CASES
 from tests.support.datasets import image_bytes, make_coco, numbered, put
@@ -118,16 +120,25 @@ def test_keypoints_and_crowds(to, tmp_path):
     assert items[3]["is_crowd"].tolist() == [to != "yolo"]
 
 
-def test_class_masks_hold_the_class_ids(source, export, tmp_path):
-    labelmill.convert(source, tmp_path, trainer="model-garden-semantic", val_split=0)
+def test_class_masks_hold_the_class_ids(source, tmp_path):
+    labelmill.convert(source, tmp_path / "records", trainer="model-garden-semantic", val_split=0)
+    labelmill.convert(tmp_path / "records", tmp_path / "voc", to="voc")
     coco = COCO(source / "annotations/instances.json")
     painted = sum(coco.annToMask(each) * each["category_id"] for each in coco.imgToAnns[1])
-    for folder in (tmp_path, export("voc")):
+    for folder in (tmp_path / "records", tmp_path / "voc"):
         data = labelmill.open_dataset(folder)
         (item,) = (item for item in data if item["image_id"] == 1)
         for id, name in data.classes.items():
             (own,) = (own for own in IDS if IDS[own] == name)
             assert np.array_equal(item["class_mask"] == id, painted == own)
+
+
+@pytest.mark.parametrize("share", [0, 0.002, 0.5, 0.98, 1])
+def test_masks_of_any_shape_are_drawn(share):
+    pixels = np.random.default_rng(0).random((4, 23, 31)) < share
+    pixels[1], pixels[2, :5], pixels[3, :, :9] = False, False, False
+    masks = [None, *map(from_pixels, pixels)]
+    assert np.array_equal(draw_masks(masks, (31, 23)), [pixels[1], *pixels])
 
 
 def test_indices(export):

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, SupportsIndex
 
 import numpy as np
 from msgspec import structs
-from numpy.typing import NDArray
 
 from labelmill.beam.faults import explaining_faults
 from labelmill.commands.api.locate import choose_split, files_of_split, find_export, found_records
@@ -25,12 +24,11 @@ from labelmill.export.stored.records import (
 from labelmill.export.tao.tagged import TaggedFolder
 from labelmill.export.verify import export_tags
 from labelmill.formats.tfrecord.record_file import RecordFile
-from labelmill.model import masks as instance_masks
 from labelmill.model.errors import BadInputError, LabelmillError, TryAgainError, describe_error
 from labelmill.model.fingerprint import fingerprint
 from labelmill.model.keypoints import to_slots
+from labelmill.model.mask_arrays import draw_masks
 from labelmill.model.options import Settings, make_settings
-from labelmill.model.schema import Mask, Size
 from labelmill.storage.roots import ZIP_PREFIX, Location, Storage, absolute
 from labelmill.storage.schemes import without_credentials
 from labelmill.storage.tables import values_of
@@ -206,24 +204,10 @@ def _as_arrays(image: LabelledImage, with_masks: bool) -> dict[str, Any]:
         "difficult": np.array([o.difficult for o in objects], bool),
     }
     if with_masks:
-        item["masks"] = _drawn([o.mask for o in objects], size_of(image.pixels))
+        item["masks"] = draw_masks([o.mask for o in objects], size_of(image.pixels))
     if names := image.keypoints:
         slots = [to_slots(o.keypoints, names) for o in objects]
         item["keypoints"] = np.array(slots, np.float32).reshape(count, len(names), 3)
     if image.class_mask is not None:
         item["class_mask"] = image.class_mask
     return item
-
-
-def _drawn(masks: list[Mask | None], size: Size) -> NDArray[np.uint8]:
-    """Only the pixels inside each mask's own box are decoded."""
-    drawn = np.zeros((len(masks), size[1], size[0]), np.uint8)
-    for layer, mask in zip(drawn, masks, strict=True):
-        runs = mask and instance_masks.to_runs(mask, *size)
-        if runs and (runs.width, runs.height) != size:
-            sizes = f"{runs.width}x{runs.height}, but the image is {size[0]}x{size[1]}"
-            raise BadInputError(f"a mask is {sizes}; convert the records to mend it")
-        if runs and not instance_masks.is_empty(runs):
-            part, left, top = instance_masks.patch(runs)
-            layer[top : top + part.shape[0], left : left + part.shape[1]] = part
-    return drawn

@@ -68,6 +68,7 @@ class IndexEntry(Struct, array_like=True, gc=False):
     name: str = ""
     files: list[FileInfo] = []
     fragment: str = ""
+    has_regions: bool = False
 
 
 class Index:
@@ -116,7 +117,7 @@ class Export:
             for shard, result in enumerate(results):
                 for number, row in enumerate(result.rows, 1):
                     entry = IndexEntry(shard, number, row.start, row.end, ids[row.name], row.name)
-                    entry.files = row.files or []
+                    entry.files, entry.has_regions = row.files or [], row.regions > 0
                     entry.fragment = row.fragment if keeps_fragments else ""
                     yield entry
 

@@ -152,8 +152,10 @@ class VocFiles(ImageFiles):
         self._origin = int(writer.corners(Box(0, 0, 2, 2))[0])
 
     def read(self, position: int, masks: bool) -> LabelledImage:
-        image = super().read(position, masks)
-        if masks and (png := _file_under(_CLASS_MASKS, self.index[position])):
+        image, entry = super().read(position, masks), self.index[position]
+        # Without regions of its own, a class PNG only repeats the instance masks.
+        is_own = entry.has_regions or not _file_under(_OBJECT_MASKS, entry)
+        if masks and is_own and (png := _file_under(_CLASS_MASKS, entry)):
             image.class_mask = self._class_ids(mask_pixels(self.contents(png)))
         return image
 

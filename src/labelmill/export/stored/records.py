@@ -91,6 +91,8 @@ class ExportedRecords(ExportedImages):
     def read(self, position: int, masks: bool) -> LabelledImage:
         entry, folder = self._index[position], self.export.folder
         record = _parse(unframed(folder.read(self._shards[entry.shard], entry.start, entry.end)))
+        if record.source_id not in ("", str(entry.image_id)):
+            raise BadInputError("it holds another image than the index says; open the export again")
         data = record.pixels or (entry.files and read_verified(folder, entry.files[0]))
         pixels = decode_rgb(data or _named_image(record, self._images, self.export.storage))
         names = [self._names[id] for id in record.ids] or record.texts

@@ -37,6 +37,8 @@ _KNOWN_KEYS = {
     *(f"frame/{key}" for key in ("id", "encoded", "width", "height")),
     *(f"target/{key}" for key in _OF_TARGET),
 }
+# Such text needs no search for its encoding.
+_PLAIN_TEXT = re.compile(rb"[ -~]*")
 _BOX_KEY = re.compile(r"box|x_?min", re.I)
 # Labels may overshoot the image a little, but pixels would overshoot it many times over.
 _MOST_NORMALISED = 2.0
@@ -51,6 +53,8 @@ class DetectionRecord:
 
     def __init__(self, features: Features, place: Place, findings: list[Finding]) -> None:
         def text(value: bytes) -> str:
+            if _PLAIN_TEXT.fullmatch(value):
+                return clean_name(value.decode())
             return clean_name(decode_text(value, Place(place.file), findings))
 
         self.features, self.place = features, place
