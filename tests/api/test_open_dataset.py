@@ -277,6 +277,11 @@ def test_a_label_always_has_its_class(absent, mapped, classes, tmp_path):
         labelmill.open_dataset(tmp_path, "val")
 
 
+def test_empty_files_are_no_dataset(tmp_path):
+    with pytest.raises(labelmill.UsageError, match="are empty"):
+        labelmill.open_dataset(put(tmp_path / "a.tfrecord", b""))
+
+
 def test_records_that_only_name_their_images(tmp_path):
     record = features("C", "a.jpg", [("dog", (1, 2, 30, 40))])
     image = put(tmp_path / "images/a.jpg", record["image/encoded"][0])

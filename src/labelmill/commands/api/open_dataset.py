@@ -24,7 +24,13 @@ from labelmill.export.stored.records import (
 from labelmill.export.tao.tagged import TaggedFolder
 from labelmill.export.verify import export_tags
 from labelmill.formats.tfrecord.record_file import RecordFile
-from labelmill.model.errors import BadInputError, LabelmillError, TryAgainError, describe_error
+from labelmill.model.errors import (
+    BadInputError,
+    LabelmillError,
+    TryAgainError,
+    UsageError,
+    describe_error,
+)
 from labelmill.model.fingerprint import fingerprint
 from labelmill.model.keypoints import to_slots
 from labelmill.model.mask_arrays import draw_masks
@@ -116,7 +122,9 @@ def open_dataset(
         # Without its index, an export of records is still a folder of records.
         if export and (export.manifest.settings["to"] != "tfrecord" or export.has_index):
             return _open_export(export, request)
-        return Dataset(request, _open_records(request, settings), None)
+        if not len(records := _open_records(request, settings)):
+            raise UsageError(f"the record files of {url} are empty")
+        return Dataset(request, records, None)
 
 
 def _reopen(request: _Request, version: str) -> Dataset:

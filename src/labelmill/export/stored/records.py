@@ -250,7 +250,8 @@ class ForeignRecords(StoredImages):
 
 
 def _damage(file: RecordSource, record: Record, fault: str) -> LabelmillError:
-    return LabelmillError(f"{file.url}, {record.place}: {fault}; copy the file again")
+    other = ", or give the folder that holds an export's manifest" if record.number == 1 else ""
+    return LabelmillError(f"{file.url}, {record.place}: {fault}; copy the file again{other}")
 
 
 def _place(url: str, entry: IndexEntry) -> str:
