@@ -18,7 +18,7 @@ from labelmill.export.stored.base import (
 from labelmill.formats.class_names import distinct_names
 from labelmill.formats.coco.annotation import Reading, parse_object
 from labelmill.formats.coco.document import Id
-from labelmill.formats.kitti.reader import _parse_rows as parse_rows
+from labelmill.formats.kitti.reader import parse_rows
 from labelmill.formats.kitti.writer import kitti_names
 from labelmill.formats.sources import paths
 from labelmill.formats.voc.instances import mask_pixels, read_instances

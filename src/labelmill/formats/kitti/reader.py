@@ -72,7 +72,7 @@ def read(unit: KittiUnit, context: ReadContext) -> Iterator[Sample]:
         except BadInputError as error:
             log.reject(codes.FILE_INVALID.at(where, str(error), images=1))
             continue
-        rows, faults = _parse_rows(text)
+        rows, faults = parse_rows(text)
         if faults and all(map(_is_dont_care, rows)):
             # Kept, it would teach the trainer that the image is all background.
             _, message, hint = faults[0]
@@ -92,7 +92,7 @@ def read(unit: KittiUnit, context: ReadContext) -> Iterator[Sample]:
         yield source.sample(image, objects, label.split, where, dont_care=regions)
 
 
-def _parse_rows(text: str) -> tuple[list[Object], list[tuple[str, str, str | None]]]:
+def parse_rows(text: str) -> tuple[list[Object], list[tuple[str, str, str | None]]]:
     rows, faults = [], []
     for number, line in enumerate(text.splitlines(), 1):
         fields, place = line.split(), f"line {number}"

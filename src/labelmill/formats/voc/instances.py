@@ -9,7 +9,7 @@ from PIL import Image
 
 from labelmill.model.class_masks import VOID
 from labelmill.model.errors import BadInputError
-from labelmill.model.masks import area, bounds, from_pixels, to_pixels
+from labelmill.model.masks import area, bounds, from_edges, to_pixels
 from labelmill.model.schema import Box, Runs
 from labelmill.storage.images import decode_image
 
@@ -52,14 +52,18 @@ def read_instances(data: bytes, objects: int) -> dict[int, Runs]:
         # The first objects have no dark grey in VOC's palette, so such values are numbers.
         is_numbered = pixels.max() < 64 and is_grey(pixels)
         pixels = pixels[..., 0] if is_numbered else indices_of_colours(pixels)
-    indices = np.asfortranarray(pixels)
-    present = {int(index) for index in np.unique(indices)} - {0}
+    # One pass down the columns finds the runs of all objects.
+    indices = pixels.ravel(order="F")
+    starts = np.concatenate([[0], (indices[1:] != indices[:-1]).nonzero()[0] + 1])
+    runs, owners = np.stack([starts, np.append(starts[1:], len(indices))], 1), indices[starts]
+    present = {int(index) for index in np.unique(owners)} - {0}
     # Only a 16-bit PNG can number objects past the void index.
     if indices.itemsize == 1 or objects < VOID:
         present.discard(VOID)
     if max(present, default=0) > objects:
         raise BadInputError(f"it marks object {max(present)}, but the XML has {objects}")
-    return {index: from_pixels(indices == index) for index in present}
+    height, width = pixels.shape
+    return {index: from_edges(runs[owners == index].ravel(), width, height) for index in present}
 
 
 def pair_with_boxes(
