@@ -248,6 +248,13 @@ def test_load_dataset_has_the_signature_that_is_shown():
     assert [(p.name, p.default) for p in documented] == positional
 
 
+def test_open_dataset_has_its_arguments_and_keys(in_project):
+    arguments = inspect.signature(labelmill.open_dataset).parameters.keys()
+    assert keys("python.md", "| Argument | Takes |") == arguments
+    given = labelmill.open_dataset("records")[0].keys()
+    assert keys("python.md", "| Key | Value, for N") - {"keypoints", "class_mask"} == given
+
+
 def test_load_dataset_gives_its_keys(in_project):
     given = labelmill.load_dataset(path="records").element_spec.keys()
     # This export has no keypoints and no class mask.
