@@ -21,7 +21,7 @@ spec:
           restartPolicy: Never
           containers:
             - name: sync
-              image: registry.example.com/labelmill:0.2.0
+              image: registry.example.com/labelmill:0.3.0
               command: [labelmill, sync]
               args:
                 - --config=/etc/labelmill/sync-cvat.yaml
