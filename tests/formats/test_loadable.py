@@ -148,6 +148,16 @@ def test_anybodys_parquet_is_read_from_a_zip(tmp_path, objects, described):
     assert (sample.split, read) == ("val", [("cat", (8, 12, 32, 32))])
 
 
+def test_columns_that_are_not_read_are_counted(tmp_path):
+    objects = {"bbox": [[8, 12, 24, 20]], "category": ["cat"], "colour": ["red"]}
+    foreign_shard(
+        tmp_path / "in/a.parquet", [objects | {"segmentation": [[square(8, 12, 32, 32)]]}]
+    )
+    labelmill.convert(tmp_path / "in", tmp_path / "out", to="coco")
+    [finding] = findings(tmp_path / "out", "not-carried")
+    assert finding["message"].endswith("colour (1), segmentation (1)")
+
+
 def test_check_names_the_faulty_row_and_the_cut_shard(tmp_path):
     sound = {"bbox": [[8, 12, 24, 20]], "category": [1]}
     rows = [sound, sound | {"category": [2]}, sound | {"category": []}]

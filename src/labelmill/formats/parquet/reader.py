@@ -6,6 +6,7 @@ A row has an `image` with its bytes, and `objects` with the lists `bbox` and `ca
 import io
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import IO, Any
@@ -96,7 +97,7 @@ def read(unit: ParquetUnit, context: ReadContext) -> Iterator[Sample]:
             names = _class_names(shard.schema_arrow)
             log.classes += [(name, id) for id, name in enumerate(names, 1)]
             batches = shard.iter_batches(_ROWS_AT_ONCE, use_threads=False)
-            skeletons = set[tuple[str, Skeleton]]()
+            skeletons, unread = set[tuple[str, Skeleton]](), Counter[str]()
             for number, fields in enumerate(row for batch in batches for row in batch.to_pylist()):
                 place = Place(where.file, f"row {number + 1}")
                 try:
@@ -105,12 +106,17 @@ def read(unit: ParquetUnit, context: ReadContext) -> Iterator[Sample]:
                 except (BadInputError, msgspec.ValidationError) as error:
                     log.reject(codes.FILE_INVALID.at(place, str(error), images=1))
                     continue
+                unread.update(fields.keys() - {*_Row.__struct_fields__})
+                unread.update(fields["objects"].keys() - {*_Objects.__struct_fields__})
+                if any(isinstance(each, list | dict) for each in row.objects.segmentation):
+                    unread["segmentation"] += 1
                 for item, slots in zip(objects, row.objects.keypoints, strict=False):
                     skeletons.add((item.name, Skeleton(numbered(len(slots) // 3))))
                 id = row.image_id if isinstance(row.image_id, int) else None
                 image = _image(row, unit.source, context)
                 yield unit.source.sample(image, objects, unit.split, place, source_id=id)
             log.skeletons += sorted(skeletons)
+            log.note_unread(where, "columns", unread)
     except _UNREADABLE as error:
         hint = "Copy or export the file again."
         log.findings.append(codes.SOURCE_INVALID.at(where, describe_error(error), hint))
