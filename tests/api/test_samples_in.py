@@ -69,9 +69,8 @@ def test_a_changed_box_gets_its_own_area():
 CORNERS = [(2, 3), (30, 3), (30, 40), (2, 40)]
 
 
-@pytest.mark.parametrize(
-    "mask",
-    [
+def test_every_form_of_a_mask_arrives_as_its_pixels():
+    forms = [
         rectangle(),
         rectangle().astype(np.float32),
         rectangle().astype(np.uint8)[..., None] * 255,
@@ -81,16 +80,15 @@ CORNERS = [(2, 3), (30, 3), (30, 40), (2, 40)]
         np.ravel(CORNERS).tolist(),
         [np.array(CORNERS)[:, None]],
         np.array(CORNERS),
-    ],
-)
-def test_every_form_of_a_mask_arrives_as_its_pixels(mask):
+    ]
     box = Box(np.int64(2), np.float32(3), np.uint8(30), np.float64(40))
-    given = sample("a.jpg", Object(np.str_("cat"), box, mask=mask, crowd=np.False_))
-    assert (given.masks()[0] == rectangle()).all()
+    objects = (Object(np.str_("cat"), box, mask=mask, crowd=np.False_) for mask in forms)
+    given = sample("a.jpg", *objects)
+    assert (given.masks() == rectangle()).all()
     labelmill.convert([given], "out", to="coco")
-    coco, (written,) = annotations("out")
-    assert written["bbox"] == [2, 3, 28, 37]
-    assert (coco.annToMask(written) == rectangle()).all()
+    coco, written = annotations("out")
+    assert [each["bbox"] for each in written] == [[2, 3, 28, 37]] * len(forms)
+    assert all((coco.annToMask(each) == rectangle()).all() for each in written)
 
 
 def test_keypoints_keep_their_order_though_the_first_object_lacks_one():

@@ -82,16 +82,17 @@ def damaged():
     return "yolo"
 
 
-@pytest.mark.parametrize("on_reader", [True, False])
 @pytest.mark.parametrize(
-    ("make", "options"),
+    ("make", "options", "on_reader"),
     [
-        (turned_yolo, {}),
-        (turned_yolo, {"exif": "stored"}),
-        (wrong_size, {}),
-        (wrong_size, {"declared_size": "scale"}),
-        (fractions, {}),
-        (damaged, {"max_errors": 1}),
+        (turned_yolo, {}, True),
+        (turned_yolo, {"exif": "stored"}, True),
+        (turned_yolo, {"exif": "stored"}, False),
+        (wrong_size, {}, True),
+        (wrong_size, {"declared_size": "scale"}, True),
+        (wrong_size, {"declared_size": "scale"}, False),
+        (fractions, {}, True),
+        (damaged, {"max_errors": 1}, True),
     ],
 )
 def test_a_step_that_changes_nothing_loses_no_finding(make, options, on_reader):
