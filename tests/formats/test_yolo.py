@@ -133,6 +133,13 @@ def test_the_linked_ring_draws_as_the_mask(inside):
     assert np.array_equal(drawn, inside)
 
 
+def test_links_do_not_cross_the_gap_between_two_ragged_parts_again_and_again():
+    inside = np.zeros((100, 400), bool)
+    inside[:, :10] = inside[:, 390:] = inside[::2, 12] = inside[::2, 387] = True
+    ring = link(trace(masks.from_pixels(inside)))
+    assert (np.abs(np.diff(ring[:, 0])) > 300).sum() == 2
+
+
 def test_writing_leaves_crowds_out_and_quotes_names(tmp_path):
     def edit(document):
         document["annotations"][0]["iscrowd"] = 1

@@ -1,7 +1,7 @@
 """A mask as the one ring that a YOLO row holds."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,8 @@ Ring = NDArray[np.float64]
 
 # Of a long ring, only so many corners are tried as the end of a link.
 _CORNERS_TRIED = 200
+# This bounds the search for a ring's neighbour in a mask of many specks.
+_EARLIER_CORNERS_TRIED = 4000
 # Drawing a mask moves its edges by up to this many pixels.
 _ROUNDING = 1.0
 
@@ -46,16 +48,52 @@ def trace(runs: Runs) -> list[Ring]:
 
 
 def link(rings: Sequence[Ring]) -> Ring:
-    """Each ring is reached from the one before by a short line, which is walked back at the end."""
-    out, back, previous = [], [], rings[0]
-    for ring in rings[1:]:
-        steps = [-(-len(each) // _CORNERS_TRIED) for each in (previous, ring)]
-        gaps = np.square(previous[:: steps[0], None] - ring[None, :: steps[1]]).sum(axis=2)
-        leave, enter = np.multiply(np.unravel_index(gaps.argmin(), gaps.shape), steps)
-        out.append(previous[: leave + 1])
-        back.append(np.concatenate([previous[leave:], previous[:1]]))
-        previous = np.roll(ring, -enter, axis=0)
-    return np.concatenate([*out, previous, previous[: len(out) and 1], *reversed(back)])
+    """Join the rings by lines that are walked out and back.
+
+    A trainer draws these lines a pixel wide, so each ring is reached from a longer one nearby.
+    """
+    if len(rings) == 1:
+        return rings[0]
+    rings = sorted(rings, key=len, reverse=True)
+    # For each ring: the corner at which a line leaves it, and the ring that the line reaches.
+    branches: list[list[tuple[int, int]]] = [[] for _ in rings]
+    for number, parent in enumerate(_nearest_earlier(rings), start=1):
+        leave, enter = _nearest_corners(rings[parent], rings[number])
+        rings[number] = np.roll(rings[number], -enter, axis=0)
+        branches[parent].append((leave, number))
+    for each in branches:
+        each.sort(reverse=True)
+    pieces, unfinished = [], [(0, 0)]
+    while unfinished:
+        number, start = unfinished.pop()
+        if branches[number]:
+            leave, reached = branches[number].pop()
+            pieces.append(rings[number][start : leave + 1])
+            unfinished += [(number, leave), (reached, 0)]
+        else:
+            pieces += [rings[number][start:], rings[number][:1]]
+    return np.concatenate(pieces)
+
+
+def _nearest_earlier(rings: Sequence[Ring]) -> Iterator[int]:
+    """For each ring but the first, give the number of the earlier ring nearest to its start."""
+    tried = [ring[:: _stride(len(ring))] for ring in rings]
+    counts = list(map(len, tried))
+    corners, owners = np.concatenate(tried) @ (1, 1j), np.repeat(np.arange(len(rings)), counts)
+    for first in np.cumsum(counts[:-1]).tolist():
+        earlier = slice(0, first, _stride(first, _EARLIER_CORNERS_TRIED))
+        yield int(owners[earlier][np.abs(corners[earlier] - corners[first]).argmin()])
+
+
+def _nearest_corners(one: Ring, other: Ring) -> tuple[int, int]:
+    strides = _stride(len(one)), _stride(len(other))
+    gaps = np.square(one[:: strides[0], None] - other[None, :: strides[1]]).sum(axis=2)
+    first, second = np.unravel_index(gaps.argmin(), gaps.shape)
+    return int(first) * strides[0], int(second) * strides[1]
+
+
+def _stride(count: int, most: int = _CORNERS_TRIED) -> int:
+    return -(-count // most)
 
 
 def margins(ring: Ring, box: Box) -> list[float]:
