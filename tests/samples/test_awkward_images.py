@@ -61,6 +61,12 @@ def test_pillow_shows_every_written_image_under_its_box(tmp_path, to):
     assert (np.asarray(Image.open(io.BytesIO(files["flat-12"]))) == twelve // 16).all()
 
 
+def test_read_gives_pixels_that_show_the_box(tmp_path):
+    for sample in labelmill.read(make_awkward(tmp_path)):
+        Image.fromarray(sample.pixels()).save(buffer := io.BytesIO(), "PNG")
+        assert shows_its_box(buffer.getvalue()), sample.key
+
+
 def test_yolo_gets_jpegs_that_end_at_their_marker(tmp_path):
     labelmill.convert(make_awkward(tmp_path / "set"), tmp_path / "out", to="yolo")
     files = written(tmp_path / "out")

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from labelmill.model.limits import MAX_PIXELS
-from labelmill.samples.depth import deep_levels
+from labelmill.samples.depth import deep_levels, describe_flatness, reduced
 from labelmill.storage.images import decode_image, inspect_image
 
 
@@ -20,7 +20,9 @@ def decode_rgb(data: bytes) -> NDArray[np.uint8]:
         if colours in ("YCbCr", "Gray") and height * width <= MAX_PIXELS:
             return np.asarray(simplejpeg.decode_jpeg(data, "RGB"))
     if inspect_image(data).is_deep:
-        image = Image.fromarray((deep_levels(data) // 256).clip(0, 255).astype(np.uint8))
+        levels = deep_levels(data)
+        top_byte = Image.fromarray((levels // 256).clip(0, 255).astype(np.uint8))
+        image = reduced(levels) if describe_flatness(levels) else top_byte
     else:
         image = decode_image(data)
         image.info.pop("transparency", None)
