@@ -11,6 +11,7 @@ from pathlib import Path
 from benchmarks import (
     comparison,
     dataset,
+    feeding,
     flink,
     incremental,
     latency,
@@ -31,6 +32,7 @@ SUITES: dict[str, Callable[[argparse.Namespace], Table]] = {
     **{name: partial(comparison.run, name) for name in SCENARIOS},
     **release.SUITES,
     "records": records.run,
+    "data-loader": feeding.run,
     "shapes": shapes.run,
     **scale.SUITES,
     "flink": flink.run,
