@@ -9,7 +9,7 @@ PIP_INSTALL := -m pip install --quiet --disable-pip-version-check --compile
 # Without this, Google's client libraries probe for a cloud metadata server.
 export NO_GCE_CHECK := true
 
-.PHONY: demo test lint test-peers test-trains test-install test-label-studio bench constraints clean
+.PHONY: demo test lint test-peers test-trainers test-trains test-install test-label-studio bench constraints clean
 
 demo: $(VENV)/.core-installed
 	$(BIN)/python -m demo.shapes build/demo/coco
@@ -24,8 +24,12 @@ lint: $(VENV)/.dev-installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test-peers: $(VENV)/.dev-installed
+# test-trainers may run beside this, and the two must not both install Model Garden.
+test-peers: $(VENV)/.dev-installed .envs/model-garden/.installed
 	$(BIN)/python -m pytest -m peers tests/peers tests/remotes $(ARGS)
+
+test-trainers: .envs/trainers/.installed .envs/model-garden/.installed
+	.envs/trainers/bin/python -m pytest tests/learning $(ARGS)
 
 test-trains: $(VENV)/.dev-installed
 	$(BIN)/python -m pytest -m trains -rP tests/peers $(ARGS)
