@@ -56,6 +56,17 @@ def stream_lists(file: IO[bytes], block: int = _BLOCK) -> Iterator[Batch]:
     raise NotPlainError
 
 
+def stream_items(file: IO[bytes], block: int = _BLOCK) -> Iterator[list[Raw]]:
+    """Yield the items of a file that is one list."""
+    try:
+        window = _Window(file, block)
+        window.take_delimiter("[")
+        yield from filter(None, _list_items(window))
+        window.take_delimiter("")
+    except (UnicodeDecodeError, msgspec.DecodeError, RecursionError):
+        raise NotPlainError from None
+
+
 def as_list(value: str | Raw) -> list[Raw] | None:
     """null counts as an empty list."""
     try:
