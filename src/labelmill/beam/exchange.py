@@ -1,12 +1,13 @@
 """Ways to share work among workers, and to bring together what they made."""
 
+import zlib
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import starmap
 from typing import Any, Protocol, Self
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import GoogleCloudOptions
-from msgspec import structs
+from msgspec import msgpack
 
 from labelmill.beam.faults import marking_faults
 from labelmill.formats.reading import MATCHING, UnitName
@@ -22,6 +23,10 @@ _IN_ONE_PLACE = {"LocalRunner", "FnApiRunner", "SwitchingDirectRunner", "BundleB
 # Enough to list, plan and judge ten million images. docs/runners.md has the estimate.
 _SERIAL_RAM = "8GB"
 SIDE = "side"
+# The launcher holds each shuffled element, so the slots of one file travel in at most so many.
+_PARCELS = 32
+_Key = tuple[int, ...]
+_decode_parcel = msgpack.Decoder(tuple[str, list[tuple[_Key, int, int]]]).decode
 
 
 class Mergeable(Protocol):
@@ -140,17 +145,27 @@ class GroupBytes(beam.PTransform):
         if is_on_cluster(lists.pipeline):
             return lists | beam.FlatMap(_each) | beam.GroupByKey()
         places = lists | "Store" >> beam.FlatMap(run, _store, self._scratch) | beam.GroupByKey()
-        return places | "Load" >> beam.Map(run, _load, self._scratch)
+        return places | "Load" >> beam.FlatMap(_load, self._scratch)
 
 
 def _each(items: Any) -> Any:
     return items
 
 
-def _store(pairs: list[tuple[Any, bytes]], scratch: Scratch) -> list[Any]:
+def _store(pairs: list[tuple[_Key, bytes]], scratch: Scratch) -> list[tuple[int, bytes]]:
     stored = slots.store([data for _, data in pairs], scratch) if pairs else []
-    return [(key, structs.astuple(slot)) for (key, _), slot in zip(pairs, stored, strict=True)]
+    parcels = defaultdict(list)
+    for (key, _), slot in zip(pairs, stored, strict=True):
+        parcels[zlib.crc32(repr(key).encode()) % _PARCELS].append((key, slot.start, slot.end))
+    return [(n, msgpack.encode((stored[0].batch, spans))) for n, spans in parcels.items()]
 
 
-def _load(group: Any, scratch: Scratch) -> Any:
-    return group[0], list(slots.load(bytes, starmap(slots.Slot, group[1]), scratch))
+def _load(group: tuple[int, Iterable[bytes]], scratch: Scratch) -> Iterator[Any]:
+    by_key = defaultdict(list)
+    for file, spans in map(_decode_parcel, group[1]):
+        for key, start, end in spans:
+            by_key[key].append(slots.Slot(file, start, end))
+    for key, own in by_key.items():
+        with marking_faults():
+            loaded = list(slots.load(bytes, own, scratch))
+        yield key, loaded

@@ -45,6 +45,18 @@ from labelmill.trainers.base import writer_class
 _LEAK_WORTH_A_REDRAW = 0.05
 _LEAST_MENDED = 3
 _PLACE = ["split", "fold", "shard"]
+ASSIGNED_FROM = (
+    "key",
+    "source",
+    "picture",
+    "sha256",
+    "split",
+    "group",
+    "learnable",
+    "number",
+    "source_id",
+)
+"""The columns of ImageRow that `assign_images` reads."""
 
 
 def assign_images(
@@ -57,6 +69,7 @@ def assign_images(
     images = inventory.images
     was = previous.manifest.settings if previous.manifest else {}
     splits, folds = _divide(job, inventory, previous, before, gone)
+    release_memory()
     is_same_kind = bool(was) and (
         writer_class(replace(job.settings, to=was["to"], trainer=was["trainer"])).stored_name
         == writer_class(job.settings).stored_name

@@ -58,9 +58,11 @@ class Draw:
 
     def _count_classes(self, settled: set[tuple[int, int]]) -> None:
         kinds, (holders, classes, _) = len(self.groups.class_numbers), self.groups.classes()
-        by_class = classes.argsort(kind="stable")
+        # NumPy sorts numbers of up to 16 bits in linear time.
+        by_class = classes.astype(np.min_scalar_type(kinds)).argsort(kind="stable")
+        self.holders = Lists(kinds, classes, holders[by_class])
+        del by_class
         self.classes = Lists(len(self.sizes), holders, classes)
-        self.holders = Lists(kinds, classes[by_class], holders[by_class])
         self.rarest_first = np.bincount(classes, minlength=kinds).argsort(kind="stable").tolist()
         trains = np.isin(self.groups.splits, (FREE, TRAIN))[holders]
         self.in_training = np.bincount(classes[trains], minlength=kinds).tolist()

@@ -69,7 +69,8 @@ class Groups:
             for key, group, count in zip(*rows, strict=True)
         )
         ranks = (hashlib.blake2b(f"{settings.seed} {n}".encode(), digest_size=8) for n in names)
-        self._number(np.fromiter((int.from_bytes(rank.digest()) for rank in ranks), np.uint64))
+        digests = np.fromiter((rank.digest() for rank in ranks), "S8", len(members))
+        self._number(np.unique(digests.view(">u8").astype(np.uint64), return_inverse=True)[1])
         self.splits = np.full(len(self), FREE, np.uint8)
         self.class_numbers = {name: n for n, name in enumerate(distinct(members["learnable"]))}
         self._members = members
@@ -77,10 +78,14 @@ class Groups:
     def __len__(self) -> int:
         return len(self.sizes)
 
-    def _number(self, ranks: np.ndarray) -> None:
-        self.of: Positions = np.unique(ranks, return_inverse=True)[1]
+    def _number(self, heads: Positions) -> Positions:
+        """Make a group of the members that share a number. Returns the numbers in use."""
+        sizes = np.bincount(heads)
+        is_used = sizes > 0
+        self.of: Positions = (is_used.cumsum() - 1)[heads]
         """Each member's group."""
-        self.sizes = np.bincount(self.of)
+        self.sizes = sizes[is_used]
+        return np.flatnonzero(is_used)
 
     def join_copies(self, follows: np.ndarray) -> None:
         """Join the groups that hold copies of one picture. Those with a split never change it.
@@ -95,8 +100,7 @@ class Groups:
         np.minimum.at(taken, linked[self.of], follows)
         splits = np.where(self.splits == FREE, taken[linked], self.splits)
         heads = first_positions(linked * (FREE + 1) + splits)
-        self._number(heads[self.of])
-        self.splits = splits[np.unique(heads)]
+        self.splits = splits[self._number(heads[self.of])]
 
     def merged(self, labels: Positions) -> "Groups":
         """Merge the groups that share a label, which must have one split.
@@ -104,20 +108,21 @@ class Groups:
         A merged group takes the rank of its first member, so that its size does not favour it.
         """
         result, heads = copy(self), self.of[first_positions(labels[self.of])]
-        result._number(heads)
-        result.splits = self.splits[np.unique(heads)]
+        result.splits = self.splits[result._number(heads)]
         return result
 
     def classes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """List each pair of a group and a class in it, in order, with its count of images."""
         lists, kinds = self._members["learnable"], max(len(self.class_numbers), 1)
-        numbers = np.array(pc.index_in(pc.list_flatten(lists), to_column(self.class_numbers)))
-        # There are several pairs for each image, so these steps avoid copies.
-        pairs = (self.of * kinds).repeat(np.array(pc.list_value_length(lists)))
-        pairs += numbers
+        # There are several pairs for each image, so these steps avoid copies and wide numbers.
+        starts = (self.of * kinds).astype(np.int32 if len(self) * kinds < 2**31 else np.int64)
+        pairs = starts.repeat(np.asarray(pc.list_value_length(lists)))
+        pairs += np.asarray(
+            pc.index_in(pc.list_flatten(lists), to_column(self.class_numbers)), "i4"
+        )
         pairs.sort()
         is_first = np.r_[True, pairs[1:] != pairs[:-1]][: len(pairs)]
-        counts = np.bincount(is_first.cumsum(dtype=np.int32))[1:].astype(np.int32)
+        counts = np.diff(np.flatnonzero(np.r_[is_first, True]).astype(np.int32))
         pairs = pairs[is_first]
         return (pairs // kinds).astype(np.int32), (pairs % kinds).astype(np.int32), counts
 

@@ -61,7 +61,7 @@ def written_splits(images: Table, previous: Previous) -> Column:
     else:
         earlier = with_columns(earlier, key=pc.coalesce(earlier["picture"], earlier["key"]))
         pictures = group_numbers(earlier["source"], earlier["key"])
-        earlier = earlier.take(np.unique(first_positions(pictures)))
+        earlier = earlier.filter(first_positions(pictures) == np.arange(len(pictures)))
         tables = (
             with_columns(t, content=t["sha256"], digest=t["sha256"], corner=np.zeros(len(t), int))
             for t in (images, earlier)
@@ -116,11 +116,17 @@ def unique_names(
     """Give names that differ even where letter case is ignored. An `earlier` name is kept."""
     columns = map(values_of, (images["key"], images["source"], earlier))
     names = to_column(old or next(names_for(*pair)) for *pair, old in zip(*columns, strict=True))
-    folded = to_column(map(paths.folded, values_of(names)))
+    if pc.all(pc.string_is_ascii(names)).as_py():
+        folded = pc.ascii_lower(names)
+    else:
+        folded = to_column(map(paths.folded, values_of(names)))
     kept_first = flags_of(earlier.is_null()).argsort(kind="stable")
     clashes = np.zeros(len(names), bool)
     clashes[kept_first] = occurrences(group_numbers(folded)[kept_first]) > 0
-    taken = set(values_of(folded)) if clashes.any() else set()
+    if not clashes.any():
+        # Most names are the keys, and one column can then serve as both.
+        return images["key"] if pa.chunked_array([names]).equals(images["key"]) else names
+    taken = set(values_of(folded))
     numbered: dict[str, Iterator[str]] = {}
 
     def take(name: str) -> bool:

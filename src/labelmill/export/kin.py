@@ -27,7 +27,7 @@ class Kin:
         self._neighbours = Lists(count, starts[order], ends[order])
         self._weights = Lists(count, starts[order], weights[order])
         self._totals = as_array(np.bincount(starts, weights, count))
-        self._linked = np.unique(starts)
+        self._linked = np.flatnonzero(np.bincount(starts))
         # Rows are in name order, so this tells a clip's first frame from its last.
         self._first_rows = np.full(count, len(group_of))
         rows = np.flatnonzero(group_of >= 0)

@@ -10,7 +10,7 @@ from msgspec import Struct
 from pyarrow import compute as pc
 
 from labelmill.export import index
-from labelmill.export.assign import assign_images, drawn_images, fresh_splits
+from labelmill.export.assign import ASSIGNED_FROM, assign_images, drawn_images, fresh_splits
 from labelmill.export.class_ids import class_ids, earlier_ids, skeletons, supercategories
 from labelmill.export.failure import record_failure
 from labelmill.export.identity import match_earlier, written_splits
@@ -34,6 +34,7 @@ from labelmill.samples.inventory import Gathered, Inventory, take_inventory
 from labelmill.samples.notes import Findings, Notes
 from labelmill.samples.repair import UNIFORM_SIZE
 from labelmill.samples.select import History, select_images
+from labelmill.samples.slots import Slot
 from labelmill.storage import commit
 from labelmill.storage.tables import (
     Column,
@@ -53,6 +54,15 @@ from labelmill.storage.tables import (
 PLANNED_IMAGES, PLANNED_CHANGES = "images", "changes"
 _NAMES_SHOWN = 5
 _CARRIED_ON = ["key", "name", "split", "source_id", "fold", "record", "shard"]
+# The shards' tasks and the index are made from these columns.
+_STILL_NEEDED = sorted(
+    {*index.Assignment.__struct_fields__, *Slot.__struct_fields__, "order", "objects"} - {"shard"}
+)
+
+
+class _Change(Struct, gc=False):
+    change: str
+    image: str
 
 
 class CommitTask(Struct):
@@ -90,9 +100,7 @@ def make_plan(job: Job, selected: str, found: Gathered) -> tuple[list[str], tupl
     writer = job.partitioner.make_writer(
         job.settings, _export_plan(job, inventory, previous, sequence)
     )
-    matched = match_earlier(inventory.images, previous)
-    before = previous.images.select(_CARRIED_ON).take(pa.array(matched, mask=matched < 0))
-    gone = previous.images.take(np.setdiff1d(np.arange(len(previous.images)), matched))
+    before, gone = _earlier_rows(inventory.images, previous)
     context = RuleContext(
         job,
         inventory,
@@ -101,11 +109,10 @@ def make_plan(job: Job, selected: str, found: Gathered) -> tuple[list[str], tupl
     )
     if previous.manifest:
         context.draw_fresh = cache(partial(fresh_splits, job, inventory, inventory.images["split"]))
-    images = assign_images(job, inventory, previous, before, gone, writer)
-    release_memory()
-    inventory.images = images = with_columns(
-        images, record=to_column(record_fingerprints(images, writer))
-    )
+    with inventory.narrowed_to(ASSIGNED_FROM):
+        inventory.images = assign_images(job, inventory, previous, before, gone, writer)
+    records = to_column(record_fingerprints(inventory.images, writer))
+    inventory.images = images = with_columns(inventory.images, record=records)
     is_same = _are_unchanged(images, before, previous, writer)
     is_new = flags_of(before["shard"].is_null())
     changed = {
@@ -113,10 +120,13 @@ def make_plan(job: Job, selected: str, found: Gathered) -> tuple[list[str], tupl
         "changed": images["key"].filter(~is_new & ~is_same),
         "removed": gone["key"].filter(gone["shard"].is_valid()),
     }
+    before = before.select(["shard"])
+    release_memory()
     manifest = _judge(job, context, previous, writer, Changes(*map(len, changed.values())))
     if manifest is None:
         return [], (sequence, "")
 
+    inventory.images = images = images.select(_STILL_NEEDED)
     release_memory()
     tasks, names, numbers, to_write = list[str](), [], np.zeros(len(images), np.int32), 0
     is_current = bool(previous.manifest and previous.manifest.revision == writer.revision)
@@ -124,6 +134,7 @@ def make_plan(job: Job, selected: str, found: Gathered) -> tuple[list[str], tupl
         numbers[rows], to_write = len(tasks), to_write + len(task.items)
         tasks.append(job.scratch.put(task))
         names.append(task.shard.fingerprint)
+        task.items.clear()
     shards = pa.DictionaryArray.from_arrays(numbers, to_column(names))
     _save_index(job, with_columns(images, shard=shards), gone, changed)
     if to_write:
@@ -134,6 +145,14 @@ def make_plan(job: Job, selected: str, found: Gathered) -> tuple[list[str], tupl
     shown_if_any = shown if previous.manifest else None
     closing = CommitTask(writer.plan, manifest, findings, (width, height), shown_if_any)
     return tasks, (sequence, job.scratch.put(closing))
+
+
+def _earlier_rows(images: Table, previous: Previous) -> tuple[Table, Table]:
+    """Returns each image's row of the previous index, or nulls, and the rows that none has."""
+    matched, is_gone = match_earlier(images, previous), np.ones(len(previous.images), bool)
+    is_gone[matched[matched >= 0]] = False
+    before = previous.images.select(_CARRIED_ON).take(pa.array(matched, mask=matched < 0))
+    return before, previous.images.filter(is_gone)
 
 
 def _export_plan(job: Job, inventory: Inventory, previous: Previous, sequence: int) -> ExportPlan:
@@ -198,7 +217,7 @@ def _save_index(job: Job, images: Table, gone: Table, changed: Mapping[str, Colu
     tables = images, with_columns(gone, **removed)
     with job.scratch.folder.create(PLANNED_IMAGES) as file:
         write_parquet(file, (table.select(schema.names) for table in tables))
-    lines = ({"change": k, "image": key} for k, keys in changed.items() for key in values_of(keys))
+    lines = (_Change(kind, key) for kind, keys in changed.items() for key in values_of(keys))
     with job.scratch.folder.create(PLANNED_CHANGES) as file:
         file.writelines(json_lines(lines))
 

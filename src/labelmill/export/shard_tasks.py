@@ -73,7 +73,7 @@ def shard_tasks(
 ) -> Iterator[tuple[Positions, ShardTask]]:
     """Yield each shard's rows with its task. `is_same` tells which records have not changed."""
     fingerprints = to_column(shard.fingerprint for shard in previous.shards)
-    was_in = np.array(pc.index_in(before["shard"], fingerprints).fill_null(-1), np.int64)
+    was_in = np.array(pc.index_in(before["shard"], fingerprints).fill_null(-1), np.int32)
     intact = intact_shards(previous, job.destination.previous_folder)
     is_intact = np.array([*(shard.fingerprint in intact for shard in previous.shards), False])
     reuse = np.where(is_same & is_intact[was_in], was_in, -1)
@@ -86,7 +86,7 @@ def shard_tasks(
         numbers = _shard_numbers(job, plan, split, images, members, previous, was_in[members])
         edges = np.bincount(numbers).cumsum()[:-1]
         for rows in np.split(members[numbers.argsort(kind="stable")], edges):
-            own, reused = items.take(rows), np.unique(reuse[rows]).tolist()
+            own, reused = items.take(rows), sorted(set(reuse[rows].tolist()))
             earlier = {n: previous.shards[n] for n in reused if n >= 0}
             only = earlier.get(reused[0]) if len(reused) == 1 else None
             kept = only if only and held[only.fingerprint] == len(rows) else None

@@ -49,8 +49,8 @@ def copies_of_one_picture(images: Table, by_any_name: bool = True) -> Positions:
     Roboflow's names always count, and other names of augmented copies only `by_any_name`.
     """
     pictures = pc.coalesce(images["picture"], images["key"])
-    is_cut = pc.is_in(pictures, images["picture"].combine_chunks())
-    names = pc.replace_substring_regex(pictures, _UPLOAD_PREFIX, r"\1")
+    is_cut = pc.is_in(pictures, images["picture"].drop_null().combine_chunks())
+    names = _without_upload_prefix(pictures)
     kinds = [
         group_numbers(images["sha256"]),
         group_numbers(pc.struct_field(pc.extract_regex(names, _ROBOFLOW), "original")),
@@ -70,8 +70,7 @@ def name_order(images: Table) -> tuple[Positions, Positions]:
 
     A clip stays one series behind upload prefixes, and across the folders of a source's splits.
     """
-    names = pc.replace_substring_regex(images["key"], _UPLOAD_PREFIX, r"\1")
-    names = pc.replace_substring_regex(names, _SPLIT_FOLDER, r"\1")
+    names = _without(_without_upload_prefix(images["key"]), _SPLIT_FOLDER, r"\1")
     parts = pc.extract_regex(pc.replace_substring_regex(names, _ENDING, ""), _LAST_NUMBER)
     keys = {"source": as_text(images["source"])}
     keys |= {name: pc.struct_field(parts, name) for name in ("before", "after")}
@@ -98,8 +97,8 @@ def components(count: int, starts: Positions, ends: Positions) -> Positions:
 def _named_copies(names: Column, sources: Column) -> list[Positions]:
     """Number the rows whose names are equal but for a tag such as rot25, or but for an angle."""
     stems = pc.utf8_lower(pc.replace_substring_regex(names, rf"^.*/|{_ENDING}", ""))
-    untagged = pc.replace_substring_regex(stems, rf"^(?:{_TAG}[ _-]+)+|(?:[ _.-]+{_TAG})+$", "")
-    unnumbered = pc.replace_substring_regex(stems, r"[_-]\d+$", "")
+    untagged = _without(stems, rf"^(?:{_TAG}[ _-]+)+|(?:[ _.-]+{_TAG})+$")
+    unnumbered = _without(stems, r"[_-]\d+$")
     found = []
     if family := _Families.of(names, sources, stems, untagged):
         is_counter = _matches(stems, _COUNTER) & ~_matches(stems, "aug")
@@ -108,9 +107,8 @@ def _named_copies(names: Column, sources: Column) -> list[Positions]:
         is_sure = np.where(family.has_original, is_small | ~is_series, is_small & ~is_series)
         found.append(np.where(is_sure & (copies > 0), family.numbers, -1))
     # Most sets of numbered names have no original, and are spared the rest.
-    has_original = flags_of(
-        pc.is_in(unnumbered, pa.chunked_array([stems], pa.string()).combine_chunks())
-    )
+    shortened = pc.unique(unnumbered.filter(pc.not_equal(unnumbered, stems)))
+    has_original = pc.is_in(unnumbered, pc.unique(stems.filter(pc.is_in(stems, shortened))))
     bare = pc.if_else(has_original, unnumbered, stems)
     if family := _Families.of(names, sources, stems, bare):
         angles = family.tally(family.is_copy & _matches(stems, _ANGLE))
@@ -152,6 +150,16 @@ class _Families(NamedTuple):
     def tally(self, is_chosen: Flags) -> Positions:
         """For each row, count the chosen files of its family."""
         return np.bincount(self.numbers, self.is_counted & is_chosen).astype(int)[self.numbers]
+
+
+def _without_upload_prefix(names: Column) -> Column:
+    return _without(names, _UPLOAD_PREFIX, r"\1")
+
+
+def _without(texts: Column, pattern: str, kept: str = "") -> Column:
+    """Most patterns match no name of a dataset, and to learn that is quicker than to replace."""
+    is_found = _matches(texts, pattern).any()
+    return pc.replace_substring_regex(texts, pattern, kept) if is_found else texts
 
 
 def _matches(texts: Column, pattern: str) -> Flags:

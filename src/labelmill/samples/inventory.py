@@ -1,7 +1,8 @@
 """A whole dataset after Repair, as every command plans, counts and judges it."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -32,12 +33,16 @@ from labelmill.samples.subset import Subset, Written, none_written
 from labelmill.storage.tables import (
     Positions,
     Table,
+    add_rows,
     as_text,
     distinct,
     joined,
+    packed,
+    release_memory,
     rows_of,
     to_column,
     to_table,
+    unpacked,
     values_of,
     with_columns,
 )
@@ -84,6 +89,20 @@ class Inventory:
         names = distinct(self.images["split"])
         places = pc.index_in(self.images["split"], to_column(names))
         return split_numbers(to_column(map(self.role_of, names)).take(places))
+
+    @contextmanager
+    def narrowed_to(self, names: Iterable[str]) -> Iterator[None]:
+        """Keep the other columns compressed meanwhile. The rows must stay in their order."""
+        others, waiting = sorted(set(self.images.column_names).difference(names)), []
+        for name in others:
+            waiting.append(packed(self.images.select([name]), "zstd"))
+            self.images = self.images.drop_columns(name)
+        release_memory()
+        yield
+        release_memory()
+        for name in reversed(others):
+            self.images = self.images.append_column(name, unpacked(waiting.pop())[name])
+        release_memory()
 
     def leakage(self) -> dict[str, Leakage]:
         return measure_leakage(self.roles, self.copies, np.array(self.images["number"]), self.links)
@@ -142,7 +161,7 @@ def take_inventory(
 
     tables, inspected, clues = [to_table(ImageRow, ())], [], []
     for batch, table in scratch.folder.each(load, found.repaired):
-        tables.append(table)
+        add_rows(tables, table)
         inspected.append(batch.inspected)
         clues += batch.clues
         findings.extend(batch.findings)

@@ -18,7 +18,7 @@ def split_numbers(names: Column) -> Positions:
 
 def originals(groups: Positions, splits: Positions) -> Positions:
     """The original of a group is its first row in train, else in val, else in test."""
-    order, result = splits.argsort(kind="stable"), np.empty(len(groups), np.int64)
+    order, result = splits.astype(np.uint8).argsort(kind="stable"), np.empty(len(groups), np.int64)
     result[order] = order[first_positions(groups[order])]
     return result
 

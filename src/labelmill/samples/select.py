@@ -28,6 +28,7 @@ from labelmill.samples.statistics import Statistics
 from labelmill.samples.subset import Subset, Written, none_written
 from labelmill.storage.tables import (
     Table,
+    add_rows,
     distinct,
     flags_of,
     group_numbers,
@@ -84,7 +85,7 @@ def select_images(
     tables, arrived, lost = [to_table(Candidate, ())], Tally(), findings.left_out()
     names, points = set[str](), set[tuple[str, str]]()
     for batch, table in scratch.folder.each(load, staged):
-        tables.append(table)
+        add_rows(tables, table)
         names.update(batch.names)
         points.update(batch.points)
         findings.extend(batch.log.findings)

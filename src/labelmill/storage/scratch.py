@@ -4,11 +4,10 @@ import hashlib
 from typing import TypeVar
 
 import msgspec
-import pyarrow as pa
 
 from labelmill.storage.folder import WritableFolder
 from labelmill.storage.roots import Storage
-from labelmill.storage.tables import Table
+from labelmill.storage.tables import Table, packed, unpacked
 
 T = TypeVar("T")
 
@@ -36,13 +35,7 @@ class Scratch:
         return msgspec.msgpack.decode(self.folder.read(name), type=kind)
 
     def put_table(self, table: Table) -> str:
-        sink = pa.BufferOutputStream()
-        # Compressed columns come back in buffers of their own, which can be freed one by one.
-        options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
-        with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
-            writer.write_table(table)
-        return self.put_bytes(sink.getvalue().to_pybytes())
+        return self.put_bytes(packed(table))
 
     def get_table(self, name: str) -> Table:
-        options = pa.ipc.IpcReadOptions(use_threads=False)
-        return pa.ipc.open_stream(self.folder.read(name), options=options).read_all()
+        return unpacked(self.folder.read(name))

@@ -4,6 +4,7 @@ A Struct describes a table's row. Its fields of plain types become plain columns
 field becomes a column of JSON.
 """
 
+import ctypes
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from functools import cache
@@ -32,11 +33,16 @@ Flags = NDArray[np.bool_]
 # So many rows are Python objects at a time.
 _BLOCK = 10_000
 _ROW_GROUP = 100_000
+_JOINED = 64
+# Numbers up to this multiple of their count index an array, which is quicker than sorting them.
+_DENSE = 8
 _PARQUET = {"compression": "zstd", "write_statistics": False, "write_page_checksum": True}
 _REPEATED = pa.dictionary(pa.int32(), pa.string())
 _PLAIN = {str: pa.string(), bytes: pa.large_binary(), int: pa.int64(), float: pa.float64()}
 _PLAIN |= {bool: pa.bool_(), Repeated: _REPEATED, Count: pa.int32()}
 _PLAIN |= {list[kind]: pa.list_(column) for kind, column in _PLAIN.items()}  # type: ignore[valid-type]
+# Only glibc has this function. NumPy's arrays and Python's large objects lie in its heap.
+_trim_heap = getattr(ctypes.CDLL(None), "malloc_trim", None)
 
 
 def to_table(kind: type[S], rows: Iterable[S]) -> Table:
@@ -88,6 +94,13 @@ def joined(tables: list[Table], sort_by: Iterable[str] = ()) -> Table:
     return pa.table(columns, metadata=metadata)
 
 
+def add_rows(tables: list[Table], table: Table) -> None:
+    """Append a table, and join small ones. Memory holds many small tables wastefully."""
+    tables.append(table)
+    if len(tables) >= _JOINED and max(map(len, tables[-_JOINED:])) < _BLOCK:
+        tables[-_JOINED:] = [joined(tables[-_JOINED:])]
+
+
 def as_text(column: Column) -> Column:
     """Most of Arrow's functions do not take a column of `Repeated` text as it is stored."""
     return column.cast(pa.string()) if column.type == _REPEATED else column
@@ -109,6 +122,8 @@ def _numbered(column: Column) -> Positions:
             column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
         ).indices
         return np.array(numbers.fill_null(-1), np.int64)
+    if column.null_count == len(column):
+        return np.full(len(column), -1)
     # Sorting takes a fraction of the memory that a hash table of the values would.
     ranks = np.array(pc.rank(column, tiebreaker="dense"), np.int64)
     return np.where(flags_of(column.is_valid()), ranks - 1, -1)
@@ -116,8 +131,12 @@ def _numbered(column: Column) -> Positions:
 
 def first_positions(numbers: Positions) -> Positions:
     """For each row, the first row that has its number."""
-    _, firsts, kinds = np.unique(numbers, return_index=True, return_inverse=True)
-    return firsts[kinds]
+    places = numbers - numbers.min(initial=0)
+    if places.max(initial=0) > _DENSE * len(places):
+        places = np.unique(places, return_inverse=True)[1]
+    firsts = np.full(places.max(initial=0) + 1, len(places), np.int32)
+    np.minimum.at(firsts, places, np.arange(len(places), dtype=np.int32))
+    return firsts[places].astype(np.int64)
 
 
 def occurrences(numbers: Positions) -> Positions:
@@ -166,6 +185,20 @@ def read_parquet(data: bytes, kind: type[Struct] | None = None) -> Table:
         raise BadInputError(str(error).partition("\n")[0]) from None
 
 
+def packed(table: Table, compression: str = "lz4") -> bytes:
+    sink = pa.BufferOutputStream()
+    # Compressed columns come back in buffers of their own, which can be freed one by one.
+    options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
+    with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
+        writer.write_table(table)
+    data: bytes = sink.getvalue().to_pybytes()
+    return data
+
+
+def unpacked(data: bytes) -> Table:
+    return pa.ipc.open_stream(data, options=pa.ipc.IpcReadOptions(use_threads=False)).read_all()
+
+
 def with_columns(table: Table, **columns: Column) -> Table:
     """The table with these columns replaced or added."""
     return pa.table(dict(zip(table.column_names, table.columns, strict=True)) | columns)
@@ -189,7 +222,8 @@ def flags_of(column: Column) -> Flags:
 def release_memory() -> None:
     """Give the memory of deleted tables back to the system. The allocators would keep it."""
     pa.default_memory_pool().release_unused()
-    pa.system_memory_pool().release_unused()
+    if _trim_heap:
+        _trim_heap(0)
 
 
 def in_blocks(items: Iterable[T], size: int) -> Iterator[list[T]]:
