@@ -33,7 +33,7 @@ SCALE = 2048
 PIXELS, _LABEL_SIDE = THUMBNAIL_SIDE**2, 8
 FEATURES = PIXELS + _LABEL_SIDE**2
 _MOST_BOXES = 200
-_AT_ONCE = 1024
+_AT_ONCE = 512
 # A picture whose grey levels spread less than this is blank.
 _LEAST_SPREAD = 1.3
 
@@ -67,6 +67,10 @@ def into_buckets(signatures: Sequence[Signature], pictures: int) -> Iterator[tup
     if not signatures:
         return
     bits = max(math.ceil(math.log2(pictures / PICTURES_PER_BUCKET)), 0)
+    if not bits:
+        everything = msgpack.encode(signatures)
+        yield from (((round, 0), everything) for round in range(ROUNDS + 1))
+        return
     features = Pictures(signatures).features()
     for round in range(ROUNDS + 1):
         if round == BY_NAME:
@@ -111,22 +115,21 @@ class Pictures:
 
     def _features(self, rows: Positions) -> Floats:
         owners, boxes = self.boxes_of(rows)
-        cells = np.arange(_LABEL_SIDE) * 2 + 1
-        across, down = (
-            (32 - abs((boxes[:, n] + boxes[:, n + 2])[:, None] * 128 // SCALE - cells * 16)).clip(0)
-            for n in (1, 2)
-        )
-        places = (owners[:, None] * _LABEL_SIDE**2 + np.arange(_LABEL_SIDE**2)).ravel()
-        spots = (down[:, :, None] * across[:, None, :]).ravel()
-        labels = np.bincount(places, spots, len(rows) * _LABEL_SIDE**2).reshape(len(rows), -1)
+        (columns, across), (lines, down) = (_nearest_cells(boxes[:, n::2].sum(1)) for n in (1, 2))
+        places = (owners * _LABEL_SIDE + lines[:, None]) * _LABEL_SIDE + columns
+        spots = (down[:, None] * across).ravel()
+        labels = np.bincount(places.ravel(), spots, len(rows) * _LABEL_SIDE**2)
+        labels = labels.reshape(len(rows), -1)
         pixels = centred(self.pixels[rows], _LEAST_SPREAD)
         return np.hstack([pixels, _with_length(labels, SCALE / 2) * pixels.any(1, keepdims=True)])
 
 
 def centred(values: NDArray[np.generic], least_spread: float = 0) -> Floats:
     """Give each row a mean of 0 and the length SCALE. A row that hardly varies becomes zeros."""
-    whole, count = values.astype(np.float64), values.shape[1]
-    spread = whole * count - whole.sum(axis=1, keepdims=True)
+    spread, count = values.astype(np.float64), values.shape[1]
+    totals = spread.sum(axis=1, keepdims=True)
+    spread *= count
+    spread -= totals
     return _with_length(spread, SCALE, least_spread * count**1.5)
 
 
@@ -144,7 +147,8 @@ def usual_turns(features: Floats, round: int) -> Positions:
 def turn(features: Floats, turns: Positions) -> Floats:
     turned = np.empty_like(features)
     for number, order in enumerate(TURNS[:, : features.shape[1]]):
-        turned[turns == number] = features[turns == number][:, order]
+        rows = np.flatnonzero(turns == number)
+        turned[rows] = features[rows].take(order, axis=1)
     return turned
 
 
@@ -174,10 +178,18 @@ def in_parts(count: int) -> list[Positions]:
     return [np.arange(start, min(start + _AT_ONCE, count)) for start in range(0, count, _AT_ONCE)]
 
 
+def _nearest_cells(doubled_centres: Positions) -> tuple[Positions, Positions]:
+    """Give the two cells of the map that share each centre along one axis, and their shares."""
+    centres = doubled_centres * 128 // SCALE
+    cells = ((centres - 16) // 32).clip(0, _LABEL_SIDE - 2) + np.arange(2)[:, None]
+    return cells, (32 - abs(centres - 16 - 32 * cells)).clip(0)
+
+
 def _with_length(rows: np.ndarray, length: float, least: float = 0) -> Floats:
-    lengths = np.sqrt((rows * rows).sum(axis=1, keepdims=True))
-    scaled = rows * length / np.where(lengths > least, lengths, np.inf)
-    return np.asarray(scaled.round(), np.float32)
+    lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
+    scaled = rows * float(length)
+    scaled /= np.where(lengths > least, lengths, np.inf)
+    return np.asarray(np.rint(scaled, out=scaled), np.float32)
 
 
 @cache
