@@ -80,7 +80,8 @@ def select_for_export(
     job: Job, staged: Iterable[str], notes: Iterable[Notes]
 ) -> tuple[list[str], str]:
     commit.finish_pending(job.destination.folder)
-    previous = load_previous(job.destination)
+    # Only --sample asks which images were written before.
+    previous = load_previous(job.destination, with_index=bool(job.settings.sample))
     written, classes = partial(written_splits, previous=previous), earlier_ids(previous)
     history = History(load_facts(job), written, classes, previous.is_format_1)
     return select_images(job, staged, notes, history)

@@ -24,7 +24,7 @@ class Previous:
         return bool(self.manifest and self.manifest.format_version == 1)
 
 
-def load_previous(destination: Destination) -> Previous:
+def load_previous(destination: Destination, with_index: bool = True) -> Previous:
     url, folder = destination.previous, destination.previous_folder
     manifest = load_manifest(folder) if url else None
     if url not in (None, destination.url) and (not manifest or commit.is_unfinished(folder)):
@@ -37,6 +37,8 @@ def load_previous(destination: Destination) -> Previous:
             f"{folder.url}/{path} is missing or empty, and without it images would change split "
             f"and id; restore the hidden folder {WORK_FOLDER}, or start over with --fresh"
         )
+    if not with_index:
+        return Previous(manifest)
     if manifest.format_version == 1:
         return Previous(manifest, *format_1.load_index(folder, manifest))
     with naming_damage(folder, path):

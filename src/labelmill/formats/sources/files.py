@@ -8,13 +8,16 @@ from typing import Any, TypeVar, overload
 
 import numpy as np
 import pyarrow as pa
+from pyarrow import compute as pc
 
 from labelmill.storage.folder import Entry
-from labelmill.storage.tables import Column, Flags, Positions, Table
+from labelmill.storage.images import IMAGE_SUFFIXES
+from labelmill.storage.tables import Column, Flags, Positions, Table, flags_of
 
 K = TypeVar("K")
 # Arrow gives a few values quickest one by one, and many in blocks.
 _FEW, _BLOCK = 16, 10_000
+_IMAGE_ENDING = rf"(?i)\.({'|'.join(sorted(IMAGE_SUFFIXES))})$"
 
 
 class Files(Sequence[Entry]):
@@ -25,7 +28,9 @@ class Files(Sequence[Entry]):
 
     @classmethod
     def from_table(cls, table: Table) -> "Files":
-        return cls(table.columns, np.arange(len(table)))
+        # Arrow gives single values of a plain array quicker than those of a chunked one.
+        columns = [each.chunk(0) if each.num_chunks == 1 else each for each in table.columns]
+        return cls(columns, np.arange(len(table)))
 
     def to_table(self) -> Table:
         return pa.table([c.take(self.rows) for c in self._columns], list(Entry.__struct_fields__))
@@ -55,6 +60,10 @@ class Files(Sequence[Entry]):
     def where(self, is_wanted: Callable[[str], object]) -> "Files":
         """Select by path, which is quicker than `filter`."""
         return self[np.fromiter(map(is_wanted, self.paths()), bool)]
+
+    def are_images(self) -> Flags:
+        is_image = pc.match_substring_regex(self._columns[0].take(self.rows), _IMAGE_ENDING)
+        return flags_of(is_image)
 
     def filter(self, is_wanted: Callable[[Entry], object]) -> "Files":
         return self[np.fromiter(map(is_wanted, self), bool)]

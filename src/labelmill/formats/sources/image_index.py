@@ -38,7 +38,7 @@ class ImageIndex:
 
     @cached_property
     def photographs(self) -> Files:
-        images, (_, masks) = self.files.where(paths.is_image), self._folders
+        images, (_, masks) = self.files[self.files.are_images()], self._folders
         return images.where(lambda path: paths.folder_of(path) not in masks) if masks else images
 
     @cached_property

@@ -98,7 +98,7 @@ class Listing:
     @cached_property
     def documents(self) -> Files:
         """The candidates that are not images, which in many sources are few."""
-        return self.candidates.where(lambda path: not paths.is_image(path))
+        return self.candidates[~self.candidates.are_images()]
 
     def named(self, path: str) -> list[Entry]:
         """The files, anywhere in the source, that have this path's last name."""

@@ -38,7 +38,10 @@ class Matches:
     def __iter__(self) -> Iterator[Match]:
         files, distances = iter(self.files), iter(self.distances.data)
         for size in np.bincount(self.names, minlength=self.count).data:
-            yield Match(list(islice(files, size)), max(islice(distances, size), default=0))
+            if size == 1:
+                yield Match([next(files)], next(distances))
+            else:
+                yield Match(list(islice(files, size)), max(islice(distances, size), default=0))
 
     def keep(self, pairs: Flags | Positions) -> "Matches":
         return Matches(self.count, self.names[pairs], self.files[pairs], self.distances[pairs])

@@ -9,7 +9,7 @@ from array import array
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import chain, compress, takewhile
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -104,8 +104,8 @@ def match_images(
         firsts = np.unique(positions[is_kept], return_index=True)[1]
         labels = np.bincount(depths[is_kept][firsts], minlength=1)
         is_kept &= depths >= np.flatnonzero(labels == labels.max())[-1]
-    facts = found["home"], found["missing_folders"], found["is_exact"]
-    distances = np.fromiter(map(search.distance, *facts), np.int64)
+    facts = found["home"], found["missing_folders"].tolist(), found["is_exact"].tolist()
+    distances = np.fromiter(map(cache(search.distance), *facts), np.int64)
     return Matches(len(counts), positions, index.files[found["row"]], distances).keep(is_kept)
 
 
