@@ -67,3 +67,10 @@ def test_a_file_that_appears_while_workers_match_shifts_no_label(tmp_path):
     units = list(list_units(matched, context, listed))
     pairs = {s.place.file: s.image.path for unit in units for s in read_unit(unit, context)}
     assert pairs == {f"v{n}/{n}.txt": f"v{n}/{n}.png" for n in range(8)}
+
+
+def test_images_are_told_by_their_suffix():
+    names = ["a.JPG", "a.jpg.xml", "b.png/c", "b/c.webp", "d.jpg\n", "jpg", "é.tiff"]
+    files = files_of(names)
+    assert list(files[files.are_images()].paths()) == ["a.JPG", "b/c.webp", "é.tiff"]
+    assert not len(files[:0].are_images())
