@@ -39,6 +39,7 @@ def run(options: argparse.Namespace) -> Table:
             figures = {
                 "Median": f"{median(times):.2f} s",
                 "Range": f"{min(times):.2f} to {max(times):.2f} s",
+                "CPU time": f"{median(run['cpu_seconds'] for run in epochs[name]):.2f} s",
                 "Images a second": f"{totals[name]['images'] / median(times):,.0f}",
                 "Ratio": f"{ratio:.2f}",
             }

@@ -6,6 +6,7 @@ Runs in the trainers' environment: EXPORT IMAGES ANNOTATIONS RESULT WORKERS ROUN
 # mypy: disable-error-code="import-not-found"
 
 import json
+import os
 import sys
 import time
 from collections import Counter
@@ -34,8 +35,14 @@ def as_tensors(items: list[dict[str, Any]]) -> Batch:
     ]
 
 
+def cpu_seconds() -> float:
+    """Count this process and its workers that have ended."""
+    times = os.times()
+    return times.user + times.system + times.children_user + times.children_system
+
+
 def epoch(name: str, keys: list[str]) -> dict[str, Any]:
-    start = time.perf_counter()
+    start, cpu_start = time.perf_counter(), cpu_seconds()
     if name == "open_dataset":
         dataset, collate = open_dataset(export, masks="masks" in keys), as_tensors
     else:
@@ -49,7 +56,8 @@ def epoch(name: str, keys: list[str]) -> dict[str, Any]:
         for image, target in batch:
             totals.update(images=1, pixel_values=image.numel())
             totals.update({key: target[key].numel() for key in keys if key in target})
-    return {"seconds": time.perf_counter() - start, "totals": totals}
+    seconds = time.perf_counter() - start
+    return {"seconds": seconds, "cpu_seconds": cpu_seconds() - cpu_start, "totals": totals}
 
 
 if __name__ == "__main__":
