@@ -10,7 +10,7 @@ from labelmill.formats.sources.folders import Listed, contents_of
 from labelmill.formats.sources.label_folders import divide_matching
 from labelmill.formats.sources.listing import Listing
 from labelmill.formats.sources.source import Source
-from labelmill.formats.unknown import describe_strangers
+from labelmill.formats.unknown import describe_strangers, describe_unopened
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError
 from labelmill.model.read_log import ReadLog
@@ -23,6 +23,8 @@ __all__ = ["MATCHING", "UnitName", "counted", "list_units", "read_unit", "reader
 
 # A unit of this format is a task for `match_task`. After those, the source is listed again.
 MATCHING = "matching"
+# These formats can hold their images.
+_EMBEDDING = frozenset(("tfrecord", "parquet", "labelme"))
 
 
 def list_units(source: Source, context: ReadContext, listed: Listed = ()) -> Iterator[UnitName]:
@@ -39,6 +41,9 @@ def _list_units(source: Source, context: ReadContext, listed: Listed) -> Iterato
 
     def attempt(hides_exports: bool) -> tuple[Listing, dict[str, Files]]:
         needs_all, storage = context.settings.max_errors.is_percent, context.scratch.storage
+        if source.images_root != source.root:
+            # A fault in an archive of images is to be met here, where it is reported.
+            storage.root(source.images_root)
         listing = Listing(source, storage, context.log, needs_all, hides_exports, known)
         release_memory()
         chosen = choose_labels(listing, context)
@@ -64,9 +69,14 @@ def _list_units(source: Source, context: ReadContext, listed: Listed) -> Iterato
     if not any(found.values()):
         sought = context.settings.format or ", ".join(READERS)
         message = f"no annotations ({sought}) among its {len(listing.candidates):,} files"
-        message = "; ".join([message, *describe_strangers(listing)])
+        message = "; ".join([message, *describe_strangers(listing), *describe_unopened(listing)])
         log.findings.append(codes.NO_ANNOTATIONS.at(source.name, message))
         return
+    if _EMBEDDING.isdisjoint(found) and not listing.images.photographs:
+        log.findings += (
+            codes.FILE_SKIPPED.at(source.name, text, "The images may be in there.")
+            for text in describe_unopened(listing)
+        )
     is_first = listed and not source.matched and len(found) == 1
     labels = [e for f, e in found.items() if is_first and reader_of(f).has_label_files]
     if labels and (tasks := divide_matching(listing, labels[0], context.scratch)):

@@ -16,6 +16,11 @@ MAX_OUTLINE_PIXELS = 5_000_000
 # A zip member is refused when it is both this large and this much larger than its packed size.
 ZIP_SUSPECT_BYTES = 64 * MB
 MAX_ZIP_RATIO = 200
+# A compressed tar is held to that ratio as a whole, and to this size.
+MAX_UNPACKED_BYTES = 2000 * 1024 * MB
+MAX_TAR_MEMBERS = 20_000_000
+# A long name or a pax header, which may hold extended attributes.
+MAX_TAR_HEADER_BYTES = 16 * MB
 
 # TAO and AutoML parse source_id as float32, which is exact up to here.
 MAX_SOURCE_ID = 1 << 24

@@ -31,6 +31,7 @@ class ZipFolder(Folder):
                 members, directory_start = archive.infolist(), archive.start_dir
         except (*ZIP_FAULTS, ValueError, OverflowError, NotImplementedError) as error:
             raise BadInputError(f"not a whole zip archive ({error})") from None
+        self.is_split = any(member.volume for member in members)
         self._directory_start = directory_start
         offsets = (min(member.header_offset, directory_start) for member in members)
         self._starts = sorted({directory_start, *offsets})
@@ -77,6 +78,9 @@ class ZipFolder(Folder):
         file = self._parent.open(self._name)
         file.seek(member.header_offset)
         return _unpack(file, member)
+
+    def has_member(self, path: str) -> bool:
+        return path in self._members
 
     def _member(self, path: str) -> zipfile.ZipInfo:
         member = self._members.get(path)

@@ -75,6 +75,10 @@ class Folder(ABC):
     def open(self, path: str) -> IO[bytes]:
         """Open a large file, to read it from start to end."""
 
+    def has_member(self, path: str) -> bool:
+        """Whether it is an archive that holds this file."""
+        return False
+
     def read_entry(self, entry: Entry, limit: int) -> bytes:
         check_size(entry.size, limit)
         return self.read(entry.path)

@@ -4,24 +4,28 @@ import logging
 import os
 import re
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from labelmill.model.errors import UsageError
 from labelmill.model.limits import MAX_IMAGE_BYTES
 from labelmill.model.schema import ImageRef
-from labelmill.storage.archive import ZipFolder
+from labelmill.storage.file_kinds import has_archive_suffix
 from labelmill.storage.folder import Folder, WritableFolder, check_size
+from labelmill.storage.joined import SEPARATOR, JoinedFolder, Part, spell_parts
 from labelmill.storage.local import LocalFolder
 from labelmill.storage.remote import RemoteFolder
 from labelmill.storage.schemes import STORES, without_credentials
+from labelmill.storage.tar import is_tar
+from labelmill.storage.unpacking import HEAD_BYTES, ZIP_MAGIC, open_archive
 from labelmill.storage.web import WebFolder
 
 Location = str | os.PathLike[str]
 
 ZIP_PREFIX = "zip://::"
+"""It starts every root that is no plain folder: a zip, a tar, or several roots joined."""
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+_-]+)://")
-_FILE_NAME = re.compile(r"\.(zip|json|xml|txt|gz|(tf)?records?)$", re.I)
+_FILE_NAME = re.compile(r"\.(json|xml|txt|gz|(tf)?records?)$", re.I)
 _EXTRAS = {scheme: store.extra for scheme, store in STORES.items()}
 
 
@@ -56,30 +60,59 @@ def is_web(url: str) -> bool:
     return scheme_of(url) in ("http", "https")
 
 
+def join_roots(parts: Sequence[Part]) -> str:
+    return ZIP_PREFIX + spell_parts(parts)
+
+
+def is_joined(root: str) -> bool:
+    return SEPARATOR in root
+
+
 class Storage:
-    """Opens roots, each once. Only its options travel to another process."""
+    """Opens roots, each once. Only its options and its scratch URL travel to another process."""
 
     may_list = True
     """Whether it may ask a remote store what is there before a job starts."""
 
-    def __init__(self, options: Mapping[str, Mapping[str, Any]] | None = None) -> None:
-        self._options = dict(options or {})
+    def __init__(
+        self, options: Mapping[str, Mapping[str, Any]] | None = None, scratch: str | None = None
+    ) -> None:
+        self._options, self._scratch = dict(options or {}), scratch
         self._folders: dict[tuple[int, str], WritableFolder] = {}
-        self._archives: dict[str, ZipFolder] = {}
+        self._archives: dict[str, Folder] = {}
         self._lock = threading.Lock()
         self._real: dict[str, str] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Storage, (self._options,)
+        return Storage, (self._options, self._scratch)
+
+    def unpack_into(self, scratch: str) -> None:
+        """Share tars among a job's workers in this folder. The job removes it when it ends."""
+        self._scratch = scratch
+        self._archives.clear()
 
     def root(self, url: str) -> Folder:
         if not url.startswith(ZIP_PREFIX):
             return self.folder(url)
         with self._lock:
             if url not in self._archives:
-                parent, name = split_url(url.removeprefix(ZIP_PREFIX))
-                self._archives[url] = ZipFolder(url, self.folder(parent), name)
+                self._archives[url] = self._open(url)
             return self._archives[url]
+
+    def origin(self, root: str, path: str) -> tuple[str, str]:
+        """The folder or archive that holds a file, and its path there."""
+        if is_joined(root) and isinstance(folder := self.root(root), JoinedFolder):
+            return folder.origin(path)
+        return root, path
+
+    def _open(self, url: str) -> Folder:
+        location = url.removeprefix(ZIP_PREFIX)
+        if is_joined(url):
+            is_remote = any(map(scheme_of, location.split(SEPARATOR)))
+            return JoinedFolder(url, location, self.root, is_remote)
+        parent, name = split_url(location)
+        scratch = self.folder(self._scratch) if self._scratch else None
+        return open_archive(url, self.folder(parent), name, scratch)
 
     def folder(self, url: str) -> WritableFolder:
         # A store's connections do not survive a fork, so each process opens its own.
@@ -106,11 +139,14 @@ class Storage:
         return "file" if os.path.isfile(url) else "folder" if os.path.isdir(url) else None
 
     def is_zip(self, url: str) -> bool:
-        """Whether the file is a zip. A download link need not end in .zip."""
-        parent, name = split_url(url)
-        if split_url(without_credentials(url))[1].lower().endswith(".zip"):
+        """Whether the file is a zip or a tar. A download link need not end in their suffixes."""
+        if has_archive_suffix(without_credentials(url)):
             return True
-        return is_web(url) and self.may_list and self.folder(parent).read(name, 0, 4) == b"PK\3\4"
+        if not (is_web(url) and self.may_list):
+            return False
+        parent, name = split_url(url)
+        head = self.folder(parent).read(name, 0, HEAD_BYTES)
+        return head.startswith(ZIP_MAGIC) or is_tar(head)
 
     def read(self, url: str, limit: int) -> bytes:
         parent, name = split_url(url)
@@ -156,4 +192,5 @@ class NoLookupStorage(Storage):
     def kind(self, url: str) -> Literal["file", "folder"] | None:
         if not scheme_of(url):
             return super().kind(url)
-        return "file" if _FILE_NAME.search(without_credentials(url)) else "folder"
+        name = without_credentials(url)
+        return "file" if _FILE_NAME.search(name) or has_archive_suffix(name) else "folder"

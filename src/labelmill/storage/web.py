@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import IO, Any, Literal, cast
 from urllib.parse import quote, unquote
 
+from labelmill.storage.file_kinds import has_archive_suffix
 from labelmill.storage.folder import Entry, is_hidden, is_inside
 from labelmill.storage.remote import RemoteFolder, entry_of
 
@@ -27,7 +28,9 @@ class WebFolder(RemoteFolder):
     def kind(self) -> Literal["file", "folder"] | None:
         for url in (self.base, f"{self.base}/")[: 1 if "?" in self.base else 2]:
             try:
-                return "folder" if self._info(url).get("mimetype") == "text/html" else "file"
+                is_page = self._info(url).get("mimetype") == "text/html"
+                # A login page under an archive's name is a file, whose fault is told on opening it.
+                return "folder" if is_page and not has_archive_suffix(url) else "file"
             except FileNotFoundError:
                 continue
         return None

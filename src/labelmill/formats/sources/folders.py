@@ -1,11 +1,14 @@
 """Listing a large source on many workers, a folder at a time."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from msgspec import Struct
 
 from labelmill.formats.sources.source import Source
+from labelmill.model.errors import BadInputError
 from labelmill.storage.folder import Contents
+from labelmill.storage.roots import ZIP_PREFIX
 from labelmill.storage.scratch import Scratch
 from labelmill.storage.tables import joined
 
@@ -27,6 +30,11 @@ def divide_roots(sources: Iterable[Source], scratch: Scratch) -> tuple[list[Fold
     roots = {url for s in sources if s.images_under is None for url in (s.root, s.images_root)}
     tasks, listed = list[Folders](), list[tuple[str, str | None]]()
     for root in sorted(roots):
+        if root.startswith(ZIP_PREFIX):
+            # A tar is unpacked here, once for all workers. Listing it reports any fault.
+            with suppress(BadInputError):
+                scratch.storage.root(root)
+            continue
         folders, found = [""], list[tuple[str, str | None]]()
         for _ in range(_MOST_LEVELS):
             if len(folders) >= _ENOUGH_FOLDERS:
