@@ -63,6 +63,7 @@ class ReadDataset(_DatasetTransform):
             home = tempfile.mkdtemp(prefix="labelmill-")
             atexit.register(shutil.rmtree, home, ignore_errors=True)
         scratch = Scratch(storage, f"{absolute(home)}/{new_run()}")
+        storage.unpack_into(scratch.url)
         job = ReadJob(command="read", settings=self._settings, scratch=scratch)
         dataset = read_sources(start, sources, job, steps.list_mapped, _parse_in_pixels)
         # They ride on the notes, which a user's own steps pass on as they are.

@@ -79,6 +79,7 @@ def destination_at(output: Location, settings: Settings, storage: Storage) -> De
 def new_job(destination: Destination, settings: Settings) -> Job:
     run, has_trainer = new_run(), writer_class(settings).feeds_trainer
     scratch = Scratch(destination.storage, f"{destination.home.url}/{SCRATCH}/{run}")
+    destination.storage.unpack_into(scratch.url)
     trainer = find_trainer(settings.trainer).facts if has_trainer else ANY_TRAINER
     job = Job(settings=settings, scratch=scratch, trainer=trainer, destination=destination, run=run)
     job = with_listed_files(replace(job, supports=writer_class(settings).supports))

@@ -71,7 +71,7 @@ def file_of(sample: Sample, job: ReadJob) -> str:
 
 def file_identity(storage: Storage, root: str, path: str) -> str:
     """A link to the folder makes no difference. Links to one file may stand for several images."""
-    folder, name = split_url(f"{root}/{path}")
+    folder, name = split_url("/".join(storage.origin(root, path)))
     return fingerprint(f"{storage.real_path(folder)}/{name}")
 
 

@@ -166,6 +166,7 @@ def _scratch(settings: Settings, storage: Storage) -> Iterator[Scratch]:
         raise UsageError("on a cluster, check needs --temp_location: a folder that workers reach")
     with tempfile.TemporaryDirectory(prefix="labelmill-") as local:
         home, name = absolute(flags["temp_location"] or local), f"labelmill-{new_run()}"
+        storage.unpack_into(f"{home}/{name}")
         try:
             yield Scratch(storage, f"{home}/{name}")
         finally:
