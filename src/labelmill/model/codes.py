@@ -253,6 +253,11 @@ BACKGROUND_CAPPED = _asked(
 SLIVER_DROPPED = _asked(
     "sliver-dropped", "sliver of an object left out of a tile", "Raise --overlap to cut fewer."
 )
+SPECK_DROPPED = warning(
+    "speck-dropped",
+    "speck in a mask is no object",
+    "If it is an object, give it a number or a file of its own.",
+)
 IMAGE_UNSEGMENTED = _asked(
     "image-unsegmented",
     "image without a class mask left out",
