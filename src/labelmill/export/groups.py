@@ -116,7 +116,7 @@ class Groups:
         lists, kinds = self._members["learnable"], max(len(self.class_numbers), 1)
         # There are several pairs for each image, so these steps avoid copies and wide numbers.
         starts = (self.of * kinds).astype(np.int32 if len(self) * kinds < 2**31 else np.int64)
-        pairs = starts.repeat(np.asarray(pc.list_value_length(lists)))
+        pairs: np.ndarray = starts.repeat(np.asarray(pc.list_value_length(lists)))
         pairs += np.asarray(
             pc.index_in(pc.list_flatten(lists), to_column(self.class_numbers)), "i4"
         )

@@ -73,7 +73,7 @@ def shard_tasks(
 ) -> Iterator[tuple[Positions, ShardTask]]:
     """Yield each shard's rows with its task. `is_same` tells which records have not changed."""
     fingerprints = to_column(shard.fingerprint for shard in previous.shards)
-    was_in = np.array(pc.index_in(before["shard"], fingerprints).fill_null(-1), np.int32)
+    was_in = np.array(pc.index_in(before["shard"], fingerprints).fill_null(-1), np.int64)
     intact = intact_shards(previous, job.destination.previous_folder)
     is_intact = np.array([*(shard.fingerprint in intact for shard in previous.shards), False])
     reuse = np.where(is_same & is_intact[was_in], was_in, -1)

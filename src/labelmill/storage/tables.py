@@ -136,7 +136,7 @@ def first_positions(numbers: Positions) -> Positions:
         places = np.unique(places, return_inverse=True)[1]
     firsts = np.full(places.max(initial=0) + 1, len(places), np.int32)
     np.minimum.at(firsts, places, np.arange(len(places), dtype=np.int32))
-    return firsts[places].astype(np.int64)
+    return np.asarray(firsts[places], np.int64)
 
 
 def occurrences(numbers: Positions) -> Positions:
