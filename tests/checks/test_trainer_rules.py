@@ -114,7 +114,7 @@ def inventory_of(root, job):
     stats.add_boxes(sample)
     repaired = Repaired(sample, [None] * 3, Facts("0.jpg", 0), (1224, 370), None)
     images = store_repaired([(sample, repaired)], job, for_format_1=False)
-    selection = Selection(ReadLog(), stats, "", "", {}, [], LabelPolicy(), [])
+    selection = Selection(ReadLog(), stats, "", "", {}, [], LabelPolicy(), [], [])
     inventory = Inventory(images, selection, Findings(), [], [], to_table(Link, ()))
     inventory.count(job.trainer.object_limit)
     folds = {"a-fold-000-of-002": None, "a-fold-001-of-002": None}

@@ -4,7 +4,8 @@ from hypothesis import strategies as st
 
 from labelmill.model.errors import UsageError
 from labelmill.model.options import make_settings
-from labelmill.samples.classes import number_classes, own_ids, source_classes
+from labelmill.model.renaming import own_ids
+from labelmill.samples.classes import number_classes, source_classes
 
 
 def ids(declared, seen=(), previous=None, findings=None, **options):

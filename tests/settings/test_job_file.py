@@ -24,7 +24,7 @@ ALIASES = "classes:\n- &a0 [x]\n" + "".join(
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_names_are_taken_as_typed_and_paths_from_the_file(tmp_path, encoding):
     job = load_job_file(str(put(tmp_path / "job.yaml", JOB.replace("\n", "\r\n").encode(encoding))))
-    assert job.pop("sources") == [f"{tmp_path}/data", "s3://bucket/more"]
+    assert [each.path for each in job.pop("sources")] == [f"{tmp_path}/data", "s3://bucket/more"]
     assert job.pop("output") == "/exports/a"
     settings = make_settings(job)
     assert (settings.classes, settings.map) == (("no", "007", "1.10", "café"), {"on": "no"})

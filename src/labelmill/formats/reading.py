@@ -1,10 +1,12 @@
 """From a source to units of work, and from a unit to samples."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 from labelmill.formats.accounting import choose_labels, divide_labels, find_labels
 from labelmill.formats.base import ReadContext, UnitName, reader_of
 from labelmill.formats.given import GIVEN, list_given, read_given
+from labelmill.formats.own_options import samples_of, with_options_of
 from labelmill.formats.sources.files import Files
 from labelmill.formats.sources.folders import Listed, contents_of
 from labelmill.formats.sources.label_folders import divide_matching
@@ -31,7 +33,7 @@ def list_units(source: Source, context: ReadContext, listed: Listed = ()) -> Ite
     if source.format == GIVEN:
         yield from list_given(source, context)
     else:
-        yield from _list_units(source, context, listed)
+        yield from with_options_of(source, context, lambda own: _list_units(source, own, listed))
     release_memory()
 
 
@@ -90,7 +92,8 @@ def read_unit(name: UnitName, context: ReadContext) -> Iterator[Sample]:
     if name[0] == GIVEN:
         return counted(read_given(name[1], context), context.log)
     reader = reader_of(name[0])
-    return counted(reader.read(context.scratch.get(name[1], reader.unit), context), context.log)
+    unit = context.scratch.get(name[1], reader.unit)
+    return counted(samples_of(unit.source, context, partial(reader.read, unit)), context.log)
 
 
 def counted(samples: Iterable[Sample], log: ReadLog) -> Iterator[Sample]:

@@ -491,6 +491,16 @@ SPLIT_MOVED = warning(
     "images changed split",
     "A model trained on the earlier export has seen some of them: train it anew.",
 )
+NOT_AS_RECORDED = warning(
+    "not-as-recorded",
+    "the export differs from the one that job.yaml describes",
+    "To get the same records, give the source that it was made from, and an empty output folder.",
+)
+NAME_TAKEN = warning(
+    "name-taken",
+    "a file of yours has a name that exports use",
+    "Move it out of the output folder, and the export's own file gets its usual name.",
+)
 MAP_UNUSED = warning(
     "map-unused", "--map names a class that is not there", "Check its spelling and letter case."
 )

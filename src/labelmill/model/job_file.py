@@ -12,6 +12,7 @@ from labelmill.model.errors import BadInputError, UsageError
 from labelmill.model.findings import Finding
 from labelmill.model.limits import MAX_CONFIG_BYTES
 from labelmill.model.options import OPTIONS, option_name, suggestion
+from labelmill.model.source_spec import parse_source, resolve_path
 from labelmill.model.text import decode_text
 
 SYNC_KEYS = ("cvat", "label_studio", "deadline", "allow_shrink")
@@ -99,7 +100,7 @@ def _options(text: str, folder: str, sections: Collection[str]) -> dict[str, Any
         if isinstance(node, yaml.ScalarNode) and not node.style and node.value in _NOT_GIVEN:
             continue
         _refuse_repeats(node)
-        as_text = _SectionLoader if name in sections else yaml.BaseLoader
+        as_text = _SectionLoader if name in (*sections, "sources") else yaml.BaseLoader
         loader = yaml.SafeLoader if name in _TYPED_KEYS else as_text
         try:
             value = loader("").construct_document(node)
@@ -139,15 +140,10 @@ def _refuse_repeats(root: yaml.Node) -> None:
 
 def _checked(name: str, value: object, folder: str) -> object:
     if name == "sources":
-        return [resolve_path(source, folder) for source in values.texts(value)]
-    if name == "output" or OPTIONS[name].is_path:
+        return [parse_source(source, folder) for source in values.as_list(value)]
+    if name == "output" or (OPTIONS[name].is_path and isinstance(value, str)):
         return resolve_path(values.text(value), folder)
     if name == "mount":
         return [str(mount) for mount in values.mounts(value, folder)]
     OPTIONS[name].parse(value)
     return value
-
-
-def resolve_path(path: str, folder: str) -> str:
-    path = path.strip()
-    return path if "://" in path else os.path.join(folder, os.path.expanduser(path))

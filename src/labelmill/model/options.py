@@ -115,8 +115,8 @@ class Settings:
     classes: tuple[str, ...] | None = option(
         "prepare", None, values.names, "A,B", "keep only these classes, after --map"
     )
-    label_map: str | None = option(
-        "read", None, values.text, "FILE", "fix the class ids", is_path=True
+    label_map: str | Mapping[str, int] | None = option(
+        "read", None, values.path_or_ids, "FILE", "fix the class ids", is_path=True
     )
     resize: Size | None = option(
         "prepare", None, values.size, "WxH", "resize pixels, boxes and masks"
@@ -131,8 +131,13 @@ class Settings:
         "prepare", None, values.pixels, "N", "leave out objects under N pixels wide or high"
     )
     drop_difficult: bool = switch("prepare", "leave out objects marked as difficult")
-    exclude: str | None = option(
-        "write", None, values.text, "FILE", "leave out these images, one a line", is_path=True
+    exclude: str | tuple[str, ...] | None = option(
+        "write",
+        None,
+        values.path_or_lines,
+        "FILE",
+        "leave out these images, one a line",
+        is_path=True,
     )
     dedupe: bool = switch("write", "write identical images once")
     sample: Budget | None = option(

@@ -59,6 +59,8 @@ class ReadLog(Struct):
     unread: list[Unread] = []
     chosen: list[str] = []
     """The paths of --annotations that a source has."""
+    renamed: list[tuple[str, str]] = []
+    """Each pair is a source and one of its classes that its own map renames."""
     supercategories: list[tuple[str, str]] = []
     """Each pair is a class and its supercategory."""
     skeletons: list[tuple[str, Skeleton]] = []
@@ -100,4 +102,5 @@ class ReadLog(Struct):
         self.unlabelled += other.unlabelled
         self.unread += other.unread
         self.chosen += other.chosen
+        self.renamed += other.renamed
         self.supercategories += other.supercategories

@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 
 from labelmill.model import values
 from labelmill.model.errors import BadInputError, UsageError
-from labelmill.model.job_file import resolve_path
 from labelmill.model.options import option_name, suggestion
+from labelmill.model.source_spec import resolve_path
 from labelmill.model.text import decode_text, parse_flag, parse_number, quoted
 
 _COMMON = ("url", "token_env", "token_file")

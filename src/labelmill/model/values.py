@@ -49,7 +49,28 @@ def text(value: object) -> str:
 
 
 def texts(value: object) -> tuple[str, ...]:
-    return tuple(map(text, _as_list(value)))
+    return tuple(map(text, as_list(value)))
+
+
+def path_or_lines(value: object) -> str | tuple[str, ...]:
+    """Parse the path of a file, or a list that stands for its lines."""
+    return texts(value) if isinstance(value, list | tuple | set) else text(value)
+
+
+def path_or_ids(value: object) -> str | dict[str, int]:
+    """Parse the path of a label map, or a mapping that stands for it."""
+    return class_ids(value) if isinstance(value, Mapping) else text(value)
+
+
+def class_ids(value: object) -> dict[str, int]:
+    if not isinstance(value, Mapping):
+        raise BadInputError(f"expected each class with its id, not {quoted(value)}")
+    ids = {_name(name): whole_number(0, 2**53)(id) for name, id in value.items()}
+    owners: dict[int, str] = {}
+    for name, id in ids.items():
+        if owners.setdefault(id, name) != name:
+            raise BadInputError(f"id {id} is given to {owners[id]!r} and {name!r}; keep one")
+    return ids
 
 
 def flag(value: object) -> bool:
@@ -110,7 +131,7 @@ def pixels(value: object) -> float:
 
 
 def fold(value: object) -> tuple[int, int]:
-    parts = value.split("/") if isinstance(value, str) else _as_list(value)
+    parts = value.split("/") if isinstance(value, str) else as_list(value)
     numbers = list(map(whole_number(1, 1000), parts))
     if len(numbers) != 2 or not numbers[0] <= numbers[1] > 1:
         raise BadInputError(f"{quoted(value)} is not a part such as 1/5, counted from 1")
@@ -118,7 +139,7 @@ def fold(value: object) -> tuple[int, int]:
 
 
 def size(value: object) -> tuple[int, int]:
-    sides = re.split(r"[x\u00d7*]", value.lower()) if isinstance(value, str) else _as_list(value)
+    sides = re.split(r"[x\u00d7*]", value.lower()) if isinstance(value, str) else as_list(value)
     if len(sides) != 2:
         raise BadInputError(f"{quoted(value)} is not a size such as 640x480")
     width, height = map(whole_number(1, MAX_SIDE), sides)
@@ -156,7 +177,7 @@ def pattern(value: object) -> str:
 
 def names(value: object) -> tuple[str, ...]:
     """Parse a list, or one text with commas."""
-    listed = value.split(",") if isinstance(value, str) else _as_list(value)
+    listed = value.split(",") if isinstance(value, str) else as_list(value)
     cleaned = tuple(dict.fromkeys(filter(None, map(_name, listed))))
     if not cleaned:
         raise BadInputError("no class is named")
@@ -196,7 +217,7 @@ def beam_arguments(value: object) -> tuple[str, ...]:
         return texts(value)
     arguments = []
     for name, given in value.items():
-        for item in _as_list(given):
+        for item in as_list(given):
             if item is not False and item is not None:
                 option = f"--{text(name).lstrip('-')}"
                 arguments.append(option if item is True else f"{option}={_name(item)}")
@@ -222,6 +243,6 @@ def _name(value: object) -> str:
     return clean_name(str(value))
 
 
-def _as_list(value: object) -> list[Any]:
+def as_list(value: object) -> list[Any]:
     is_many = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
     return list(value) if is_many else [value]  # type: ignore[call-overload]

@@ -127,4 +127,8 @@ def shown_path(sources: Sequence[Source]) -> str:
 
 
 def convert_command(sources: Sequence[Source]) -> str:
-    return f"labelmill convert {shown_path(sources)} -o OUTPUT"
+    # A source's own options are in a job file, and a spec's records are not named by a path.
+    is_plain = sources and not any(s.options or s.records or s.extent for s in sources)
+    words = (f"{s.pinned}=" * bool(s.pinned) + shown_path([s]) for s in sources)
+    named = " ".join(words) if is_plain else shown_path(sources)
+    return f"labelmill convert {named} -o OUTPUT"

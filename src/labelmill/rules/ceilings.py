@@ -111,7 +111,7 @@ def ceilings(context: RuleContext) -> Iterator[Finding]:
     explained = {finding.where for finding in misread}
     for (kind, source), loss in sorted(losses.items(), key=lambda x: (x[0][0].code, x[0][1])):
         ceiling, where = CEILINGS[kind], source or "samples"
-        if kind.code in settings.allow_loss or ceiling.is_asked(settings):
+        if kind.code in settings.allow_loss or ceiling.is_asked(context.job.settings_of(source)):
             continue
         if any(f"{each},".startswith(f"{where},") for each in explained):
             continue

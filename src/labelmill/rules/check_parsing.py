@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from labelmill.formats.base import ReadContext
+from labelmill.formats.own_options import samples_of
 from labelmill.formats.reading import UnitName, counted, read_unit
 from labelmill.formats.tfrecord.record_file import RecordUnit
 from labelmill.model.read_log import ReadLog
@@ -15,9 +17,14 @@ from labelmill.samples.notes import Notes
 def parse_for_check(unit: UnitName, job: CheckJob, notes: Notes) -> Iterator[Sample]:
     context = job.read_context(notes.log)
     if unit[0] == "tfrecord":
-        file = CheckedRecordFile(job.scratch.get(unit[1], RecordUnit), context, job, notes.stats)
-        yield from counted(file.samples(), notes.log)
-        notes.own_findings += file.findings
+        records = job.scratch.get(unit[1], RecordUnit)
+
+        def read(own: ReadContext) -> Iterator[Sample]:
+            file = CheckedRecordFile(records, own, job, notes.stats)
+            yield from file.samples()
+            notes.own_findings += file.findings
+
+        yield from counted(samples_of(records.source, context, read), notes.log)
         return
     notes.stats.done.add("annotations")
     mapping = job.spec.mapping if _validates_on_folders(job) else None

@@ -8,8 +8,8 @@ from itertools import combinations
 from labelmill.model import codes
 from labelmill.model.findings import Finding
 from labelmill.model.text import list_briefly, plural
-from labelmill.model.values import map_flag
 from labelmill.rules.base import ALWAYS, RuleContext, rule
+from labelmill.rules.spellings import merging_flags, spellings_of
 
 _IMBALANCE = 20
 # Between digits they carry meaning: 1.5 is not 15.
@@ -54,14 +54,19 @@ def imbalance(context: RuleContext) -> Iterator[Finding]:
     commands=ALWAYS,
 )
 def similar_names(context: RuleContext) -> Iterator[Finding]:
-    totals = context.stats.total().classes
-    for pair in near_namesakes(sorted(totals)):
-        # The rarer spelling is the likelier slip.
-        first, second = sorted(pair, key=totals.__getitem__)
-        message = f"{first!r} and {second!r} are two classes, and the trainer must tell them apart"
-        command = context.convert if context.sources else "convert again with"
-        hint = f"Merge them: {command} {map_flag(first, second)}"
-        yield codes.SIMILAR_NAMES.at("classes", message, hint)
+    classes = spellings_of(context, near_namesakes(sorted(context.stats.total().classes)))
+    flags = merging_flags(context, classes)
+    if context.job.command == "check":
+        hint, flags = f"Merge them: {context.convert} {flags}", ""
+    else:
+        # Ids are never taken back, so a first export is made anew without the other spellings.
+        flags += " --fresh" * (context.draw_fresh is None and not context.job.settings.fresh)
+        hint = f"Merge them: convert again with {flags}"
+    for kept, *others in classes:
+        count = "two" if len(others) == 1 else len(others) + 1
+        message = f"{', '.join(map(repr, others))} and {kept!r} are {count} classes"
+        message += ", and the trainer must tell them apart"
+        yield codes.SIMILAR_NAMES.at("classes", message, hint, flags=flags)
 
 
 def near_namesakes(names: Sequence[str]) -> list[tuple[str, str]]:

@@ -50,7 +50,7 @@ def wrong_throughout(context: RuleContext) -> Iterator[Finding]:
 def _faults(
     evidence: LabelEvidence, where: str, least: int, context: RuleContext
 ) -> Iterator[Finding]:
-    count, settings = Counter(evidence.counts), context.job.settings
+    count, settings = Counter(evidence.counts), context.job.settings_of(evidence.source)
     is_coco = any(
         d.name == evidence.source and "coco" in d.format.lower() for d in context.log.detected
     )

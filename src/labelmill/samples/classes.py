@@ -1,23 +1,20 @@
 """Renaming, choosing and numbering classes."""
 
-import math
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from msgspec import structs
 
+from labelmill.formats.sources.source import Source
 from labelmill.model import codes
 from labelmill.model.errors import UsageError
 from labelmill.model.findings import Finding
 from labelmill.model.limits import MAX_CLASS_ID
 from labelmill.model.options import Settings, suggestion
 from labelmill.model.read_log import ReadLog
-from labelmill.model.schema import Region, Sample
+from labelmill.model.renaming import Classes, merge_classes, own_ids, rename_classes
+from labelmill.model.schema import Sample
 from labelmill.model.text import list_briefly
 from labelmill.samples.filters import apply_filters
-
-Classes = dict[str, set[int | None]]
-"""Each class, with the ids that the sources give it."""
 
 
 def map_classes(sample: Sample, settings: Settings, findings: list[Finding]) -> Sample | None:
@@ -28,14 +25,6 @@ def map_classes(sample: Sample, settings: Settings, findings: list[Finding]) -> 
         kept = (r for r in sample.regions if r.name is None or r.name in settings.classes)
         sample = structs.replace(sample, regions=tuple(kept))
     return apply_filters("before repair", sample, settings, findings)
-
-
-def rename_classes(sample: Sample, rename: Callable[[str], str]) -> Sample:
-    objects = tuple(structs.replace(item, name=rename(item.name)) for item in sample.objects)
-    regions = sample.regions and tuple(
-        Region(r.name and rename(r.name), r.mask) for r in sample.regions
-    )
-    return structs.replace(sample, objects=objects, regions=regions)
 
 
 def class_counts(sample: Sample) -> dict[str, int]:
@@ -69,27 +58,19 @@ def source_classes(
     return {name: ids for name, ids in merged.items() if name in (settings.classes or merged)}
 
 
+def unused_renames(sources: Iterable[Source], log: ReadLog) -> Iterator[Finding]:
+    """Find the names in each source's own map that are none of its classes."""
+    used = set(log.renamed)
+    for source in sources:
+        for old in (old for old in source.renames if (source.name, old) not in used):
+            yield codes.MAP_UNUSED.at(f"{source.name}: map", f"no class is named {old!r}")
+
+
 def map_declared(log: ReadLog, settings: Settings) -> None:
     """Apply --map and --classes to the classes that a source declares."""
     merged = merge_classes(own_ids(log.classes), settings.map)
     kept = (name for name in merged if name in (settings.classes or merged))
     log.classes = [(name, id) for name in kept for id in merged[name]]
-
-
-def own_ids(declared: Iterable[tuple[str, int | None]], seen: Collection[str] = ()) -> Classes:
-    own: Classes = defaultdict(set)
-    for name, id in declared:
-        own[name].add(id)
-    return {name: own.get(name, {None}) for name in (*own, *seen)}
-
-
-def merge_classes(own: Classes, renames: Mapping[str, str]) -> Classes:
-    """A merged class takes the id of its namesake, or else the lowest among its members."""
-    merged: Classes = {}
-    lowest = {name: min(id or math.inf for id in ids) for name, ids in own.items()}
-    for name in sorted(own, key=lambda n: (renames.get(n, n) != n, lowest[n], n)):
-        merged.setdefault(renames.get(name, name), own[name])
-    return merged
 
 
 def number_classes(

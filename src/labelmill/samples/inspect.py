@@ -79,7 +79,7 @@ def mapper_for(images: Iterable[ImageRef], storage: Storage) -> Callable[..., It
 
 
 def _written_size(sample: Sample, facts: Facts, job: ReadJob) -> Size:
-    settings = job.settings
+    settings = job.settings_of(sample.source)
     image = in_labelled_frame(sample, facts.header, settings.exif, []).image
     size = facts.header.labelled_size((image.width, image.height), settings.exif)
     width, height = map(min, zip(size, settings.tile or size, strict=True))

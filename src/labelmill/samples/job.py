@@ -3,11 +3,13 @@
 import os
 import time
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal, TypeVar
 
 from labelmill.formats.base import ReadContext
+from labelmill.formats.sources.source import Source
 from labelmill.formats.tfrecord.label_map import read_label_map
 from labelmill.model.attributes import Attribute
 from labelmill.model.errors import BadInputError, UsageError
@@ -15,7 +17,8 @@ from labelmill.model.findings import Finding
 from labelmill.model.limits import MAX_IMAGE_BYTES
 from labelmill.model.options import Settings
 from labelmill.model.read_log import ReadLog
-from labelmill.model.schema import Sample
+from labelmill.model.schema import Sample, Split
+from labelmill.model.source_spec import with_own_options
 from labelmill.model.text import decode_text
 from labelmill.model.trainer import ANY_TRAINER, TrainerFacts
 from labelmill.samples.statistics import Statistics
@@ -52,6 +55,7 @@ class ReadJob:
     command: Command
     settings: Settings
     scratch: Scratch
+    sources: Sequence[Source] = ()
     trainer: TrainerFacts = ANY_TRAINER
     fixed_ids: dict[str, int] | None = None
     """The ids that --label-map gives."""
@@ -82,6 +86,20 @@ class ReadJob:
             self.command == "convert" and self.trainer.sizes == "one" and not self.settings.resize
         )
 
+    @cached_property
+    def pins(self) -> dict[str, Split]:
+        """The split of each source that the user has put whole in one."""
+        return {source.name: source.pinned for source in self.sources if source.pinned}
+
+    @cached_property
+    def _own_settings(self) -> dict[str, Settings]:
+        return {
+            s.name: with_own_options(self.settings, s.options) for s in self.sources if s.options
+        }
+
+    def settings_of(self, source: str) -> Settings:
+        return self._own_settings.get(source, self.settings)
+
     def read_context(self, log: ReadLog) -> ReadContext:
         return ReadContext(self.settings, self.scratch, log, self.labels_only)
 
@@ -100,7 +118,9 @@ def with_listed_files(job: _Job) -> _Job:
     settings, findings = job.settings, list(job.findings)
     if settings.label_map:
         job = replace(job, fixed_ids=read_label_map(settings.label_map, job.storage, findings))
-    if settings.exclude:
+    if isinstance(settings.exclude, tuple):
+        job = replace(job, excluded=tuple(sorted(set(settings.exclude))))
+    elif settings.exclude:
         try:
             data = job.storage.read(absolute(settings.exclude), MAX_IMAGE_BYTES)
             lines = decode_text(data, "--exclude", findings).splitlines()

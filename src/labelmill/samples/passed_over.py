@@ -28,7 +28,8 @@ def count_passed_over(candidates: Table, job: ReadJob, log: ReadLog) -> None:
             log.detected[n] = structs.replace(
                 log.detected[n], passed_over=dict(sorted(kinds.items()))
             )
-    unknown = [path for path in job.settings.annotations or () if path not in log.chosen]
+    asked = (job.settings_of(each.source).annotations or () for each in log.unread)
+    unknown = sorted({path for own in asked for path in own} - set(log.chosen))
     if unknown and log.unread:
         choices = [f"{each.name}: {each.annotations}" for each in log.detected]
         log.findings.append(unknown_labels(unknown, sorted(choices)))

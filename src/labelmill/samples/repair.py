@@ -11,9 +11,9 @@ from labelmill.model.attributes import count_lost
 from labelmill.model.errors import BadInputError
 from labelmill.model.findings import Finding
 from labelmill.model.prepared import LabelEvidence, LabelPolicy
+from labelmill.model.renaming import rename_classes
 from labelmill.model.schema import Framing, Sample, Size
 from labelmill.model.summary import Tally
-from labelmill.samples.classes import rename_classes
 from labelmill.samples.evidence import note_boxes, note_size
 from labelmill.samples.facts import Facts, read_facts
 from labelmill.samples.filters import apply_filters
@@ -81,7 +81,7 @@ class _Repair:
         self, sample: Sample, facts: Facts, number: int, series: int
     ) -> Iterator[tuple[Sample, Repaired]]:
         """Yield what is to be written of one image, each after the sample that it was made from."""
-        job, settings = self.job, self.job.settings
+        job, settings = self.job, self.job.settings_of(sample.source)
         sample, facts = self._choose_image(sample, facts)
         if facts.damage:
             kind = codes.IMAGE_UNREADABLE if facts.is_denied else codes.IMAGE_INVALID
@@ -124,7 +124,7 @@ class _Repair:
         spare, declared = sample.spare_image, (sample.image.width, sample.image.height)
         if spare is None:
             return sample, facts
-        size = facts.header.labelled_size(declared, self.job.settings.exif)
+        size = facts.header.labelled_size(declared, self.job.settings_of(sample.source).exif)
         if not facts.damage and declared in ((0, 0), size):
             return sample.replace(spare_image=None), facts
         message = f"{sample.image.path} is not the picture that was labelled, so imageData is taken"
@@ -144,7 +144,8 @@ class _Repair:
             evidence.add("flat", codes.IMAGES_FLAT.at(sample.image_place(), facts.flatness))
         if not has_fractions(sample, self.policy.fractions):
             note_size(sample, size, evidence)
-        sample = to_pixel_frame(sample, size, self.job.settings, self.policy, self.findings)
+        settings = self.job.settings_of(sample.source)
+        sample = to_pixel_frame(sample, size, settings, self.policy, self.findings)
         note_boxes(sample, evidence)
         self.stats.add_evidence(evidence)
         self.clues += set(evidence.examples.values())
@@ -162,7 +163,7 @@ class _Repair:
 
     def _fit_labels(self, sample: Sample, facts: Facts, is_turned: bool) -> Repaired | None:
         """Raises BadInputError if the class mask does not fit the image."""
-        settings, trainer = self.job.settings, self.job.trainer
+        settings, trainer = self.job.settings_of(sample.source), self.job.trainer
         own, least_side = (sample.image.width, sample.image.height), trainer.least_side
         size = self.resize or shrunk(own, settings.max_side)
         to = place(own, size, settings.letterbox)
@@ -195,6 +196,10 @@ class _Repair:
             self.findings.append(codes.IMAGE_SMALL.at(sample.image_place(), message))
         if job.supports is not None:
             repaired.mends = describe_mends(repaired, job.settings)
+            # Only the job's settings reach a record's fingerprint by another way.
+            own = job.settings_of(sample.source)
+            if (own.exif, own.declared_size) != (job.settings.exif, job.settings.declared_size):
+                repaired.mends += f" {own.exif} {own.declared_size}"
             repaired.lost = count_lost(origin, job.supports)
             stats.image_files.update(describe_file(sample.image, facts, job))
         if sample.image.span and facts.format == "bmp":
@@ -222,7 +227,8 @@ def _image_findings(
     declared = sample.image.width, sample.image.height
     if all(declared) and declared != size:
         message = "declared as {}x{}, but the image is {}x{}".format(*declared, *size)
-        action = "; the labels are scaled to it" if job.settings.declared_size == "scale" else ""
+        is_scaled = job.settings_of(sample.source).declared_size == "scale"
+        action = "; the labels are scaled to it" if is_scaled else ""
         yield codes.SIZE_WRONG.at(sample.image_place(), message, action=action)
 
 

@@ -149,6 +149,9 @@ class _Judge:
             fitting = {true_size(nearest, self._context)}
             own.sort(key=lambda sample: (not sample.objects, declared_sizes([sample]) != fitting))
         merged = own[0].replace(split=split)
+        if pinned := [sample for sample in own if sample.source in self._job.pins]:
+            home = min(pinned, key=lambda sample: _PRECEDENCE[sample.split])
+            merged = merged.replace(key=home.key, source=home.source, split=home.split)
         for other in own[1:]:
             merged = self._merge(merged, other)
         return merged

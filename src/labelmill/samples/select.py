@@ -12,9 +12,10 @@ from labelmill.model.errors import UsageError
 from labelmill.model.limits import MB
 from labelmill.model.prepared import LabelPolicy
 from labelmill.model.read_log import ReadLog
+from labelmill.model.renaming import Classes, own_ids
 from labelmill.model.summary import Tally
 from labelmill.model.text import list_briefly, plural
-from labelmill.samples.classes import Classes, check_fixed_ids, own_ids, source_classes
+from labelmill.samples.classes import check_fixed_ids, source_classes, unused_renames
 from labelmill.samples.duplicates import name_order
 from labelmill.samples.facts import Facts
 from labelmill.samples.inspect import InspectTask
@@ -64,6 +65,8 @@ class Selection(Struct):
     policy: LabelPolicy
     unused_lines: list[str]
     """The lines of --exclude that name no image. They may yet name a tile."""
+    names: list[str]
+    """The names of the sources' classes, before --map."""
 
 
 def select_images(
@@ -108,12 +111,13 @@ def select_images(
         subset.sample(share if amount.is_percent else amount.allows(0))
     classes = _choose_classes(job, log, names, distinct(subset.images["classes"]), history.classes)
     policy = _label_policy(job, subset.images, log)
-    findings.extend((*job.findings, *log.findings))
+    findings.extend((*job.findings, *log.findings, *unused_renames(job.sources, log)))
     log.findings = []
     tasks = [scratch.put(task) for task in _tasks(subset.images, policy, history)]
     job.progress.begin("Inspecting", len(subset.images))
     stored = scratch.put_table(findings.table), scratch.put_table(own_findings.table)
-    selection = Selection(log, stats, *stored, classes, sorted(points), policy, sorted(unused))
+    own = sorted(own_ids(log.classes, names))
+    selection = Selection(log, stats, *stored, classes, sorted(points), policy, sorted(unused), own)
     return tasks, scratch.put(selection)
 
 

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 
 from labelmill.model.read_log import ReadLog
+from labelmill.model.renaming import rename_classes
 from labelmill.model.schema import Count, Place, Repeated, Sample, Split
 from labelmill.model.summary import Tally
 from labelmill.samples import slots
-from labelmill.samples.classes import class_counts, learnable_classes, map_classes, rename_classes
+from labelmill.samples.classes import class_counts, learnable_classes, map_classes
 from labelmill.samples.facts import file_of, state_of
 from labelmill.samples.interpret import has_fractions, interpret
 from labelmill.samples.job import ReadJob
@@ -63,8 +64,10 @@ def stage_samples(samples: Sequence[Sample], job: ReadJob) -> str:
     if job.respell:
         samples = [rename_classes(sample, job.respell) for sample in samples]
     log = ReadLog(images=len(samples), objects=sum(len(sample.objects) for sample in samples))
-    read = (interpret(sample, job.settings, log.findings) for sample in samples)
-    kept = list(filter(None, (map_classes(s, job.settings, log.findings) for s in read)))
+    read = (interpret(s, job.settings_of(s.source), log.findings) for s in samples)
+    kept = list(
+        filter(None, (map_classes(s, job.settings_of(s.source), log.findings) for s in read))
+    )
     if job.trainer.is_semantic:
         kept = list(filter(None, (with_regions(sample, log.findings) for sample in kept)))
     names = {item.name for sample in samples for item in sample.objects}

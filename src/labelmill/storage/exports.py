@@ -11,6 +11,9 @@ from labelmill.storage.tables import read_parquet
 from labelmill.storage.versions import version_number
 
 MANIFEST = "manifest.json"
+JOB_FILE, IMAGE_LIST = "job.yaml", "images.csv"
+SPARE_PREFIX = "labelmill-"
+"""It goes before either name if a file of the user's has that name."""
 GENERATOR = "labelmill"
 _MARK = b'"generator": "%s"' % GENERATOR.encode()
 # As the manifest and the index write them. A finding's place has a "file" too, which is a source's.
@@ -26,6 +29,16 @@ def home_of(tag: str) -> str:
 
 def is_ours(manifest: bytes) -> bool:
     return _MARK in manifest[:4096]
+
+
+def descriptions(folder: Folder, manifest: str) -> set[str]:
+    """Name the files beside a manifest of ours that say how its export was made."""
+    try:
+        head = folder.read(manifest, 0, min(folder.size(manifest) or 0, 4096))
+    except (BadInputError, PermissionError, FileNotFoundError):
+        return set()
+    home, names = manifest.removesuffix(MANIFEST), (JOB_FILE, IMAGE_LIST) if is_ours(head) else ()
+    return {home + prefix + name for name in names for prefix in ("", SPARE_PREFIX)}
 
 
 def owned_files(folder: Folder, under: str = "") -> set[str]:

@@ -28,6 +28,7 @@ from labelmill.model.job_file import SYNC_KEYS, load_job_file
 from labelmill.model.limits import MAX_CONFIG_BYTES
 from labelmill.model.options import Options, Settings, make_settings
 from labelmill.model.schema import Sample
+from labelmill.model.source_spec import SourceSpec
 from labelmill.model.text import decode_text
 from labelmill.rules.check_job import CheckJob
 from labelmill.rules.result import CheckResult
@@ -112,7 +113,7 @@ def run_check(
 
 @contextmanager
 def checking(
-    locations: Sequence[str],
+    locations: Sequence[str | SourceSpec],
     settings: Settings,
     trainer: str | None,
     spec_path: Location | None,

@@ -26,6 +26,7 @@ from labelmill.model.findings import Finding
 from labelmill.model.job_file import load_job_file
 from labelmill.model.options import Options, Settings
 from labelmill.model.schema import Sample
+from labelmill.model.source_spec import SourceSpec
 from labelmill.model.summary import DataError, Summary
 from labelmill.samples.job import Progress
 from labelmill.storage import commit
@@ -71,8 +72,11 @@ def prepare_conversion(
 
 
 def _job_and_locations(
-    given: list[str] | None, output: Location | None, config: Location | None, options: Options
-) -> tuple[Job, list[str]]:
+    given: list[SourceSpec] | None,
+    output: Location | None,
+    config: Location | None,
+    options: Options,
+) -> tuple[Job, list[SourceSpec]]:
     """`given` is None for samples, which take the place of the job file's sources."""
     findings: list[Finding] = []
     stored = load_job_file(os.fspath(config), (), findings) if config else {}
@@ -84,8 +88,8 @@ def _job_and_locations(
         return replace(job, findings=(*job.findings, *findings)), locations
 
 
-def prepare_job(output: Location, settings: Settings, locations: Sequence[str]) -> Job:
-    paths = (*locations, output, settings.images, settings.previous)
+def prepare_job(output: Location, settings: Settings, locations: Sequence[SourceSpec]) -> Job:
+    paths = (*(each.path for each in locations), output, settings.images, settings.previous)
     refuse_unreachable(settings, [absolute(path) for path in paths if path])
     # Only the workers of a detached job need the right to read its buckets.
     is_blind = is_detached(settings) and not settings.keep
@@ -93,7 +97,7 @@ def prepare_job(output: Location, settings: Settings, locations: Sequence[str]) 
     return new_job(destination_at(output, settings, storage), settings)
 
 
-def locate_for(job: Job, locations: Sequence[str]) -> list[Source]:
+def locate_for(job: Job, locations: Sequence[SourceSpec]) -> list[Source]:
     sources = locate_sources(locations, job.settings.images, job.storage, job.destination.root)
     refuse_overlap(job.destination, sources)
     return sources
@@ -138,7 +142,7 @@ def convert_under_lock(job: Job, sources: Sequence[Source]) -> Summary:
 
         write_dataset(read_sources(pipeline, sources, job), job)
 
-    job = job.opened()
+    job = replace(job.opened(), sources=sources)
     if job.storage.may_list and any(
         source.holds(job.destination.url, job.storage) for source in sources
     ):

@@ -59,8 +59,8 @@ def read_samples(
     def samples() -> Iterator[Sample]:
         with explaining_faults(), tempfile.TemporaryDirectory(prefix="labelmill-") as folder:
             scratch = Scratch(storage, folder)
-            job = ReadJob(command="read", settings=settings, scratch=scratch, trainer=trainer)
-            job = with_listed_files(replace(job, labels_only=labels_only))
+            job = ReadJob(command="read", settings=settings, scratch=scratch, sources=located)
+            job = with_listed_files(replace(job, trainer=trainer, labels_only=labels_only))
             yield from _samples(located, job, report)
 
     return samples()

@@ -84,5 +84,11 @@ def finding_lines(groups: Iterable[FindingGroup], command: Sequence[str] = ()) -
         lines += [f"  Fix: {hint}" for hint in dict.fromkeys(finding.hint for finding in shown)]
         if command and (flags := next((f.flags for f in shown if f.flags), "")):
             flags = " ".join(filter(None, dict.fromkeys([flags, *needed])))
-            lines.append(f"  Run: {shlex.join(map(without_credentials, command))} {flags}")
+            words = _without_maps(command) if flags.startswith("--map") else command
+            lines.append(f"  Run: {shlex.join(map(without_credentials, words))} {flags}")
     return lines
+
+
+def _without_maps(command: Sequence[str]) -> list[str]:
+    pairs = zip(["", *command], command, strict=False)
+    return [word for before, word in pairs if "--map" not in (before, word.partition("=")[0])]

@@ -16,7 +16,7 @@ from labelmill.model import codes
 from labelmill.model.errors import BadInputError, UsageError
 from labelmill.model.read_log import ReadLog
 from labelmill.model.text import decode_text
-from labelmill.storage.exports import MANIFEST, owned_files, replaced_among
+from labelmill.storage.exports import MANIFEST, descriptions, owned_files, replaced_among
 from labelmill.storage.folder import Contents, Entry, Folder, Gap
 from labelmill.storage.images import IMAGE_SUFFIXES
 from labelmill.storage.roots import ZIP_PREFIX, Storage, path_under
@@ -148,7 +148,10 @@ class Listing:
             home = paths.folder_of(path)
             inside = output and path_under(real_path(paths.join(folder.url, home)), output)
             is_output = inside == "" or bool(inside and version_number(inside))
-            if paths.name_of(path) != MANIFEST or not (is_output or (home and self._hides_exports)):
+            if paths.name_of(path) != MANIFEST:
+                continue
+            if not (is_output or (home and self._hides_exports)):
+                hidden |= descriptions(folder, path)
                 continue
             hidden |= (owned := owned_files(folder, home))
             if owned and not is_output:

@@ -8,8 +8,9 @@ from typing import Any
 from msgspec import Struct, structs
 
 from labelmill.formats.sources import paths
-from labelmill.model.errors import UsageError
+from labelmill.model.errors import BadInputError, UsageError
 from labelmill.model.schema import ImageRef, Object, Place, Sample, Split
+from labelmill.model.source_spec import SourceSpec, parse_source
 from labelmill.storage.roots import (
     ZIP_PREFIX,
     Storage,
@@ -56,6 +57,14 @@ class Source(Struct, frozen=True):
     """For samples from Python: a folder of their images on each kind of store."""
     extent: tuple[int, int] | None = None
     """For samples from Python: the number of their images, and the bytes of those."""
+    pinned: Split | None = None
+    """The split that the user puts all of it in, as with test=PATH."""
+    options: dict[str, Any] = {}
+    """The read options and the map that a job file gives it."""
+
+    @property
+    def renames(self) -> dict[str, str]:
+        return dict(self.options.get("map", {}))
 
     def holds(self, url: str, storage: Storage) -> bool:
         return path_under(storage.real_path(url), storage.real_path(self.root)) is not None
@@ -78,28 +87,55 @@ class Source(Struct, frozen=True):
         return paths.normal(image_path.removeprefix(self.wrapper))
 
 
+def source_specs(locations: Iterable[object]) -> list[SourceSpec]:
+    try:
+        return list(map(parse_source, locations))
+    except BadInputError as error:
+        raise UsageError(f"sources: {error}") from None
+
+
 def locate_sources(
-    locations: Sequence[str], images: str | None, storage: Storage, output: str = ""
+    locations: Sequence[str | SourceSpec], images: str | None, storage: Storage, output: str = ""
 ) -> list[Source]:
     if not locations:
         raise UsageError("no source is given; name a folder, file or zip")
-    images_root = _images_root(absolute(images), storage) if images else None
-    urls = list(dict.fromkeys(current_export(absolute(url), storage) for url in locations))
-    sources = [_locate(url, images_root, storage, output) for url in urls]
-    if len(sources) == 1:
-        return sources
-    uses = Counter(source.name for source in sources)
+    specs = _once_each(source_specs(locations), storage)
+    folders = [spec.options.get("images", images) for spec in specs]
+    roots = {each: _images_root(absolute(each), storage) for each in set(folders) if each}
+    sources = [
+        _locate(spec.path, roots.get(folder), storage, output)
+        for spec, folder in zip(specs, folders, strict=True)
+    ]
+    uses = Counter(spec.name or source.name for spec, source in zip(specs, sources, strict=True))
     named: dict[str, Source] = {}
-    for number, (url, source) in enumerate(zip(urls, sources, strict=True), 1):
-        name = source.name
-        if uses[name] > 1:
-            name = f"{paths.name_of(split_url(url)[0])}-{name}"
+    for number, (spec, source) in enumerate(zip(specs, sources, strict=True), 1):
+        name = spec.name or source.name
+        if uses[name] > 1 and not spec.name:
+            name = f"{paths.name_of(split_url(spec.path)[0])}-{name}"
         if name in named:
             name = f"{name}-{number}"
-        own = paths.split_named(split_url(without_credentials(source.root))[1].removesuffix(".zip"))
-        split = paths.settled(own)
-        named[name] = structs.replace(source, name=name, prefix=f"{name}: ", split=split)
+        source = structs.replace(source, name=name, pinned=spec.split, options=spec.options)
+        if len(sources) > 1:
+            folder = split_url(without_credentials(source.root))[1].removesuffix(".zip")
+            split = paths.settled(paths.split_named(folder))
+            source = structs.replace(source, prefix=f"{name}: ", split=split)
+        named[name] = source
     return list(named.values())
+
+
+def _once_each(specs: Iterable[SourceSpec], storage: Storage) -> list[SourceSpec]:
+    """A path may come twice only if each time other labels are chosen in it."""
+    kept: dict[tuple[str, str], SourceSpec] = {}
+    for spec in specs:
+        if not spec.path:
+            raise UsageError(f"the job file has no path for {spec.name}; name the source too")
+        spec = structs.replace(spec, path=current_export(absolute(spec.path), storage))
+        if kept.setdefault((spec.path, str(spec.options.get("annotations"))), spec) != spec:
+            raise UsageError(
+                f"{without_credentials(spec.path)} is given twice, with different splits or "
+                "options; give it once"
+            )
+    return list(kept.values())
 
 
 def _locate(url: str, images_root: str | None, storage: Storage, output: str) -> Source:

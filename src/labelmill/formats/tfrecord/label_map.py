@@ -41,8 +41,12 @@ def parse_label_map(text: str) -> dict[str, int]:
     return ids
 
 
-def read_label_map(path: str, storage: Storage, findings: list[Finding]) -> dict[str, int]:
-    """The file that --label-map names."""
+def read_label_map(
+    path: str | Mapping[str, int], storage: Storage, findings: list[Finding]
+) -> dict[str, int]:
+    """Read the file that --label-map names. A job file may hold the ids themselves."""
+    if not isinstance(path, str):
+        return dict(path)
     try:
         data = storage.read(absolute(path), MAX_CONFIG_BYTES)
         return parse_label_map(decode_text(data, "--label-map", findings))
