@@ -102,6 +102,11 @@ LOSS_TOO_LARGE = _fatal(
 READING_UNCLEAR = _fatal(
     "reading-unclear", "the labels can be read in several ways", "Choose one with --reading."
 )
+SCORES_LOW = _fatal(
+    "scores-low",
+    "predictions with low scores would become labels",
+    "Give --min-score S to leave out those that score less, or --min-score 0 to keep all.",
+)
 LABELS_DIFFER = _fatal(
     "labels-differ",
     "two sets of labels disagree",
@@ -239,6 +244,9 @@ CROWD_DROPPED = FindingType(
     "Give --crowds objects to keep it as an object.",
 )
 BOX_SMALL = _asked("box-small", "object under --min-box left out", "Lower --min-box to keep it.")
+SCORE_DROPPED = _asked(
+    "score-dropped", "prediction under --min-score left out", "Lower --min-score to keep it."
+)
 DIFFICULT_DROPPED = _asked(
     "difficult-dropped", "difficult object left out", "Leave out --drop-difficult to keep it."
 )
@@ -500,6 +508,26 @@ NAME_TAKEN = warning(
     "name-taken",
     "a file of yours has a name that exports use",
     "Move it out of the output folder, and the export's own file gets its usual name.",
+)
+PREDICTIONS_HELD_OUT = warning(
+    "predictions-held-out",
+    "a held-out split has predicted labels",
+    "Its score measures agreement with the model that made them. Add a source of labelled images.",
+)
+PREDICTIONS_IN_TRAIN = info(
+    "predictions-in-train",
+    "predicted labels stay in train",
+    "Val and test are drawn from the labelled images alone.",
+)
+PREDICTION_DROPPED = info(
+    "prediction-dropped",
+    "predicted copy of a labelled image left out",
+    "The labelled image is written. In train, a copy of a held-out one would flatter the model.",
+)
+IMAGE_UNPREDICTED = info(
+    "image-unpredicted",
+    "image without predictions left out",
+    "The model may have missed its objects, or never seen it. Label it to make it background.",
 )
 MAP_UNUSED = warning(
     "map-unused", "--map names a class that is not there", "Check its spelling and letter case."

@@ -130,6 +130,9 @@ class Settings:
     min_box: float | None = option(
         "prepare", None, values.pixels, "N", "leave out objects under N pixels wide or high"
     )
+    min_score: float | None = option(
+        "prepare", None, values.score, "S", "leave out predicted objects that score less"
+    )
     drop_difficult: bool = switch("prepare", "leave out objects marked as difficult")
     exclude: str | tuple[str, ...] | None = option(
         "write",

@@ -108,6 +108,14 @@ def share(value: object) -> float:
     return fraction
 
 
+def score(value: object) -> float:
+    """Most models score from 0 to 1, but some give percentages or logits."""
+    number, is_percent = _number_or_percent(value)
+    if is_percent:
+        raise BadInputError(f"{quoted(value)} is not a score; write it as the labels do, as 0.25")
+    return number
+
+
 def budget(value: object) -> Budget:
     number, is_percent = _number_or_percent(value)
     if 0 < number < 1 and not is_percent:
