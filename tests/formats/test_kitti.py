@@ -80,3 +80,12 @@ def test_a_broken_row_is_rejected_alone(kitti, row, message):
 def test_an_image_with_only_rejected_rows_is_not_background(kitti, beside):
     result = kitti(beside + "cat 1 2 3")
     assert (result.samples, result.codes) == ([], ["file-invalid"])
+
+
+def test_a_class_named_by_a_number_is_not_taken_for_yolo(tmp_path):
+    row = "7 0.25 0 0.00 0.93 8.76 8.57 15.07 0 0 0 0 0 0 0\n"
+    labels = {"train/label_2/a.txt": row, "val/label_2/b.txt": ""}
+    put_image(tree(tmp_path, "train/image_2/a.png", labels) / "val/image_2/b.png")
+    found = read(tmp_path)
+    assert sorted((s.split, len(s.objects)) for s in found.samples) == [("train", 1), ("val", 0)]
+    assert not found.findings

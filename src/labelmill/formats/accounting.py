@@ -88,10 +88,11 @@ def _sure(listing: Listing) -> dict[str, Files]:
 
 
 def _disjoint(sure: dict[str, Files], listing: Listing) -> dict[str, Files]:
-    """A format gives up the files that it took only for their place, if another takes them."""
+    """A format gives up the files that it took only for their place, if another knows them."""
     for format, other in permutations(sure, 2):
         for both in by_folder(sure[format].among([sure[other]])).values():
-            if not reader_of(format).detect(listing.narrowed(both)).sure:
+            shared = listing.narrowed(both)
+            if reader_of(other).detect(shared).sure and not reader_of(format).detect(shared).sure:
                 sure[format] = sure[format].without(both)
     return sure
 

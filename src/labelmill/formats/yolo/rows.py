@@ -109,6 +109,9 @@ def has_row(text: str, in_pixels: bool = False) -> bool:
     for fields in map(split_row, text.splitlines()):
         try:
             first, *rest = map(float, fields[:6])
+            # KITTI's row may start with a number and small values too, but its box is in pixels.
+            if len(fields) in (15, 16) and min(map(float, fields[6:8])) > _LEAST_PIXEL:
+                continue
         except ValueError:
             continue
         are_pixels = in_pixels and len(rest) == 4 and first < min(rest)
