@@ -733,6 +733,11 @@ SPEC_PATTERN = error(
     "a file pattern matches the wrong files",
     "Correct the pattern, or say where the container's folders are with --mount LOCAL:PATH.",
 )
+PREDICTIONS_UNUSABLE = error(
+    "predictions-unusable",
+    "the predictions cannot be compared with the labels",
+    "Give --predictions what a model predicted for this data.",
+)
 SPEC_VALUE = error("spec-value", "a value of the spec does not fit the data", "Correct the value.")
 VAL_JSON = error(
     "val-json",
