@@ -3,9 +3,12 @@
 from collections.abc import Iterable, Iterator
 from functools import partial
 
+from msgspec import structs
+
 from labelmill.formats.accounting import choose_labels, divide_labels, find_labels
 from labelmill.formats.base import ReadContext, UnitName, reader_of
 from labelmill.formats.given import GIVEN, list_given, read_given
+from labelmill.formats.image_sources import find_images_root, holds_only_images, offer_images
 from labelmill.formats.own_options import samples_of, with_options_of
 from labelmill.formats.sources.files import Files
 from labelmill.formats.sources.folders import Listed, contents_of
@@ -41,13 +44,19 @@ def _list_units(source: Source, context: ReadContext, listed: Listed) -> Iterato
     def known(root: str) -> Contents | None:
         return contents_of(root, listed, context.scratch)
 
-    def attempt(hides_exports: bool) -> tuple[Listing, dict[str, Files]]:
+    def attempt(source: Source, hides_exports: bool) -> tuple[Listing, dict[str, Files]]:
         needs_all, storage = context.settings.max_errors.is_percent, context.scratch.storage
         if source.images_root != source.root:
             # A fault in an archive of images is to be met here, where it is reported.
             storage.root(source.images_root)
         listing = Listing(source, storage, context.log, needs_all, hides_exports, known)
         release_memory()
+        if source.root in source.beside and holds_only_images(listing, context):
+            log.unread.append(offer_images(listing))
+            return listing, {}
+        if images_root := find_images_root(listing, context, known):
+            forget_findings()
+            return attempt(structs.replace(source, images_root=images_root), hides_exports)
         chosen = choose_labels(listing, context)
         return chosen or listing, find_labels(chosen, context) if chosen else {}
 
@@ -58,11 +67,11 @@ def _list_units(source: Source, context: ReadContext, listed: Listed) -> Iterato
         log.findings, log.images = log.findings[: before[0]], before[1]
 
     try:
-        listing, found = attempt(hides_exports=True)
+        listing, found = attempt(source, hides_exports=True)
         if listing.has_hidden_exports and not any(found.values()):
             # It holds nothing but exports, so those are meant.
             forget_findings()
-            listing, found = attempt(hides_exports=False)
+            listing, found = attempt(source, hides_exports=False)
     except BadInputError as error:
         log.findings.append(codes.SOURCE_INVALID.at(source.name, str(error)))
         return

@@ -37,6 +37,8 @@ class Unread(Struct):
     """Their keys. Another source, or a name inside a label file, may yet claim them."""
     listed_folders: list[str]
     """The folders from which its label files list images."""
+    has_only_images: bool = False
+    """Whether it is there to serve other sources. `images` then has paths, not keys."""
 
 
 class Unlabelled(Struct, frozen=True, array_like=True):

@@ -42,7 +42,7 @@ class JoinedFolder(Folder):
 
     def tree(self, under: str = "") -> Contents:
         """Gaps are left out. Each part is a source too, and reports its own."""
-        tables, links = [], {}
+        tables, links = [], dict[str, str]()
         for root, prefix in self._parts:
             found = self._open_root(root).tree()
             table, own = found.entries, found.entries["path"]

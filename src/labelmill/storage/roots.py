@@ -138,7 +138,7 @@ class Storage:
             return folder.kind()
         return "file" if os.path.isfile(url) else "folder" if os.path.isdir(url) else None
 
-    def is_zip(self, url: str) -> bool:
+    def is_archive(self, url: str) -> bool:
         """Whether the file is a zip or a tar. A download link need not end in their suffixes."""
         if has_archive_suffix(without_credentials(url)):
             return True

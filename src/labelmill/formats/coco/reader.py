@@ -47,8 +47,8 @@ _HEAD_BYTES = 1 << 16
 _split = msgspec.json.Decoder(list[Raw]).decode
 _NAME_IT = "Name it in the file, or rename it with --map."
 _NONE_FOUND = (
-    "None of this file's images is there. Name their folder with --images, or give as sources "
-    "only the JSON files whose images you have."
+    "None of this file's images is there. Give their folder or archive as one more source or "
+    "with --images, or choose the files whose images you have with --annotations."
 )
 
 

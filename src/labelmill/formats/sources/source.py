@@ -1,4 +1,4 @@
-"""A source as the user has it: a folder, a file or a zip."""
+"""A source as the user has it: a folder, a file or an archive."""
 
 import os
 from collections import Counter
@@ -11,6 +11,7 @@ from labelmill.formats.sources import paths
 from labelmill.model.errors import BadInputError, UsageError
 from labelmill.model.schema import ImageRef, Object, Place, Sample, Split
 from labelmill.model.source_spec import SourceSpec, parse_source
+from labelmill.storage.file_kinds import describe_suffix, without_archive_suffix
 from labelmill.storage.roots import (
     ZIP_PREFIX,
     Storage,
@@ -36,11 +37,13 @@ class Source(Struct, frozen=True):
     output: str = ""
     """The folder that is being written to. The export there is never part of a source."""
     wrapper: str = ""
-    """The folder that a zip puts everything in. Keys leave it out."""
+    """The folder that an archive puts everything in. Keys leave it out."""
     images_under: str | None = None
     """Set when the user has named both folders, so that nothing else need be listed."""
     images_suffix: str = ""
     """If any image ends in this, the others are passed over."""
+    beside: tuple[str, ...] = ()
+    """The roots of the sources given together that may turn out to hold only images."""
     format: str | None = None
     """Its format, if that is known. Otherwise --from decides."""
     group: str | None = None
@@ -98,7 +101,7 @@ def locate_sources(
     locations: Sequence[str | SourceSpec], images: str | None, storage: Storage, output: str = ""
 ) -> list[Source]:
     if not locations:
-        raise UsageError("no source is given; name a folder, file or zip")
+        raise UsageError("no source is given; name a folder, file or archive")
     specs = _once_each(source_specs(locations), storage)
     folders = [spec.options.get("images", images) for spec in specs]
     roots = {each: _images_root(absolute(each), storage) for each in set(folders) if each}
@@ -116,11 +119,13 @@ def locate_sources(
             name = f"{name}-{number}"
         source = structs.replace(source, name=name, pinned=spec.split, options=spec.options)
         if len(sources) > 1:
-            folder = split_url(without_credentials(source.root))[1].removesuffix(".zip")
+            folder = without_archive_suffix(split_url(without_credentials(source.root))[1])
             split = paths.settled(paths.split_named(folder))
             source = structs.replace(source, prefix=f"{name}: ", split=split)
         named[name] = source
-    return list(named.values())
+    whole = (s.root for s in named.values() if not (s.only or s.format or s.pinned))
+    beside = tuple(whole) if len(named) > 1 else ()
+    return [structs.replace(source, beside=beside) for source in named.values()]
 
 
 def _once_each(specs: Iterable[SourceSpec], storage: Storage) -> list[SourceSpec]:
@@ -144,7 +149,7 @@ def _locate(url: str, images_root: str | None, storage: Storage, output: str) ->
         raise UsageError(f"{without_credentials(url)} does not exist; check the source's path")
     name = split_url(without_credentials(url))[1]
     root, only = url, ""
-    if kind == "file" and storage.is_zip(url):
+    if kind == "file" and storage.is_archive(url):
         root = ZIP_PREFIX + url
     elif kind == "file" and paths.suffix_of(name) in ("yaml", "yml", "data"):
         # YOLO's trainers are given this file, and the labels lie around it.
@@ -155,8 +160,8 @@ def _locate(url: str, images_root: str | None, storage: Storage, output: str) ->
         only = url.replace(os.sep, "/")[len(root) :].lstrip("/")
         if is_web(url) and "?" in url:
             raise UsageError(
-                f"{without_credentials(url)} is not a zip, and its signature would not open the "
-                "files beside it; give a link to a zip, or download the files"
+                f"{without_credentials(url)} is not a zip or a tar, and its signature would not "
+                "open the files beside it; give a link to an archive, or download the files"
             )
     return Source(name, root, images_root or root, only, output=output)
 
@@ -177,8 +182,10 @@ def _above_labels(folder: str) -> str:
 
 def _images_root(url: str, storage: Storage) -> str:
     kind = storage.kind(url)
-    if kind == "file" and storage.is_zip(url):
+    if kind == "file" and storage.is_archive(url):
         return ZIP_PREFIX + url
     if kind != "folder":
-        raise UsageError(f"--images: {without_credentials(url)} is not a folder or zip")
+        name = without_credentials(url)
+        fault = describe_suffix(name) if kind else None
+        raise UsageError(f"--images: {name} {fault or 'is not a folder, zip or tar'}")
     return url
