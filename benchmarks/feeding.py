@@ -25,8 +25,11 @@ def run(options: argparse.Namespace) -> Table:
     measure_or_exit(labelmill("coco", "--val-split=0").command(job), job.log)
     result = home / "epochs.json"
     paths = job.output, data / COCO_IMAGES, data / COCO_ANNOTATIONS, result
-    command = [peer_python("trainers"), "-P", script("feeding_epochs.py"), *paths]
-    measure_or_exit([*command, str(options.workers), str(options.repeat)], home / "epochs.log")
+    arguments = *paths, str(options.workers), str(options.repeat)
+    measure_or_exit(
+        [peer_python("trainers"), "-P", script("feeding_epochs.py"), *arguments],
+        home / "epochs.log",
+    )
 
     rows = []
     for content, epochs in json.loads(result.read_text()).items():

@@ -10,6 +10,7 @@ import os
 import sys
 import time
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,7 @@ def cpu_seconds() -> float:
 
 def epoch(name: str, keys: list[str]) -> dict[str, Any]:
     start, cpu_start = time.perf_counter(), cpu_seconds()
+    collate: Callable[[list[Any]], Batch]
     if name == "open_dataset":
         dataset, collate = open_dataset(export, masks="masks" in keys), as_tensors
     else:
