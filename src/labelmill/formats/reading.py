@@ -21,6 +21,7 @@ from labelmill.model.errors import BadInputError
 from labelmill.model.read_log import ReadLog
 from labelmill.model.registry import READERS
 from labelmill.model.schema import Sample
+from labelmill.model.text import plural
 from labelmill.storage.folder import Contents
 from labelmill.storage.tables import release_memory
 
@@ -79,7 +80,7 @@ def _list_units(source: Source, context: ReadContext, listed: Listed) -> Iterato
         return
     if not any(found.values()):
         sought = context.settings.format or ", ".join(READERS)
-        message = f"no annotations ({sought}) among its {len(listing.candidates):,} files"
+        message = f"no annotations ({sought}) among its {plural(len(listing.candidates), 'file')}"
         message = "; ".join([message, *describe_strangers(listing), *describe_unopened(listing)])
         log.findings.append(codes.NO_ANNOTATIONS.at(source.name, message))
         return

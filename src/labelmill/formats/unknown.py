@@ -41,17 +41,15 @@ def describe_unopened(listing: Listing) -> Iterator[str]:
     # A member has to be unpacked before a command can reach it.
     home = "" if is_packed else root
     found = [paths.join(home, path) for path in listing.documents.paths()]
-    for path in found:
-        if (kind := re.sub(r"\d{2,}", "", paths.suffix_of(path))) not in kinds and (
-            text := file_kinds.describe_suffix(path)
-        ):
-            kinds[kind] = f"{paths.name_of(path)} {text}"
+    for path in sorted({paths.suffix_of(path): path for path in reversed(found)}.values()):
+        if text := file_kinds.describe_suffix(path):
+            kinds.setdefault(text.partition(";")[0], f"{paths.name_of(path)} {text}")
     archives = list(filter(file_kinds.has_archive_suffix, found))
     if is_packed and (archives or kinds):
         inner = list_briefly(archives) or "a packed file or a video"
         command = file_kinds.unpack_command(root.removeprefix(ZIP_PREFIX))
         yield f"it holds {inner}, which cannot be read inside an archive; unpack it with: {command}"
-    elif archives and "z" not in kinds:
+    elif archives and not any("split" in kind for kind in kinds):
         names = shlex.join(archives) if len(archives) <= _MOST_NAMED else f"{archives[0]} and so on"
         count = plural(len(archives), "archive")
         yield f"it holds {count}, and an archive is read only when it is a source; give {names}"

@@ -79,8 +79,8 @@ class ZipFolder(Folder):
         file.seek(member.header_offset)
         return _unpack(file, member)
 
-    def has_member(self, path: str) -> bool:
-        return path in self._members
+    def size(self, path: str) -> int | None:
+        return member.file_size if (member := self._members.get(path)) else None
 
     def _member(self, path: str) -> zipfile.ZipInfo:
         member = self._members.get(path)

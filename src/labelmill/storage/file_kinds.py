@@ -11,7 +11,7 @@ _LFS_POINTER = b"version https://git-lfs."
 _RAR = "a RAR archive; unpack it with: unar {path}"
 _7Z = "a 7-Zip archive; unpack it with: 7z x {path}"
 _ZSTD_TAR = "a tar compressed with Zstandard; make it a plain one with: zstd -d {path} -o {tar}"
-_SPLIT_ZIP = "a part of a split zip; join the parts with: zip -s 0 {zip} --out {joined_zip}"
+_SPLIT_ZIP = "a part of a split zip; join the parts with: zip -s 0 {zip} --out {joined}"
 _BY_MAGIC = {b"Rar!\x1a\x07": _RAR, b"7z\xbc\xaf\x27\x1c": _7Z, b"\x28\xb5\x2f\xfd": _ZSTD_TAR}
 # The first suffix that fits decides.
 _BY_SUFFIX = {
@@ -22,8 +22,8 @@ _BY_SUFFIX = {
     r"\.rar": _RAR,
     r"\.7z": _7Z,
     r"\.z\d\d": _SPLIT_ZIP,
-    rf"(?P<whole>\.zip|\.7z|{_TAR})[._-](part[._-]?)?(\d+|a[a-z])": (
-        "a part of a split archive; join the parts with: cat {whole}?* > {whole}"
+    rf"(?P<suffix>\.zip|\.7z|{_TAR})[._-](part[._-]?)?(?P<number>\d\d+|a[a-z])": (
+        "a part of a split archive; join the parts with: cat {parts} > {joined}"
     ),
     r"\.(tar\.zst|tzst)": _ZSTD_TAR,
     r"\.gz": "a compressed file; unpack it with: gunzip -k {path}",
@@ -50,7 +50,7 @@ def describe_suffix(path: str) -> str | None:
     """Say what a file that is not read is, by its name: "is a video; extract..."."""
     for pattern, text in () if has_archive_suffix(path) else _PATTERNS:
         if found := pattern.search(path):
-            return _fill(text, path, path[: found.start()], found.groupdict().get("whole", ""))
+            return _fill(text, path, path[: found.start()], **found.groupdict())
     return None
 
 
@@ -80,7 +80,7 @@ def unpack_command(path: str) -> str:
     return f"mkdir {folder} && tar -xf {archive} -C {folder}"
 
 
-def _fill(text: str, path: str, stem: str, suffix: str = "") -> str:
+def _fill(text: str, path: str, stem: str, suffix: str = ".zip", number: str = "") -> str:
     names = {
         "path": path,
         "stem": stem,
@@ -88,10 +88,10 @@ def _fill(text: str, path: str, stem: str, suffix: str = "") -> str:
         "frames": f"{stem.replace('%', '%%')}/frame_%06d.jpg",
         "tar": f"{stem}.tar",
         "zip": f"{stem}.zip",
-        "joined_zip": f"{stem}-joined.zip",
-        "whole": stem + suffix,
+        "joined": f"{stem}-joined{suffix}",
     }
-    return "is " + text.format_map({key: _quote(name) for key, name in names.items()})
+    parts = _quote(path.removesuffix(number)) + "?" * len(number)
+    return "is " + text.format(parts=parts, **{key: _quote(name) for key, name in names.items()})
 
 
 def _quote(path: str) -> str:

@@ -75,9 +75,9 @@ class Folder(ABC):
     def open(self, path: str) -> IO[bytes]:
         """Open a large file, to read it from start to end."""
 
-    def has_member(self, path: str) -> bool:
-        """Whether it is an archive that holds this file."""
-        return False
+    @abstractmethod
+    def size(self, path: str) -> int | None:
+        """None if there is no such file."""
 
     def read_entry(self, entry: Entry, limit: int) -> bytes:
         check_size(entry.size, limit)
@@ -97,9 +97,6 @@ class WritableFolder(Folder):
     @abstractmethod
     def names(self, under: str) -> list[str]:
         """The files and folders directly inside; none if it does not exist."""
-
-    @abstractmethod
-    def size(self, path: str) -> int | None: ...
 
     def entry(self, path: str) -> Entry | None:
         """Describe one file as a listing would. Returns None if there is no such file."""

@@ -33,7 +33,7 @@ class JoinedFolder(Folder):
     def origin(self, path: str) -> tuple[str, str]:
         """The root that holds a file, and its path there."""
         for root, prefix in self._parts:
-            if path.startswith(prefix) if prefix else self._open_root(root).has_member(path):
+            if path.startswith(prefix) if prefix else self._open_root(root).size(path) is not None:
                 return root, path[len(prefix) :]
         return self._parts[0].root, path
 
@@ -55,6 +55,10 @@ class JoinedFolder(Folder):
     def read(self, path: str, start: int = 0, end: int | None = None) -> bytes:
         root, path = self.origin(path)
         return self._open_root(root).read(path, start, end)
+
+    def size(self, path: str) -> int | None:
+        root, path = self.origin(path)
+        return self._open_root(root).size(path)
 
     def open(self, path: str) -> IO[bytes]:
         root, path = self.origin(path)

@@ -32,6 +32,8 @@ _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
 # tarfile reads a long name or a pax header whole, and calls itself for the header after it.
 _FAULTS = (tarfile.TarError, zlib.error, lzma.LZMAError, ValueError, IndexError, RecursionError)
 _MOST_LINKS_FOLLOWED = 40
+# tar pads to 10 kB. A download that reserved its room and stopped leaves far more.
+_MOST_PADDING = 8 * MB
 
 
 class Member(Struct, frozen=True, array_like=True, gc=False):
@@ -77,8 +79,8 @@ class TarFolder(Folder):
         file = _MemberFile(self, path, self._member(path).size)
         return io.BufferedReader(file, 16 * MB if self.remote else MB)
 
-    def has_member(self, path: str) -> bool:
-        return path in self._index.members
+    def size(self, path: str) -> int | None:
+        return member.size if (member := self._index.members.get(path)) else None
 
     def _member(self, path: str) -> Member:
         if path not in self._index.members:
@@ -104,6 +106,8 @@ def index_tar(file: IO[bytes], head: bytes, size: int, copy: IO[bytes] | None) -
     stream = _OnePass(_plain(file, head), copy, most if is_compressed(head) else None)
     try:
         return _index(stream)
+    except BadInputError:
+        raise
     except EOFError:
         raise BadInputError("is cut short; download or copy it again") from None
     except (*_FAULTS, OSError) as error:
@@ -161,9 +165,11 @@ class _OnePass:
 
     def finish(self) -> None:
         """tarfile takes a damaged header for the end, and gzip's checksum comes last of all."""
-        block = self._last
+        block, end = self._last, self._position
         while block:
-            if block.strip(b"\0"):
+            if self._position - end > _MOST_PADDING:
+                raise tarfile.ReadError("it ends in a long run of zeros")
+            if block != bytes(len(block)):
                 raise tarfile.ReadError("a header is broken, or more data follows its end")
             block = self._take(MB)
 
