@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from labelmill.model.findings import Finding
 from labelmill.model.schema import Runs, Sample
+from labelmill.model.scores import Predicted
 
 K = TypeVar("K")
 
@@ -20,6 +21,7 @@ class LabelPolicy(Struct, frozen=True):
     """box, drop or fail; None leaves an object without a mask as it is."""
     fractions: bool = False
     """Whether most images have their coordinates as fractions."""
+    predicted: Predicted = Predicted()
 
 
 class Prepared(Struct):

@@ -296,6 +296,8 @@ class Sample(Struct, frozen=True, array_like=True, gc=False):
     """The number of users' steps that made several samples of it."""
     origin: str | None = None
     """The key of the sample that those were made of. They are copies of one picture."""
+    is_predicted: bool = False
+    """Whether a model made its labels. The scores of its whole source decide, before Repair."""
 
     @staticmethod
     def from_file(

@@ -16,8 +16,9 @@ from labelmill.model.schema import Sample
 from labelmill.model.text import plural
 
 Filter = Callable[[Sample, Settings, list[Finding]], Sample | None]
-When = Literal["before repair", "after repair"]
-"""Before repair, boxes are as the source gives them. After repair they are as written."""
+When = Literal["before repair", "predictions", "after repair"]
+"""Before repair, boxes are as the source gives them. After repair they are as written. Between the
+two, a sample is filtered if its labels have turned out to be predictions."""
 
 _FILTERS: list[tuple[When, str, Filter]] = []
 
@@ -35,7 +36,9 @@ def apply_filters(
 ) -> Sample | None:
     """The filters run in the order of this file."""
     for time, option, function in _FILTERS:
-        if time == when and getattr(settings, option):
+        value = getattr(settings, option)
+        # A threshold of 0 still leaves out negative scores.
+        if time == when and (value or isinstance(value, float)):
             if (kept := function(sample, settings, findings)) is None:
                 return None
             sample = kept
@@ -66,6 +69,16 @@ def drop_difficult(sample: Sample, settings: Settings, findings: list[Finding]) 
         message = f"{item.name} is marked as difficult"
         findings.append(codes.DIFFICULT_DROPPED.at(sample.place_of(item), message, objects=1))
     return sample.replace(objects=tuple(item for item in sample.objects if not item.difficult))
+
+
+@sample_filter("min_score", "predictions")
+def drop_doubtful(sample: Sample, settings: Settings, findings: list[Finding]) -> Sample:
+    least = settings.min_score or 0
+    kept = tuple(item for item in sample.objects if item.score is None or item.score >= least)
+    if count := len(sample.objects) - len(kept):
+        message, where = f"{plural(count, 'object')} under {least:g}", sample.place_of()
+        findings.append(codes.SCORE_DROPPED.at(where, message, objects=count, count=count))
+    return sample.replace(objects=kept)
 
 
 @sample_filter("min_box", "after repair")

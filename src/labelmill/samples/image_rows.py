@@ -76,6 +76,7 @@ class ImageRow(Struct, gc=False):
     learnable: list[Repeated]
     number: Count
     """The number of its picture's Signature."""
+    is_predicted: bool
     format_1: Format1Identity | None
     batch: Repeated
     start: int
@@ -140,6 +141,7 @@ def _row(
         counts=list(counts.values()),
         learnable=learnable_classes(sample),
         number=repaired.number,
+        is_predicted=sample.is_predicted,
         format_1=_format_1_identity(origin) if for_format_1 else None,
         batch=slot.batch,
         start=slot.start,

@@ -82,7 +82,9 @@ class _Repair:
     ) -> Iterator[tuple[Sample, Repaired]]:
         """Yield what is to be written of one image, each after the sample that it was made from."""
         job, settings = self.job, self.job.settings_of(sample.source)
-        sample, facts = self._choose_image(sample, facts)
+        sample, facts = self._choose_image(self.policy.predicted.mark(sample), facts)
+        if sample.is_predicted:
+            sample = apply_filters("predictions", sample, settings, self.findings) or sample
         if facts.damage:
             kind = codes.IMAGE_UNREADABLE if facts.is_denied else codes.IMAGE_INVALID
             where, objects = sample.image_place(), len(sample.objects)

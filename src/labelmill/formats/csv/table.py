@@ -23,6 +23,7 @@ _SPELLINGS = {
     "occluded": ("isoccluded", "occluded"),
     "truncated": ("istruncated", "truncated"),
     "difficult": ("difficult",),
+    "score": ("score", "confidence", "conf", "probability", "prob"),
     "split": ("split", "subset", "set", "partition"),
 }
 _BOX_SPELLINGS = {

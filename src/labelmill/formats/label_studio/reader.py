@@ -190,7 +190,7 @@ def _objects(drawn: list[Region], size: Size, where: Place, log: ReadLog) -> Ite
         if region.labels[1:]:
             message = f"of its labels ({list_briefly(region.labels)}), only the first is read"
             log.findings.append(codes.NOT_CARRIED.at(place, message))
-        yield item
+        yield item.replace(score=region.score)
 
 
 READER = Reader(detect, divide, TaskUnit, read)

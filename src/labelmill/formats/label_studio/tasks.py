@@ -33,6 +33,7 @@ class Region(Struct):
     shape: str
     result: dict[str, Any]
     labels: list[str]
+    score: float | None = None
 
     @property
     def is_object(self) -> bool:
@@ -58,6 +59,7 @@ class Annotation(Struct):
     was_cancelled: Any = False
     ground_truth: Any = False
     updated_at: Any = None
+    lead_time: Any = None
     result: list[dict[str, Any]] | None = None
 
     def regions(self) -> Iterator[Region]:
@@ -75,7 +77,15 @@ class Annotation(Struct):
                 by_geometry[geometry].append(result)
             for same in by_geometry.values() or [results[:1]]:
                 labels = [label for result in same for label in _labels(result)] + shared
-                yield Region(f"region {id}", _shape(same[0]), same[0], list(dict.fromkeys(labels)))
+                labels, score = list(dict.fromkeys(labels)), self._score(same[0])
+                yield Region(f"region {id}", _shape(same[0]), same[0], labels, score)
+
+    def _score(self, result: dict[str, Any]) -> float | None:
+        """A prediction keeps its score in an annotation. It counts unless a person reviewed it."""
+        is_reviewed = self.lead_time or result.get("origin") in ("manual", "prediction-changed")
+        score = result.get("score", _value(result).get("score"))
+        is_number = isinstance(score, int | float) and abs(score) < 1e9
+        return float(score) if is_number and not is_reviewed else None
 
     def objects(self) -> list[Region]:
         return [region for region in self.regions() if region.is_object]
