@@ -14,6 +14,12 @@ from labelmill.export.identity import source_ids, unique_names
 from labelmill.export.index import Assignment
 from labelmill.export.job import Job
 from labelmill.export.manifest import recorded_settings
+from labelmill.export.predicted import (
+    kept_in_train,
+    preferring_train,
+    with_predicted,
+    without_predicted,
+)
 from labelmill.export.previous import Previous
 from labelmill.export.splits import assign_splits, pool_and_sizes
 from labelmill.formats.writer import Writer
@@ -55,6 +61,7 @@ ASSIGNED_FROM = (
     "learnable",
     "number",
     "source_id",
+    "is_predicted",
 )
 """The columns of ImageRow that `assign_images` reads."""
 
@@ -68,7 +75,7 @@ def assign_images(
     """
     images = inventory.images
     was = previous.manifest.settings if previous.manifest else {}
-    splits, folds = _divide(job, inventory, previous, before, gone)
+    splits, folds = _divide_real(job, inventory, previous, before, gone)
     release_memory()
     is_same_kind = bool(was) and (
         writer_class(replace(job.settings, to=was["to"], trainer=was["trainer"])).stored_name
@@ -94,22 +101,54 @@ def fresh_splits(job: Job, inventory: Inventory, own: Column) -> Positions:
     return split_numbers(_draw(job, members, inventory.links)[0])
 
 
-def _divide(
+def _divide_real(
     job: Job, inventory: Inventory, previous: Previous, before: Table, gone: Table
 ) -> tuple[Column, Positions]:
-    """Returns each image's split, and its part under --fold."""
+    """Divide the images that have real labels, and put those with predicted ones in train."""
+    images = inventory.images
+    is_kept = flags_of(images["is_predicted"])
+    if is_kept.any():
+        is_kept = kept_in_train(images, drawn_images(job, images["split"]), job.pins)
+    if not is_kept.any():
+        return _divide(job, inventory, previous, before, gone)
+    was_held_out = np.isin(split_numbers(before["split"]), (VAL, TEST))
+    moved = images["key"].filter(is_kept & was_held_out & flags_of(before["shard"].is_valid()))
+    if count := len(moved):
+        message = f"{plural(count, 'image')} moved to train, as their labels are predicted"
+        where = list_briefly(values_of(moved))
+        inventory.findings.append(codes.SPLIT_MOVED.at(where, message, count=count))
+    real = without_predicted(inventory, is_kept)
+    splits, folds = _divide(job, real, previous, before.filter(~is_kept), gone, refills=count > 0)
+    return with_predicted(images, is_kept, splits, folds)
+
+
+def _divide(
+    job: Job,
+    inventory: Inventory,
+    previous: Previous,
+    before: Table,
+    gone: Table,
+    refills: bool = False,
+) -> tuple[Column, Positions]:
+    """Returns each image's split, and its part under --fold.
+
+    If it `refills` val and test, stored images may move to bring those to their shares.
+    """
     settings, images, now = job.settings, inventory.images, recorded_settings(job.settings)
     was = previous.manifest.settings if previous.manifest else {}
     members = _members(job, inventory, before, gone)
     if not (settings.fold and was.get("fold", [0, 0])[1] == settings.fold[1]):
         members = with_columns(members, fold=np.zeros(len(members), np.int32))
     changed = any(now[share] not in (None, was.get(share)) for share in ("val_split", "test_split"))
+    changed |= refills
     # These are the exports whose splits were drawn without a look at the pixels.
     was_blind = previous.is_format_1 or was.get("near_duplicates") or was.get("verify") is False
     looks = settings.near_duplicates == "group" and settings.verify
     links, held = inventory.links, as_text(members["earlier"])
     leaked = _leak(job, members, held, links).leaked if was_blind and looks else 0
     mends = leaked > 0
+    if "prefers_train" in images.column_names:
+        members = preferring_train(members, inventory, settings)
     splits, folds = _draw(job, members, links, gone, releases=changed, mends=mends)
     if looks and (mends or changed) and held.null_count < len(held):
         # Moving the fewest images may cut a clip that a draw from nothing keeps whole.

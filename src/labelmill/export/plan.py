@@ -1,6 +1,7 @@
 """The Plan step: classes, splits and ids; then the rules; then which image goes in which shard."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import cache, partial
 
 import msgspec
@@ -17,6 +18,7 @@ from labelmill.export.identity import match_earlier, written_splits
 from labelmill.export.job import Job
 from labelmill.export.known_facts import load_facts, save_facts
 from labelmill.export.manifest import Manifest, recorded_settings
+from labelmill.export.predicted import settle_predicted, without_replaced
 from labelmill.export.previous import Previous, load_previous
 from labelmill.export.record_fingerprints import record_fingerprints
 from labelmill.export.shard_tasks import shard_tasks
@@ -96,22 +98,25 @@ def make_plan(job: Job, selected: str, found: Gathered) -> tuple[list[str], tupl
     sequence = commit.finish_pending(job.destination.folder)
     previous = load_previous(job.destination)
     inventory = take_inventory(job, selected, found, partial(written_splits, previous=previous))
+    inventory = without_replaced(inventory)
     save_facts(job, inventory.inspected)
     job.partitioner.arrange(inventory, job.storage)
     writer = job.partitioner.make_writer(
         job.settings, _export_plan(job, inventory, previous, sequence)
     )
     before, gone = _earlier_rows(inventory.images, previous)
-    context = RuleContext(
-        job,
-        inventory,
-        is_drawn=drawn_images(job, inventory.images["split"]),
-        needs_val=writer.divides,
-    )
-    if previous.manifest:
-        context.draw_fresh = cache(partial(fresh_splits, job, inventory, inventory.images["split"]))
+    own = inventory.images["split"]
     with inventory.narrowed_to(ASSIGNED_FROM):
         inventory.images = assign_images(job, inventory, previous, before, gone, writer)
+    if not (remains := settle_predicted(inventory, job.settings)).all():
+        inventory, own = (
+            replace(inventory, images=inventory.images.filter(remains)),
+            own.filter(remains),
+        )
+        before, gone = _earlier_rows(inventory.images, previous)
+    context = RuleContext(job, inventory, is_drawn=drawn_images(job, own), needs_val=writer.divides)
+    if previous.manifest:
+        context.draw_fresh = cache(partial(fresh_splits, job, inventory, own))
     records = to_column(record_fingerprints(inventory.images, writer))
     inventory.images = images = with_columns(inventory.images, record=records)
     is_same = _are_unchanged(images, before, previous, writer)

@@ -108,7 +108,8 @@ def is_unstated(sample: Sample) -> bool:
 
 def is_predicted(sample: Sample) -> bool:
     scores = [item.score for item in sample.objects]
-    return None not in scores and any(0 < score < 1 for score in scores if score)
+    is_scored = None not in scores and any(0 < score < 1 for score in scores if score)
+    return sample.is_predicted or is_scored
 
 
 def detail_of(sample: Sample) -> int:

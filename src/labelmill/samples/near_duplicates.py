@@ -36,6 +36,8 @@ _CLOSE_COMPARISONS, _LEAST_EACH, _MOST_EACH = 30_000, 2, 32
 _CANDIDATE, _WEAK_CANDIDATE = 0.6, 0.3
 # These are correlations of the grey levels, and of their fine detail.
 _SAME_LEVELS, _SAME_DETAIL, _LIKE_DETAIL = 0.9, 0.7, 0.6
+# Predicted boxes may be wrong, so with this much detail a labelled picture's copy needs none right.
+_COPIED_DETAIL = 0.98
 # A shift must add this much to the correlation of the detail to show that the camera moved.
 _PAN_GAIN, _PAN_LEVELS, _PAN_DETAIL = 0.2, 0.85, 0.5
 # Unless their names are neighbours, a pan's frames need more detail or some labels in common.
@@ -93,12 +95,15 @@ def _look_alikes(pictures: Pictures, round: int) -> Iterator[Table]:
         near = np.flatnonzero(is_alike | _is_panned(match))
         pair, match = (pair[0][near], pair[1][near]), match.take(near)
         overlap, is_same = _compare_boxes(pictures, pair, turns, match.shifts)
+        is_mixed = pictures.is_predicted[pair[0]] != pictures.is_predicted[pair[1]]
+        is_copy = is_mixed & (match.detail >= _COPIED_DETAIL)
+        is_same |= is_copy
         is_same &= (match.levels >= _SAME_LEVELS) & (match.detail >= _SAME_DETAIL)
         is_same &= abs(match.shifts).max(axis=1) <= _DUPLICATE_SHIFT
         is_pan = _is_panned(match) & ((match.detail >= _SURE_PAN_DETAIL) | (overlap >= _PANNED_BOX))
         strengths = _strengths(match) * overlap.clip(_SAME_BOX)
         links = _links(pictures, pair, np.where(is_same, DUPLICATE, RELATED), strengths)
-        yield links.filter((overlap >= _SAME_BOX) | is_pan)
+        yield links.filter((overlap >= _SAME_BOX) | is_pan | is_copy)
 
 
 def _strengths(match: Match) -> Floats:

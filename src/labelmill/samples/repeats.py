@@ -31,6 +31,7 @@ from labelmill.model.fingerprint import sample_digest
 from labelmill.model.prepared import LabelPolicy
 from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import Place, Sample
+from labelmill.model.scores import Predicted
 from labelmill.model.text import list_briefly
 from labelmill.samples import slots
 from labelmill.samples.interpret import to_pixel_frame
@@ -54,7 +55,7 @@ class _Labelled(Struct, gc=False):
     classes: list[str]
 
 
-def once_each(candidates: Table, job: ReadJob, findings: Findings) -> Table:
+def once_each(candidates: Table, job: ReadJob, findings: Findings, predicted: Predicted) -> Table:
     """Keep at most one sample of each image file, whichever worker read it."""
     groups = list(repeats(group_numbers(candidates["file"], candidates["variant"])))
     if not groups:
@@ -63,7 +64,7 @@ def once_each(candidates: Table, job: ReadJob, findings: Findings) -> Table:
     def claims() -> Iterator[list[Sample]]:
         for block in in_blocks(groups, SAMPLES_PER_BATCH):
             rows = rows_of(Slot, candidates.take(np.concatenate(block)))
-            loaded = slots.load(Sample, rows, job.scratch)
+            loaded = map(predicted.mark, slots.load(Sample, rows, job.scratch))
             yield from (sorted(islice(loaded, len(group)), key=_rank) for group in block)
 
     judge = _Judge(candidates, job, findings)
@@ -142,14 +143,15 @@ class _Judge:
                     other.place_of(), message, images=1, objects=len(other.objects)
                 )
             )
-        # An entry without objects does not decide the split of an image that has some.
-        stated = [sample for sample in own if sample.objects] or own
+        # Neither a prediction nor an entry without objects decides the split of a labelled image.
+        real = own if is_predicted(own[0]) else [s for s in own if not is_predicted(s)]
+        stated = [sample for sample in real if sample.objects] or real
         split = min((sample.split for sample in stated), key=_PRECEDENCE.__getitem__)
         if len(declared_sizes(stated)) > 1:
             fitting = {true_size(nearest, self._context)}
-            own.sort(key=lambda sample: (not sample.objects, declared_sizes([sample]) != fitting))
+            own.sort(key=lambda s: (s not in stated, declared_sizes([s]) != fitting))
         merged = own[0].replace(split=split)
-        if pinned := [sample for sample in own if sample.source in self._job.pins]:
+        if pinned := [sample for sample in real if sample.source in self._job.pins]:
             home = min(pinned, key=lambda sample: _PRECEDENCE[sample.split])
             merged = merged.replace(key=home.key, source=home.source, split=home.split)
         for other in own[1:]:
@@ -158,7 +160,8 @@ class _Judge:
 
     def _merge(self, first: Sample, other: Sample) -> Sample:
         comparison, before = self._comparisons.get(_pair_of(first, other)), len(first.objects)
-        if comparison and comparison.unequal and not comparison.differs:
+        is_alike = is_predicted(first) == is_predicted(other)
+        if is_alike and comparison and comparison.unequal and not comparison.differs:
             first = self._with_objects_of(first, other)
         added, where = len(first.objects) - before, other.place_of()
         split = f", in {first.split}" if first.split != other.split and first.split else ""

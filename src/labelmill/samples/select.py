@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 from pyarrow import compute as pc
 
 from labelmill.model import codes
@@ -22,6 +22,7 @@ from labelmill.samples.inspect import InspectTask
 from labelmill.samples.job import ReadJob
 from labelmill.samples.notes import Findings, Notes
 from labelmill.samples.passed_over import count_passed_over
+from labelmill.samples.predicted import find_predicted, low_scores, without_image_lists
 from labelmill.samples.repeats import once_each
 from labelmill.samples.slots import Slot
 from labelmill.samples.stage import Candidate, StagedBatch
@@ -98,7 +99,9 @@ def select_images(
         log.objects += batch.added.objects
     _account_for_steps(log, lost, arrived)
     _settle_spare_classes(log, names.union(job.settings.classes or ()))
-    candidates = once_each(joined(tables), job, findings)
+    predicted = find_predicted(candidates := joined(tables))
+    candidates = without_image_lists(candidates, predicted, findings)
+    candidates = once_each(candidates, job, findings, predicted)
     count_passed_over(candidates, job, log)
 
     subset = Subset(_with_facts(candidates, job, history), job.settings, findings, history.written)
@@ -110,7 +113,8 @@ def select_images(
         share = max(round(amount.amount * len(subset.images) / 100), 1)
         subset.sample(share if amount.is_percent else amount.allows(0))
     classes = _choose_classes(job, log, names, distinct(subset.images["classes"]), history.classes)
-    policy = _label_policy(job, subset.images, log)
+    policy = structs.replace(_label_policy(job, subset.images, log), predicted=predicted)
+    findings.extend(low_scores(subset.images, predicted, job))
     findings.extend((*job.findings, *log.findings, *unused_renames(job.sources, log)))
     log.findings = []
     tasks = [scratch.put(task) for task in _tasks(subset.images, policy, history)]

@@ -46,6 +46,7 @@ class Signature(Struct, array_like=True, gc=False):
     thumbnail: bytes
     boxes: bytes
     """Each box is a hash of its class and its four corners, as 16-bit numbers."""
+    is_predicted: bool = False
 
 
 def signature(sample: Sample, facts: Facts, is_turned: bool, number: int, series: int) -> Signature:
@@ -59,7 +60,7 @@ def signature(sample: Sample, facts: Facts, is_turned: bool, number: int, series
         corners = map(mul, structs.astuple(item.box), scales)
         boxes.append(_class_hash(item.name))
         boxes.extend([round(v) if 0 < v < SCALE else SCALE * (v > 0) for v in corners])
-    return Signature(number, series, thumbnail, boxes.tobytes())
+    return Signature(number, series, thumbnail, boxes.tobytes(), sample.is_predicted)
 
 
 def into_buckets(signatures: Sequence[Signature], pictures: int) -> Iterator[tuple[Bucket, bytes]]:
@@ -93,6 +94,7 @@ class Pictures:
         self.pixels = pixels.reshape(-1, PIXELS)
         self.boxes = np.frombuffer(b"".join(s.boxes for s in signatures), np.int16).reshape(-1, 5)
         self.counts = np.array([len(each.boxes) // 10 for each in signatures], np.int64)
+        self.is_predicted = np.array([each.is_predicted for each in signatures], bool)
         self._starts = self.counts.cumsum() - self.counts
 
     def __len__(self) -> int:

@@ -7,6 +7,7 @@ from msgspec import Struct
 from labelmill.model.read_log import ReadLog
 from labelmill.model.renaming import rename_classes
 from labelmill.model.schema import Count, Place, Repeated, Sample, Split
+from labelmill.model.scores import Scores
 from labelmill.model.summary import Tally
 from labelmill.samples import slots
 from labelmill.samples.classes import class_counts, learnable_classes, map_classes
@@ -36,6 +37,7 @@ class Candidate(Struct, gc=False):
     classes: list[Repeated]
     learnable: list[Repeated]
     has_fractions: bool
+    scores: Scores | None
     batch: Repeated
     start: int
     end: int
@@ -94,6 +96,7 @@ def store_candidates(samples: Sequence[Sample], job: ReadJob) -> Table:
             classes=list(class_counts(sample)),
             learnable=learnable_classes(sample),
             has_fractions=has_fractions(sample),
+            scores=Scores.of(item.score for item in sample.objects),
             batch=slot.batch,
             start=slot.start,
             end=slot.end,
