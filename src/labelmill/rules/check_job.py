@@ -25,6 +25,8 @@ class CheckJob(ReadJob):
     labels_only: bool = True
     keeps_findings: bool = False
     """Whether to save them all, beside the verdict."""
+    predictions: str | None = None
+    """The URL of a model's predictions, to compare the labels with."""
     tensorflow: bool = True
     """Whether TensorFlow may be imported, if it is installed."""
     exports: tuple[str, ...] = ()

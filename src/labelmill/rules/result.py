@@ -6,6 +6,7 @@ from labelmill.model.findings import Finding, FindingGroup
 from labelmill.model.read_log import Detected
 from labelmill.model.summary import Leakage, SplitCounts, notebook_view
 from labelmill.model.text import plural
+from labelmill.rules.predictions.result import Evaluation, Suspect
 
 
 class Histogram(Struct):
@@ -30,6 +31,9 @@ class CheckResult(Struct, kw_only=True):
     """The commonest, as WxH."""
     box_sizes: Histogram
     """The square root of a box's area, in pixels."""
+    evaluation: Evaluation | None = None
+    suspects: list[Suspect] = []
+    """The likeliest comes first. Both need predictions."""
 
     def __repr__(self) -> str:
         images = plural(sum(split.images for split in self.splits.values()), "image")
@@ -39,6 +43,13 @@ class CheckResult(Struct, kw_only=True):
         return notebook_view(self.conclusion(), self.splits, self.groups)
 
     def conclusion(self) -> str:
+        if self.evaluation and (doubted := self.evaluation.likely_wrong):
+            has_faults = any(group.severity != "info" for group in self.groups)
+            findings = self._about_findings() if has_faults else "No errors."
+            return f"{findings} The model doubts the labels of {plural(doubted, 'image')}."
+        return self._about_findings()
+
+    def _about_findings(self) -> str:
         errors, warnings = (
             sum(group.severity == severity for group in self.groups)
             for severity in ("error", "warning")

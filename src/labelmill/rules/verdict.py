@@ -15,9 +15,11 @@ from labelmill.rules.base import RuleContext, shown_path
 from labelmill.rules.check_job import CheckJob
 from labelmill.rules.coverage import not_checked, ruled_out
 from labelmill.rules.examples import Example, gallery, offenders
+from labelmill.rules.predictions.result import SuspectExample
+from labelmill.rules.predictions.review import Review, review
 from labelmill.rules.result import CheckResult, Histogram
 from labelmill.rules.severity import as_they_stand
-from labelmill.samples.inventory import Gathered, take_inventory
+from labelmill.samples.inventory import Gathered, Inventory, take_inventory
 from labelmill.samples.notes import Findings
 from labelmill.samples.statistics import BOX_SIZE_EDGES
 
@@ -32,6 +34,7 @@ class Verdict(Struct):
     result: CheckResult
     gallery: list[Example]
     offenders: list[Example]
+    suspects: list[SuspectExample] = []
 
 
 def judge(job: CheckJob, selected: str, found: Gathered) -> Verdict:
@@ -51,6 +54,7 @@ def judge(job: CheckJob, selected: str, found: Gathered) -> Verdict:
         ran = apply_rules(context)
     except BadInputError as error:
         raise UsageError(f"--spec: {job.spec.name}: {error}") from None
+    reviewed = _review(job, inventory)
     findings = Findings()
     findings.extend(_tidy(graded, job, {file.where for file in stats.files}))
     findings.sort()
@@ -72,10 +76,22 @@ def judge(job: CheckJob, selected: str, found: Gathered) -> Verdict:
         not_checked=not_checked(job, stats, findings),
         image_sizes=dict(zip(stats.size_names[:_SIZES_KEPT], stats.sizes.values(), strict=False)),
         box_sizes=Histogram(list(map(float, BOX_SIZE_EDGES)), stats.box_sizes),
+        evaluation=reviewed.evaluation,
+        suspects=reviewed.suspects,
     )
     if not job.keeps_examples:
         return Verdict(result, [], [])
-    return Verdict(result, gallery(context, findings), list(offenders(context, findings)))
+    faulty = list(offenders(context, findings))
+    return Verdict(result, gallery(context, findings), faulty, reviewed.examples)
+
+
+def _review(job: CheckJob, inventory: Inventory) -> Review:
+    if job.predictions and len(inventory.images):
+        try:
+            return review(job, inventory, job.predictions)
+        except BadInputError as error:
+            inventory.findings.append(codes.PREDICTIONS_UNUSABLE.at("--predictions", str(error)))
+    return Review()
 
 
 def _tidy(findings: Findings, job: CheckJob, record_files: set[str]) -> Iterator[Finding]:

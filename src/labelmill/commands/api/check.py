@@ -4,7 +4,7 @@ import os
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from labelmill.beam.arguments import BeamFlags, is_detached
@@ -31,6 +31,7 @@ from labelmill.model.schema import Sample
 from labelmill.model.source_spec import SourceSpec
 from labelmill.model.text import decode_text
 from labelmill.rules.check_job import CheckJob
+from labelmill.rules.predictions.review import SUSPECT_LIST
 from labelmill.rules.result import CheckResult
 from labelmill.rules.spec import TrainingSpec
 from labelmill.rules.spec_paths import unescape
@@ -39,10 +40,23 @@ from labelmill.rules.verdict import ALL_FINDINGS, VERDICT, Verdict
 from labelmill.samples.job import NO_PROGRESS, Progress, new_run, with_listed_files
 from labelmill.storage.folder import WORK_FOLDER
 from labelmill.storage.roots import ZIP_PREFIX, Location, Storage, absolute, split_url
+from labelmill.storage.schemes import without_credentials
 from labelmill.storage.scratch import Scratch
 from labelmill.trainers.base import facts_under, parse_spec, with_masks_flag
 
 _HOW_TO_RUN = ("workers", "shared_paths", "beam", "storage_options")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckFiles:
+    """A check reads the first three, and writes the others."""
+
+    config: Location | None
+    spec: Location | None
+    predictions: Location | None
+    report: Location | None
+    findings: Location | None
+    suspects: Location | None
 
 
 def check(
@@ -55,30 +69,39 @@ def check(
     report: Location | None = None,
     config: Location | None = None,
     findings: Location | None = None,
+    predictions: Location | None = None,
+    suspects: Location | None = None,
     **options: Any,
 ) -> CheckResult:
     """Judge datasets, exports, anybody's records or an iterable of samples as they stand.
 
-    `spec` is the trainer's spec file, and `report` an HTML file to write, and `findings`
-    a file for all of them, as lines of JSON. Other options are those
-    of `convert` that concern reading. Faults in the data are in the result, and never raised.
+    `spec` is the trainer's spec file. A model's `predictions` give its AP, and the images that
+    likely have a wrong label. Three files can be written: a `report` in HTML, all `findings` as
+    lines of JSON, and the `suspects` as a list for `exclude`. Other options are those of `convert`
+    that concern reading. Faults in the data are in the result, and never raised.
     Of the job file `config`, the stores and the runner apply, and its output is the default path.
     """
     options["trainer"] = trainer
-    return run_check(paths, config, spec, report, options, gpus, quick, findings=findings)
+    files = CheckFiles(
+        config=config,
+        spec=spec,
+        predictions=predictions,
+        report=report,
+        findings=findings,
+        suspects=suspects,
+    )
+    return run_check(paths, files, options, gpus, quick)
 
 
 def run_check(
     paths: Locations | Iterable[Sample] | None,
-    config: Location | None,
-    spec: Location | None,
-    report: Location | None,
+    files: CheckFiles,
     options: Options,
     gpus: object,
     quick: bool,
     progress: Progress = NO_PROGRESS,
-    findings: Location | None = None,
 ) -> CheckResult:
+    config, spec, report = files.config, files.spec, files.report
     locations, samples = locations_or_samples(paths, may_be_empty=bool(config or spec))
     settings, trainer = make_settings(options), options["trainer"]
     if config:
@@ -91,24 +114,42 @@ def run_check(
         gpu_count = values.whole_number(1, 4096)(gpus)
     except BadInputError as error:
         raise UsageError(f"--gpus: {error}") from None
-    if report:
-        claim_report(absolute(report), Storage(settings.storage_options))
-    if findings:
-        claim_report(
-            absolute(findings), Storage(settings.storage_options), "--findings", (".jsonl",)
-        )
+    _check_files(files, Storage(settings.storage_options))
     with (
         spooled(samples, settings) if samples else nullcontext() as given,
         checking(locations, settings, settings.trainer if trainer else None, spec, given) as job,
     ):
         job = replace(job, gpus=gpu_count, progress=progress, keeps_examples=bool(report))
-        verdict = run_check_job(replace(job, keeps_findings=bool(findings)))
-        if findings:
-            parent, name = split_url(absolute(findings))
-            job.storage.folder(parent).copy_from(job.scratch.folder, ALL_FINDINGS, name)
+        predictions = absolute(files.predictions) if files.predictions else None
+        job = replace(job, keeps_findings=bool(files.findings), predictions=predictions)
+        verdict = run_check_job(job)
+        if files.findings:
+            _save(job.scratch, ALL_FINDINGS, files.findings)
+        if files.suspects and verdict.result.evaluation:
+            _save(job.scratch, SUSPECT_LIST, files.suspects)
         if report:
             write_report(absolute(report), verdict, job.storage, settings.exif)
     return verdict.result
+
+
+def _check_files(files: CheckFiles, storage: Storage) -> None:
+    """Refuse a wrong path before the work rather than after it."""
+    if files.suspects and not files.predictions:
+        raise UsageError("--suspects needs --predictions: what a model predicted for this data")
+    with explaining_faults():
+        if files.predictions and not storage.kind(url := absolute(files.predictions)):
+            raise UsageError(f"--predictions: {without_credentials(url)} does not exist")
+    if files.report:
+        claim_report(absolute(files.report), storage)
+    if files.findings:
+        claim_report(absolute(files.findings), storage, "--findings", (".jsonl",))
+    if files.suspects:
+        claim_report(absolute(files.suspects), storage, "--suspects", (".txt",))
+
+
+def _save(scratch: Scratch, name: str, destination: Location) -> None:
+    parent, new_name = split_url(absolute(destination))
+    scratch.storage.folder(parent).copy_from(scratch.folder, name, new_name)
 
 
 @contextmanager

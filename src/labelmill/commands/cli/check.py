@@ -1,6 +1,7 @@
 """labelmill check"""
 
 import argparse
+from dataclasses import fields
 
 from msgspec import structs
 
@@ -34,6 +35,12 @@ def register(commands: Commands) -> None:
     parser.add_argument("--quick", action="store_true", help="decode no images or masks")
     parser.add_argument("--report", metavar="FILE.html", help="write a page with pictures")
     parser.add_argument("--findings", metavar="FILE.jsonl", help="write every finding")
+    parser.add_argument(
+        "--predictions",
+        metavar="PATH",
+        help="a model's COCO results or YOLO rows: gives its AP, and the likely wrong labels",
+    )
+    parser.add_argument("--suspects", metavar="FILE.txt", help="list those images for --exclude")
     add_options(
         parser,
         _OPTIONS,
@@ -46,17 +53,17 @@ def register(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace, extras: list[str]) -> int:
-    from labelmill.commands.api.check import run_check
+    from labelmill.commands.api.check import CheckFiles, run_check
+    from labelmill.commands.cli.evaluation import evaluation_lines
     from labelmill.commands.cli.progress import showing_progress
     from labelmill.commands.cli.summary import counts_table, source_lines
     from labelmill.storage.roots import absolute
 
     options, more_paths = given_options(arguments, extras)
-    files = [*arguments.paths, *more_paths], arguments.config, arguments.spec, arguments.report
+    paths = [*arguments.paths, *more_paths]
+    files = CheckFiles(**{each.name: getattr(arguments, each.name) for each in fields(CheckFiles)})
     with showing_progress() as progress:
-        result = run_check(
-            *files, options, arguments.gpus, arguments.quick, progress, arguments.findings
-        )
+        result = run_check(paths, files, options, arguments.gpus, arguments.quick, progress)
     if arguments.json:
         print_json(result)
         return int(not result.ok)
@@ -66,6 +73,7 @@ def run(arguments: argparse.Namespace, extras: list[str]) -> int:
         [describe_leakage(result.leakage)] if result.leakage else [],
         finding_lines(map(_without_repeats, result.groups), arguments.words),
         _listed("Ruled out:", result.ruled_out) + _listed("Not checked:", result.not_checked),
+        evaluation_lines(result, absolute(arguments.suspects) if arguments.suspects else None),
         [result.conclusion()],
         [f"Report: {absolute(arguments.report)}"] if arguments.report else [],
     ]

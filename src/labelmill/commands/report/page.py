@@ -10,7 +10,7 @@ import jinja2
 from msgspec import structs
 
 from labelmill.commands.report.charts import charts, class_totals
-from labelmill.commands.report.pictures import Thumbnail, draw
+from labelmill.commands.report.pictures import Thumbnail, draw, draw_suspect
 from labelmill.model.errors import UsageError
 from labelmill.model.summary import Summary
 from labelmill.model.text import plural
@@ -81,7 +81,9 @@ def write_report(
                 drawn.append(picture)
         return drawn
 
+    suspects = (draw_suspect(each, storage, exif, colour_of) for each in verdict.suspects)
     pictures = {
+        "suspects": list(filter(None, suspects)),
         "gallery": thumbnails(verdict.gallery, exif),
         "offenders": thumbnails(verdict.offenders, exif),
         "source_offenders": thumbnails(made.offenders, made.exif) if made else [],

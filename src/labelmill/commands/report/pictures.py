@@ -4,7 +4,7 @@ import base64
 import io
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from msgspec import structs
@@ -15,6 +15,7 @@ from labelmill.model import masks
 from labelmill.model.errors import BadInputError
 from labelmill.model.schema import UNSPLIT, Box, Mask, Object, Runs, Sample, Size
 from labelmill.rules.examples import Example
+from labelmill.rules.predictions.result import SuspectExample
 from labelmill.storage.images import decode_image, inspect_image, turn_upright
 from labelmill.storage.roots import Storage
 
@@ -40,6 +41,7 @@ class Mark:
     is_fault: bool
     is_quiet: bool
     """Whether its label shows only under the mouse pointer."""
+    is_predicted: bool = False
 
 
 @dataclass(frozen=True)
@@ -113,6 +115,32 @@ def draw(
     jpeg = _in_base64(_crop(image, view, size), "jpeg", quality=_QUALITY)
     overlay = _in_base64(picture.quantize(64), "png") if picture.getbbox() else ""
     return Thumbnail(example, jpeg, picture.width, picture.height, marks, note, overlay)
+
+
+def draw_suspect(
+    example: SuspectExample, storage: Storage, exif: str, colour_of: Callable[[str], str]
+) -> Thumbnail | None:
+    """Draw the labels and the predictions together. Only the doubted ones show their names."""
+    sample = example.sample
+    if not (picture := draw(Example(sample.replace(objects=())), storage, exif, colour_of)):
+        return None
+    frame, marks = Box(0, 0, sample.image.width, sample.image.height), []
+    for items, doubted, is_predicted in (
+        (sample.objects, example.label, False),
+        (example.predictions, example.prediction, True),
+    ):
+        for number, item in enumerate(items):
+            is_fault = number == doubted
+            if (is_fault or number < _MOST_OBJECTS) and (
+                place := _place(item.box, frame, is_fault)
+            ):
+                colour = FAULT_COLOUR if is_fault else colour_of(item.name)
+                name = f"{item.name} {item.score:.2f}" if is_predicted else item.name
+                marks.append(Mark(*place, colour, name, is_fault, not is_fault, is_predicted))
+    suspect = example.suspect
+    note = f"{suspect.score:.2f}, {suspect.kind}: {suspect.describe()}"
+    marks.sort(key=lambda mark: mark.is_fault)
+    return replace(picture, example=Example(sample), marks=marks, note=note)
 
 
 def _in_base64(image: Image.Image, format: str, **options: int) -> str:

@@ -1,0 +1,43 @@
+"""Names for --exclude that fit an image both in its source and in an export of that."""
+
+from collections import Counter
+
+from labelmill.formats.sources import paths
+from labelmill.rules.check_job import CheckJob
+from labelmill.storage.folder import WORK_FOLDER
+from labelmill.storage.tables import Table, read_parquet, values_of
+
+_INDEX = f"{WORK_FOLDER}/index/images.parquet"
+
+
+def exclusion_lines(job: CheckJob, images: Table) -> list[str]:
+    """Return each image's file name, or its path in the source if the name would not do."""
+    own = _paths(images)
+    originals = _originals(job)
+    stems = Counter(map(paths.folded_stem, originals.values() or own))
+
+    def line(path: str) -> str:
+        original = originals.get(paths.stem_of(path), path)
+        if stems[paths.folded_stem(original)] > 1:
+            return original
+        is_transcoded = paths.suffix_of(original) != paths.suffix_of(path)
+        name = paths.stem_of(original) if is_transcoded else paths.name_of(original)
+        # A line that starts with # is a comment.
+        return f"./{name}" if name.lstrip().startswith("#") else name
+
+    return list(map(line, own))
+
+
+def _originals(job: CheckJob) -> dict[str, str]:
+    """For an export, return the path in the source by the name that the export gave the image."""
+    if len(job.sources) > 1 or not job.exports:
+        return {}
+    if not (data := job.storage.folder(job.exports[0]).read_if_there(_INDEX)):
+        return {}
+    index = read_parquet(data)
+    return dict(zip(values_of(index["name"]), _paths(index), strict=True))
+
+
+def _paths(images: Table) -> list[str]:
+    sources, keys = list(values_of(images["source"])), list(values_of(images["key"]))
+    return list(map("{}/{}".format, sources, keys)) if len(set(sources)) > 1 else keys
