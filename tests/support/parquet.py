@@ -13,6 +13,7 @@ def write_parquet(path, images):
             "image": {"bytes": data, "path": f"{number}.jpg"},
             "objects": {
                 "bbox": [[x, y, right - x, bottom - y] for _, (x, y, right, bottom) in objects],
+                "area": [(right - x) * (bottom - y) for _, (x, y, right, bottom) in objects],
                 "category": [name for name, _ in objects],
             },
         }

@@ -12,7 +12,7 @@ from labelmill.model.schema import Place
 # The names that the readers offer, on one line for each kind of choice.
 NAMES = """
     yolo score-last track-last track-first score-first landmarks keypoints degrees radians box-only
-    centre two-corners top-left size-first height-first by-axis
+    centre two-corners top-left size-first height-first by-axis y-first
     pixels pixels-two-corners pixels-top-left
     point-flags point-scores
     frames-from-0 frames-from-1 frames-in-order
