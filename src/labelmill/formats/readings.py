@@ -17,7 +17,9 @@ NAMES = """
     point-flags point-scores
     frames-from-0 frames-from-1 frames-in-order
     background-holes background-class
-    numbered-classes numbered-instances
+    numbered-classes numbered-instances class-and-instance
+    zero-background border-background
+    names-from-0 names-from-1
     colours grey
     class-numbers one-class threshold grey-levels
     as-headed four-corners image-size box-size

@@ -4,10 +4,12 @@ import re
 from collections.abc import Collection
 from contextlib import suppress
 from heapq import nlargest
+from typing import Any
 
 import msgspec
 import numpy as np
 from msgspec import Struct, structs
+from numpy.typing import NDArray
 
 from labelmill.formats.base import ReadContext, spread
 from labelmill.formats.readings import Reading, choose_reading
@@ -98,24 +100,35 @@ def _survey(path: str, pixels: Pixels, table: ClassTable) -> _Survey:
             if not is_grey(pixels):
                 raise
             pixels, channels = pixels[..., 0], "grey"
-    values, ramps, jumps = pixels.astype(np.int32), 0, 0
-    for steps in (np.diff(values), np.diff(values.T)):
-        # Blending puts a value between its two neighbours, where a sound mask jumps.
-        ramps += int((np.sign(steps[:, 1:]) * np.sign(steps[:, :-1]) > 0).sum())
-        jumps += int((abs(steps) > 1).sum())
-    is_flat = (values[1:, 1:] == values[:-1, 1:]) & (values[1:, 1:] == values[1:, :-1])
-    flat = values[1:, 1:][is_flat]
+    values = pixels.astype(np.int32)
+    flat = flat_values(values)
     present, solid = np.unique(values), np.unique(flat)
-    # JPEG's noise has many values that fill no area.
-    is_noisy = len(present) - len(solid) > max(len(solid), 8)
     shades = flat / max(present[-1], 1)
     return _Survey(
         path,
         channels if values.any() else "",
         values=set(present.tolist()) - {0},
-        is_blended=channels != "colours" and (is_noisy or ramps > max(jumps / 4, 16)),
+        is_blended=channels != "colours" and is_blended(values, len(present), len(solid)),
         is_two_tone=bool((abs(shades - 0.5) < 0.25).sum() <= (shades >= 0.75).sum() / 20),
     )
+
+
+def flat_values(values: NDArray[Any]) -> NDArray[Any]:
+    """The pixels that equal their neighbours above and to the left."""
+    inner = values[1:, 1:]
+    flat: NDArray[Any] = inner[(inner == values[:-1, 1:]) & (inner == values[1:, :-1])]
+    return flat
+
+
+def is_blended(pixels: NDArray[Any], present: int, solid: int) -> bool:
+    """The mask has `present` values, and `solid` of them fill an area."""
+    values, ramps, jumps = pixels.astype(np.int32), 0, 0
+    for steps in (np.diff(values), np.diff(values.T)):
+        # Blending puts a value between its two neighbours, where a sound mask jumps.
+        ramps += int((np.sign(steps[:, 1:]) * np.sign(steps[:, :-1]) > 0).sum())
+        jumps += int((abs(steps) > 1).sum())
+    # JPEG's noise has many values that fill no area.
+    return present - solid > max(solid, 8) or ramps > max(jumps / 4, 16)
 
 
 def _choose_channels(surveys: list[_Survey], where: Place, context: ReadContext) -> str | None:

@@ -1,0 +1,1 @@
+"""Images beside their masks, with no other labels."""
