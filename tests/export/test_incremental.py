@@ -278,7 +278,8 @@ def test_a_folder_output_changes_only_the_files_concerned(tmp_path, out, to, exp
     assert summary.changes == Changes(added=1, changed=2, removed=1)
     groups = (group.rstrip("}").partition("{") for group in expected.split())
     wanted = {folder + name for folder, _, names in groups for name in names.split(",")}
-    assert touched(before, stamps(out, "**/*")) - {"manifest.json", "findings.jsonl"} == wanted
+    of_the_run = {"manifest.json", "findings.jsonl", "job.yaml", "images.csv"}
+    assert touched(before, stamps(out, "**/*")) - of_the_run == wanted
 
     def read(folder):
         return {

@@ -81,6 +81,8 @@ def test_stale_files_go_and_other_files_stay(voc, out):
     labelmill.convert(voc, out, shards=2, val_split=0, trainer="model-garden")
     assert sorted(published(out)) == [
         "findings.jsonl",
+        "images.csv",
+        "job.yaml",
         "label_map.pbtxt",
         "manifest.json",
         "notes.txt",

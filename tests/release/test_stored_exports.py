@@ -178,6 +178,9 @@ def test_the_same_source_rewrites_nothing(case, export):
         assert after.images.keys() == before.images.keys()
         assert after.rewritten_since(before) == set()
         assert trainer_files(case, export).items() >= files.items()
+    # A stored version never changes, and dataset-convert has no job file.
+    if case.folder(export) == case.home(export) == export:
+        assert {"job.yaml", "images.csv"} <= trainer_files(case, export).keys()
 
 
 @over(GROWN)

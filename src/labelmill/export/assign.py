@@ -21,7 +21,7 @@ from labelmill.export.predicted import (
     without_predicted,
 )
 from labelmill.export.previous import Previous
-from labelmill.export.splits import assign_splits, pool_and_sizes
+from labelmill.export.splits import assign_splits, copies_of_pinned, pool_and_sizes
 from labelmill.formats.writer import Writer
 from labelmill.model import codes
 from labelmill.model.findings import Finding
@@ -42,6 +42,7 @@ from labelmill.storage.tables import (
     first_positions,
     flags_of,
     release_memory,
+    to_column,
     to_table,
     values_of,
     with_columns,
@@ -108,7 +109,9 @@ def _divide_real(
     images = inventory.images
     is_kept = flags_of(images["is_predicted"])
     if is_kept.any():
-        is_kept = kept_in_train(images, drawn_images(job, images["split"]), job.pins)
+        is_kept = kept_in_train(
+            images, drawn_images(job, images["split"], images["source"]), job.pins
+        )
     if not is_kept.any():
         return _divide(job, inventory, previous, before, gone)
     was_held_out = np.isin(split_numbers(before["split"]), (VAL, TEST))
@@ -140,7 +143,7 @@ def _divide(
     if not (settings.fold and was.get("fold", [0, 0])[1] == settings.fold[1]):
         members = with_columns(members, fold=np.zeros(len(members), np.int32))
     changed = any(now[share] not in (None, was.get(share)) for share in ("val_split", "test_split"))
-    changed |= refills
+    changed |= refills or _are_pins_changed(job, images, before, previous)
     # These are the exports whose splits were drawn without a look at the pixels.
     was_blind = previous.is_format_1 or was.get("near_duplicates") or was.get("verify") is False
     looks = settings.near_duplicates == "group" and settings.verify
@@ -169,7 +172,7 @@ def _divide(
             why = "so that there is a val split" if VAL in split_numbers(splits) else why
         where, message = list_briefly(values_of(moved)), f"{plural(count, 'image')} moved, {why}"
         inventory.findings.append(codes.SPLIT_MOVED.at(where, message, count=count))
-    is_drawn = drawn_images(job, images["split"]).any()
+    is_drawn = drawn_images(job, images["split"], images["source"]).any()
     inventory.findings.extend(_unused_seed(settings, was, members, bool(is_drawn), changed))
     return splits, folds
 
@@ -185,7 +188,8 @@ def _members(job: Job, inventory: Inventory, before: Table, gone: Table) -> Tabl
     earlier = _earlier_places(before, gone, copies)
     release_memory()
     return with_columns(
-        images.select(["key", "learnable", "group", "number"]),
+        images.select(["key", "source", "learnable", "group", "number"]),
+        is_pinned=_are_pinned(job, images["source"]),
         own=images["split"],
         earlier=earlier["split"],
         fold=earlier["fold"].fill_null(0),
@@ -211,8 +215,13 @@ def _draw(
     settings = job.settings
     links = links if settings.near_duplicates == "group" else links.slice(0, 0)
     if settings.fold:
-        folds = assign_folds(members, links, np.array(members["fold"], np.int64), settings, mends)
-        numbers = np.select([folds == settings.fold[0], folds > 0], [VAL, TRAIN], TEST)
+        own = split_numbers(members["own"])
+        in_pool = drawn_images(job, members["own"], members["source"])
+        own[in_pool] = copies_of_pinned(members, links, in_pool)
+        # `assign_folds` gives no part to a member in test.
+        parted = with_columns(members, own=pc.if_else(own != FREE, "test", None))
+        folds = assign_folds(parted, links, np.array(members["fold"], np.int64), settings, mends)
+        numbers = np.select([folds == settings.fold[0], folds > 0], [VAL, TRAIN], own)
         return pa.array(SPLITS).take(numbers), folds
     deleted = members.slice(0, 0) if gone is None else with_columns(gone, earlier=gone["split"])
     divide = writer_class(settings).divides
@@ -222,11 +231,28 @@ def _draw(
     return splits, np.zeros(len(members), np.int64)
 
 
-def drawn_images(job: Job, own: Column) -> Flags:
+def drawn_images(job: Job, own: Column, sources: Column) -> Flags:
     """Tell which images get their split from labelmill. `own` are the source's splits."""
+    is_pinned = _are_pinned(job, sources)
     if job.settings.fold:
-        return np.asarray(split_numbers(own) != TEST)
-    return pool_and_sizes(own, job.settings, writer_class(job.settings).divides)[0]
+        return np.asarray((split_numbers(own) != TEST) & ~is_pinned)
+    return pool_and_sizes(own, is_pinned, job.settings, writer_class(job.settings).divides)[0]
+
+
+def _are_pinned(job: Job, sources: Column) -> Flags:
+    return flags_of(pc.is_in(sources, to_column(job.pins)))
+
+
+def _are_pins_changed(job: Job, images: Table, before: Table, previous: Previous) -> bool:
+    """Whether the source of a stored image has gained, lost or changed its split."""
+    inputs = previous.manifest.inputs if previous.manifest else {}
+    if not (job.pins or inputs):
+        return False
+    pairs = pa.table({"was": as_text(before["source"]), "now": as_text(images["source"])})
+    found = pairs.drop_null().group_by(["was", "now"]).aggregate([]).to_pylist()
+    return any(
+        inputs.get(f"sources.{each['was']}.split") != job.pins.get(each["now"]) for each in found
+    )
 
 
 def _earlier_places(before: Table, gone: Table, copies: Positions) -> Table:
@@ -248,7 +274,9 @@ def _earlier_places(before: Table, gone: Table, copies: Positions) -> Table:
 
 def _leak(job: Job, members: Table, splits: Column, links: Table) -> Leakage:
     """Measure the drawn val and test images together."""
-    numbers = np.where(drawn_images(job, members["own"]), split_numbers(splits), FREE)
+    numbers = np.where(
+        drawn_images(job, members["own"], members["source"]), split_numbers(splits), FREE
+    )
     copies, pictures = np.array(members["copies"]), np.array(members["number"])
     leakage = measure_leakage(numbers, copies, pictures, links).values()
     return Leakage(sum(each.images for each in leakage), sum(each.leaked for each in leakage))

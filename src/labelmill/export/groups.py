@@ -46,6 +46,8 @@ class Member(Struct, gc=False):
     """All copies of one picture have the same number, from 0 up."""
     number: int
     """Only the tiles of one image have the same."""
+    is_pinned: bool = False
+    """Whether the user has put its whole source in one split."""
 
 
 def group_names(members: Table, settings: Settings) -> Column:

@@ -8,6 +8,7 @@ from labelmill.export.versions import Versions
 from labelmill.formats.writer import ExportPlan, Writer
 from labelmill.model.errors import UsageError
 from labelmill.model.options import Settings
+from labelmill.model.recipe import Recipe
 from labelmill.model.trainer import ANY_TRAINER
 from labelmill.samples.classes import check_fixed_ids
 from labelmill.samples.inventory import Inventory
@@ -42,6 +43,8 @@ class Job(ReadJob):
     refuses_shrinking: bool = False
     stamp: str = ""
     """The state of the labelling tools that a sync fetched, kept with the export."""
+    recipe: Recipe | None = None
+    """The export that is to be made again, if the job file is an export's."""
 
     @property
     def scratch_path(self) -> str:

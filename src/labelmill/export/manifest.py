@@ -14,7 +14,14 @@ from labelmill.model.prepared import FileInfo
 from labelmill.model.read_log import Detected
 from labelmill.model.summary import Changes, Counts, Leakage, Summary
 from labelmill.model.values import Budget
-from labelmill.storage.exports import GENERATOR, MANIFEST, is_damaged
+from labelmill.storage.exports import (
+    GENERATOR,
+    IMAGE_LIST,
+    JOB_FILE,
+    MANIFEST,
+    SPARE_PREFIX,
+    is_damaged,
+)
 from labelmill.storage.folder import WritableFolder, is_inside
 from labelmill.storage.tables import (
     Column,
@@ -28,6 +35,7 @@ from labelmill.storage.tables import (
 
 FORMAT_VERSION = 2
 FINDINGS = "findings.jsonl"
+_DESCRIPTIONS = [start + name for start in ("", SPARE_PREFIX) for name in (JOB_FILE, IMAGE_LIST)]
 # Format 1 began with these. A later option is recorded, and goes into fingerprints, only when it
 # is set, so that adding one changes no stored export.
 _FIRST_OPTIONS = {
@@ -44,6 +52,8 @@ class Manifest(Struct, kw_only=True):
     revision: int = 0
     """That of the writer that encoded the images."""
     settings: dict[str, Any]
+    inputs: dict[str, str] = {}
+    """The exclusions, the label map and each source's own settings, in a few words each."""
     sources: list[Detected]
     labels: dict[str, int]
     masks: bool
@@ -63,10 +73,16 @@ class Manifest(Struct, kw_only=True):
         others = to_column(filter(None, [MANIFEST, self.spec, self.second_spec or None]))
         return pa.concat_arrays([others, self.files["path"].combine_chunks()])
 
+    @property
+    def is_described(self) -> bool:
+        """Whether the export has a job.yaml."""
+        return bool(pc.any(pc.is_in(self.files["path"], to_column(_DESCRIPTIONS))).as_py())
+
     def holds_same_as(self, other: "Manifest | None") -> bool:
         if other is None or self.spec != other.spec:
             return False
-        ours, theirs = (m.files.filter(pc.field("path") != FINDINGS) for m in (self, other))
+        is_data = ~pc.field("path").isin([FINDINGS, *_DESCRIPTIONS])
+        ours, theirs = (m.files.filter(is_data) for m in (self, other))
         return bool(ours.equals(theirs))
 
     def summary(self, status: Literal["written", "unchanged", "failed"], run: str) -> Summary:

@@ -19,7 +19,7 @@ from labelmill.export.job import Job
 from labelmill.export.known_facts import load_facts, save_facts
 from labelmill.export.manifest import Manifest, recorded_settings
 from labelmill.export.predicted import settle_predicted, without_replaced
-from labelmill.export.previous import Previous, load_previous
+from labelmill.export.previous import Previous, previous_of
 from labelmill.export.record_fingerprints import record_fingerprints
 from labelmill.export.shard_tasks import shard_tasks
 from labelmill.formats.writer import ExportPlan, Writer
@@ -55,7 +55,7 @@ from labelmill.storage.tables import (
 # The plan leaves these files of the index in the scratch folder.
 PLANNED_IMAGES, PLANNED_CHANGES = "images", "changes"
 _NAMES_SHOWN = 5
-_CARRIED_ON = ["key", "name", "split", "source_id", "fold", "record", "shard"]
+_CARRIED_ON = ["key", "source", "name", "split", "source_id", "fold", "record", "shard"]
 # The shards' tasks and the index are made from these columns.
 _STILL_NEEDED = sorted(
     {*index.Assignment.__struct_fields__, *Slot.__struct_fields__, "order", "objects"} - {"shard"}
@@ -83,7 +83,7 @@ def select_for_export(
 ) -> tuple[list[str], str]:
     commit.finish_pending(job.destination.folder)
     # Only --sample asks which images were written before.
-    previous = load_previous(job.destination, with_index=bool(job.settings.sample))
+    previous = previous_of(job, with_index=bool(job.settings.sample))
     written, classes = partial(written_splits, previous=previous), earlier_ids(previous)
     history = History(load_facts(job), written, classes, previous.is_format_1)
     return select_images(job, staged, notes, history)
@@ -96,7 +96,7 @@ def make_plan(job: Job, selected: str, found: Gathered) -> tuple[list[str], tupl
     """
     job.progress.begin("Planning")
     sequence = commit.finish_pending(job.destination.folder)
-    previous = load_previous(job.destination)
+    previous = previous_of(job)
     inventory = take_inventory(job, selected, found, partial(written_splits, previous=previous))
     inventory = without_replaced(inventory)
     save_facts(job, inventory.inspected)
@@ -114,13 +114,16 @@ def make_plan(job: Job, selected: str, found: Gathered) -> tuple[list[str], tupl
             own.filter(remains),
         )
         before, gone = _earlier_rows(inventory.images, previous)
-    context = RuleContext(job, inventory, is_drawn=drawn_images(job, own), needs_val=writer.divides)
+    is_drawn = drawn_images(job, own, inventory.images["source"])
+    context = RuleContext(job, inventory, is_drawn=is_drawn, needs_val=writer.divides)
     if previous.manifest:
         context.draw_fresh = cache(partial(fresh_splits, job, inventory, own))
     records = to_column(record_fingerprints(inventory.images, writer))
     inventory.images = images = with_columns(inventory.images, record=records)
     is_same = _are_unchanged(images, before, previous, writer)
-    is_new = flags_of(before["shard"].is_null())
+    # An export that is made again is a first export.
+    is_new = flags_of(before["shard"].is_null()) | previous.is_recipe
+    gone = gone.slice(0, 0) if previous.is_recipe else gone
     changed = {
         "added": images["key"] if is_new.all() else images["key"].filter(is_new),
         "changed": images["key"].filter(~is_new & ~is_same),
@@ -148,7 +151,7 @@ def make_plan(job: Job, selected: str, found: Gathered) -> tuple[list[str], tupl
     shown = {kind: keys[:_NAMES_SHOWN].to_pylist() for kind, keys in changed.items() if len(keys)}
     width, height = (max(size[axis] for size in inventory.stats.sizes) for axis in (0, 1))
     findings = job.scratch.put_table(inventory.findings.table)
-    shown_if_any = shown if previous.manifest else None
+    shown_if_any = shown if previous.manifest and not previous.is_recipe else None
     closing = CommitTask(writer.plan, manifest, findings, (width, height), shown_if_any)
     return tasks, (sequence, job.scratch.put(closing))
 

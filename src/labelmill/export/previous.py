@@ -4,13 +4,19 @@ from dataclasses import dataclass, field
 
 from labelmill.export import format_1, index
 from labelmill.export.destination import Destination
+from labelmill.export.image_list import as_index, load_list
 from labelmill.export.index import Assignment, ShardEntry, ShardResult, naming_damage
 from labelmill.export.intact import lost_files
-from labelmill.export.manifest import Manifest, load_manifest
+from labelmill.export.job import Job
+from labelmill.export.manifest import Manifest, load_manifest, recorded_settings
 from labelmill.model.errors import UsageError
+from labelmill.model.options import Settings
+from labelmill.model.prepared import FileInfo
+from labelmill.model.recipe import Recipe
+from labelmill.model.summary import Changes, Counts
 from labelmill.storage import commit
 from labelmill.storage.folder import WORK_FOLDER, Folder
-from labelmill.storage.tables import Table, read_parquet, rows_of, to_table
+from labelmill.storage.tables import Table, distinct, read_parquet, rows_of, to_table
 
 
 @dataclass
@@ -18,6 +24,8 @@ class Previous:
     manifest: Manifest | None = None
     images: Table = field(default_factory=lambda: to_table(Assignment, ()))
     shards: list[ShardEntry] = field(default_factory=list)
+    is_recipe: bool = False
+    """Whether it is known only from its job.yaml and images.csv."""
 
     @property
     def is_format_1(self) -> bool:
@@ -47,6 +55,32 @@ def load_previous(destination: Destination, with_index: bool = True) -> Previous
         with naming_damage(folder, index.SHARDS):
             previous.shards = list(rows_of(ShardEntry, read_parquet(data, ShardEntry)))
     return previous
+
+
+def previous_of(job: Job, with_index: bool = True) -> Previous:
+    """An export in the output, or that of --previous, comes before the job file's."""
+    previous = load_previous(job.destination, with_index)
+    if previous.manifest or not job.recipe:
+        return previous
+    previous = Previous(manifest_of(job.recipe), is_recipe=True)
+    if with_index:
+        previous.images = as_index(load_list(job.recipe.images, job.storage))
+        names = distinct(previous.images["shard"])
+        previous.shards = [ShardEntry(name.split()[0], name, None, "") for name in names]
+    return previous
+
+
+def manifest_of(recipe: Recipe) -> Manifest:
+    return Manifest(
+        settings=recorded_settings(Settings()) | recipe.settings,
+        inputs=recipe.inputs,
+        sources=[],
+        labels=recipe.labels,
+        masks=False,
+        counts=Counts(),
+        changes=Changes(),
+        files=to_table(FileInfo, ()),
+    )
 
 
 def load_stored_result(folder: Folder, shard: ShardEntry) -> ShardResult:

@@ -12,6 +12,7 @@ from pyarrow import compute as pc
 
 from labelmill.export import index
 from labelmill.export.collect import collect, shard_files
+from labelmill.export.describe import changed_settings, describe_export
 from labelmill.export.destination import Destination
 from labelmill.export.failure import record_failure
 from labelmill.export.intact import note_intact
@@ -96,10 +97,12 @@ def _claim(job: Job, task: CommitTask, shards: list[FinishedShard]) -> None:
     contents = collect(job, task, shards, writer, findings)
     patterns = {split: pattern for split in contents.counts if (pattern := writer.pattern(split))}
     findings.extend(chain(writer.review(contents), writer.location_faults(job.locate)))
+    side_files = starmap(staging.stage, writer.side_files(contents))
+    files = to_table(Include, chain(shard_files(job, sequence, shards), side_files))
+    others = describe_export(job, staging, manifest, shards, files, findings)
     findings.sort()
-    others = chain(writer.side_files(contents), [(FINDINGS, findings.lines())])
-    listed = chain(shard_files(job, sequence, shards), starmap(staging.stage, others))
-    files = joined([to_table(Include, listed)], ["path"])
+    others.append(staging.stage(FINDINGS, findings.lines()))
+    files = joined([files, to_table(Include, others)], ["path"])
     if foreign := _read_by_trainer(staging.foreign, files["path"], writer, contents.counts):
         findings.extend(foreign)
         record_failure(job, manifest, findings)
@@ -123,6 +126,7 @@ def _claim(job: Job, task: CommitTask, shards: list[FinishedShard]) -> None:
     summary = manifest.summary("unchanged" if repeated else "written", job.run)
     if task.changed_images is not None:
         summary.changes, summary.changed_images = changes, task.changed_images
+    summary.changed_settings = changed_settings(job, staging, manifest)
     summary.shards_kept = sum(bool(shard.planned.kept) for shard in shards if shard.name)
     summary.shards_written = sum(not shard.planned.kept for shard in shards if shard.name)
     summary.findings, summary.patterns = group_findings(findings), patterns

@@ -25,22 +25,26 @@ from labelmill.storage.tables import (
 DEFAULT_VAL_SHARE = 0.2
 
 
-def pool_and_sizes(own: Column, settings: Settings, divide: bool) -> tuple[Flags, dict[int, int]]:
+def pool_and_sizes(
+    own: Column, is_pinned: Flags, settings: Settings, divide: bool
+) -> tuple[Flags, dict[int, int]]:
     """Tell which images are drawn, and how many of them val and test are to have.
 
     `own` are the source's splits, and `divide` says whether the output needs a val split.
     """
     val, test, splits = settings.val_split, settings.test_split, split_numbers(own)
     is_unsplit = flags_of(own.is_null())
+    # Beside a source with a split, no image may be left without one.
+    divide |= bool(is_pinned.any())
     if not (divide or val is not None or test is not None):
         return np.zeros(len(own), bool), {}
     redrawn = [TRAIN, VAL] * (val is not None) + [TRAIN, TEST] * (test is not None)
-    size = _size(DEFAULT_VAL_SHARE, int(is_unsplit.sum()))
+    size = 0 if VAL in splits[is_pinned] else _size(DEFAULT_VAL_SHARE, int(is_unsplit.sum()))
     if val is None and divide and not size and VAL not in splits:
         redrawn, val = [*redrawn, TRAIN], DEFAULT_VAL_SHARE
-    in_pool = is_unsplit | np.isin(splits, redrawn)
+    in_pool = (is_unsplit | np.isin(splits, redrawn)) & ~is_pinned
     wanted = {VAL: size if val is None else _size(val, int(in_pool.sum()))}
-    return in_pool, wanted | ({} if test is None else {TEST: _size(test, len(own))})
+    return in_pool, wanted | ({} if test is None else {TEST: _size(test, int((~is_pinned).sum()))})
 
 
 def assign_splits(
@@ -59,9 +63,9 @@ def assign_splits(
     if val would be empty. A group whose earlier images are all `deleted` stays in their split.
     """
     own = as_text(members["own"])
-    in_pool, wanted = pool_and_sizes(own, settings, divide)
+    in_pool, wanted = pool_and_sizes(own, flags_of(members["is_pinned"]), settings, divide)
     if not in_pool.any():
-        return pc.coalesce(own, as_text(members["earlier"]), UNSPLIT)
+        return pc.coalesce(own, *[as_text(members["earlier"])] * (not releases), UNSPLIT)
 
     def draw(members: Table, links: Table, wanted: dict[int, int], releases: bool) -> Positions:
         regroups = releases or mends
@@ -106,7 +110,16 @@ def _draw(
     if regroups:
         groups.join_copies(np.full(len(pool), FREE, np.uint8))
     _carry_on(groups, if_allowed(_earlier_splits(groups, pool, deleted, settings)))
-    groups.join_copies(if_allowed(_splits_of_copies(members, links, in_pool, splits)))
+    follows, held = (
+        if_allowed(_splits_of_copies(members, links, in_pool, splits)),
+        copies_of_pinned(members, links, in_pool),
+    )
+    groups.join_copies(np.where(held == FREE, follows, held))
+    # A copy of a pinned val or test image stays with it, whatever the shares are.
+    bound = np.full(len(groups), FREE, np.uint8)
+    np.minimum.at(bound, groups.of[held != FREE], held[held != FREE])
+    if releases:
+        groups.splits[bound != FREE] = bound[bound != FREE]
     group_of = np.full(len(members), -1)
     group_of[in_pool] = groups.of
     kin = Kin(links, group_of, len(groups))
@@ -119,8 +132,19 @@ def _draw(
         if name in groups.class_numbers
     }
     hold_out(groups, kin, wanted, settled, releases)
+    if releases:
+        groups.splits[bound != FREE] = bound[bound != FREE]
     splits[in_pool] = groups.splits[groups.of] % FREE
     return splits
+
+
+def copies_of_pinned(members: Table, links: Table, in_pool: Flags) -> np.ndarray:
+    """Give each drawn member the split of its copy in a pinned val or test source, or FREE."""
+    own = split_numbers(members["own"])
+    is_held_out = flags_of(members["is_pinned"]) & (own != TRAIN)
+    if not is_held_out.any():
+        return np.full(int(in_pool.sum()), FREE, np.uint8)
+    return _splits_of_copies(members, links, in_pool, np.where(is_held_out, own, FREE)).astype("u1")
 
 
 def _splits_of_copies(members: Table, links: Table, in_pool: Flags, own: Positions) -> Positions:

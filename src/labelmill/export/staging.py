@@ -7,7 +7,7 @@ from msgspec import Struct
 from pyarrow import compute as pc
 
 from labelmill.export.index import INDEX
-from labelmill.export.intact import lost_files
+from labelmill.export.intact import lost_files, sha256_of
 from labelmill.export.job import Job
 from labelmill.export.manifest import sound_manifest
 from labelmill.formats.container import HashingFile
@@ -17,7 +17,15 @@ from labelmill.model.fingerprint import fingerprint
 from labelmill.model.text import list_briefly
 from labelmill.storage.commit import Journal, Move, in_parts, lost_race, staging_folder
 from labelmill.storage.exports import owned_files
-from labelmill.storage.tables import Column, Table, flags_of, rows_of, to_column, values_of
+from labelmill.storage.tables import (
+    Column,
+    Table,
+    flags_of,
+    rows_of,
+    to_column,
+    to_table,
+    values_of,
+)
 
 
 class Include(Struct, gc=False):
@@ -43,6 +51,19 @@ class Staging:
         with self._folder.create(staged := self._own_name(path)) as opened:
             (file := HashingFile(opened)).writelines(chunks)
         return Include(path, file.tell(), file.sha256.hexdigest(), staged)
+
+    def is_users(self, file: Include) -> bool:
+        """Whether the user wrote or edited the file at this path. It is then left alone."""
+        path, held = file.path, self.current.files if self.current else to_table(Include, ())
+        if self._folder.size(path) is None:
+            return False
+        written = held.filter(pc.field("path") == path)["sha256"].to_pylist()
+        if sha256_of(self._folder, path) in (file.sha256, *written):
+            self.foreign.discard(path)
+            return False
+        self._owned = _without(self._owned, to_column([path]))
+        self.foreign.add(path)
+        return True
 
     def journal(self, files: Table, last: list[Include], kept: list[str]) -> Journal:
         """The `last` files are moved in order after the others. Those `kept` stay as they are."""

@@ -61,6 +61,8 @@ class Versions(Destination):
             latest
             and manifest.holds_same_as(latest)
             and (latest.settings, latest.counts) == (manifest.settings, manifest.counts)
+            # A new version would push out the oldest, which the lack of a job.yaml is not worth.
+            and (latest.inputs == manifest.inputs or not latest.is_described)
             and (spec is None or folder.read_if_there(spec.path) == spec.text.encode())
             and not lost_files(folder, latest)
         )

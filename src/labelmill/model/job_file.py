@@ -1,10 +1,11 @@
-"""YAML job files: the names of the flags, plus `sources` and `output`."""
+"""YAML job files: the names of the flags, plus `sources`, `output`, `version` and `export`."""
 
 import os
 import re
 from collections.abc import Collection
 from typing import Any
 
+import msgspec
 import yaml
 
 from labelmill.model import values
@@ -12,13 +13,14 @@ from labelmill.model.errors import BadInputError, UsageError
 from labelmill.model.findings import Finding
 from labelmill.model.limits import MAX_CONFIG_BYTES
 from labelmill.model.options import OPTIONS, option_name, suggestion
+from labelmill.model.recipe import Recipe
 from labelmill.model.source_spec import parse_source, resolve_path
 from labelmill.model.text import decode_text
 
 SYNC_KEYS = ("cvat", "label_studio", "deadline", "allow_shrink")
 # Names and paths are taken as typed: YAML would turn a class `no` or `007` into False or 7.
 # These keys go to other libraries, which expect typed values.
-_TYPED_KEYS = ("beam", "storage_options")
+_TYPED_KEYS = ("beam", "storage_options", "export")
 _NOT_GIVEN = ("", "~", "null", "Null", "NULL")
 _MAX_VALUES = 200_000
 # Pasting and editors leave these, and PyYAML's words for them give no clue.
@@ -80,7 +82,7 @@ def _options(text: str, folder: str, sections: Collection[str]) -> dict[str, Any
     documents = [node for node in nodes if node is not None and node.value]
     if len(documents) != 1 or not isinstance(documents[0], yaml.MappingNode):
         raise BadInputError("expected one block of `option: value` lines")
-    known = [*OPTIONS, "sources", "output", *sections]
+    known = [*OPTIONS, "sources", "output", "version", "export", *sections]
     job: dict[str, Any] = {}
     seen = set()
     for key, node in documents[0].value:
@@ -141,6 +143,18 @@ def _refuse_repeats(root: yaml.Node) -> None:
 def _checked(name: str, value: object, folder: str) -> object:
     if name == "sources":
         return [parse_source(source, folder) for source in values.as_list(value)]
+    if name == "version":
+        return values.text(value)
+    if name == "export":
+        try:
+            recipe = msgspec.convert(value, Recipe)
+        except msgspec.ValidationError as error:
+            raise BadInputError(f"{error}; restore this section, or delete it") from None
+        recipe.images, recipe.labels = (
+            resolve_path(recipe.images, folder),
+            values.class_ids(recipe.labels),
+        )
+        return recipe
     if name == "output" or (OPTIONS[name].is_path and isinstance(value, str)):
         return resolve_path(values.text(value), folder)
     if name == "mount":

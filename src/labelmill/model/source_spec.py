@@ -21,7 +21,9 @@ class SourceSpec(Struct, frozen=True):
     split: Split | None = None
     name: str = ""
     options: dict[str, Any] = {}
-    """They are checked, and are plain values."""
+    """They are checked, and are plain values. Without a path, `images` starts at the source."""
+    same_path_as: str = ""
+    """The name of another source without a path, if both are read from one place."""
 
 
 def parse_source(given: object, folder: str = "") -> SourceSpec:
@@ -39,7 +41,7 @@ def parse_source(given: object, folder: str = "") -> SourceSpec:
 
 
 def _from_mapping(given: Mapping[Any, object], folder: str) -> SourceSpec:
-    known, fields, options = ["path", "split", "name", *SOURCE_OPTIONS], {}, {}
+    known, fields, options = ["path", "split", "name", "same_path_as", *SOURCE_OPTIONS], {}, {}
     for spelling, value in given.items():
         name = option_name(str(spelling))
         if name in OPTIONS and name not in known:
@@ -50,7 +52,7 @@ def _from_mapping(given: Mapping[Any, object], folder: str) -> SourceSpec:
             raise BadInputError(f"{spelling} is given twice in a source; keep one")
         try:
             if value is not None and name in SOURCE_OPTIONS:
-                options[name] = _option(name, value, folder)
+                options[name] = _option(name, value, folder * ("path" in given or name != "images"))
             elif value is not None:
                 fields[name] = (values.one_of(*SPLITS) if name == "split" else values.text)(value)
         except BadInputError as error:
@@ -58,7 +60,8 @@ def _from_mapping(given: Mapping[Any, object], folder: str) -> SourceSpec:
     if not fields.keys() & {"path", "name"}:
         raise BadInputError("a source has no path; add path: to it")
     path = resolve_path(str(fields["path"]), folder) if "path" in fields else ""
-    return SourceSpec(path, cast(Split, fields.get("split")), str(fields.get("name", "")), options)
+    name, other = (str(fields.get(key, "")) for key in ("name", "same_path_as"))
+    return SourceSpec(path, cast(Split, fields.get("split")), name, options, other)
 
 
 def _option(name: str, value: object, folder: str) -> object:

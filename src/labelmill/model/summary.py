@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from html import escape
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct, field
 
@@ -60,6 +60,13 @@ class Changes(Struct):
     removed: int = 0
 
 
+class SettingChange(Struct):
+    """None stands for a setting that is not given."""
+
+    before: Any
+    after: Any
+
+
 class Summary(Struct, kw_only=True):
     status: Literal["written", "unchanged", "failed", "submitted", "built"]
     run: str = ""
@@ -75,6 +82,8 @@ class Summary(Struct, kw_only=True):
     """None for a first export."""
     changed_images: dict[str, list[str]] = {}
     """The first few that were added, changed and removed."""
+    changed_settings: dict[str, SettingChange] = {}
+    """Those that differ from the previous export's."""
     shards_written: int = 0
     shards_kept: int = 0
     findings: list[FindingGroup] = []

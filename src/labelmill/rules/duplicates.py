@@ -39,6 +39,10 @@ _TEST_UNDER_FOLD = (
     "--fold keeps the source's test split. Remove these images from it, or draw it anew with "
     "--test-split in place of --fold."
 )
+_PINNED = (
+    "A source that is given a split stays whole. Leave out one image of each pair with --exclude, "
+    "or give the other source without a split, and with --val-split 20% if it has its own."
+)
 _NO_SPLIT_HELPS = (
     "These images are too much alike for any split to keep them apart. Label images of other "
     "scenes, and validate on those."
@@ -124,6 +128,8 @@ def _cure_of_own(context: RuleContext) -> Cure:
     roles, settings = context.inventory.roles, context.job.settings
     if context.inventory.role_of is not str:
         return {"hint": _IN_TAOS_FOLDS}
+    if context.job.pins:
+        return {"hint": _PINNED}
     if settings.fold:
         return {"hint": _TEST_UNDER_FOLD}
     words = ["--val-split 20%"] if settings.val_split is None else []

@@ -59,9 +59,9 @@ def similar_names(context: RuleContext) -> Iterator[Finding]:
     if context.job.command == "check":
         hint, flags = f"Merge them: {context.convert} {flags}", ""
     else:
+        hint = f"Merge them: convert again with {flags}"
         # Ids are never taken back, so a first export is made anew without the other spellings.
         flags += " --fresh" * (context.draw_fresh is None and not context.job.settings.fresh)
-        hint = f"Merge them: convert again with {flags}"
     for kept, *others in classes:
         count = "two" if len(others) == 1 else len(others) + 1
         message = f"{', '.join(map(repr, others))} and {kept!r} are {count} classes"

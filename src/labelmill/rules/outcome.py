@@ -13,6 +13,11 @@ from labelmill.model.trainer import RecordLayout
 from labelmill.rules.base import ALWAYS, RuleContext, rule
 from labelmill.rules.health import divide_anew
 
+_BESIDE_PINNED = (
+    "A source that is given a split stays whole. Add a source as train=PATH or val=PATH, "
+    "or give one without a split, so that train and val are drawn from it."
+)
+
 
 @rule(commands=("convert", "read"))
 def error_budget(context: RuleContext) -> Iterator[Finding]:
@@ -97,11 +102,12 @@ def missing_splits(context: RuleContext) -> Iterator[Finding]:
     is_final = context.job.command == "convert"
     if is_final and (context.has_failed or not (context.trainer or context.needs_val)):
         return
+    pinned = _BESIDE_PINNED if context.job.pins else None
     if "train" not in splits:
-        hint = None if is_final else divide_anew(context)
+        hint = pinned or (None if is_final else divide_anew(context))
         yield codes.SPLIT_MISSING.at("train", "there are no training images", hint)
     if is_final and "val" not in splits:
-        yield codes.SPLIT_MISSING.at("val", "there are no validation images")
+        yield codes.SPLIT_MISSING.at("val", "there are no validation images", pinned)
     for split, counts in splits.items() if is_final and not context.stats.segmented else ():
         if counts.objects == counts.crowds:
             message = f"its images have no objects{' but crowds' if counts.crowds else ''}"

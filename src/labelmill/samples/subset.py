@@ -5,7 +5,7 @@ The tables here have the columns that Candidate and ImageRow share.
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +14,7 @@ from msgspec import Struct
 from pyarrow import compute as pc
 
 from labelmill.formats.sources import paths
+from labelmill.formats.sources.source import Source
 from labelmill.model import codes
 from labelmill.model.findings import FindingType
 from labelmill.model.options import Settings
@@ -35,6 +36,7 @@ from labelmill.storage.tables import (
     values_of,
 )
 
+_LISTED = "is listed"
 Written = Callable[[Table], Column]
 """It gives each row's split in the previous export, or null if that does not hold the image."""
 
@@ -85,7 +87,7 @@ class Subset:
                         named[line].setdefault(len(ending), []).append(position)
         listed = sorted({n for found in named.values() for n in found[max(found)]})
         unused = set(lines) - named.keys()
-        self._leave_out(codes.IMAGE_EXCLUDED, listed, ["is listed"] * len(listed))
+        self._leave_out(codes.IMAGE_EXCLUDED, listed, [_LISTED] * len(listed))
         return unused
 
     def leave_out_incomplete(self) -> None:
@@ -167,6 +169,13 @@ class Subset:
                 for row, reason in zip(rows, reasons, strict=True)
             )
             self.images = self.images.take(np.delete(np.arange(len(self.images)), positions))
+
+
+def excluded_images(findings: Findings, sources: Sequence[Source]) -> Iterator[str]:
+    """Name each image that --exclude has left out, by its source and its path there."""
+    for finding in Findings(findings.having(code=[codes.IMAGE_EXCLUDED.code])):
+        own = (s.name for s in sources if s.prefix and finding.place.file.startswith(s.prefix))
+        yield paths.join(next(own, ""), finding.message.removesuffix(f" {_LISTED}"))
 
 
 def _endings(path: str) -> list[str]:

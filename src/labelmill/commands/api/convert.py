@@ -6,6 +6,8 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
+from msgspec import structs
+
 from labelmill.beam.arguments import BeamFlags, is_detached, refuse_unreachable
 from labelmill.beam.faults import explaining_faults
 from labelmill.beam.launch import launch
@@ -20,8 +22,9 @@ from labelmill.export.job import Job, destination_at, new_job
 from labelmill.export.last_run import input_state, remember, summary_if_repeated
 from labelmill.export.overlap import refuse_overlap
 from labelmill.export.publish import load_summary
+from labelmill.formats.sources.described import as_described
 from labelmill.formats.sources.source import Source, locate_sources
-from labelmill.model.errors import LabelmillError, TryAgainError
+from labelmill.model.errors import LabelmillError, TryAgainError, UsageError
 from labelmill.model.findings import Finding
 from labelmill.model.job_file import load_job_file
 from labelmill.model.options import Options, Settings
@@ -32,6 +35,7 @@ from labelmill.samples.job import Progress
 from labelmill.storage import commit
 from labelmill.storage.lock import locked
 from labelmill.storage.roots import Location, NoLookupStorage, Storage, absolute
+from labelmill.storage.schemes import without_credentials
 
 
 def convert(
@@ -54,7 +58,7 @@ def convert(
         job, located = prepare_conversion(locations, output, config, options)
         summary = run_conversion(job, located, report)
     else:
-        job, _ = _job_and_locations(None, output, config, options)
+        job, _ = _job_and_sources(None, output, config, options)
         with spooled(samples, job.settings, job.destination) as source:
             summary = run_conversion(job, [source], report)
     if summary.status == "failed":
@@ -66,26 +70,41 @@ def prepare_conversion(
     sources: Locations | None, output: Location | None, config: Location | None, options: Options
 ) -> tuple[Job, list[Source]]:
     """Check all that can be checked before anything is written."""
-    job, locations = _job_and_locations(as_locations(sources), output, config, options)
+    given = as_locations(sources)
+    job, stored = _job_and_sources(given, output, config, options)
     with explaining_faults():
-        return job, locate_for(job, locations)
+        described = [spec for spec in stored if not spec.path] if given else []
+        return job, locate_for(job, given or stored, described)
 
 
-def _job_and_locations(
+def _job_and_sources(
     given: list[SourceSpec] | None,
     output: Location | None,
     config: Location | None,
     options: Options,
 ) -> tuple[Job, list[SourceSpec]]:
-    """`given` is None for samples, which take the place of the job file's sources."""
+    """Returns the job file's sources too. `given` is None for samples, which take their place."""
     findings: list[Finding] = []
     stored = load_job_file(os.fspath(config), (), findings) if config else {}
     stored_sources, stored_output = stored.pop("sources", []), stored.pop("output", "")
+    version, recipe = stored.pop("version", ""), stored.pop("export", None)
     settings = merge_options(stored, options)
     locations = [] if given is None else given or stored_sources
     with explaining_faults():
         job = prepare_job(output or stored_output, settings, locations)
-        return replace(job, findings=(*job.findings, *findings)), locations
+        if recipe and not settings.fresh:
+            job = replace(job, recipe=structs.replace(recipe, version=version))
+            _require_list(job, recipe.images)
+        return replace(job, findings=(*job.findings, *findings)), stored_sources
+
+
+def _require_list(job: Job, url: str) -> None:
+    refuse_unreachable(job.settings, [url])
+    if job.storage.may_list and job.storage.kind(url) != "file":
+        raise UsageError(
+            f"the job file needs {without_credentials(url)}, which holds the splits and ids; copy "
+            "it from the export, or give --fresh to draw new ones"
+        )
 
 
 def prepare_job(output: Location, settings: Settings, locations: Sequence[SourceSpec]) -> Job:
@@ -97,8 +116,12 @@ def prepare_job(output: Location, settings: Settings, locations: Sequence[Source
     return new_job(destination_at(output, settings, storage), settings)
 
 
-def locate_for(job: Job, locations: Sequence[SourceSpec]) -> list[Source]:
+def locate_for(
+    job: Job, locations: Sequence[SourceSpec], described: Sequence[SourceSpec] = ()
+) -> list[Source]:
     sources = locate_sources(locations, job.settings.images, job.storage, job.destination.root)
+    if described:
+        sources = as_described(sources, described, bool(job.settings.images), job.storage)
     refuse_overlap(job.destination, sources)
     return sources
 
@@ -118,11 +141,11 @@ def run_conversion(
 
         claim_report(absolute(report), job.storage)
     with explaining_faults(), lock_for(job), progress() as counts:
-        state = input_state(job, sources)
+        state = None if job.recipe else input_state(job, sources)
         if not (summary := summary_if_repeated(job, state) if state else None):
             summary = convert_under_lock(replace(job, progress=counts), sources)
             if state:
-                remember(job, state, summary)
+                remember(job, state, structs.replace(summary, changed_settings={}))
     # Shown first, so that no fault of the page can hide what was published.
     show(summary)
     if report and not is_detached(job.settings):

@@ -50,7 +50,9 @@ def sync(
     progress: Progress = NO_PROGRESS,
 ) -> Summary:
     stored = load_job_file(config, SYNC_KEYS)
-    own = {key: stored.pop(key, None) for key in (*SYNC_KEYS, "sources", "output")}
+    own = {
+        key: stored.pop(key, None) for key in (*SYNC_KEYS, "sources", "output", "version", "export")
+    }
     with _blaming("--deadline" if deadline else f"{config}: deadline"):
         seconds = parse_duration(deadline or own["deadline"] or _DEFAULT_DEADLINE)
     with _blaming(f"{config}: allow_shrink"):

@@ -1,5 +1,6 @@
 """What a conversion prints at its end."""
 
+import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -99,7 +100,19 @@ def _outcome(summary: Summary) -> list[str]:
         for change, names in summary.changed_images.items():
             more = getattr(changes, change) - len(names)
             lines.append(f"  {change}: {', '.join(names)}{f' and {more:,} more' if more else ''}")
+    if summary.changed_settings:
+        lines.append("Settings that differ from the last export's:")
+        lines += [
+            f"  {name}: {_setting(change.before)} -> {_setting(change.after)}"
+            for name, change in summary.changed_settings.items()
+        ]
     return lines
+
+
+def _setting(value: object) -> str:
+    if value is None or value == {}:
+        return "not set"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _tally(tally: Tally) -> str:

@@ -104,7 +104,7 @@ def locate_sources(
         raise UsageError("no source is given; name a folder, file or archive")
     specs = _once_each(source_specs(locations), storage)
     folders = [spec.options.get("images", images) for spec in specs]
-    roots = {each: _images_root(absolute(each), storage) for each in set(folders) if each}
+    roots = {each: images_root(absolute(each), storage) for each in set(folders) if each}
     sources = [
         _locate(spec.path, roots.get(folder), storage, output)
         for spec, folder in zip(specs, folders, strict=True)
@@ -121,11 +121,17 @@ def locate_sources(
         if len(sources) > 1:
             folder = without_archive_suffix(split_url(without_credentials(source.root))[1])
             split = paths.settled(paths.split_named(folder))
-            source = structs.replace(source, prefix=f"{name}: ", split=split)
+            source = structs.replace(source, split=split)
         named[name] = source
-    whole = (s.root for s in named.values() if not (s.only or s.format or s.pinned))
-    beside = tuple(whole) if len(named) > 1 else ()
-    return [structs.replace(source, beside=beside) for source in named.values()]
+    return side_by_side(list(named.values()))
+
+
+def side_by_side(sources: Sequence[Source]) -> list[Source]:
+    """Tell each of several sources of the others, and give it its prefix."""
+    if len(sources) == 1:
+        return [structs.replace(sources[0], prefix="", beside=())]
+    whole = tuple(s.root for s in sources if not (s.only or s.format or s.pinned))
+    return [structs.replace(s, prefix=f"{s.name}: ", beside=whole) for s in sources]
 
 
 def _once_each(specs: Iterable[SourceSpec], storage: Storage) -> list[SourceSpec]:
@@ -143,7 +149,7 @@ def _once_each(specs: Iterable[SourceSpec], storage: Storage) -> list[SourceSpec
     return list(kept.values())
 
 
-def _locate(url: str, images_root: str | None, storage: Storage, output: str) -> Source:
+def _locate(url: str, images: str | None, storage: Storage, output: str) -> Source:
     kind = storage.kind(url)
     if kind is None:
         raise UsageError(f"{without_credentials(url)} does not exist; check the source's path")
@@ -154,7 +160,7 @@ def _locate(url: str, images_root: str | None, storage: Storage, output: str) ->
     elif kind == "file" and paths.suffix_of(name) in ("yaml", "yml", "data"):
         # YOLO's trainers are given this file, and the labels lie around it.
         root = split_url(url)[0]
-        return Source(name, root, images_root or root, output=output, format="yolo")
+        return Source(name, root, images or root, output=output, format="yolo")
     else:
         root = _above_labels(split_url(url)[0] if kind == "file" else url)
         only = url.replace(os.sep, "/")[len(root) :].lstrip("/")
@@ -163,7 +169,7 @@ def _locate(url: str, images_root: str | None, storage: Storage, output: str) ->
                 f"{without_credentials(url)} is not a zip or a tar, and its signature would not "
                 "open the files beside it; give a link to an archive, or download the files"
             )
-    return Source(name, root, images_root or root, only, output=output)
+    return Source(name, root, images or root, only, output=output)
 
 
 def _above_labels(folder: str) -> str:
@@ -180,7 +186,7 @@ def _above_labels(folder: str) -> str:
     return root
 
 
-def _images_root(url: str, storage: Storage) -> str:
+def images_root(url: str, storage: Storage) -> str:
     kind = storage.kind(url)
     if kind == "file" and storage.is_archive(url):
         return ZIP_PREFIX + url
