@@ -24,7 +24,15 @@ from pycocotools.coco import COCO
 import labelmill
 from labelmill.model import registry
 from tests.support import drawings, label_studio
-from tests.support.datasets import image_bytes, make_coco, make_kitti, make_voc, put, put_image
+from tests.support.datasets import (
+    coco_document,
+    image_bytes,
+    make_coco,
+    make_kitti,
+    make_voc,
+    put,
+    put_image,
+)
 from tests.support.outputs import findings, read_records
 from tests.support.parquet import write_parquet
 from tests.support.records import features, write_records
@@ -249,7 +257,14 @@ def csv_labels(root):
     put(root / "labels.csv", "".join(",".join(map(str, row)) + "\n" for row in rows))
 
 
+def coco_results(root):
+    document = coco_document(BOXES, masks=False)
+    put(root / "results.json", json.dumps([a | {"score": 0.5} for a in document["annotations"]]))
+    put(root / "images.json", json.dumps(document | {"annotations": []}))
+
+
 LABELS = {
+    "coco-results": coco_results,
     "label-studio": label_studio_labels,
     "cvat": cvat_labels,
     "labelme": labelme_labels,

@@ -29,6 +29,12 @@ def coco(root):
     return make_coco(root, IMAGES, edit=lambda document: document["annotations"][0].update(extras))
 
 
+def coco_results(root):
+    make_coco(root, IMAGES, edit=lambda document: document["annotations"].clear())
+    result = {"image_id": 1, "category_id": 1, "bbox": [8, 12, 24, 24], "score": 0.5}
+    return put(root / "results.json", json.dumps([result]))
+
+
 def voc(root):
     file = make_voc(root, IMAGES) / "Annotations/a.xml"
     put(
@@ -65,6 +71,7 @@ TRIANGLE = '<polygon label="cat" occluded="1" points="8,12;32,12;32,36"/>'
 # Each with what it holds besides the box.
 SOURCES = {
     "coco": (coco, {"mask": 1, "keypoint": 2, "score": 1, "difficult flag": 1}),
+    "coco-results": (coco_results, {"score": 1}),
     "voc": (voc, {"mask": 1, "difficult flag": 1, "pose": 1}),
     "kitti": (kitti, {"truncation": 1, "occlusion": 1, "KITTI 3D box": 1}),
     "tfrecord": (records, {}),

@@ -12,6 +12,7 @@ from itertools import permutations
 from msgspec import msgpack
 
 from labelmill.formats.base import ReadContext, UnitName, reader_of
+from labelmill.formats.coco.document import lists_only_images
 from labelmill.formats.comparison import (
     Comparison,
     LabelSet,
@@ -75,6 +76,10 @@ def find_labels(listing: Listing, context: ReadContext) -> dict[str, Files]:
         usual = (format for format in READERS if not FORMATS[format].is_derived)
         guesses = ((format, reader_of(format).detect(listing).files) for format in usual)
         return dict([max(guesses, key=lambda guess: len(guess[1]))])
+    if len(sure) > 1 and (results := sure.pop("coco-results", None)):
+        if sure.keys() == {"coco"} and lists_only_images(listing, sure["coco"]):
+            return {"coco-results": results}
+        _pass_over("coco-results", results, "they are predictions", listing, context)
     if "tfrecord" in sure and (_is_export(listing) or not listing.images.photographs):
         # The labels beside such records are only there for evaluation.
         folders = _validates_on_folders(listing) and reader_of("kitti").detect(listing).files

@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from labelmill.formats.sources.files import Files
 from labelmill.formats.sources.listing import Listing
+from labelmill.formats.sources.source import Source
 from labelmill.model import codes
 from labelmill.model.findings import Finding
 from labelmill.model.options import Settings
@@ -31,6 +32,8 @@ class ReadContext:
     log: ReadLog
     labels_only: bool = False
     """Whether a sample is of use without its pixels."""
+    sources: Sequence[Source] = ()
+    """All the sources of the run. Predictions look among them for their dataset."""
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from labelmill.formats.class_numberings import Numbering, numberings
 from labelmill.formats.predictions import CORNERS, SCHEMA, ImageName, Predictions
 from labelmill.formats.sources import paths
 from labelmill.model.errors import BadInputError
+from labelmill.model.schema import Size
 from labelmill.model.text import list_briefly, plural
 from labelmill.storage.exports import MANIFEST, is_ours
 from labelmill.storage.folder import WORK_FOLDER, Folder
@@ -45,6 +46,18 @@ class Catalogue:
     """Its columns are image, label and the corners in pixels. The first two are positions."""
     folder: Folder | None = None
     """Its root. In an export, the manifest and the index hold the ids that some formats lack."""
+    measure: Callable[[int], Size] | None = None
+    """Opens a row's image for its size. With it, a size may be 0, and the column is_relative marks
+    the images whose labels are fractions."""
+
+    def frames(self, row: int, are_fractions: bool) -> tuple[Size, Size]:
+        """Give the factors that bring an image's predictions, and its labels, to one unit."""
+        is_relative = bool(self.measure and self.images["is_relative"][row].as_py())
+        if is_relative == are_fractions:
+            return (1, 1), (1, 1)
+        size: Size = self.images["width"][row].as_py(), self.images["height"][row].as_py()
+        size = self.measure(row) if self.measure and not all(size) else size
+        return (size, (1, 1)) if are_fractions else ((1, 1), size)
 
 
 @dataclass(frozen=True)
@@ -86,14 +99,14 @@ def match_predictions(predictions: Predictions, catalogue: Catalogue) -> Matched
     positions = {name: n for n, (name, _) in reversed(list(enumerate(catalogue.classes)))}
     ids = pa.array(names, pa.int32())
     labels = np.array([*(positions[name] for name in names.values()), -1], np.int32)
-    sizes = _sizes(catalogue).astype(np.float32)
+    sides = [catalogue.images[name].to_numpy().astype(np.float32) for name in ("width", "height")]
     batches, strangers = [], Counter[int]()
     for batch in predictions.boxes.to_batches():
         image = rows[batch["image"].to_numpy()].astype(np.int32)
         label = labels[pc.index_in(batch["class_id"], ids).fill_null(-1).to_numpy()]
         corners = [batch[name] for name in CORNERS]
         if predictions.are_rows:
-            corners = [c.to_numpy() * sizes[image, n % 2] for n, c in enumerate(corners)]
+            corners = [c.to_numpy() * sides[n % 2][image] for n, c in enumerate(corners)]
         strangers.update(batch["class_id"].filter(label < 0).to_pylist())
         whole = pa.record_batch([image, label, *corners, batch["score"]], schema=SCHEMA)
         is_known = (image >= 0) & (label >= 0)
@@ -149,7 +162,7 @@ class _Sample:
 
     def meet(self, rows: Positions) -> _Meetings:
         """Lay the predictions over the labels of the images in `rows`."""
-        catalogue, sizes = self._catalogue, _sizes(self._catalogue)
+        catalogue = self._catalogue
         labels, tried, pairs = catalogue.labels, 0, Counter[tuple[int, str]]()
         wanted = pa.array(rows[list(self._boxes)]).cast(labels["image"].type)
         labels = labels.filter(pc.is_in(labels["image"], wanted))
@@ -158,8 +171,8 @@ class _Sample:
         for image, (boxes, ids) in self._boxes.items():
             if (own := by_row.get(rows.item(image))) is None:
                 continue
-            scale = np.tile(sizes[rows[image]], 2) if self._are_fractions else 1
-            overlaps = coco_mask.iou(boxes * scale, corners[own], [0] * len(own))
+            ours, theirs = np.tile(catalogue.frames(rows.item(image), self._are_fractions), 2)
+            overlaps = coco_mask.iou(boxes * ours, corners[own] * theirs, [0] * len(own))
             is_met, nearest = overlaps.max(1) >= _SAME_OBJECT, classes[own[overlaps.argmax(1)]]
             names = (catalogue.classes[label][0] for label in nearest[is_met])
             pairs.update(zip(ids[is_met].tolist(), names, strict=True))
@@ -324,10 +337,6 @@ def _path(image: ImageName) -> str:
 
 def _unpadded(stem: str) -> str:
     return stem.lstrip("0") or "0" if stem.isdecimal() else stem
-
-
-def _sizes(catalogue: Catalogue) -> NDArray[Any]:
-    return np.column_stack([catalogue.images[name].to_numpy() for name in ("width", "height")])
 
 
 def _xywh(boxes: Table) -> NDArray[np.float64]:

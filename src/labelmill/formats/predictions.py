@@ -104,7 +104,7 @@ def load_predictions(url: str, storage: Storage, settings: Settings | None = Non
         raise BadInputError(f"{name} holds {list_briefly(results.paths())}; give one of them")
     if results:
         return load_results(listing.folder, results[0].path, results[0].path)
-    return _load_rows(listing, name, context)
+    return _find_rows(listing, name, context)
 
 
 def results_files(listing: Listing) -> Files:
@@ -178,7 +178,7 @@ def _parse_result(entry: Raw) -> tuple[Result, tuple[float, ...]]:
     return result, (result.category_id, *corners, result.score)
 
 
-def _load_rows(listing: Listing, name: str, context: ReadContext) -> Predictions:
+def _find_rows(listing: Listing, name: str, context: ReadContext) -> Predictions:
     def has_rows(entry: Entry) -> bool:
         return has_row(peek_text(listing.head(entry)))
 
@@ -200,15 +200,25 @@ def _load_rows(listing: Listing, name: str, context: ReadContext) -> Predictions
     if reading is None:
         unclear = context.log.findings[-1]
         raise BadInputError(f"{name}: {unclear.message}. {unclear.hint}")
-    boxes = pa.Table.from_batches(_row_batches(listing.folder, files, reading), SCHEMA)
+    return load_rows(listing.folder, files, reading, Config(), name)
+
+
+def load_rows(
+    folder: Folder, files: Files, reading: RowReading, config: Config, name: str
+) -> Predictions:
+    boxes = pa.Table.from_batches(_row_batches(folder, files, reading, config), SCHEMA)
     images = [ImageName("", f"{paths.stem_of(path)}.txt") for path in files.paths()]
     return Predictions(name, images, boxes, are_rows=True)
 
 
-def _row_batches(folder: Folder, files: Iterable[Entry], reading: RowReading) -> Iterator[Any]:
+def _row_batches(
+    folder: Folder, files: Iterable[Entry], reading: RowReading, config: Config
+) -> Iterator[Any]:
     def read(entry: Entry) -> _Numbers:
         try:
-            return _parse_rows(decode(folder.read_entry(entry, MAX_IMAGE_BYTES))[0], reading)
+            return _parse_rows(
+                decode(folder.read_entry(entry, MAX_IMAGE_BYTES))[0], reading, config
+            )
         except (BadInputError, PermissionError, FileNotFoundError) as error:
             raise BadInputError(f"{entry.path}, {describe_error(error)}") from None
 
@@ -223,11 +233,12 @@ def _row_batches(folder: Folder, files: Iterable[Entry], reading: RowReading) ->
         yield _batch(images, np.concatenate(parts))
 
 
-def _parse_rows(text: str, reading: RowReading) -> _Numbers:
+def _parse_rows(text: str, reading: RowReading, config: Config) -> _Numbers:
     lines = text.splitlines()
-    if reading == RowReading() and text.strip() and (rows := _plain_rows(lines)) is not None:
+    is_plain = (reading.layout, reading.form) == ("yolo", "centre")
+    if is_plain and text.strip() and (rows := _plain_rows(lines)) is not None:
         return rows
-    config, parsed = Config(), []
+    parsed = []
     for number, fields in enumerate(map(split_row, lines), 1):
         if not fields:
             continue

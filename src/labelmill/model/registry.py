@@ -15,6 +15,7 @@ FORMATS = {
     "voc": Format("formats.voc.reader:READER", "formats.voc.writer:VocWriter"),
     "kitti": Format("formats.kitti.reader:READER", "formats.kitti.writer:KittiWriter"),
     "coco": Format("formats.coco.reader:READER", "formats.coco.writer:CocoWriter"),
+    "coco-results": Format("formats.coco.results:READER"),
     "tfrecord": Format("formats.tfrecord.reader:READER", "trainers.image_records:ImageRecords"),
     "label-studio": Format("formats.label_studio.reader:READER"),
     # Of several of these in one source, the first is read.

@@ -101,7 +101,7 @@ class ReadJob:
         return self._own_settings.get(source, self.settings)
 
     def read_context(self, log: ReadLog) -> ReadContext:
-        return ReadContext(self.settings, self.scratch, log, self.labels_only)
+        return ReadContext(self.settings, self.scratch, log, self.labels_only, self.sources)
 
     def examine(self, sample: Sample, stats: Statistics) -> Iterable[Finding]:
         """A command may look further at each repaired sample."""

@@ -15,7 +15,7 @@ from labelmill.formats.json_text import TOO_DEEP, decode_json, lower_keys
 from labelmill.formats.sources.listing import Listing
 from labelmill.model.errors import BadInputError
 from labelmill.model.keypoints import distinct
-from labelmill.model.limits import MAX_JSON_BYTES
+from labelmill.model.limits import MAX_JSON_BYTES, MB
 from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import Skeleton
 from labelmill.model.text import (
@@ -227,3 +227,13 @@ def describe(item: Raw) -> str:
     """Name a rejected annotation for a message."""
     id = as_id(_fields(item).get("id"))
     return "an annotation without an id" if id is None else f"annotation {id}"
+
+
+def lists_only_images(listing: Listing, files: Iterable[Entry]) -> bool:
+    """Whether these COCO files have no annotation, and so only give images their ids."""
+
+    def has_annotation(entry: Entry) -> bool:
+        with listing.folder.open(entry.path) as file:
+            return any(b'"category_id"' in block for block in iter(lambda: file.read(MB), b""))
+
+    return not any(map(has_annotation, files))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,16 @@ from msgspec import Struct
 
 from labelmill.formats.sources import paths
 from labelmill.formats.sources.files import Files
+from labelmill.formats.sources.image_index import is_image_folder
 from labelmill.formats.sources.listing import Listing
 from labelmill.formats.sources.matching import match_images
 from labelmill.model.errors import BadInputError
 from labelmill.model.keypoints import distinct, numbered
 from labelmill.model.limits import MAX_CLASS_ID, MAX_CONFIG_BYTES, MAX_IMAGE_BYTES
 from labelmill.model.schema import SPLITS, Skeleton, Split
-from labelmill.model.text import clean_name, parse_number
+from labelmill.model.text import clean_name, decode, parse_number
 from labelmill.storage.folder import Entry
+from labelmill.storage.roots import ZIP_PREFIX, Storage, split_url
 from labelmill.storage.tables import Positions
 
 CLASS_LIST = re.compile(
@@ -89,6 +92,18 @@ def load_config(listing: Listing, entry: Entry) -> Config | None:
         config = Config(names=_lines(text))
     config.path = entry.path
     return config if config.names or config.splits else None
+
+
+def config_near(root: str, storage: Storage) -> Config:
+    """Read the data.yaml in a folder of images, or above it as in images/val. It may have none."""
+    for _ in range(3):
+        with suppress(BadInputError, PermissionError):
+            if data := storage.root(root).read_if_there("data.yaml"):
+                return _from_yaml(decode(data)[0])
+        root, name = split_url(root)
+        if root.startswith(ZIP_PREFIX) or not (is_image_folder(name) or paths.split_named(name)):
+            break
+    return Config()
 
 
 def listed_images(config: Config, listing: Listing) -> ImagesBySplit:

@@ -13,7 +13,7 @@ from labelmill.formats.base import ReadContext, spread
 from labelmill.formats.readings import Reading, choose_reading
 from labelmill.formats.sources.files import Files
 from labelmill.formats.sources.listing import Listing
-from labelmill.formats.yolo.config import Config
+from labelmill.formats.yolo.config import Config, is_of_run
 from labelmill.formats.yolo.rows import (
     FORMS,
     LAYOUTS,
@@ -27,6 +27,7 @@ from labelmill.formats.yolo.rows import (
 from labelmill.model.errors import BadInputError
 from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import Box
+from labelmill.model.scores import Scores
 from labelmill.model.text import peek_text
 
 _FILES, _ROWS, _ROWS_PER_FILE, _BYTES_PER_FILE = 200, 1000, 10, 65_536
@@ -68,7 +69,9 @@ def choose_row_reading(
     scored = "keypoint flags lie between whole numbers" * any(map(has_point_scores, rows))
     flags = Reading("point-flags", "keypoints with flags", scored)
     scores = Reading("point-scores", "keypoints with confidences", "" if scored else "none has one")
-    reading = RowReading(layout, form, choose([flags, scores]) == scores.name)
+    span = None if any(row.score is None for row in rows) else Scores.of(r.score for r in rows)
+    is_predicted = bool(span and (span.are_real or is_of_run(f"{listing.source.root}/")))
+    reading = RowReading(layout, form, choose([flags, scores]) == scores.name, is_predicted)
     # One command settles all that is open.
     advised = " ".join(finding.flags for finding in log.findings if finding.flags)
     context.log.findings += (structs.replace(f, flags=f.flags and advised) for f in log.findings)

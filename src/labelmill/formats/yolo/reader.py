@@ -29,6 +29,7 @@ from labelmill.formats.yolo.config import (
     Config,
     ImagesBySplit,
     config_files,
+    config_near,
     is_of_run,
     load_config,
     split_images,
@@ -46,6 +47,7 @@ from labelmill.formats.yolo.rows import (
     to_object,
     turned,
 )
+from labelmill.formats.yolo.saved import GIVE_IMAGES, as_predictions, borrow_names
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError, describe_error
 from labelmill.model.read_log import ReadLog
@@ -106,6 +108,18 @@ def divide(listing: Listing, files: Files, context: ReadContext) -> Iterator[Yol
     if reading is None:
         log.detected += pairing_log.detected
         return
+    classes = None
+    if reading.is_predicted:
+        try:
+            pairing = as_predictions(listing, pairing, log)
+            if not (context.settings.label_map or any(config.names for config in configs)):
+                named, classes = borrow_names(listing, paired, reading, configs[0], context)
+                configs = [structs.replace(named, splits=each.splits) for each in configs]
+        except BadInputError as error:
+            log.findings.append(
+                codes.SOURCE_INVALID.at(listing.source.name, str(error), GIVE_IMAGES)
+            )
+            return
     background = _background(listing, pairing, log)
     labelled, unlabelled = (
         each.positions_by(lambda path: nearest(paths.folder_of(path)))
@@ -130,7 +144,10 @@ def divide(listing: Listing, files: Files, context: ReadContext) -> Iterator[Yol
                 log.findings.append(codes.SPLIT_MISSING.at(where, message, hint))
             told_by = config.path if any(listed) else "none"
             pairing_log.detected[0] = structs.replace(pairing_log.detected[0], splits=told_by)
-        _declare_classes(config, listing, log)
+        if classes:
+            log.classes += classes
+        else:
+            _declare_classes(config, listing, log)
         for index, name in config.names.items() if config.skeletons else ():
             log.skeletons.append((name, config.skeletons.get(index, config.skeletons[-1])))
         entries = chain(pairing.labels[own], repeat(_NO_FILE))
@@ -263,6 +280,10 @@ def _configs(listing: Listing, context: ReadContext) -> list[Config]:
         except (BadInputError, PermissionError) as error:
             where = listing.source.place(entry.path)
             context.log.findings.append(codes.SOURCE_INVALID.at(where, describe_error(error)))
+    if not configs and listing.source.images_root != listing.source.root:
+        # A model's saved rows have no data.yaml, and their keypoints need its kpt_shape.
+        near = config_near(listing.source.images_root, context.scratch.storage)
+        return [Config(skeletons=near.skeletons, dimensions=near.dimensions)]
     return configs or [Config()]
 
 

@@ -18,7 +18,7 @@ _SEPARATOR = re.compile(r",?[\s;]+")
 # A coordinate from this on is no fraction of the image.
 _LEAST_PIXEL = 2
 # Ultralytics hides the keypoints that score less.
-_LEAST_SEEN = 0.5
+LEAST_SEEN = 0.5
 
 
 class Layout(NamedTuple):
@@ -76,6 +76,8 @@ class RowReading(Struct, frozen=True):
     layout: str = "yolo"
     form: str = "centre"
     has_point_scores: bool = False
+    is_predicted: bool = False
+    """Whether all rows have scores, and those vary or lie in the folder of a model's runs."""
 
 
 class Row(Struct, gc=False):
@@ -202,7 +204,7 @@ def to_object(
     if not row.slots:
         return Object(name, box, score=row.score, place=place)
     if reading.has_point_scores:
-        row.slots[2::3] = [2 * (score >= _LEAST_SEEN) for score in row.slots[2::3]]
+        row.slots[2::3] = [2 * (score >= LEAST_SEEN) for score in row.slots[2::3]]
     elif has_point_scores(row):
         raise BadInputError("a keypoint has a confidence in place of its flag")
     skeleton = config.skeleton(index)
