@@ -33,6 +33,7 @@ from tests.support.datasets import (
     put,
     put_image,
 )
+from tests.support.mask_files import put_box_mask
 from tests.support.outputs import findings, read_records
 from tests.support.parquet import write_parquet
 from tests.support.records import features, write_records
@@ -287,6 +288,14 @@ def boxes_source(request, tmp_path_factory):
         by_bytes = {image_bytes(seed=n): objects for n, objects in enumerate(BOXES.values())}
         write_parquet(root / "all.parquet", by_bytes)
         return format, root, by_bytes
+    if format == "masks":
+        by_bytes = {}
+        for file, objects in BOXES.items():
+            whole = [(name, tuple(map(int, box))) for name, box in sorted(objects)]
+            by_bytes[put_image(root / "images" / file).read_bytes()] = whole
+            for number, (name, box) in enumerate(whole):
+                put_box_mask(root / "masks" / Path(file).stem / f"{name}_{number}.png", box)
+        return format, root, by_bytes
     if format in LABELS:
         for file in BOXES:
             put_image(root / file)
@@ -300,7 +309,9 @@ def boxes_source(request, tmp_path_factory):
 @pytest.mark.parametrize("target", registry.WRITERS)
 def test_every_pair_keeps_images_classes_and_boxes(boxes_source, tmp_path, target):
     format, source, wanted = boxes_source
-    summary = labelmill.convert(source, tmp_path, to=target)
+    # With masks, YOLO's rows would be outlines.
+    masks = "off" if format == "masks" else "auto"
+    summary = labelmill.convert(source, tmp_path, to=target, masks=masks)
     written = by_image(target, tmp_path)
     assert (summary.sources[0].format, len(written)) == (format, len(BOXES))
     for image, objects in wanted.items():

@@ -16,6 +16,7 @@ from tests.formats.reading import read
 from tests.support import label_studio
 from tests.support.datasets import image_bytes, make_coco, make_kitti, make_voc, put, put_image
 from tests.support.drawings import cvat, cvat_image, labelme, shape, table, yolo
+from tests.support.mask_files import put_box_mask
 from tests.support.outputs import findings
 from tests.support.parquet import write_parquet
 from tests.support.records import features, write_records
@@ -67,6 +68,13 @@ def studio(root):
     return root
 
 
+def masks(root):
+    put_image(root / "images/a.jpg")
+    put_box_mask(root / "masks/a.png", BOX)
+    put(root / "classes.txt", "cat")
+    return root
+
+
 TRIANGLE = '<polygon label="cat" occluded="1" points="8,12;32,12;32,36"/>'
 # Each with what it holds besides the box.
 SOURCES = {
@@ -75,6 +83,7 @@ SOURCES = {
     "voc": (voc, {"mask": 1, "difficult flag": 1, "pose": 1}),
     "kitti": (kitti, {"truncation": 1, "occlusion": 1, "KITTI 3D box": 1}),
     "tfrecord": (records, {}),
+    "masks": (masks, {"mask": 1}),
     "parquet": (
         lambda root: write_parquet(root / "x.parquet", {image_bytes(): IMAGES["a.jpg"]}),
         {},

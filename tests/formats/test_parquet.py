@@ -186,3 +186,9 @@ def test_coco_comes_back_whole(corpus, tmp_path):
     result = read(tmp_path)
     masked = [item for item in result.objects if item.mask]
     assert (len(result.samples), len(result.objects), len(masked)) == (18, 85, 85)
+
+
+def test_a_pattern_chooses_shards(tmp_path):
+    for name in ("train-0", "train-10", "test-000"):
+        shard(tmp_path, [objects()], name=f"data/{name}.parquet")
+    assert [sample.split for sample in read(tmp_path / "data/train-*").samples] == ["train"] * 2

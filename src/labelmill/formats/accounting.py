@@ -33,6 +33,8 @@ from labelmill.model.text import list_briefly
 from labelmill.storage.exports import MANIFEST, is_ours
 from labelmill.storage.roots import absolute, path_under
 
+# Many formats keep masks beside their labels, so masks are labels only where no others are found.
+_MASKS = "masks"
 _decode_sample = msgpack.Decoder(Sample).decode
 
 
@@ -75,7 +77,9 @@ def find_labels(listing: Listing, context: ReadContext) -> dict[str, Files]:
     if not (sure := _sure(listing)):
         usual = (format for format in READERS if not FORMATS[format].is_derived)
         guesses = ((format, reader_of(format).detect(listing).files) for format in usual)
-        return dict([max(guesses, key=lambda guess: len(guess[1]))])
+        guess = max(guesses, key=lambda guess: len(guess[1]))
+        masks = reader_of(_MASKS).detect(listing)
+        return {_MASKS: masks.files} if masks.sure else dict([guess])
     if len(sure) > 1 and (results := sure.pop("coco-results", None)):
         if sure.keys() == {"coco"} and lists_only_images(listing, sure["coco"]):
             return {"coco-results": results}
@@ -88,7 +92,7 @@ def find_labels(listing: Listing, context: ReadContext) -> dict[str, Files]:
 
 
 def _sure(listing: Listing) -> dict[str, Files]:
-    evidence = {format: reader_of(format).detect(listing) for format in READERS}
+    evidence = {format: reader_of(format).detect(listing) for format in READERS if format != _MASKS}
     return {format: found.files for format, found in evidence.items() if found.sure}
 
 
@@ -135,6 +139,8 @@ def divide_labels(
     listing: Listing, found: dict[str, Files], context: ReadContext
 ) -> Iterator[UnitName]:
     """Yield the units of the formats that are to be read, and log the files that are not."""
+    if not (_MASKS in found or context.settings.format or listing.source.format):
+        _pass_over_masks(listing, context)
     if len(found) > 1 and not ("tfrecord" in found and _is_export(listing)):
         records = found.pop("tfrecord", None)
         trials = [_try(format, files, listing, context) for format, files in found.items()]
@@ -270,6 +276,16 @@ def _pass_over_records(
     return True
 
 
+def _pass_over_masks(listing: Listing, context: ReadContext) -> None:
+    """Pictures in a folder such as masks/ are not counted among the images that are passed over."""
+    images = listing.images
+    if not images.shares_root:
+        return
+    hidden = listing.candidates.without(images.photographs).without(listing.documents)
+    if hidden and (found := reader_of(_MASKS).detect(listing.narrowed(hidden))).sure:
+        _pass_over(_MASKS, found.files, "they lie beside other labels", listing, context)
+
+
 def _leaves_images(kept: list[_Trial], listing: Listing) -> bool:
     """Whether a folder of labelled images has any without labels."""
     labelled = {path for trial in kept for path in trial.samples}
@@ -282,7 +298,8 @@ def _pass_over(
     format: str, files: Files, reason: str, listing: Listing, context: ReadContext
 ) -> None:
     listing.refused.append(files)
-    message = f"the {format} labels are not read, as {reason}; choose them with --from {format}"
+    labels = format if format == _MASKS else f"{format} labels"
+    message = f"the {labels} are not read, as {reason}; choose them with --from {format}"
     context.log.findings.append(codes.OTHER_FILE.at(listing.source.place(files[0].path), message))
 
 

@@ -26,6 +26,7 @@ FORMATS = {
     "parquet": Format(
         "formats.parquet.reader:READER", "formats.parquet.writer:ParquetWriter", True
     ),
+    "masks": Format("formats.masks.reader:READER", is_derived=True),
 }
 
 # A spec that shows the signs of two trainers is taken for the earlier one's.

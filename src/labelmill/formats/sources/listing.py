@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from copy import copy
+from fnmatch import fnmatchcase
 from functools import cached_property
 
 import numpy as np
@@ -69,7 +70,9 @@ class Listing:
     @cached_property
     def candidates(self) -> Files:
         """The files that annotations may be taken from."""
-        return _under(self.entries, self.source.only)
+        if "*" in (only := self.source.only):
+            return _under(self.entries, only) or self.entries.where(lambda p: fnmatchcase(p, only))
+        return _under(self.entries, only)
 
     @cached_property
     def names_files(self) -> bool:

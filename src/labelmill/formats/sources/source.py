@@ -151,9 +151,14 @@ def _once_each(specs: Iterable[SourceSpec], storage: Storage) -> list[SourceSpec
 
 def _locate(url: str, images: str | None, storage: Storage, output: str) -> Source:
     kind = storage.kind(url)
+    name = split_url(without_credentials(url))[1]
+    if kind is None and "*" in url:
+        home = url[: url.index("*")].rpartition("/")[0]
+        if not home.endswith(":/") and storage.kind(home) == "folder":
+            root, name = _above_labels(home), split_url(without_credentials(home))[1]
+            return Source(name, root, images_root or root, url[len(root) + 1 :], output=output)
     if kind is None:
         raise UsageError(f"{without_credentials(url)} does not exist; check the source's path")
-    name = split_url(without_credentials(url))[1]
     root, only = url, ""
     if kind == "file" and storage.is_archive(url):
         root = ZIP_PREFIX + url
