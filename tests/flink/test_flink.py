@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import zipfile
@@ -52,6 +53,18 @@ def test_many_folders_are_matched_on_both_task_managers(cluster, tmp_path):
     assert done.returncode == 0, done.stderr
     assert published(tmp_path / "out") == published(tmp_path / "local")
     assert len(busy_in(cluster, "MatchImages")) == TASK_MANAGERS
+
+
+def test_a_tar_of_images_serves_a_zip_of_labels(cluster, data, tmp_path):
+    sources = [
+        shutil.make_archive(tmp_path / name, format, data / "voc", name)
+        for name, format in (("Annotations", "zip"), ("JPEGImages", "gztar"))
+    ]
+    labelmill.convert(sources, tmp_path / "local", workers=1)
+    done = labelmill_command("convert", *sources, "-o", tmp_path / "out", *cluster.beam_options)
+    assert done.returncode == 0, done.stderr
+    assert published(tmp_path / "out") == published(tmp_path / "local")
+    assert not list((tmp_path / "out").rglob("*.tar"))
 
 
 def busy_in(cluster, step):

@@ -80,6 +80,19 @@ def test_a_zip_in_a_bucket(request, data, tmp_path, store):
     assert published(tmp_path / "out") == published(tmp_path / "local")
 
 
+@pytest.mark.parametrize("store", ["s3", "gs", "az"])
+@pytest.mark.parametrize("format", ["tar", "gztar"])
+def test_a_tar_from_bucket_to_bucket(request, tmp_path, store, format):
+    bucket = request.getfixturevalue(store)
+    voc = make_voc(tmp_path / "voc", numbered(6))
+    archive = shutil.make_archive(tmp_path / "tars" / "voc", format, voc)
+    labelmill.convert(archive, tmp_path / "local", workers=1)
+    source = f"{bucket.upload(tmp_path / 'tars', 'tars')}/{os.path.basename(archive)}"
+    labelmill.convert(source, f"{bucket.url}/out", workers=1, storage_options=bucket.options)
+    assert published(bucket.download("out", tmp_path / "out")) == published(tmp_path / "local")
+    assert not list((tmp_path / "out").rglob("*.tar"))
+
+
 @pytest.mark.parametrize("store", ["s3", "gs"])
 def test_a_shard_of_several_upload_parts(request, tmp_path, store):
     bucket = request.getfixturevalue(store)

@@ -38,7 +38,7 @@ class _DatasetTransform(beam.PTransform):
 
 
 class ReadDataset(_DatasetTransform):
-    """Read folders, files or zips into a Dataset.
+    """Read folders, files or archives into a Dataset.
 
     Options are those of `labelmill.convert`. `map`, `classes` and `drop_empty` apply at once, and
     those for writing are handed on to WriteDataset. Each image is opened for its true size, so

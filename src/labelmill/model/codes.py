@@ -14,7 +14,8 @@ _exact = partial(FindingType, "warning", "exact")
 NO_ANNOTATIONS = _fatal(
     "no-annotations",
     "no annotations found",
-    "Point at the folder, file or zip that holds the annotations, or name the format with --from.",
+    "Point at the folder, file or archive that holds the annotations, or name the format with "
+    "--from.",
 )
 SOURCE_INVALID = _fatal(
     "source-invalid", "annotation file cannot be read", "Correct the file or export it again."

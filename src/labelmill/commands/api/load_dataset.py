@@ -102,7 +102,7 @@ def _foreign_records(url: str, split: str) -> tuple[list[str], Contents]:
         head = files[0].folder.read(files[0].unit.entry.path, 0, 2)
     types = {key: type(each[key][0]) for each in first for key in each if len(each[key])}
     if "image/encoded" not in types or files[0].folder.url.startswith(ZIP_PREFIX):
-        raise UsageError(f"{_ONLY_IMAGE_RECORDS}, with their images and not in a zip")
+        raise UsageError(f"{_ONLY_IMAGE_RECORDS}, with their images and not in an archive")
     boxed = (each for each in first if len(each.get(IMAGE_CORNERS[0], ())))
     slots = max(
         (len(e.get("image/object/keypoint/x", ())) // len(e[IMAGE_CORNERS[0]]) for e in boxed),

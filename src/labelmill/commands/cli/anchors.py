@@ -22,7 +22,7 @@ def register(commands: Commands) -> None:
         help="fit YOLO anchors to a dataset",
         description="Fit anchors to the boxes as the network will see them.",
     )
-    parser.add_argument("sources", nargs="+", metavar="SOURCE", help="a folder, file or zip")
+    parser.add_argument("sources", nargs="+", metavar="SOURCE", help="a folder, file, zip or tar")
     parser.add_argument("--size", required=True, metavar="WxH", help="the network's input size")
     parser.add_argument("--count", default="9", metavar="N", help="how many; 6 for tiny YOLO (9)")
     add_options(parser, _OPTIONS)

@@ -29,7 +29,7 @@ def register(commands: Commands) -> None:
         description="Judge a dataset, an export or anybody's TFRecords as they stand.",
         epilog="Exits 1 if there is an error. Other flags, such as --runner, go to Beam.",
     )
-    parser.add_argument("paths", nargs="*", metavar="PATH", help="a folder, file or zip")
+    parser.add_argument("paths", nargs="*", metavar="PATH", help="a folder, file, zip or tar")
     parser.add_argument("--spec", metavar="FILE", help="the training spec, whole or in part")
     parser.add_argument("--gpus", default=1, metavar="N", help="how many GPUs will train (1)")
     parser.add_argument("--quick", action="store_true", help="decode no images or masks")

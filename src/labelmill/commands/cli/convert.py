@@ -23,7 +23,7 @@ def register(commands: Commands) -> None:
         description="Convert one dataset, or merge several. Defaults are in brackets.",
         epilog="Any other flag, such as --runner, goes to Apache Beam.",
     )
-    parser.add_argument("sources", nargs="*", metavar="SOURCE", help="a folder, file or zip")
+    parser.add_argument("sources", nargs="*", metavar="SOURCE", help="a folder, file, zip or tar")
     parser.add_argument("-o", "--output", help="the folder to write to")
     add_options(parser, OPTIONS)
     parser.add_argument("--config", metavar="FILE", help="a YAML job file; flags win over it")

@@ -18,7 +18,7 @@ def register(commands: Commands) -> None:
         help="compare two exports, versions or sources",
         description="The images and objects that differ, by name. Exits 0 either way.",
     )
-    parser.add_argument("old", metavar="OLD", help="a folder, file or zip")
+    parser.add_argument("old", metavar="OLD", help="a folder, file, zip or tar")
     parser.add_argument("new", metavar="NEW", help="another")
     parser.add_argument("--json", action="store_true", help="print every change as JSON")
     add_options(parser, options_of("read"))

@@ -21,7 +21,7 @@ def register(commands: Commands) -> None:
         help="look inside records or a dataset",
         description="Files, counts, keys and classes of anybody's TFRecords, or of any source.",
     )
-    parser.add_argument("path", metavar="PATH", help="a folder, file or zip")
+    parser.add_argument("path", metavar="PATH", help="a folder, file, zip or tar")
     parser.add_argument("--record", type=int, metavar="N", help="print the N-th in full, from 1")
     parser.add_argument("--json", action="store_true", help="print it as JSON")
     add_options(parser, options_of("read"))
