@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import labelmill
-from tests.support.datasets import make_coco, make_kitti, numbered, put, put_image
+from tests.support.datasets import make_coco, make_kitti, make_voc, numbered, put, put_image
 from tests.support.outputs import findings
 from tests.support.scenes import frame
 
@@ -35,6 +35,21 @@ def scored_kitti(root, scores):
     make_kitti(root, {name: [("cat", BOX)] for name in names("k", len(scores))})
     for path, score in zip(sorted((root / "label_2").iterdir()), scores, strict=True):
         path.write_text(f"{path.read_text().strip()} {score}\n")
+    return root
+
+
+def scored_voc(root, scores):
+    make_voc(root, {name: [("cat", BOX)] for name in names("v", len(scores))})
+    for path, score in zip(sorted((root / "Annotations").iterdir()), scores, strict=True):
+        path.write_text(path.read_text().replace("</name>", f"</name><score>{score}</score>"))
+    return root
+
+
+def scored_labelme(root, scores):
+    for name, score in zip(names("m", len(scores)), scores, strict=True):
+        shape = {"label": "cat", "shape_type": "rectangle", "points": [BOX[:2], BOX[2:]]}
+        document = {"imagePath": name, "shapes": [shape | {"score": score}]}
+        put(put_image(root / name).with_suffix(".json"), json.dumps(document))
     return root
 
 
@@ -79,6 +94,7 @@ def splits(output):
 
 
 MAKERS = [scored_annotations, scored_kitti, scored_yolo, scored_csv, scored_tasks]
+MAKERS += [scored_voc, scored_labelme]
 
 
 @pytest.mark.parametrize("make", MAKERS)

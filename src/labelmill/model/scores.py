@@ -4,7 +4,9 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
+from labelmill.model.errors import BadInputError
 from labelmill.model.schema import Place, Sample
+from labelmill.model.text import parse_number
 
 LEAST_TRUSTED = 0.25
 """A prediction that scores less becomes a label only if --min-score says so."""
@@ -54,6 +56,14 @@ class Predicted(Struct, frozen=True):
             return sample
         is_scored = any(item.score is not None for item in sample.objects)
         return sample.replace(is_predicted=is_scored or not sample.objects)
+
+
+def as_score(value: object) -> float | None:
+    """Anything but a number, such as "high", is no score."""
+    try:
+        return parse_number(value, "the score") if value not in (None, "") else None
+    except BadInputError:
+        return None
 
 
 def label_set_of(source: str, place: Place) -> LabelSetKey:

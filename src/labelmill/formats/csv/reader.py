@@ -27,7 +27,8 @@ from labelmill.model.errors import BadInputError, describe_error
 from labelmill.model.limits import MAX_CONFIG_BYTES, MAX_IMAGE_BYTES, MAX_TABLE_BYTES
 from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import SPLITS, Object, Place, Sample, Size, Split
-from labelmill.model.text import clean_name, decode, list_briefly, parse_number, parse_side, quoted
+from labelmill.model.scores import as_score
+from labelmill.model.text import clean_name, decode, list_briefly, parse_side, quoted
 from labelmill.storage.folder import Entry
 from labelmill.storage.images import inspect_image
 
@@ -260,11 +261,8 @@ def _objects(row: list[str], unit: CsvUnit, place: str) -> list[Object]:
 
 def _score(row: list[str], layout: Layout) -> float | None:
     """Open Images gives a confidence of 1 to the boxes that people drew."""
-    with suppress(BadInputError):
-        if cell := layout.cell(row, "score").removesuffix("%"):
-            score = parse_number(cell.replace(",", "."), "the score")
-            return None if score == 1 and layout.is_open_images else score
-    return None
+    score = as_score(layout.cell(row, "score").removesuffix("%").replace(",", "."))
+    return None if score == 1 and layout.is_open_images else score
 
 
 def _shape(path: str) -> str:

@@ -15,6 +15,7 @@ from labelmill.model import masks
 from labelmill.model.errors import BadInputError
 from labelmill.model.limits import MAX_SIDE
 from labelmill.model.schema import Box, Mask, Object, Polygons, Size
+from labelmill.model.scores import as_score
 from labelmill.model.text import clean_name, list_briefly, parse_flag, parse_number, quoted
 from labelmill.storage.images import IMAGE_SUFFIXES
 
@@ -84,8 +85,7 @@ class Annotation(Struct):
         """A prediction keeps its score in an annotation. It counts unless a person reviewed it."""
         is_reviewed = self.lead_time or result.get("origin") in ("manual", "prediction-changed")
         score = result.get("score", _value(result).get("score"))
-        is_number = isinstance(score, int | float) and abs(score) < 1e9
-        return float(score) if is_number and not is_reviewed else None
+        return None if is_reviewed else as_score(score)
 
     def objects(self) -> list[Region]:
         return [region for region in self.regions() if region.is_object]

@@ -12,6 +12,7 @@ from labelmill.formats.json_text import lower_keys
 from labelmill.formats.shapes import VOID_LABEL, Drawn, Shape, ellipse, outlined, pasted
 from labelmill.model.errors import BadInputError
 from labelmill.model.schema import Box, Object, Place, Size
+from labelmill.model.scores import as_score
 from labelmill.model.text import clean_name, parse_number, quoted
 from labelmill.storage.images import decode_image
 
@@ -78,6 +79,7 @@ def _add_shape(drawn: Drawn, shape: object, size: Size, place: str) -> None:
         truncated=float("truncated" in flags),
         occluded=int("occluded" in flags),
         crowd=not flags.isdisjoint(_CROWD_FLAGS),
+        score=as_score(fields.get("score")),
     )
     drawn.unread.update([label] * (label == VOID_LABEL))
     drawn.shapes.append(Shape(item, group))

@@ -10,13 +10,14 @@ from labelmill.formats.xml_text import Element, parse_xml
 from labelmill.model.errors import BadInputError
 from labelmill.model.masks import bounds
 from labelmill.model.schema import Box, Object, Part, Polygons
+from labelmill.model.scores import as_score
 from labelmill.model.text import clean_name, list_briefly, parse_flag, parse_number
 
 Children = dict[str, Element]
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _READ = {"name", "pose", "truncated", "difficult", "occluded", "part", "deleted", "type", "id"}
-_READ |= {"bndbox", "robndbox", "polygon", "segm", "attributes"}
+_READ |= {"bndbox", "robndbox", "polygon", "segm", "attributes", "score", "confidence"}
 _COORDINATE_TAG = re.compile(r"([xy])\d*")
 
 
@@ -107,6 +108,7 @@ def _objects(
         difficult=_level(fields, "difficult", place) > 0,
         truncated=_level(fields, "truncated", place),
         occluded=int(_level(fields, "occluded", place)),
+        score=as_score(_text(fields, "score") or _text(fields, "confidence")),
         pose=pose if pose and pose.lower() != "unspecified" else None,
         parts=_parts(element, place, origin) if "part" in fields else (),
         place=place,
