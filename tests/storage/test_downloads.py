@@ -156,6 +156,21 @@ def test_images_that_serve_nobody(coco, zips, tmp_path):
     assert summary.counts.written.images == len(IMAGES)
 
 
+def test_parts_serve_yolo_labels_and_a_stranger_is_no_background(tmp_path):
+    parts = []
+    for name, images in {"one": TRAIN, "two": VAL, "stranger": ["x.jpg"]}.items():
+        for image in images:
+            put_image(tmp_path / name / "images" / image)
+        parts.append(shutil.make_archive(str(tmp_path / name), "zip", tmp_path / name))
+    for image in IMAGES:
+        put(tmp_path / "yolo/labels" / image.replace("jpg", "txt"), "0 0.5 0.5 0.25 0.25\n")
+    put(tmp_path / "yolo/classes.txt", "cat\n")
+    samples = labelmill.read([tmp_path / "yolo", *parts[:2]])
+    assert [len(sample.objects) for sample in samples] == [1] * len(IMAGES)
+    found = failure([tmp_path / "yolo", *parts], tmp_path / "out")
+    assert found["no-annotations"]["where"] == "stranger.zip"
+
+
 def test_a_labelled_source_lends_no_images(coco, zips, tmp_path):
     make_voc(tmp_path / "other", VAL)
     found = failure([*zips[:2], tmp_path / "other"], tmp_path / "out")

@@ -77,8 +77,10 @@ def find_images_root(
 def _parts(listings: list[Listing]) -> Iterator[Part]:
     """An archive of one folder brings that folder. Any other part gets a folder of its own name."""
     tops = {each.source.root: _top_folder(each) for each in listings}
-    files = [path for each in listings if tops[each.source.root] for path in each.entries.paths()]
-    if len(set(files)) < len(files):
+    whole = (each.images.photographs.paths() for each in listings if tops[each.source.root])
+    folders = [folder for files in whole for folder in set(map(paths.folder_of, files))]
+    # In a shared folder names could clash, and YOLO would take a stranger's images for background.
+    if len(set(folders)) < len(folders):
         tops = dict.fromkeys(tops, "")
     taken = set(tops.values())
     for root, top in tops.items():
