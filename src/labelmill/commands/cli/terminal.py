@@ -2,15 +2,15 @@
 
 import json
 import re
-import shlex
 import sys
 from collections.abc import Iterable, Sequence
 from typing import IO
 
 import msgspec
 
+from labelmill.commands.rerun import rerun_command
 from labelmill.model.findings import FindingGroup
-from labelmill.storage.schemes import without_credentials
+from labelmill.model.importance import by_importance
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _SHOWN = {"error": 10, "warning": 2, "info": 1}
@@ -71,8 +71,7 @@ def table(rows: Sequence[Sequence[str]]) -> list[str]:
 
 def finding_lines(groups: Iterable[FindingGroup], command: Sequence[str] = ()) -> list[str]:
     """Where flags settle a finding, the `command` is printed with them and those of each error."""
-    lines, groups = [], list(groups)
-    needed = [f.flags for group in groups if group.severity == "error" for f in group.examples]
+    lines, groups = [], by_importance(groups)
     for group in groups:
         times = f" ({group.count:,})" if group.count > 1 else ""
         lines.append(f"{group.severity}: {group.title}{times} [{group.code}]")
@@ -83,12 +82,5 @@ def finding_lines(groups: Iterable[FindingGroup], command: Sequence[str] = ()) -
             lines.append(f"  and {more:,} more")
         lines += [f"  Fix: {hint}" for hint in dict.fromkeys(finding.hint for finding in shown)]
         if command and (flags := next((f.flags for f in shown if f.flags), "")):
-            flags = " ".join(filter(None, dict.fromkeys([flags, *needed])))
-            words = _without_maps(command) if flags.startswith("--map") else command
-            lines.append(f"  Run: {shlex.join(map(without_credentials, words))} {flags}")
+            lines.append(f"  Run: {rerun_command(command, flags, groups)}")
     return lines
-
-
-def _without_maps(command: Sequence[str]) -> list[str]:
-    pairs = zip(["", *command], command, strict=False)
-    return [word for before, word in pairs if "--map" not in (before, word.partition("=")[0])]
