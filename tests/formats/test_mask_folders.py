@@ -104,8 +104,9 @@ def test_binary_masks(tmp_path, picture, suffix):
         (drawn(1, 2, 255), "class_names.txt", "__ignore__\n_background_\ncat\ndog\n"),
         (drawn(7, 3), "_classes.csv", "Pixel Value, Class\n0, background\n3, dog\n7, cat\n"),
         (drawn(1, 2), "id2label.json", '{"0": "background", "1": "cat", "2": "dog"}'),
+        (drawn(1, 2), "classes.csv", "name\ncat\ndog\n"),
         (drawn(127, 255), "classes.txt", "cat\ndog\n"),
-        (COLOURS[drawn(1, 2)], "class_dict.csv", "name,r,g,b\ndog,0,0,200\ncat,200,0,0\n"),
+        (COLOURS[drawn(1, 2)], "class_dict.csv", "b;g;r;name\n200;0;0;dog\n0;0;200;cat\n"),
         (COLOURS[drawn(1, 2)], "labelmap.txt", "# label:rgb\ncat:200,0,0::\ndog:0,0,200::\n"),
     ],
 )
@@ -161,6 +162,24 @@ def test_a_folder_of_masks_for_each_image(tmp_path, folder):
 def test_blended_classes_stop_the_run(tmp_path):
     result = read(source(tmp_path, COLOURS[drawn(1, 2)], mask="masks/{}.jpg"))
     assert result.failed and "blended" in result.message("source-invalid")
+
+
+def test_one_blended_mask_is_rejected(tmp_path):
+    blurred = Image.fromarray(drawn(9, 12)).filter(ImageFilter.GaussianBlur(1))
+    result = read(source(tmp_path, blurred, *[drawn(9, 12)] * 4), max_errors=1)
+    assert sorted(result.boxes) == sorted(named("9", "12") * 4)
+    assert "blended" in result.message("mask-invalid")
+
+
+@pytest.mark.parametrize("text", ["a.jpg,1\nb.jpg,2\n", "id,name\n1,cat\n?,dog\n"])
+def test_a_file_that_lists_no_classes_is_skipped(tmp_path, text):
+    put(source(tmp_path, drawn(9, 12)) / "labels.csv", text)
+    assert read(tmp_path).codes == ["class-unnamed", "file-skipped"]
+
+
+def test_a_wrapping_folder_is_no_evidence(tmp_path):
+    result = read(zipped(source(tmp_path / "in", drawn(9, 12)), "instance-data/"))
+    assert sorted(result.boxes) == named("9", "12")
 
 
 def test_what_is_left_out(tmp_path):

@@ -1,5 +1,6 @@
 """The file that names the classes of a folder of masks."""
 
+import csv
 import re
 from contextlib import suppress
 from typing import NamedTuple
@@ -10,27 +11,35 @@ from labelmill.formats.base import ReadContext
 from labelmill.formats.sources import paths
 from labelmill.formats.sources.listing import Listing
 from labelmill.formats.tfrecord.label_map import read_label_map
+from labelmill.model import codes
+from labelmill.model.errors import BadInputError, describe_error
 from labelmill.model.limits import MAX_CONFIG_BYTES
-from labelmill.model.text import clean_name
+from labelmill.model.text import clean_name, parse_number
 
 _FILE = re.compile(
     r"_?(class(es)?|labels?|codes|categories|id2label)"
     r"([_-]?(names|map|dict|list|colou?rs|class_dict))?(_seg)?\.(txt|csv|json|names)",
     re.I,
 )
-_GAP = r"[\s,;:=\"']+"
-_COLOUR = rf"(\d+){_GAP}(\d+){_GAP}(\d+)"
-_NAME = r"(?P<name>[^\W\d].*?)"
-# A row has a name with a colour, with a number or with both, or a name alone.
+_GAP = r"[\s,;:=]+"
+_COLOUR = rf"(?P<r>\d+){_GAP}(?P<g>\d+){_GAP}(?P<b>\d+)"
+_NAME = r"(?P<name>[^\W\d][^,;:=]*?)"
+# Without a header, a row has a name with a colour, with a number or with both, or a name alone.
 _ROWS = [
-    re.compile(rf"\"?{row}(?:{_GAP})?")
+    re.compile(row)
     for row in (
-        rf"(?:(?P<id>\d+){_GAP})?{_NAME}{_GAP}(?P<colour>{_COLOUR})(?::.*)?",
-        rf"(?P<colour>{_COLOUR}){_GAP}{_NAME}",
+        rf"(?:(?P<id>\d+){_GAP})?{_NAME}{_GAP}{_COLOUR}(?::.*)?",
+        rf"{_COLOUR}{_GAP}{_NAME}",
         rf"(?P<id>\d+){_GAP}{_NAME}",
-        rf"{_NAME}\"?\s*[,;:=\t]\s*\"?(?P<id>\d+)",
+        rf"{_NAME}\s*[,;:=\t]\s*(?P<id>\d+)",
+        r"(?P<name>(?!.*[,;:=\t]\s*\d)[^`]+)",
     )
 ]
+_HEADINGS = {
+    **dict.fromkeys(("name", "class", "label", "category", "classname", "classnames"), "name"),
+    **dict.fromkeys(("id", "index", "value", "pixelvalue", "classid", "number"), "id"),
+    **{heading: heading[0] for heading in ("r", "g", "b", "red", "green", "blue")},
+}
 _BLANK = re.compile(r"_*(background|bg|unlabell?ed)_*", re.I)
 _VOID = re.compile(r"_*(void|ignored?)_*", re.I)
 
@@ -53,14 +62,16 @@ def is_void(name: str) -> bool:
 
 
 def find_class_list(listing: Listing, context: ReadContext) -> ClassList:
-    files = listing.all_documents.where(lambda path: _FILE.fullmatch(paths.name_of(path)))
-    files = files or listing.entries.where(lambda path: _FILE.fullmatch(path))
+    files = listing.entries.where(lambda path: _FILE.fullmatch(paths.name_of(path)))
     for entry in sorted(files, key=lambda entry: entry.path.count("/")):
-        if entry.size <= MAX_CONFIG_BYTES:
+        try:
             text = listing.text(entry, MAX_CONFIG_BYTES)
-            parse = _parse_json if paths.suffix_of(entry.path) == "json" else _parse_rows
-            if (found := parse(text)).names:
-                return found._replace(path=entry.path)
+            return parse_class_list(text, entry.path)
+        except (BadInputError, csv.Error, OSError) as error:
+            message = f"it is not read as a list of classes: {describe_error(error)}"
+            hint = "Give one name a line, or the columns name and id, or name, r, g and b."
+            where = listing.source.place(entry.path)
+            context.log.findings.append(codes.FILE_SKIPPED.at(where, message, hint))
     if given := context.settings.label_map:
         ids = read_label_map(given, context.scratch.storage, [])
         if any(map(is_blank, ids)):
@@ -69,36 +80,63 @@ def find_class_list(listing: Listing, context: ReadContext) -> ClassList:
     return ClassList()
 
 
-def _parse_json(text: str) -> ClassList:
-    with suppress(msgspec.DecodeError):
-        return ClassList("", tuple(map(clean_name, msgspec.json.decode(text, type=list[str]))))
-    with suppress(msgspec.DecodeError):
-        names = msgspec.json.decode(text, type=dict[int, str])
-        return ClassList("", tuple(map(clean_name, names.values())), tuple(names))
-    with suppress(msgspec.DecodeError):
-        numbers = msgspec.json.decode(text, type=dict[str, int])
-        return ClassList("", tuple(map(clean_name, numbers)), tuple(numbers.values()))
-    return ClassList()
+def parse_class_list(text: str, path: str) -> ClassList:
+    if paths.suffix_of(path) == "json":
+        rows = _json_rows(text)
+    else:
+        lines = [line for line in text.splitlines() if line.strip(' ,;"\t')]
+        # LabelMe lists __ignore__ as number -1.
+        lines = [line for line in lines if not line.startswith(("#", "__ignore__"))]
+        rows = _headed_rows(lines, paths.suffix_of(path) == "csv")
+        rows = _bare_rows(lines) if rows is None else rows
+    names = tuple(clean_name(row.get("name", "")) for row in rows)
+    if not (names and all(names)) or any(map(paths.is_image, names)):
+        raise BadInputError("not every row names a class")
+    numbers = tuple(_whole(row["id"]) for row in rows if "id" in row)
+    colours = tuple(
+        _whole(row["r"]) << 16 | _whole(row["g"]) << 8 | _whole(row["b"])
+        for row in rows
+        if row.keys() >= {*"rgb"}
+    )
+    if len(set(numbers)) not in (0, len(names)) or len(colours) not in (0, len(names)):
+        raise BadInputError("not every class has a value of its own")
+    return ClassList(path, names, numbers, colours)
 
 
-def _parse_rows(text: str) -> ClassList:
-    lines = [line for line in map(str.strip, text.splitlines()) if line.strip(',;"\t')]
-    # LabelMe lists __ignore__ as number -1.
-    lines = [line for line in lines if not line.startswith(("#", "__ignore__"))]
+def _json_rows(text: str) -> list[dict[str, str]]:
+    with suppress(msgspec.DecodeError):
+        found = msgspec.json.decode(text, type=list[str] | dict[str, str | int])
+        if isinstance(found, list):
+            return [{"name": name} for name in found]
+        return [
+            {"name": value, "id": key}
+            if isinstance(value, str)
+            else {"name": key, "id": str(value)}
+            for key, value in found.items()
+        ]
+    raise BadInputError("it is neither a list of names, nor names with their numbers")
+
+
+def _headed_rows(lines: list[str], is_table: bool) -> list[dict[str, str]] | None:
+    """The rows under a header, which may follow a title. Only a table heads a sole column."""
+    for start, line in enumerate(lines[:4]):
+        header, *rows = csv.reader(lines[start:], delimiter=max(",;\t", key=line.count))
+        keys = [_HEADINGS.get(re.sub(r"\W|_", "", cell).lower(), "") for cell in header]
+        has_values = "id" in keys or {*"rgb"} <= set(keys)
+        if "name" in keys and (has_values or (is_table and len(keys) == 1 and not start)):
+            return [dict(zip(keys, row, strict=False)) for row in rows]
+    return None
+
+
+def _bare_rows(lines: list[str]) -> list[dict[str, str]]:
     for form in _ROWS:
-        rows = [form.fullmatch(line) for line in lines]
-        # A title and a header may come first.
-        found = [row.groupdict() for row in rows if row]
-        if found and all(rows[-len(found) :]) and len(rows) - len(found) <= min(2, len(found)):
-            return ClassList(
-                names=tuple(clean_name(row["name"]) for row in found),
-                numbers=tuple(int(row["id"]) for row in found if row.get("id")),
-                colours=tuple(_packed(row["colour"]) for row in found if row.get("colour")),
-            )
-    is_plain = not any(re.search(r"[,;\t]", line) for line in lines[:1])
-    return ClassList("", tuple(map(clean_name, lines))) if is_plain else ClassList()
+        rows = list(filter(None, (form.fullmatch(line.replace('"', "").strip()) for line in lines)))
+        if len(rows) == len(lines):
+            return [{key: text for key, text in row.groupdict().items() if text} for row in rows]
+    raise BadInputError("its rows are not all of one form")
 
 
-def _packed(colour: str) -> int:
-    red, green, blue = map(int, re.split(_GAP, colour))
-    return red << 16 | green << 8 | blue
+def _whole(text: str) -> int:
+    if (number := parse_number(text, "a value")) % 1:
+        raise BadInputError(f"{text} is not a whole number")
+    return int(number)

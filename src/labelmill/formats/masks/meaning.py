@@ -35,6 +35,8 @@ class Meaning(Struct):
     """By value."""
     sole_name: str = _UNNAMED
     """The class of binary masks and of instances."""
+    seen: set[int] | None = None
+    """The values of the sampled masks. A mask with others may be blended. None trusts all."""
 
     def name_of(self, value: int) -> str:
         if self.kind in ("binary", "instances"):
@@ -59,9 +61,9 @@ def needs_colours(surveys: Sequence[Survey], classes: ClassList) -> bool:
 
 
 def choose_meaning(
-    surveys: Sequence[Survey], classes: ClassList, where: Place, context: ReadContext
+    surveys: Sequence[Survey], classes: ClassList, title: str, where: Place, context: ReadContext
 ) -> Meaning | None:
-    """Returns None, with a finding, to stop the run."""
+    """`title` is what the masks are called. Returns None, with a finding, to stop the run."""
     by_colour = any(survey.is_coloured for survey in surveys)
     real = [name for name in classes.names if not (is_blank(name) or is_void(name))]
     meaning = Meaning("classes", by_colour, sole_name=real[0] if len(real) == 1 else _UNNAMED)
@@ -87,9 +89,11 @@ def choose_meaning(
         return None
     if (background := _choose_background(surveys, classes, where, context)) is None:
         return None
+    surveys = [survey for survey in surveys if is_asked or not survey.is_blended]
     values = {value for survey in surveys for value in survey.values} - {background}
+    meaning.seen = None if is_asked else {background, *values}
     meaning.background, meaning.void = background, _void_values(values, surveys, by_colour)
-    readings = _readings(surveys, meaning, classes, len(real), where.file.lower())
+    readings = _readings(surveys, meaning, classes, len(real), title)
     if not (chosen := choose_reading(readings, where, context)):
         return None
     if chosen.name == "numbered-instances":
@@ -158,7 +162,7 @@ def _void_values(
 
 
 def _readings(
-    surveys: Sequence[Survey], meaning: Meaning, classes: ClassList, class_count: int, folder: str
+    surveys: Sequence[Survey], meaning: Meaning, classes: ClassList, class_count: int, title: str
 ) -> list[Reading]:
     ignored = {meaning.background, *meaning.void}
     each = {s.path: own for s in surveys if (own := s.values - ignored)}
@@ -167,12 +171,12 @@ def _readings(
     is_numbered = not meaning.by_colour and min(uses, default=0) < _LEAST_SHADE
     highest = max(uses, default=0)
     is_past_list = is_numbered and highest > max(classes.numbers or [len(classes.names)])
-    if "instance" in folder or "object" in folder:
-        against_classes, against_instances = "its folder is named for instances", ""
+    if "instance" in title or "object" in title:
+        against_classes, against_instances = "the masks are named for instances", ""
     elif class_count and is_past_list:
         against_classes = f"the masks hold {highest}, which {classes.path} does not name"
         against_instances = "" if class_count == 1 else against_instances
-    elif class_count > 1 or len(uses) == 1 or "semantic" in folder or "class" in folder:
+    elif class_count > 1 or len(uses) == 1 or "semantic" in title or "class" in title:
         against_classes, against_instances = "", "the source names classes"
     high = [value for value in uses if value > VOID]
     is_packed = not meaning.by_colour and any(value >= PER_CLASS for value in high)
@@ -212,7 +216,8 @@ def _weigh(
     elif min(uses, default=0) < _LEAST_SHADE and max(uses, default=0) > 2 * len(uses):
         against_instances = f"the values {list_briefly(map(str, sorted(uses)))} leave large gaps"
     # A few masks of classes may look like this by chance.
-    if not skipping and len(counts) >= 3 and max(len(each), *counts) >= 5:
+    is_varied = len(counts) >= 3 and 2 * min(counts) <= max(counts)
+    if not skipping and is_varied and max(len(each), *counts) >= 5:
         against_classes = "each mask is numbered in turn, to its own count"
     elif is_unrepeated and len(uses) >= 24:
         against_classes = "hardly a value is in two masks"
@@ -235,8 +240,8 @@ def _with_names(
     blanks = [value for value, name in listed.items() if is_blank(name)]
     voids = [value for value, name in listed.items() if is_void(name)]
     names = {value: name for value, name in listed.items() if value not in {*blanks, *voids}}
-    if unnamed := sorted(values - listed.keys()):
-        shown = list_briefly(meaning.name_of(value) for value in unnamed)
+    if values and not names:
+        shown = list_briefly(map(meaning.name_of, sorted(values)))
         message = f"no class list names the masks' values {shown}"
         context.log.findings.append(codes.CLASS_UNNAMED.at(where, message))
     background = blanks[0] if blanks else -1 if meaning.background in names else meaning.background

@@ -69,6 +69,12 @@ def pair_masks(masks: Files, index: ImageIndex) -> Iterator[MaskFile]:
             yield MaskFile(entry, match, f"{folder or '.'}/{suffix}", False)
 
 
+def title_of(mask: MaskFile) -> str:
+    """The innermost folder's name and the suffix that mark it as a mask, in lower case."""
+    names = [name for name in mask.set.split("/") if _FOLDER.search(name)]
+    return " ".join(names[-2 if "*" in mask.set else -1 :]).lower()
+
+
 def bare_stem(stem: str) -> str:
     """The stem without the word that marks a mask."""
     return _SUFFIX.sub("", stem) if _SUFFIX.search(stem) else _PREFIX.sub("", stem)

@@ -4,57 +4,47 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from heapq import nlargest
-from typing import Any
 
-import numpy as np
 from msgspec import Struct, structs
 
 from labelmill.formats.base import Evidence, ReadContext, Reader, batches, spread
 from labelmill.formats.label_files import note_unlabelled
 from labelmill.formats.masks.class_list import find_class_list
-from labelmill.formats.masks.meaning import PER_CLASS, Meaning, choose_meaning, needs_colours
+from labelmill.formats.masks.meaning import Meaning, choose_meaning, needs_colours
+from labelmill.formats.masks.objects import Layer, objects_of, regions_of, runs_of
 from labelmill.formats.masks.pairing import (
     MaskFile,
     bare_stem,
     mask_files,
     pair_masks,
     photographs_of,
+    title_of,
 )
-from labelmill.formats.masks.parts import ValueRuns
-from labelmill.formats.masks.survey import MaskPixels, Survey, decode_mask, is_two_tone, survey_mask
+from labelmill.formats.masks.survey import Survey, survey_mask
 from labelmill.formats.sources import paths
 from labelmill.formats.sources.files import Files
 from labelmill.formats.sources.listing import Listing, by_folder
 from labelmill.formats.sources.matches import Match, image_ref, unmatched
 from labelmill.formats.sources.source import Source
 from labelmill.formats.sources.split_lists import SplitLists
-from labelmill.model import codes, masks
+from labelmill.model import codes
 from labelmill.model.errors import BadInputError, describe_error
 from labelmill.model.limits import MAX_IMAGE_BYTES
-from labelmill.model.read_log import Detected
+from labelmill.model.read_log import Detected, ReadLog
 from labelmill.model.schema import ImageRef, Object, Region, Sample, Size, Split
-from labelmill.model.text import clean_name, list_briefly, plural
+from labelmill.model.text import clean_name, list_briefly
 from labelmill.storage.folder import Entry
 from labelmill.storage.images import inspect_image
 
 _UNREADABLE = (BadInputError, PermissionError, FileNotFoundError)
 # Decoding makes a unit slow, so it has fewer images than other formats' units.
 _IMAGES_PER_UNIT, _MASKS_SAMPLED = 100, 32
-# A connected part is a speck if it has fewer pixels than this, and under this share of the largest.
-_SPECK_PIXELS, _SPECK_SHARE = 10, 0.1
-_MOST_OBJECTS = 100_000
 # The VOC and COCO readers take these.
 _OTHERS_FOLDER = re.compile(r"(^|/)(segmentation(class|object)|panoptic_)", re.I)
 _LAYER = re.compile(r"([^\W\d]+(?:[ -][^\W\d]+)*?)[ _-]*(\d*)")
 _NO_CLASS = re.compile(r"masks?|obj(ect)?|inst(ance)?|id|m|seg(ment)?|label|roi|gt", re.I)
-
-
-class Layer(Struct, array_like=True):
-    entry: Entry
-    name: str = ""
-    """The class that the file's name gives."""
-    is_one_object: bool = False
 
 
 class MaskedImage(Struct, array_like=True):
@@ -90,7 +80,7 @@ def divide(listing: Listing, files: Files, context: ReadContext) -> Iterator[Mas
             log.reject(unmatched(where, f"{name}.*", mask.image, index.sought, 0))
     if not owned or _has_rival_sets(owned, source, context):
         return
-    paired = [mask.entry for own in owned.values() for mask in own]
+    paired = [mask for own in owned.values() for mask in own]
     if not (meaning := _meaning(listing, paired, context)):
         return
     if meaning.kind in ("binary", "instances"):
@@ -116,42 +106,42 @@ def divide(listing: Listing, files: Files, context: ReadContext) -> Iterator[Mas
 
 
 def read(unit: MasksUnit, context: ReadContext) -> Iterator[Sample]:
-    source, storage = unit.source, context.scratch.storage
-    for each in unit.images:
-        image, objects, regions = image_ref(source.images_root, each.image), [], []
-        sizes = set[Size]()
+    folder = context.scratch.storage.root(unit.source.root)
+
+    def with_log(each: MaskedImage) -> tuple[Sample | None, ReadLog]:
+        # Each image has its own log, so that threads do not change the order of the findings.
+        own = replace(context, log=ReadLog())
+        return _sample(each, unit, own), own.log
+
+    for sample, log in folder.each(with_log, unit.images):
+        context.log.extend(log)
+        if sample:
+            yield sample
+
+
+def _sample(each: MaskedImage, unit: MasksUnit, context: ReadContext) -> Sample | None:
+    source, meaning, settings, log = unit.source, unit.meaning, context.settings, context.log
+    image = image_ref(source.images_root, each.image)
+    folder = context.scratch.storage.root(source.root)
+    objects, regions = list[Object](), list[Region]()
+    for layer in each.layers:
+        where = source.place(layer.entry.path)
         try:
-            for layer in each.layers:
-                where = source.place(layer.entry.path)
-                data = storage.root(source.root).read_entry(layer.entry, MAX_IMAGE_BYTES)
-                values = _values(decode_mask(data), unit.meaning)
-                if not sizes:
-                    image = _sized(image, values.shape[::-1], context)
-                sizes.add(values.shape[::-1])
-                if len(sizes) > 1:
-                    raise BadInputError("it is not the size of the image's other masks")
-                runs = ValueRuns(values)
-                found, specks = _objects(runs, layer, unit.meaning)
-                objects += found
-                if specks:
-                    message = f"it has {plural(specks, 'speck')} of under {_SPECK_PIXELS} pixels"
-                    context.log.findings.append(
-                        codes.SPECK_DROPPED.at(where, message, count=specks)
-                    )
-                if context.settings.reads_class_masks:
-                    regions += _regions(runs, layer, unit.meaning)
+            runs = runs_of(folder.read_entry(layer.entry, MAX_IMAGE_BYTES), meaning)
+            image = _sized(image, (runs.width, runs.height), context)
+            objects += objects_of(runs, layer, meaning, where, log)
         except _UNREADABLE as error:
-            context.log.reject(codes.MASK_INVALID.at(where, describe_error(error), images=1))
-            continue
-        objects = [
-            structs.replace(item, place=f"object {number}")
-            for number, item in enumerate(objects, 1)
-        ]
-        if not context.settings.reads_masks:
-            objects = [structs.replace(item, mask=None) for item in objects]
-        where = source.place(each.layers[0].entry.path)
-        kept = tuple(regions) if context.settings.reads_class_masks else None
-        yield source.sample(image, objects, each.split, where, regions=kept)
+            log.reject(codes.MASK_INVALID.at(where, describe_error(error), images=1))
+            return None
+        if settings.reads_class_masks:
+            regions += regions_of(runs, layer, meaning)
+    numbered = (
+        structs.replace(item, mask=item.mask if settings.reads_masks else None, place=f"object {n}")
+        for n, item in enumerate(objects, 1)
+    )
+    where = source.place(each.layers[0].entry.path)
+    kept = tuple(regions) if settings.reads_class_masks else None
+    return source.sample(image, numbered, each.split, where, regions=kept)
 
 
 def _surveys(listing: Listing, entries: Sequence[Entry], by_colour: bool) -> list[Survey]:
@@ -165,7 +155,8 @@ def _surveys(listing: Listing, entries: Sequence[Entry], by_colour: bool) -> lis
     return list(filter(None, listing.folder.each(survey, entries)))
 
 
-def _meaning(listing: Listing, entries: list[Entry], context: ReadContext) -> Meaning | None:
+def _meaning(listing: Listing, paired: list[MaskFile], context: ReadContext) -> Meaning | None:
+    entries = [mask.entry for mask in paired]
     # The largest files have the most values, and any blending.
     largest = nlargest(_MASKS_SAMPLED // 2, entries, key=lambda entry: entry.size)
     sampled = list(dict.fromkeys([*largest, *spread(entries, _MASKS_SAMPLED)]))
@@ -175,7 +166,7 @@ def _meaning(listing: Listing, entries: list[Entry], context: ReadContext) -> Me
         surveys = [survey for survey in surveys if survey.is_coloured]
         surveys += _surveys(listing, [entry for entry in sampled if entry.path in others], True)
     where = listing.source.place(f"{paths.folder_of(entries[0].path) or '.'}/")
-    return choose_meaning(surveys, classes, where, context)
+    return choose_meaning(surveys, classes, title_of(paired[0]), where, context)
 
 
 def _has_rival_sets(owned: dict[str, list[MaskFile]], source: Source, context: ReadContext) -> bool:
@@ -227,8 +218,12 @@ def _layer(mask: MaskFile, image_path: str) -> Layer:
     return Layer(mask.entry, "" if _NO_CLASS.fullmatch(name) else clean_name(name), is_one_object)
 
 
-def _sized(image: ImageRef, size: Any, context: ReadContext) -> ImageRef:
+def _sized(image: ImageRef, size: Size, context: ReadContext) -> ImageRef:
     """Declare the mask's size. Raises BadInputError if the mask cannot be laid on the image."""
+    if image.width:
+        if (image.width, image.height) != size:
+            raise BadInputError("it is not the size of the image's other masks")
+        return image
     true_size, settings = size, context.settings
     # Inspect reports a damaged image.
     with suppress(*_UNREADABLE):
@@ -238,71 +233,6 @@ def _sized(image: ImageRef, size: Any, context: ReadContext) -> ImageRef:
         sizes = "it is {}x{}, but {} is {}x{}".format(*size, image.path, *true_size)
         raise BadInputError(f"{sizes}; if it shows the whole image, give --declared-size scale")
     return structs.replace(image, width=size[0], height=size[1])
-
-
-def _values(pixels: MaskPixels, meaning: Meaning) -> Any:
-    """The mask's values plus 1, with 0 for its background."""
-    if meaning.by_colour:
-        pixels = MaskPixels(pixels.colours(), True, None)
-    if meaning.kind == "binary":
-        return _foreground(pixels.brightness(), meaning.top) ^ bool(meaning.background)
-    if pixels.is_coloured != meaning.by_colour:
-        raise BadInputError("it has colours, but the other masks do not")
-    return np.where(pixels.values == meaning.background, 0, pixels.values.astype(np.int32) + 1)
-
-
-def _foreground(brightness: Any, usual: int) -> Any:
-    top = int(brightness.max())
-    is_lit = brightness > top // 2
-    if not top or np.count_nonzero(brightness) == np.count_nonzero(brightness == top):
-        is_sound = top in (0, 1, 255, usual) or top > usual // 2 > 0
-    else:
-        is_sound = usual > 1 and top > usual // 4 and is_two_tone(brightness, top)
-    if not is_sound:
-        found = list_briefly(map(str, np.unique(brightness)), 6)
-        raise BadInputError(
-            f"it has the values {found}, but the other masks have one class; "
-            "if each value is a class, give --reading numbered-classes"
-        )
-    return is_lit
-
-
-def _objects(runs: ValueRuns, layer: Layer, meaning: Meaning) -> tuple[list[Object], int]:
-    """The objects, and the number of specks that are left out."""
-    is_binary = meaning.kind == "binary"
-    kept = ~np.isin(runs.values - 1, () if is_binary else meaning.void)
-    is_whole = np.full(
-        len(kept), meaning.kind == "instances" or (is_binary and layer.is_one_object)
-    )
-    if meaning.kind == "class-and-instance":
-        is_whole = runs.values > PER_CLASS
-    groups = runs.values.searchsorted(runs.values)
-    if not is_whole.all():
-        groups = np.where(is_whole, groups, runs.connected())
-    areas = runs.areas(groups)
-    least = min(_SPECK_PIXELS, _SPECK_SHARE * areas[kept].max(initial=0))
-    is_speck, is_first = kept & ~is_whole & (areas < least), groups == np.arange(len(groups))
-    kept &= ~is_speck
-    if (count := np.count_nonzero(kept & is_first)) > _MOST_OBJECTS:
-        raise BadInputError(f"it has {count:,} parts, over the limit of {_MOST_OBJECTS:,}")
-    objects = [
-        Object(
-            _name(part.value, layer, meaning), masks.bounds(part.mask), part.mask, area=part.area
-        )
-        for part in runs.parts(groups, kept)
-    ]
-    return objects, int(np.count_nonzero(is_speck & is_first))
-
-
-def _regions(runs: ValueRuns, layer: Layer, meaning: Meaning) -> Iterator[Region]:
-    for part in runs.parts(runs.values):
-        is_void = meaning.kind != "binary" and part.value - 1 in meaning.void
-        yield Region(None if is_void else _name(part.value, layer, meaning), part.mask)
-
-
-def _name(value: int, layer: Layer, meaning: Meaning) -> str:
-    has_one_class = meaning.kind in ("binary", "instances")
-    return layer.name if layer.name and has_one_class else meaning.name_of(value - 1)
 
 
 READER = Reader(detect, divide, MasksUnit, read)

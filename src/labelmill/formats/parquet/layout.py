@@ -38,7 +38,7 @@ _OF_OBJECT = {
     "keypoints": ("keypoints",),
     "score": ("score", "scores"),
 }
-_NAMED_EDGES = {
+_NAMED_EDGES: dict[tuple[str, ...], str] = {
     ("xmin", "ymin", "xmax", "ymax"): "two-corners",
     ("x_min", "y_min", "x_max", "y_max"): "two-corners",
     ("x1", "y1", "x2", "y2"): "two-corners",

@@ -45,7 +45,6 @@ class ParquetUnit(Struct):
     path: str
     split: Split | None
     form: str
-    has_fractions: bool
     names: dict[int, str]
     """They name the class numbers if the shard's schema does not."""
     photographs: str
@@ -88,7 +87,7 @@ def divide(listing: Listing, files: Files, context: ReadContext) -> Iterator[Par
     if not (form := choose_form(survey.boxes, source.name, context)):
         return
     names = _class_names(survey, card, source, context) if survey.class_column else {}
-    photographs, has_fractions = listing.images.stored(context.scratch), survey.boxes.has_fractions
+    photographs = listing.images.stored(context.scratch)
     splits = [_split_of(path, card.split_of(path.removeprefix(home))) for path in files.paths()]
     listing.listed_folders |= survey.image_folders
     images = paths.describe_folders(survey.image_folders) if survey.image_folders else "in the rows"
@@ -97,7 +96,7 @@ def divide(listing: Listing, files: Files, context: ReadContext) -> Iterator[Par
     context.log.detected.append(Detected(source.name, "parquet", shards, images, told_by))
     for path, split in zip(files.paths(), splits, strict=True):
         split = split or source.split
-        yield ParquetUnit(source, path, split, form, has_fractions, names, photographs)
+        yield ParquetUnit(source, path, split, form, names, photographs)
 
 
 def read(unit: ParquetUnit, context: ReadContext) -> Iterator[Sample]:
@@ -263,8 +262,8 @@ class _Shard:
     def _object(self, fields: Row, number: int, size: Size, where: Place) -> Object | None:
         """Raises BadInputError if it has no usable box or class, which rejects its image."""
         box = FORMS[self._unit.form](*_box_numbers(fields["bbox"]))
-        # float32 is good to a thousandth of a pixel.
-        digits = 7 if self._unit.has_fractions else 3
+        # float32 is good to a thousandth of a pixel. Fractions need more digits.
+        digits = 3 if max(box.xmax, box.ymax) > 2 else 7
         fields["bbox"] = [round(edge, digits) for edge in structs.astuple(box)]
         if not self._context.settings.reads_masks:
             fields.pop("segmentation", None)
