@@ -153,9 +153,9 @@ def test_an_instance_stays_whole_where_it_is_cut_in_two(tmp_path):
 @pytest.mark.parametrize("folder", ["masks/a", "a/masks"])
 def test_a_folder_of_masks_for_each_image(tmp_path, folder):
     put_image(tmp_path / ("images/a.jpg" if folder == "masks/a" else "a/images/a.jpg"))
-    for name, values in {"cat": (255, 255), "dog_1": (0, 255, 255), "9f3e": (255,)}.items():
+    for name, values in {"ant": (255, 255), "a_dog_1": (0, 255, 255), "9f3e": (255,)}.items():
         Image.fromarray(drawn(*values)).save(put(tmp_path / folder / f"{name}.png", b""))
-    wanted = [*named("cat", "cat"), ("dog", (26, 8, 60, 44)), ("object", BOXES[0])]
+    wanted = [*named("ant", "ant"), ("dog", (26, 8, 60, 44)), ("object", BOXES[0])]
     assert sorted(read(tmp_path).boxes) == wanted
 
 
@@ -196,6 +196,15 @@ def test_two_sets_of_masks_need_a_choice(tmp_path):
     source(source(tmp_path, drawn(1)), drawn(1, 1), mask="labels/{}.png")
     assert read(tmp_path).codes == ["labels-differ"]
     assert read(tmp_path, annotations="masks").boxes == named("object")
+
+
+def test_a_folder_of_masks_for_each_class(tmp_path):
+    source(tmp_path, drawn(255), mask="masks/cat/{}.png")
+    source(tmp_path, drawn(0, 255), mask="masks/dog/{}.png")
+    assert "--reading class-folders" in read(tmp_path).findings[0].hint
+    assert read(tmp_path, reading="class-folders").boxes == named("cat", "dog")
+    put(tmp_path / "classes.txt", "cat\ndog\n")
+    assert read(tmp_path).boxes == named("cat", "dog")
 
 
 def test_other_labels_come_first(tmp_path):

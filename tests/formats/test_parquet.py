@@ -1,5 +1,6 @@
 import json
 
+import fsspec
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -192,3 +193,9 @@ def test_a_pattern_chooses_shards(tmp_path):
     for name in ("train-0", "train-10", "test-000"):
         shard(tmp_path, [objects()], name=f"data/{name}.parquet")
     assert [sample.split for sample in read(tmp_path / "data/train-*").samples] == ["train"] * 2
+
+
+def test_shards_in_a_store(tmp_path):
+    url = f"memory://bucket/{tmp_path.name}"
+    fsspec.filesystem("memory").put(str(shard(tmp_path, [objects()]) / "data"), url, recursive=True)
+    assert boxes_of(read(f"{url}/train-*.parquet")) == WANTED

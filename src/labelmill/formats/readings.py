@@ -20,6 +20,7 @@ NAMES = """
     numbered-classes numbered-instances class-and-instance
     zero-background border-background
     names-from-0 names-from-1
+    class-folders
     colours grey
     class-numbers one-class threshold grey-levels
     as-headed four-corners image-size box-size

@@ -75,6 +75,13 @@ def title_of(mask: MaskFile) -> str:
     return " ".join(names[-2 if "*" in mask.set else -1 :]).lower()
 
 
+def subfolder_of(mask: MaskFile) -> str:
+    """The name of its folder within a folder of masks, such as cat in masks/cat/a.png."""
+    name = paths.name_of(paths.folder_of(mask.entry.path))
+    is_known = mask.is_layer or _FOLDER.search(name) or paths.split_named(name)
+    return "" if is_known else name
+
+
 def bare_stem(stem: str) -> str:
     """The stem without the word that marks a mask."""
     return _SUFFIX.sub("", stem) if _SUFFIX.search(stem) else _PREFIX.sub("", stem)

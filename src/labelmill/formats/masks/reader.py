@@ -11,7 +11,7 @@ from msgspec import Struct, structs
 
 from labelmill.formats.base import Evidence, ReadContext, Reader, batches, spread
 from labelmill.formats.label_files import note_unlabelled
-from labelmill.formats.masks.class_list import find_class_list
+from labelmill.formats.masks.class_list import ClassList, find_class_list
 from labelmill.formats.masks.meaning import Meaning, choose_meaning, needs_colours
 from labelmill.formats.masks.objects import Layer, objects_of, regions_of, runs_of
 from labelmill.formats.masks.pairing import (
@@ -20,6 +20,7 @@ from labelmill.formats.masks.pairing import (
     mask_files,
     pair_masks,
     photographs_of,
+    subfolder_of,
     title_of,
 )
 from labelmill.formats.masks.survey import Survey, survey_mask
@@ -43,6 +44,7 @@ _UNREADABLE = (BadInputError, PermissionError, FileNotFoundError)
 _IMAGES_PER_UNIT, _MASKS_SAMPLED = 100, 32
 # The VOC and COCO readers take these.
 _OTHERS_FOLDER = re.compile(r"(^|/)(segmentation(class|object)|panoptic_)", re.I)
+_CLASS_FOLDERS = "class-folders"
 _LAYER = re.compile(r"([^\W\d]+(?:[ -][^\W\d]+)*?)[ _-]*(\d*)")
 _NO_CLASS = re.compile(r"masks?|obj(ect)?|inst(ance)?|id|m|seg(ment)?|label|roi|gt", re.I)
 
@@ -78,13 +80,16 @@ def divide(listing: Listing, files: Files, context: ReadContext) -> Iterator[Mas
         else:
             where, name = source.place(mask.entry.path), bare_stem(paths.stem_of(mask.entry.path))
             log.reject(unmatched(where, f"{name}.*", mask.image, index.sought, 0))
-    if not owned or _has_rival_sets(owned, source, context):
+    if not (paired := [mask for own in owned.values() for mask in own]):
         return
-    paired = [mask for own in owned.values() for mask in own]
-    if not (meaning := _meaning(listing, paired, context)):
+    classes = find_class_list(listing, context)
+    by_subfolder = _has_class_folders(paired, classes, context)
+    if not by_subfolder and _has_rival_sets(owned, source, context):
         return
-    if meaning.kind in ("binary", "instances"):
-        log.spare_classes.append((meaning.sole_name, None))
+    if not (
+        meaning := _meaning(listing, paired, ClassList() if by_subfolder else classes, context)
+    ):
+        return
     is_numbered = not meaning.by_colour and 0 not in meaning.names
     log.classes += [(name, value if is_numbered else None) for value, name in meaning.names.items()]
 
@@ -99,7 +104,9 @@ def divide(listing: Listing, files: Files, context: ReadContext) -> Iterator[Mas
         Detected(source.name, "masks", places, paths.describe_folders(homes), told_by)
     )
     each = (
-        MaskedImage(owned[path][0].image, split, [_layer(mask, path) for mask in owned[path]])
+        MaskedImage(
+            owned[path][0].image, split, [_layer(mask, by_subfolder) for mask in owned[path]]
+        )
         for path, split in zip(images.paths(), splits, strict=True)
     )
     yield from (MasksUnit(source, meaning, batch) for batch in batches(each, _IMAGES_PER_UNIT))
@@ -155,12 +162,14 @@ def _surveys(listing: Listing, entries: Sequence[Entry], by_colour: bool) -> lis
     return list(filter(None, listing.folder.each(survey, entries)))
 
 
-def _meaning(listing: Listing, paired: list[MaskFile], context: ReadContext) -> Meaning | None:
+def _meaning(
+    listing: Listing, paired: list[MaskFile], classes: ClassList, context: ReadContext
+) -> Meaning | None:
     entries = [mask.entry for mask in paired]
     # The largest files have the most values, and any blending.
     largest = nlargest(_MASKS_SAMPLED // 2, entries, key=lambda entry: entry.size)
     sampled = list(dict.fromkeys([*largest, *spread(entries, _MASKS_SAMPLED)]))
-    surveys, classes = _surveys(listing, sampled, False), find_class_list(listing, context)
+    surveys = _surveys(listing, sampled, False)
     if needs_colours(surveys, classes):
         others = {survey.path for survey in surveys if not survey.is_coloured}
         surveys = [survey for survey in surveys if survey.is_coloured]
@@ -169,17 +178,27 @@ def _meaning(listing: Listing, paired: list[MaskFile], context: ReadContext) -> 
     return choose_meaning(surveys, classes, title_of(paired[0]), where, context)
 
 
+def _has_class_folders(paired: list[MaskFile], classes: ClassList, context: ReadContext) -> bool:
+    """Whether each class has a folder of masks. Such folders may as well be annotators'."""
+    names = set(map(subfolder_of, paired))
+    is_asked = _CLASS_FOLDERS in context.settings.reading
+    return "" not in names and (is_asked or names <= set(classes.names))
+
+
 def _has_rival_sets(owned: dict[str, list[MaskFile]], source: Source, context: ReadContext) -> bool:
     for path, own in owned.items():
-        if len(sets := sorted({mask.set for mask in own})) > 1:
-            message = f"{path} has masks in {list_briefly(sets, 6)}"
-            folders = sorted({paths.folder_of(mask.entry.path) for mask in own})
-            flags = f"--annotations {folders[0]}" if len(folders) > 1 else ""
-            hint = None if flags else "Move the masks that are not wanted out of the source."
-            context.log.findings.append(
-                codes.LABELS_DIFFER.at(source.name, message, hint, flags=flags)
-            )
-            return True
+        if len(sets := sorted({mask.set for mask in own})) < 2:
+            continue
+        folders = sorted({paths.folder_of(mask.entry.path) for mask in own})
+        flags, hint = f"--annotations {folders[0]}", None
+        if len(folders) == 1:
+            flags, hint = "", "Move the masks that are not wanted out of the source."
+        elif all(map(subfolder_of, own)):
+            flags = f"--reading {_CLASS_FOLDERS}"
+            hint = f"Give {flags} if each folder is a class, or choose one with --annotations."
+        message = f"{path} has masks in {list_briefly(sets, 6)}"
+        context.log.findings.append(codes.LABELS_DIFFER.at(source.name, message, hint, flags=flags))
+        return True
     return False
 
 
@@ -207,11 +226,12 @@ def _splits(
     return splits, "none"
 
 
-def _layer(mask: MaskFile, image_path: str) -> Layer:
+def _layer(mask: MaskFile, by_subfolder: bool) -> Layer:
     """In an image's own folder, cat.png holds its cats, and cat_1.png or 1.png one object."""
     if not mask.is_layer:
-        return Layer(mask.entry)
-    stem = paths.stem_of(mask.entry.path).removeprefix(paths.stem_of(image_path)).strip(" _-.")
+        return Layer(mask.entry, clean_name(subfolder_of(mask)) if by_subfolder else "")
+    image = paths.stem_of(mask.image.entries[0].path)
+    stem = re.sub(rf"^{re.escape(image)}($|[ _.-]+)", "", paths.stem_of(mask.entry.path))
     found = _LAYER.fullmatch(bare_stem(stem))
     name = found[1].strip("_") if found else ""
     is_one_object = bool(found[2] if found else stem)
