@@ -156,7 +156,7 @@ def _locate(url: str, images: str | None, storage: Storage, output: str) -> Sour
         home = url[: url.index("*")].rpartition("/")[0]
         if not home.endswith(":/") and storage.kind(home) == "folder":
             root, name = _above_labels(home), split_url(without_credentials(home))[1]
-            return Source(name, root, images_root or root, url[len(root) + 1 :], output=output)
+            return Source(name, root, images or root, url[len(root) + 1 :], output=output)
     if kind is None:
         raise UsageError(f"{without_credentials(url)} does not exist; check the source's path")
     root, only = url, ""
