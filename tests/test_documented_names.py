@@ -83,7 +83,8 @@ def in_project(project):
 
 @pytest.mark.parametrize("page", USER_PAGES, ids=lambda page: page.name)
 def test_flags_in_the_text_exist(page):
-    ours = set().union(*map(flags_of, SUBCOMMANDS))
+    script = (ROOT / "src/labelmill/trainers/templates/train_detector.py.jinja").read_text()
+    ours = set(re.findall(r'add_argument\("(--\w+)"', script)).union(*map(flags_of, SUBCOMMANDS))
     shown = {flag for span in spans(prose(page)) for flag in re.findall(FLAG, span)}
     assert [flag for flag in sorted(shown - ours - OTHER_FLAGS) if not is_beam_flag(flag)] == []
 
