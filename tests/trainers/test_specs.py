@@ -113,7 +113,7 @@ def test_specs_parse_whatever_the_names(tmp_path, trainer):
 
 def test_the_detectnet_page_runs(tmp_path, monkeypatch, capsys):
     page = (ROOT / "docs/trainers.md").read_text()
-    [command] = re.findall(r"^labelmill (.*)", page, re.M)
+    [command] = re.findall(r"^labelmill (.*tao-detectnet.*)", page, re.M)
     make_voc(tmp_path / "pets", numbered(10), size=(640, 480))
     monkeypatch.chdir(tmp_path)
     assert main(shlex.split(command)) == 0
