@@ -109,7 +109,7 @@ STOPS = {
     ),
     "dropped crowds": (spoiled({"iscrowd": 1}, 12), YOLO, "12 of 20", "--crowds drop", 8),
     "mostly crowds": (spoiled({"iscrowd": 1}, 12), "", "12 of 20", "--crowds keep", 20),
-    "flat images": (flat, "--keep-16-bit", "8 of 20 images are 16-bit", "--stretch", 20),
+    "flat images": (flat, "", "8 of 20 images are 16-bit", "--stretch", 20),
     "only crowds": (spoiled({"iscrowd": 1}, 20), "", "20 of 20", "--crowds keep", 20),
     "enlarged": (enlarged, "", "7 of 20 images have another", "--declared-size scale", 20),
     "two faults": (

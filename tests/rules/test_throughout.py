@@ -268,8 +268,7 @@ def deep_image(kind, top):
 
 @pytest.mark.parametrize("kind", ["PNG", "TIFF", "colour"])
 @pytest.mark.parametrize("top", [255, 4095, 65535])
-@pytest.mark.parametrize("stretch", [False, True])
-def test_sixteen_bits(tmp_path, kind, top, stretch):
+def test_sixteen_bits(tmp_path, kind, top):
     import tensorflow as tf
 
     source, output = (
@@ -278,8 +277,8 @@ def test_sixteen_bits(tmp_path, kind, top, stretch):
     )
     put(source / "JPEGImages/a.png", deep_image(kind, top))
     if top < 65535:
-        assert refusal(source, output, keep_16_bit=True) == {"images-flat"}
-    labelmill.convert(source, output, stretch=stretch)
+        assert refusal(source, output) == {"images-flat"}
+    labelmill.convert(source, output, stretch=top < 65535)
     pixels = tf.io.decode_image(read_records(output)[0]["image/encoded"][0], channels=3).numpy()
     assert pixels.max() == 255 and len(np.unique(pixels)) > 190
 

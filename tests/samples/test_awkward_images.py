@@ -82,7 +82,7 @@ def test_records_that_name_a_flat_image_get_a_mended_copy(tmp_path):
     for name in of_kind("flat"):
         put(tmp_path / f"set/images/{name}.png", IMAGES[name])
     source = make_coco(tmp_path / "set", labels, SIZE)
-    labelmill.convert(source, tmp_path / "out", trainer="tao-detectnet", val_split=0)
+    labelmill.convert(source, tmp_path / "out", trainer="tao-detectnet", val_split=0, stretch=True)
     assert list(map(shows_its_box, written(tmp_path / "out").values())) == [True, True]
 
 

@@ -24,6 +24,11 @@ _JPEG_QUALITY = 95
 _READ_BY_PILLOW = ("coco", "voc", "kitti", "parquet")
 
 
+def reduces_all(settings: Settings) -> bool:
+    """Whether no image keeps 16 bits."""
+    return settings.stretch or (settings.to in _READ_BY_PILLOW and not settings.keep_16_bit)
+
+
 def is_reduced(facts: Facts, settings: Settings) -> bool:
     """Whether it is brought to 8 bits because a loader would show it white, or nearly black."""
     is_settled = settings.stretch or settings.keep_16_bit

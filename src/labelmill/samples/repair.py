@@ -23,7 +23,7 @@ from labelmill.samples.inspect import InspectedBatch, InspectTask, load_inspecte
 from labelmill.samples.interpret import has_fractions, in_labelled_frame, to_pixel_frame
 from labelmill.samples.job import ReadJob
 from labelmill.samples.objects import loses_all, repair_objects
-from labelmill.samples.pixels import describe_mends, is_cut_at_end, is_reduced
+from labelmill.samples.pixels import describe_mends, is_cut_at_end, is_reduced, reduces_all
 from labelmill.samples.regions import fit_regions
 from labelmill.samples.resize import place, resize_labels, shrunk
 from labelmill.samples.signatures import Bucket, Signature, into_buckets, signature
@@ -140,8 +140,9 @@ class _Repair:
         """Note the evidence for labels that are wrong throughout, and bring them to `size`."""
         evidence = LabelEvidence(source=sample.source, split=sample.split or "")
         evidence.add("images")
-        is_mended = self.job.command == "convert" and is_reduced(facts, self.job.settings)
-        if facts.flatness and not (self.job.settings.stretch or is_mended):
+        converts, given = self.job.command == "convert", self.job.settings
+        # A few flat images are mended. Where many are, the user decides how to scale them.
+        if facts.flatness and not (reduces_all(given) if converts else given.stretch):
             self.findings.append(codes.IMAGE_FLAT.at(sample.image_place(), facts.flatness))
             evidence.add("flat", codes.IMAGES_FLAT.at(sample.image_place(), facts.flatness))
         if not has_fractions(sample, self.policy.fractions):
