@@ -13,7 +13,7 @@ from tests.support.pages import PAGES, blocks
 
 
 def test_every_code_is_listed():
-    listed = set(re.findall(r"^\| `([a-z-]+)`", (ROOT / "docs/findings.md").read_text(), re.M))
+    listed = set(re.findall(r"^\| `([a-z0-9-]+)`", (ROOT / "docs/findings.md").read_text(), re.M))
     kinds = vars(codes).values()
     assert {kind.code for kind in kinds if isinstance(kind, FindingType)} <= listed
 

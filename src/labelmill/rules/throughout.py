@@ -1,4 +1,4 @@
-"""Labels that are wrong throughout. docs/formats.md states these thresholds."""
+"""Labels that are wrong throughout: a fault in many boxes or images stops the run."""
 
 from collections import Counter
 from collections.abc import Iterator

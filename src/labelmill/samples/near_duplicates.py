@@ -1,4 +1,4 @@
-"""The Compare step: find the pictures of a bucket that are kin. docs/splits.md has the rule."""
+"""The Compare step: find the near-duplicates and video frames among a bucket's pictures."""
 
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
