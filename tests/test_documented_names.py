@@ -153,7 +153,7 @@ def test_example_job_files_load(text, tmp_path):
 
 @pytest.mark.parametrize(
     ("tool", "page", "after"),
-    [("cvat", "sync.md", "| Key under `cvat`"), ("label_studio", "label-studio.md", "| Key |")],
+    [(tool, "sync.md", f"| Key under `{tool}`") for tool in ("cvat", "label_studio")],
 )
 def test_a_server_s_keys_take_effect(tool, page, after):
     least = {"url": "https://other.example.com", "project": 9}
@@ -174,7 +174,8 @@ def test_sync_takes_its_keys_and_prints_its_fields(in_project):
 
 def test_the_summary_has_its_fields(in_project):
     printed = printed_json("convert", "coco", "-o", "records")
-    paragraph = prose(ROOT / "docs/incremental.md").partition("`--json`")[2].partition("\n\n")[0]
+    section = prose(ROOT / "docs/output.md").partition("## Converting again")[2]
+    paragraph = section.partition("`--json`")[2].partition("\n\n")[0]
     fields = {name for name in spans(paragraph) if name.isidentifier()}
     assert "shards_kept" in fields
     assert fields - {"written", "unchanged", "diff"} - printed.keys() == set()

@@ -49,7 +49,9 @@ from labelmill.storage.tables import (
 )
 from labelmill.trainers.base import writer_class
 
+# Above this share of leaked images, the splits are drawn anew if that halves the leak.
 _LEAK_WORTH_A_REDRAW = 0.05
+# A mending must end the leak, or halve it and by at least this many images.
 _LEAST_MENDED = 3
 _PLACE = ["split", "fold", "shard"]
 ASSIGNED_FROM = (
