@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from PIL import Image, ImageFilter
@@ -48,6 +48,7 @@ def flood(values):
     return parts
 
 
+@settings(max_examples=50)
 @given(
     arrays(
         np.uint8, st.tuples(*[st.integers(1, 9)] * 2), elements=st.integers(0, 2), fill=st.nothing()

@@ -87,8 +87,8 @@ def parse_class_list(text: str, path: str) -> ClassList:
         lines = [line for line in text.splitlines() if line.strip(' ,;"\t')]
         # LabelMe lists __ignore__ as number -1.
         lines = [line for line in lines if not line.startswith(("#", "__ignore__"))]
-        rows = _headed_rows(lines, paths.suffix_of(path) == "csv")
-        rows = _bare_rows(lines) if rows is None else rows
+        headed = _headed_rows(lines, paths.suffix_of(path) == "csv")
+        rows = _bare_rows(lines) if headed is None else headed
     names = tuple(clean_name(row.get("name", "")) for row in rows)
     if not (names and all(names)) or any(map(paths.is_image, names)):
         raise BadInputError("not every row names a class")
