@@ -27,6 +27,8 @@ from labelmill.storage.tables import (
     values_of,
 )
 
+_FIRST_WORDS = 40
+
 
 class Include(Struct, gc=False):
     """A file of the new export. It comes from staging, or else from the previous export."""
@@ -58,7 +60,10 @@ class Staging:
         if self._folder.size(path) is None:
             return False
         written = held.filter(pc.field("path") == path)["sha256"].to_pylist()
-        if sha256_of(self._folder, path) in (file.sha256, *written):
+        # A cut manifest has no checksums, so the file's first words have to tell.
+        is_cut = len(self._owned) and not self.current
+        starts_as_ours = is_cut and self._start(path) == self._start(file.staged)
+        if starts_as_ours or sha256_of(self._folder, path) in (file.sha256, *written):
             self.foreign.discard(path)
             return False
         self._owned = _without(self._owned, to_column([path]))
@@ -107,6 +112,10 @@ class Staging:
         digests = held["sha256"].take(pc.index_in(files["path"], held["path"].combine_chunks()))
         is_held = flags_of(pc.equal(digests, files["sha256"]))
         return files.filter(~is_held | flags_of(pc.is_in(files["path"], lost)))
+
+    def _start(self, path: str) -> bytes:
+        with self._folder.open(path) as file:
+            return file.read(_FIRST_WORDS)
 
     def _own_name(self, path: str) -> str:
         return f"{staging_folder(self._sequence)}/{self._job.run}-{fingerprint(path)}"
