@@ -28,6 +28,13 @@ _MISPLACED_MEAN, _MISPLACED_SPREAD = 0.7, 0.9
 # The effect of a score may change at these quantiles of the scores of objects that were found.
 _SCORE_KNOTS = (0.03, 0.15, 0.4, 0.7)
 _ROUNDS = 3
+# At most these shares of the images are taken to have one kind of wrong label. The second is for
+# extra labels, which look the same as objects that the detector missed.
+_MOST_WRONG, _MOST_EXTRA = 0.15, 0.02
+# Any detector imagines an object now and then, so odds of a missing label grow slowly past this.
+_SURE_ODDS = 0.5
+# A confident prediction of another class, in the right place, is the surest symptom.
+_CLASS_WEIGHT = 1.5
 
 
 class Doubt(NamedTuple):
@@ -74,10 +81,12 @@ class Detector:
         self._score_mean, self._score_spread = scores.mean(), max(scores.std(), 0.3)
         self._size_mean = labels["size"].mean() if len(labels) else 0.0
         self._labels_per_image = max(len(labels), 1) / max(len(np.unique(labels["image"])), 1)
-        self._learn_false_predictions(close, predictions)
+        self._learn_false_predictions(pairs, close, predictions)
         self._learn_boxes(pairs)
         self._learn_classes(close)
-        self._unseen_rate = self._fit(self._label_cases(labels), self._unseen(labels, pairs))
+        self._unseen_rate = self._fit(
+            self._label_cases(labels), self._unseen(labels, pairs), _MOST_EXTRA
+        )
 
     def doubts(self, scenes: Sequence[Scene]) -> Iterator[Doubt | None]:
         """Yield one for each scene, or None if its labels and predictions show no symptom."""
@@ -102,20 +111,21 @@ class Detector:
             else:
                 yield None
 
-    def _learn_false_predictions(self, close: _Pairs, predictions: Rows) -> None:
+    def _learn_false_predictions(self, pairs: _Pairs, close: _Pairs, predictions: Rows) -> None:
         """A prediction with a label shows what one would look like if its label were missing."""
         matched = np.zeros(len(predictions))
         matched[close.labels["match"]] = self._labels_per_image / close.labels["labels"]
-        unmatched = (matched == 0) & ~predictions["in_crowd"]
+        unmatched = np.where(predictions["in_crowd"], 0.0, 1.0)
+        unmatched[pairs.labels["match"]] = 0
         cases = self._prediction_cases(predictions)
-        self._false_rate = fit_rate(cases, self._class_count, unmatched * 1.0, matched)
+        self._false_rate = fit_rate(cases, self._class_count, unmatched * 1.0, matched, _MOST_WRONG)
 
     def _missing(self, pairs: _Pairs, predictions: Rows) -> Floats:
         odds = self._false_rate.blame(self._prediction_cases(predictions))
-        # A prediction that overlaps its label a little counts as a misplaced box, if at all.
+        # A prediction that overlaps its label a little counts as a misplaced box too.
         odds[pairs.labels["match"]] *= 0.5 * (pairs.labels["iou"] < SAME_PLACE)
         odds[predictions["in_crowd"]] = 0
-        return odds
+        return _SURE_ODDS * np.log1p(odds / _SURE_ODDS)
 
     def _learn_boxes(self, pairs: _Pairs) -> None:
         """Fit the usual misfit by size and score, and the rate of boxes that fit far worse."""
@@ -166,7 +176,7 @@ class Detector:
         of_pair = of_class / max(np.count_nonzero(sizes) - 1, 1)
         rarity = np.maximum((of_pair + 1) / alike, ((of_class + 1) / alike).clip(max=1))
         margin = 1 - close.labels["own_score"] / close.predictions["score"].clip(1e-9)
-        odds: Floats = blame * rarity * margin.clip(0) ** 2 * close.is_renamed
+        odds: Floats = _CLASS_WEIGHT * blame * rarity * margin.clip(0) ** 2 * close.is_renamed
         return odds
 
     def _unseen(self, labels: Rows, pairs: _Pairs) -> Floats:
@@ -182,14 +192,14 @@ class Detector:
         blame = self._unseen_rate.blame(self._label_cases(labels))
         return _given(self._unseen(labels, pairs), blame)
 
-    def _fit(self, cases: Cases, symptoms: Floats) -> Rate:
-        return fit_rate(cases, self._class_count, symptoms, 1 - symptoms)
+    def _fit(self, cases: Cases, symptoms: Floats, most: float = _MOST_WRONG) -> Rate:
+        return fit_rate(cases, self._class_count, symptoms, 1 - symptoms, most)
 
     def _score_terms(self, predictions: Rows, slope: float) -> list[Term]:
         scores = _logit(predictions["score"])
         bends = [np.maximum(scores - knot, 0) / self._score_spread for knot in self._knots]
         standard = (scores - self._score_mean) / self._score_spread
-        return [Term(standard, slope, 1), *(Term(bend, 0, 0.7) for bend in bends)]
+        return [Term(standard, slope, 1), *(Term(bend, 0, 1) for bend in bends)]
 
     def _prediction_cases(self, predictions: Rows) -> Cases:
         size = predictions["size"] - self._size_mean
@@ -210,13 +220,13 @@ class Detector:
     def _pair_cases(self, pairs: _Pairs) -> Cases:
         terms = [
             Term(np.ones(len(pairs.rows)), -3.5, 2),
-            Term(pairs.labels["size"] - self._size_mean, -0.3, 0.5),
+            Term(pairs.labels["size"] - self._size_mean, -0.7, 0.5),
             *self._score_terms(pairs.predictions, slope=-1),
             Term(pairs.labels["neighbour"], 1, 1),
             Term(pairs.predictions["neighbour"], 1, 2),
             Term(pairs.predictions["outscored"], 1, 2),
         ]
-        return Cases(terms, pairs.labels["class"], 1 / pairs.labels["labels"])
+        return Cases(terms, pairs.predictions["class"], 1 / pairs.labels["labels"])
 
     def _label_cases(self, labels: Rows) -> Cases:
         size = labels["size"] - self._size_mean

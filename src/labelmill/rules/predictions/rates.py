@@ -1,7 +1,8 @@
 """How often a symptom comes from the detector, and how often from a wrong label.
 
 The detector's rate is a logistic regression on the measures of a box. Wrong labels add a rate that
-is the same for every image. Both are fitted together, by expectation maximisation.
+is the same for every image, and shows where the detector is at its best. Expectation maximisation
+then takes their part out of the regression.
 """
 
 from collections.abc import Sequence
@@ -14,8 +15,8 @@ from labelmill.rules.predictions.boxes import Floats
 from labelmill.storage.tables import Positions
 
 # Before any data, this share of images has each kind of wrong label, as if so many had shown it.
-_USUAL_SHARE, _IMAGES_ASSUMED = 0.03, 60
-_STEPS, _CLASS_SPREAD = 30, 0.4
+_USUAL_SHARE, _IMAGES_ASSUMED = 0.05, 30
+_FIRST_STEPS, _STEPS, _CLASS_SPREAD, _LEAST_PART = 8, 15, 0.4, 0.2
 
 
 class Term(NamedTuple):
@@ -56,33 +57,47 @@ class Rate:
         return self.wrong_share * cases.exposure * np.exp(-self.log_odds(cases))
 
 
-def fit_rate(cases: Cases, class_count: int, shown: Floats, absent: Floats) -> Rate:
-    """Each box counts `shown` times as having the symptom, and `absent` times as lacking it."""
+def fit_rate(cases: Cases, class_count: int, shown: Floats, absent: Floats, most: float) -> Rate:
+    """Each box counts `shown` times as having the symptom, and `absent` times as lacking it.
+
+    At `most` this share of the images is taken to have such a wrong label.
+    """
     measures, classes = cases.measures, cases.classes
     means, spreads = np.array([(term.mean, term.spread) for term in cases.terms]).T
-    weights, by_class, share = np.zeros(len(means)), np.zeros(class_count), _USUAL_SHARE
-    sound_images, blamed = float(absent @ cases.exposure), np.zeros(len(shown))
+    weights, by_class = np.zeros(len(means)), np.zeros(class_count)
 
-    def slopes() -> tuple[Floats, Floats]:
-        chances, own = sigmoid(measures @ weights + by_class[classes]), shown - blamed
+    def log_odds() -> Floats:
+        return measures @ weights + by_class[classes]
+
+    def slopes(own: Floats) -> tuple[Floats, Floats]:
+        chances = sigmoid(log_odds())
         return own - (own + absent) * chances, (own + absent) * chances * (1 - chances)
 
-    for step in range(_STEPS):
-        # Newton's method takes the weights and the classes' offsets in turn.
-        errors, curvature = slopes()
+    def improve(own: Floats) -> None:
+        """Take a step of Newton's method for the weights, and then one for the classes."""
+        errors, curvature = slopes(own)
         hessian = (measures.T * curvature) @ measures + np.diag(spreads**-2)
-        weights += np.linalg.solve(hessian, errors @ measures - (weights - means) / spreads**2)
-        errors, curvature = (np.bincount(classes, each, class_count) for each in slopes())
+        weights[:] += np.linalg.solve(hessian, errors @ measures - (weights - means) / spreads**2)
+        errors, curvature = (np.bincount(classes, each, class_count) for each in slopes(own))
         change = (errors - by_class / _CLASS_SPREAD**2) / (curvature + _CLASS_SPREAD**-2)
-        by_class += change.clip(-1, 1)
-        if step >= _STEPS // 6:
-            own_odds = measures @ weights + by_class[classes]
-            blamed = shown * sigmoid(np.log(share * cases.exposure) - own_odds)
-            wrong = blamed.sum()
-            share = (wrong + _USUAL_SHARE * _IMAGES_ASSUMED) / (
-                wrong + sound_images + _IMAGES_ASSUMED
-            )
+        by_class[:] += change.clip(-1, 1)
+
+    for _ in range(_FIRST_STEPS):
+        improve(shown)
+    # The classes' offsets are left out, and the prior evens out the weights, against overfitting.
+    order = np.argsort(measures @ (means + weights) / 2 - np.log(cases.exposure))
+    share = min(_lowest_rate(shown[order], (absent * cases.exposure)[order]), most)
+    for _ in range(_STEPS):
+        improve(shown * sigmoid(log_odds() - np.log(share * cases.exposure)))
     return Rate(weights, by_class, share)
+
+
+def _lowest_rate(symptoms: Floats, images: Floats) -> float:
+    """Return the symptoms per image where the detector is at its best. Those boxes come first."""
+    counts, totals = np.r_[0, symptoms.cumsum()], np.r_[0, images.cumsum()]
+    # A standard deviation is added, or the least of many rates would be too low by chance.
+    rates = (counts + np.sqrt(counts) + _USUAL_SHARE * _IMAGES_ASSUMED) / (totals + _IMAGES_ASSUMED)
+    return float(rates[totals >= _LEAST_PART * totals[-1]].min())
 
 
 def sigmoid(log_odds: Floats) -> Floats:
