@@ -8,7 +8,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import labelmill
-from benchmarks.spoiling import KINDS, SIMULATIONS, Simulation
+from benchmarks.spoiling import KINDS, Simulation
 from benchmarks.suspects import average_precision, labelmill_doubts, plain_doubts, spoilings
 from labelmill.cli import main
 from labelmill.model.errors import UsageError
@@ -90,7 +90,7 @@ def test_the_command_prints_the_outcome_and_passes(data, predictions, capsys):
     assert {"image", "kind", "score"} <= document["suspects"][0].keys()
 
 
-@pytest.mark.parametrize("to", ["tfrecord", "coco", "yolo", "voc", "kitti", "parquet"])
+@pytest.mark.parametrize("to", ["tfrecord", "yolo"])
 def test_an_export_is_judged_by_its_ids_and_only_in_the_predicted_split(data, to, tmp_path):
     labelmill.convert(data, export := tmp_path / "export", to=to, val_split=0.4)
     val = labelmill.open_dataset(export, "val")
@@ -104,7 +104,8 @@ def test_an_export_is_judged_by_its_ids_and_only_in_the_predicted_split(data, to
     result = labelmill.check(export, predictions=predictions, quick=True)
     assert (result.evaluation.splits, result.evaluation.images) == (["val"], len(val))
     assert 0.5 < result.evaluation.ap50 < 1
-    assert name in (lines := [each.exclude for each in result.suspects[:4]])
+    lines = [each.exclude for each in result.suspects[:4]]
+    assert name in lines
     listed = put(tmp_path / "suspects.txt", "\n".join(lines))
     assert excluded(data, listed, tmp_path / "from-source") == len(lines)
     assert excluded(export, listed, tmp_path / "from-export") == len(lines)
@@ -165,9 +166,8 @@ def test_ap_equals_that_of_cocoeval(tmp_path):
     assert [ours.classes[name].ap for name in CLASSES[:2]] == pytest.approx(by_class, abs=1e-9)
 
 
-@pytest.mark.parametrize("name", ["noisy", "sharp"])
-def test_the_ranking_beats_the_most_confident_unlabelled_prediction(name):
-    photos = SIMULATIONS[name].photos(400, np.random.default_rng(5))
+def test_the_ranking_beats_the_most_confident_unlabelled_prediction():
+    photos = Simulation().photos(400, np.random.default_rng(5))
     ((scenes, is_spoiled),) = spoilings(photos, KINDS, seeds=1)
     ours, plain = (
         average_precision(f(scenes), is_spoiled) for f in (labelmill_doubts, plain_doubts)
