@@ -32,7 +32,7 @@ def test_sound_data_is_called_sound_with_what_was_ruled_out(run, tmp_path):
     printed = run(make_coco(tmp_path, numbered(4)), status=0)
     assert "Ruled out:\n  - unreadable annotations\n" in printed
     assert "Not checked:\n  - a trainer's needs" in printed
-    assert printed.splitlines()[-1].startswith("Nothing is wrong")
+    assert printed.startswith("Nothing is wrong")
 
 
 def test_repeats_are_grouped_and_the_fix_names_the_path(run, without_pixels):

@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
 
@@ -10,7 +11,7 @@ from labelmill.cli import main
 from labelmill.storage.lock import locked
 from labelmill.storage.roots import Storage
 from tests.support.command import COMMAND
-from tests.support.datasets import make_coco, make_voc, numbered, put
+from tests.support.datasets import make_coco, make_voc, numbered, put, put_image
 from tests.support.outputs import manifest
 
 
@@ -30,10 +31,22 @@ def test_summary_says_what_was_detected_written_and_what_to_paste(run, tmp_path)
     status, out, _ = run("convert voc -o out --trainer tao-efficientdet")
     words = " ".join(out.split())
     assert status == 0
+    assert out.startswith(f"Wrote 10 images and 10 objects to {tmp_path}/out\n")
     assert "Read voc as voc: annotations Annotations/; images JPEGImages/; splits none" in words
     assert "images 8 2 objects 8 2 shards 8 2 cat 1 4 1 dog 2 4 1" in words
     assert f'training_file_pattern: "{tmp_path}/out/train-*.tfrecord"' in words
     assert "num_classes: 3" in words
+
+
+@pytest.mark.parametrize("line", ["convert kitti -o out", "check kitti"])
+def test_findings_come_in_the_order_of_their_lines(run, tmp_path, line):
+    good = "cat 0 0 0 2 3 30 40 0 0 0 0 0 0 0"
+    rows = ["cat" if number in (2, 10) else good for number in range(1, 12)]
+    put(tmp_path / "kitti/label_2/a.txt", "\n".join(rows).encode())
+    put_image(tmp_path / "kitti/image_2/a.png")
+    status, out, err = run(line)
+    assert status == 1
+    assert re.findall(r"line (\d+) has 1 field,", out + err) == ["2", "10"]
 
 
 def test_json_is_all_that_stdout_gets(run):

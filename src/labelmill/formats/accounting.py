@@ -29,7 +29,7 @@ from labelmill.model.findings import Finding
 from labelmill.model.read_log import ReadLog, Unread
 from labelmill.model.registry import FORMATS, READERS
 from labelmill.model.schema import Object, Sample
-from labelmill.model.text import list_briefly
+from labelmill.model.text import list_briefly, plural
 from labelmill.storage.exports import MANIFEST, is_ours
 from labelmill.storage.roots import absolute, path_under
 
@@ -204,7 +204,9 @@ def _compare(trials: list[_Trial], listing: Listing, context: ReadContext) -> li
             best = max(
                 usable, key=lambda t: (not t.labels.is_backup, len(t.samples)), default=trial
             )
-            choices = (f"--from {each.format} ({len(each.samples):,} images)" for each in trials)
+            choices = (
+                f"--from {each.format} ({plural(len(each.samples), 'image')})" for each in trials
+            )
             hint = f"Choose with {' or '.join(choices)}, or remove the labels that are out of date."
             where, flags = listing.source.name, f"--from {best.format}"
             context.log.findings.append(codes.LABELS_DIFFER.at(where, objection, hint, flags=flags))
@@ -240,7 +242,10 @@ def _weigh(
         if comparison.differs or (is_unnamed and comparison.unequal):
             return False, comparison.describe()
     if new and is_unnamed:
-        return False, f"{name} labels {new:,} more images than {first.name}, but names no class"
+        return (
+            False,
+            f"{name} labels {plural(new, 'more image')} than {first.name}, but names no class",
+        )
     has_more_classes = any(c.unequal for c in comparisons) and trial.labels.classes - first.classes
     has_more_detail = 2 * detailed >= len(kept[0].samples) > 0
     adds = bool(new or held_out or resized or has_more_classes or has_more_detail)

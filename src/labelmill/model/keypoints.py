@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from labelmill.model.errors import BadInputError
 from labelmill.model.schema import Box, Keypoint, Skeleton
+from labelmill.model.text import plural
 
 Slot = tuple[float, float, int]
 """x, y and COCO's flag: 0 not labelled, 1 hidden, 2 visible."""
@@ -13,7 +14,9 @@ def from_slots(numbers: Sequence[float], names: Sequence[str]) -> tuple[Keypoint
     """Read x, y, flag, x, y, flag and so on. Points without names are numbered from 1."""
     names = names or numbered(len(numbers) // 3)
     if len(numbers) != 3 * len(names):
-        raise BadInputError(f"it has {len(numbers)} numbers for {len(names)} keypoints")
+        raise BadInputError(
+            f"it has {plural(len(numbers), 'number')} for {plural(len(names), 'keypoint')}"
+        )
     slots = zip(names, numbers[::3], numbers[1::3], numbers[2::3], strict=True)
     return tuple(Keypoint(name, x, y, flag > 1) for name, x, y, flag in slots if flag > 0)
 

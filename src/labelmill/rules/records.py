@@ -142,7 +142,7 @@ def _image_faults(record: DetectionRecord, job: CheckJob) -> Iterator[Finding]:
         yield codes.LABELS_MISSING.at(where, message, hint).graded(trainer or not record.texts)
     for key, length in lengths.items():
         if length not in (0, record.count):
-            message = f"it has {plural(record.count, 'box')} but {length} {key} values"
+            message = f"it has {plural(record.count, 'box')} but {plural(length, key + ' value')}"
             yield codes.RECORD_INVALID.at(where, f"{message}; the input pipeline fails")
     if trainer.trusts_declared_size and not (record.width and record.height):
         message = f"{trainer.name} cannot parse it without image/height and image/width"

@@ -8,6 +8,7 @@ from labelmill.model import values
 from labelmill.model.errors import BadInputError, UsageError
 from labelmill.model.findings import Finding, group_findings
 from labelmill.model.options import options_of
+from labelmill.model.text import plural
 
 # Anchors are fitted to boxes alone, and --size stands for --resize.
 _NEEDLESS = ("masks", "missing_masks", "resize", "drop_empty", "stretch")
@@ -49,7 +50,8 @@ def run(arguments: argparse.Namespace, extras: list[str]) -> int:
         print_lines(finding_lines(group_findings(left_out)), to_stderr=True)
     groups = _tao_groups(anchors)
     cells = [[round(side / _GRID_CELL, 4) for side in anchor] for anchor in anchors]
-    lines = [f"{count} anchors for {boxes:,} boxes at {size[0]}x{size[1]}: mean IoU {fit:.3f}"]
+    what = f"{plural(count, 'anchor')} for {plural(boxes, 'box')}"
+    lines = [f"{what} at {size[0]}x{size[1]}: mean IoU {fit:.3f}"]
     if any(side % _GRID_CELL for side in size):
         lines.append(f"warning: YOLO needs sides that are multiples of {_GRID_CELL}")
     if groups:

@@ -6,7 +6,7 @@ from dataclasses import fields
 from msgspec import structs
 
 from labelmill.commands.cli.parsing import Commands, add_options, given_options
-from labelmill.commands.cli.terminal import finding_lines, print_json, print_lines
+from labelmill.commands.cli.terminal import finding_lines, paragraphs, print_json, print_lines
 from labelmill.model.findings import FindingGroup
 from labelmill.model.options import options_of
 from labelmill.model.summary import describe_leakage
@@ -68,16 +68,17 @@ def run(arguments: argparse.Namespace, extras: list[str]) -> int:
         print_json(result)
         return int(not result.ok)
     parts = [
-        source_lines(result.sources),
+        [result.conclusion(), *([describe_leakage(result.leakage)] if result.leakage else [])],
         counts_table(result.splits) if result.splits else [],
-        [describe_leakage(result.leakage)] if result.leakage else [],
+        source_lines(result.sources),
         finding_lines(map(_without_repeats, result.groups), arguments.words),
         _listed("Ruled out:", result.ruled_out) + _listed("Not checked:", result.not_checked),
         evaluation_lines(result, absolute(arguments.suspects) if arguments.suspects else None),
-        [result.conclusion()],
+        # The findings may have pushed the first line off the screen.
+        [] if result.ok else [result.conclusion()],
         [f"Report: {absolute(arguments.report)}"] if arguments.report else [],
     ]
-    print_lines([line for part in parts if part for line in ("", *part)][1:])
+    print_lines(paragraphs(*parts))
     return int(not result.ok)
 
 

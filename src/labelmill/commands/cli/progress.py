@@ -81,7 +81,8 @@ def _plain_lines() -> Iterator[_Show]:
             print(f"{verb} {what}".rstrip(), file=sys.stderr)
         # A cluster's workers cannot report to this machine, and their count stays at 0.
         elif done and time.monotonic() - last_time > _LINE_SECONDS:
-            print(f"{verb}: {done:,}{f' of {total:,}' if total else ''} images", file=sys.stderr)
+            count = f"{done:,} of {plural(total, 'image')}" if total else plural(done, "image")
+            print(f"{verb}: {count}", file=sys.stderr)
         else:
             return
         last_verb, last_time = verb, time.monotonic()

@@ -8,6 +8,7 @@ from labelmill.commands.cli.parsing import Commands, add_options, given_options
 from labelmill.commands.cli.terminal import more_line, print_result, table
 from labelmill.model.errors import UsageError
 from labelmill.model.options import Settings, make_settings, options_of
+from labelmill.model.text import plural
 
 if TYPE_CHECKING:
     from labelmill.commands.api.show import Overview
@@ -56,11 +57,12 @@ def _lines(view: "Overview") -> list[str]:
         [f.path, f.split or "", _count(f.records, f.is_estimate), f"{f.size:,}"] for f in view.files
     ]
     lines = source_lines(view.sources) + _section(["file", "split", "records", "bytes"], files)
-    noun = "records" if view.files else "images"
+    noun = "record" if view.files else "image"
     if view.files:
         total = _count(sum(f.records for f in view.files), any(f.is_estimate for f in view.files))
-        lines.append(f"  {total} records in all")
-    lines += ["", f"In {'all' if view.is_whole else 'a sample of'} {view.looked_at:,} {noun}:"]
+        lines.append(f"  {total} {'record' if total == '1' else 'records'} in all")
+    scope = "all" if view.is_whole else "a sample of"
+    lines += ["", f"In {scope} {plural(view.looked_at, noun)}:"]
     keys = [
         [name, k.type, f"{k.least:,}" + f" to {k.most:,}" * (k.most > k.least), f"{k.records:,}"]
         for name, k in view.keys.items()

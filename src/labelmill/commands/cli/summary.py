@@ -4,7 +4,13 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from labelmill.commands.cli.terminal import finding_lines, print_json, print_lines, table
+from labelmill.commands.cli.terminal import (
+    finding_lines,
+    paragraphs,
+    print_json,
+    print_lines,
+    table,
+)
 from labelmill.model.read_log import Detected
 from labelmill.model.summary import SplitCounts, Summary, Tally, describe_leakage
 from labelmill.model.text import list_briefly, plural
@@ -26,15 +32,16 @@ def summary_lines(summary: Summary, command: Sequence[str]) -> list[str]:
         return ["The job was built, and has not been run."]
     if summary.status == "submitted":
         return [f"Submitted. The job will publish {summary.output}/manifest.json when it is done."]
-    lines = source_lines(summary.sources)
-    findings = ["", *finding_lines(summary.findings, command)] if summary.findings else []
-    listed = f"{summary.output}/{summary.findings_file}"
-    if summary.status == "failed":
-        return [*lines, *findings, "", f"Nothing was published. Every finding is in {listed}"]
-    lines += ["", *counts_table(summary.counts.splits, summary.labels), *findings]
+    sources, findings = source_lines(summary.sources), finding_lines(summary.findings, command)
     if findings:
-        lines.append(f"Every finding is in {listed}")
-    lines += ["", *_outcome(summary), *(f"Not looked for: {gap}" for gap in summary.not_checked)]
+        findings.append(f"Every finding is in {summary.output}/{summary.findings_file}")
+    if summary.status == "failed":
+        errors = sum(group.count for group in summary.findings if group.severity == "error")
+        outcome = f"Nothing was published, because of {plural(errors, 'error')}."
+        return paragraphs([outcome], sources, findings)
+    gaps = [f"Not looked for: {gap}" for gap in summary.not_checked]
+    counts = counts_table(summary.counts.splits, summary.labels)
+    lines = paragraphs([*_outcome(summary), *gaps], counts, sources, findings)
     if summary.spec:
         is_command = str(summary.spec_file).endswith(".sh")
         purpose = "To start training" if is_command else f"For the {summary.trainer} config"

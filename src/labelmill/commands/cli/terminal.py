@@ -56,6 +56,11 @@ def print_result(value: object, lines: Iterable[str], *, as_json: bool) -> int:
     return 0
 
 
+def paragraphs(*parts: Sequence[str]) -> list[str]:
+    """Join the parts that are not empty, with a blank line between them."""
+    return [line for part in parts if part for line in ("", *part)][1:]
+
+
 def more_line(omitted: int) -> list[str]:
     return [f"  and {omitted:,} more, which --json lists"] if omitted > 0 else []
 

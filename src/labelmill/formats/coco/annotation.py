@@ -13,7 +13,7 @@ from labelmill.model import codes, keypoints, masks
 from labelmill.model.errors import BadInputError
 from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import Box, Keypoint, Mask, Object, Place, Polygons, Runs
-from labelmill.model.text import parse_flag, parse_number, quoted
+from labelmill.model.text import parse_flag, parse_number, plural, quoted
 
 _USUAL_KEYS = frozenset(
     ("id", "image_id", "category_id", "bbox", "segmentation", "area", "iscrowd", "attributes")
@@ -214,7 +214,9 @@ def _box(bbox: object, mode: object) -> Box:
         raise BadInputError(f"bbox_mode is {quoted(mode)}, none of detectron2's; give --boxes")
     numbers = _numbers(bbox, "bbox")
     if len(numbers) != len(form):
-        raise BadInputError(f"bbox has {len(numbers)} numbers, expected [x, y, width, height]")
+        raise BadInputError(
+            f"bbox has {plural(len(numbers), 'number')}, expected [x, y, width, height]"
+        )
     x, y, third, fourth = numbers[:4]
     if form == "xywha":
         return Box.around(x, y, third, fourth).turned(numbers[4])

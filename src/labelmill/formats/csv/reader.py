@@ -28,7 +28,7 @@ from labelmill.model.limits import MAX_CONFIG_BYTES, MAX_IMAGE_BYTES, MAX_TABLE_
 from labelmill.model.read_log import ReadLog
 from labelmill.model.schema import SPLITS, Object, Place, Sample, Size, Split
 from labelmill.model.scores import as_score
-from labelmill.model.text import clean_name, decode, list_briefly, parse_side, quoted
+from labelmill.model.text import clean_name, decode, list_briefly, parse_side, plural, quoted
 from labelmill.storage.folder import Entry
 from labelmill.storage.images import inspect_image
 
@@ -240,7 +240,7 @@ def _objects(row: list[str], unit: CsvUnit, place: str) -> list[Object]:
     layout = unit.layout
     name = layout.cell(row, "class")
     if any(row[layout.count :]):
-        cells = f"{len(row)} cells for {layout.count} columns"
+        cells = f"{plural(len(row), 'cell')} for {layout.count} columns"
         raise BadInputError(f"it has {cells}; quote a comma in a cell")
     if not layout.cell(row, "file"):
         raise BadInputError("it names no image")

@@ -17,7 +17,7 @@ from labelmill.formats.sources.source import Source
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError
 from labelmill.model.schema import Box, Kitti3d, Object, Sample
-from labelmill.model.text import clean_name, decode_text, parse_number, peek_text
+from labelmill.model.text import clean_name, decode_text, parse_number, peek_text, plural
 from labelmill.storage.folder import Entry
 
 DONT_CARE = "DontCare"
@@ -114,7 +114,7 @@ def _parse_row(fields: list[str], place: str) -> Object:
         words += 1
     texts = fields[words:]
     if len(texts) not in (14, 15):
-        raise BadInputError(f"{place} has {len(texts) + 1} fields, expected 15 or 16")
+        raise BadInputError(f"{place} has {plural(len(texts) + 1, 'field')}, expected 15 or 16")
     try:
         numbers = list(map(float, texts))
     except ValueError:

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from labelmill.model.errors import BadInputError
-from labelmill.model.text import clean_name, list_briefly
+from labelmill.model.text import clean_name, list_briefly, plural
 
 Row = dict[str, Any]
 
@@ -108,7 +108,9 @@ class Layout:
             if len(values) == count:
                 lists[name] = values
             elif values or key == "category":
-                raise BadInputError(f"it has {count} boxes, and {len(values)} values of {name}")
+                raise BadInputError(
+                    f"it has {plural(count, 'box')}, and {plural(len(values), 'value')} of {name}"
+                )
         return [self._renamed({name: lists[name][n] for name in lists}) for n in range(count)]
 
     def _renamed(self, fields: Row) -> Row:

@@ -11,7 +11,7 @@ from labelmill.model.errors import BadInputError
 from labelmill.model.findings import Finding
 from labelmill.model.keypoints import distinct, from_slots, numbered
 from labelmill.model.schema import Box, Keypoint, Kitti3d, Object, Place, Size
-from labelmill.model.text import clean_name, decode_text, list_briefly
+from labelmill.model.text import clean_name, decode_text, list_briefly, plural
 from labelmill.model.trainer import RecordLayout
 
 Features = Mapping[str, Sequence[Any]]
@@ -99,7 +99,7 @@ class DetectionRecord:
             listed = ", ".join(f"{count} {key}" for key, count in lengths.items())
             raise BadInputError(f"its lists differ in length: {listed}")
         if self.count and not (self.ids or all(self.texts or [""])):
-            raise LabelsMissingError(f"it has {self.count} boxes but no class labels")
+            raise LabelsMissingError(f"it has {plural(self.count, 'box')} but no class labels")
         if self.layout is not RecordLayout.FRAME_PATH and self.highest > _MOST_NORMALISED:
             found = f"a coordinate is {self.highest:g}, not 0 to 1"
             raise BadInputError(f"boxes are not normalised: {found}")
@@ -140,7 +140,9 @@ class DetectionRecord:
             return (), []
         slots = len(xs) // max(self.count, 1)
         if {len(xs), len(ys), len(flags) or len(xs)} != {slots * self.count} or not slots:
-            raise BadInputError(f"its keypoint lists do not divide among its {self.count} boxes")
+            raise BadInputError(
+                f"its keypoint lists do not divide among its {plural(self.count, 'box')}"
+            )
         if any(isinstance(values[0], bytes) for values in (xs, ys, flags) if len(values)):
             raise BadInputError("its keypoints are text, not numbers")
         texts = self._list(_KEYPOINT + "text", kind=bytes)
@@ -163,7 +165,9 @@ class DetectionRecord:
                 raise BadInputError("its masks are numbers, but not one image of them a box")
             return list(np.asarray(values, np.float32).reshape(self.count, size[1], size[0]))
         if len(values) not in (0, self.count):
-            raise BadInputError(f"it has {self.count} boxes but {len(values)} masks")
+            raise BadInputError(
+                f"it has {plural(self.count, 'box')} but {plural(len(values), 'mask')}"
+            )
         return values
 
     def _first(self, kind: type, *keys: str) -> Any:

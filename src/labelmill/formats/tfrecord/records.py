@@ -10,6 +10,7 @@ from labelmill.formats.tfrecord.compression import expand_start, expanded, has_c
 from labelmill.formats.tfrecord.framing import FOOTER_SIZE, HEADER_SIZE, checksum
 from labelmill.model.errors import BadInputError
 from labelmill.model.limits import MAX_RECORD_BYTES, MAX_ZIP_RATIO, MB, ZIP_SUSPECT_BYTES
+from labelmill.model.text import plural
 from labelmill.storage.archive import ZIP_FAULTS
 from labelmill.storage.folder import Entry, Folder
 
@@ -84,7 +85,7 @@ def record_spans(folder: Folder, entry: Entry) -> Iterator[tuple[int, int]]:
             size = _payload_size(header, record, header)
             end = record.offset + HEADER_SIZE + size + FOOTER_SIZE
             if end > entry.size:
-                raise BadInputError(f"the file is cut short by {end - entry.size:,} bytes")
+                raise BadInputError(f"the file is cut short by {plural(end - entry.size, 'byte')}")
             yield record.offset, end
             record = Record(record.number + 1, end, None)
     except BadInputError as error:

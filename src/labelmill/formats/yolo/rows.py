@@ -12,7 +12,7 @@ from labelmill.model import masks
 from labelmill.model.errors import BadInputError
 from labelmill.model.keypoints import from_slots
 from labelmill.model.schema import Box, Object, Polygons, Size
-from labelmill.model.text import parse_number, quoted
+from labelmill.model.text import parse_number, plural, quoted
 
 _SEPARATOR = re.compile(r",?[\s;]+")
 # A coordinate from this on is no fraction of the image.
@@ -132,7 +132,7 @@ def parse_fields(fields: list[str]) -> tuple[int, list[float]]:
 
 def sort_values(index: int, values: list[float], layout: Layout, config: Config) -> Row:
     """Raises BadInputError if the row does not fit the layout."""
-    rest, fields = values[bool(layout.before) :], f"it has {len(values) + 1} fields"
+    rest, fields = values[bool(layout.before) :], f"it has {plural(len(values) + 1, 'field')}"
     if len(rest) < 4:
         raise BadInputError(f"{fields}, and a box needs {5 + bool(layout.before)}")
     if layout.after == "anything":
