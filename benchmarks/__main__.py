@@ -1,6 +1,7 @@
 """Measure labelmill against its peers and its targets. Exits 1 if a target is missed."""
 
 import argparse
+import compileall
 import importlib.util
 import os
 import sys
@@ -79,6 +80,8 @@ def parse_options(arguments: list[str] | None) -> argparse.Namespace:
 def main(arguments: list[str] | None = None) -> int:
     options = parse_options(arguments)
     os.environ.update(PEER_VARIABLES)
+    # The other tools were compiled as they were installed. An editable install is not.
+    compileall.compile_dir(PROJECT / "src", quiet=1)
     if importlib.util.find_spec("gcsfs"):
         print("gcsfs is installed, and slows Beam's import in every labelmill process.\n")
     missed = []
