@@ -9,7 +9,7 @@ PIP_INSTALL := -m pip install --quiet --disable-pip-version-check --compile
 # Without this, Google's client libraries probe for a cloud metadata server.
 export NO_GCE_CHECK := true
 
-.PHONY: demo test lint test-peers test-trainers test-trains test-install test-label-studio bench constraints clean
+.PHONY: demo test lint test-peers test-trainers test-trains test-install test-browser test-label-studio bench constraints clean
 
 demo: $(VENV)/.core-installed
 	$(BIN)/python -m demo.shapes build/demo/coco
@@ -36,6 +36,9 @@ test-trains: $(VENV)/.dev-installed
 
 test-install: $(VENV)/.dev-installed
 	$(BIN)/python -m pytest -n 2 -m install tests/install $(ARGS)
+
+test-browser: $(VENV)/.dev-installed
+	$(BIN)/python -m pytest -m browser tests/report $(ARGS)
 
 test-label-studio: $(VENV)/.dev-installed .envs/label-studio/.installed
 	$(BIN)/python -m pytest -m label_studio tests/label_studio $(ARGS)

@@ -9,83 +9,13 @@ from labelmill.model.findings import FINDING_TYPES, group_findings
 from labelmill.model.read_log import Detected
 from labelmill.model.schema import Box, ImageRef, Object, Sample
 from labelmill.model.summary import SplitCounts
+from labelmill.rules.catalogue import Catalogue, Entry
 from labelmill.rules.examples import Example
 from labelmill.rules.result import CheckResult, Histogram
 from labelmill.rules.verdict import Verdict
 from labelmill.storage.roots import Storage
-from tests.report.browser import CHROMIUM, chromium
 from tests.report.pages import boxes, parse
 from tests.support.datasets import make_coco, numbered, put, put_image
-
-NAMES = ["<script>", '"><img src=x onerror=alert(1)>', "{{ 7 * 7 }}", "кошка 猫"]
-
-
-@pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")
-def test_in_a_browser_names_are_text_and_nothing_is_fetched(tmp_path):
-    objects = [(name, (2, 12 * n, 30, 12 * n + 10)) for n, name in enumerate(NAMES)]
-    images = {"<b>&amp;.jpg": objects, "b.jpg": [("<script>", (40, 4, 90, 40))]}
-    page = tmp_path / "report.html"
-    labelmill.check(make_coco(tmp_path / "<i>", images), report=page)
-
-    with chromium(tmp_path / "profile") as browser:
-
-        def texts(selector):
-            return browser.evaluate(
-                f"[...document.querySelectorAll('{selector}')].map(e => e.innerText)"
-            )
-
-        browser.open(page)
-        assert set(texts(".gallery .box")) == set(NAMES) <= set(texts(".chart th"))
-        assert set(texts(".fault")) == {"<script>"}
-        assert "<b>&amp;.jpg" in texts("figcaption bdi")
-        assert texts("h1") == ["<i>"]
-        assert texts("script") == []
-        assert browser.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-        assert browser.console() == []
-        assert browser.requests() == [page.as_uri()]
-
-        # The policy holds, and the two checks above can fail.
-        put_image(tmp_path / "near.png")
-        text = page.read_text("utf-8").replace("<main>", '<main><img src="near.png">')
-        browser.open(put(tmp_path / "tampered.html", text))
-        assert browser.evaluate("document.images[0].naturalWidth") == 0
-        assert "Content Security Policy" in str(browser.console())
-        assert (tmp_path / "near.png").as_uri() in browser.requests()
-
-
-@pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")
-def test_the_controls(tmp_path):
-    make_coco(tmp_path / "in/train", numbered(4) | {"t.jpg": [("owl", (1, 1, 2, 30))]})
-    make_coco(tmp_path / "in/val", numbered(1))
-    labelmill.check(tmp_path / "in", report=tmp_path / "report.html")
-    with chromium(tmp_path / "profile") as browser:
-
-        def shown(selector):
-            every = f"[...document.querySelectorAll('{selector}')]"
-            return browser.evaluate(f"{every}.filter(e => e.checkVisibility()).length")
-
-        def choose(name, text):
-            options = f"[...document.querySelectorAll('#{name} option')]"
-            browser.evaluate(f"{options}.find(e => e.text == '{text}').selected = true")
-            return shown(".gallery figure")
-
-        browser.open(tmp_path / "report.html")
-        assert (shown(".gallery figure"), shown(".pair figure")) == (6, 2)
-        assert [choose("class", "cat"), choose("split", "val"), choose("class", "dog")] == [3, 1, 0]
-        assert [choose("class", "all"), choose("split", "all")] == [1, 6]
-        assert (choose("finding", "tiny-box"), shown(".pair")) == (1, 0)
-        choose("finding", "all")
-        for switch, selector in (
-            ("overlays", ".overlay"),
-            ("names", ".box bdi"),
-            ("boxes", ".box"),
-        ):
-            assert shown(selector)
-            browser.evaluate(f"document.getElementById('{switch}').click()")
-            assert not shown(selector)
-        image = "document.querySelector('.gallery img')"
-        widths = [browser.evaluate(f"{image}.click(), {image}.width") for _ in range(2)]
-        assert widths[0] > 1.3 * widths[1] and browser.console() == []
 
 
 @pytest.mark.parametrize("rejected", [0, 1])
@@ -102,11 +32,11 @@ def test_the_headline_counts_what_the_page_lists(tmp_path, rejected):
 
 def test_the_gallery_covers_every_class(tmp_path):
     rare = [f"rare{n}" for n in range(5)]
-    images = {f"{n}.jpg": [(name, (2, 2, 12, 12))] for n, name in enumerate(rare + ["cat"] * 295)}
+    images = {f"{n}.jpg": [(name, (2, 2, 12, 12))] for n, name in enumerate(rare + ["cat"] * 55)}
     source = make_coco(tmp_path / "in", images, (16, 16), masks=False)
     labelmill.check(source, report=tmp_path / "r.html")
     names = [boxes(figure)[0][0] for figure in parse(tmp_path / "r.html").find_class("gallery")[0]]
-    assert len(names) == 240 and sorted(names[:6]) == ["cat", *rare]
+    assert len(names) == 60 and sorted(names[:6]) == ["cat", *rare]
 
 
 def test_the_worst_dataset_stays_under_10_mb(tmp_path):
@@ -122,7 +52,7 @@ def test_the_worst_dataset_stays_under_10_mb(tmp_path):
         ok=False,
         trainer=None,
         sources=[Detected(long, "coco", long, long, long)] * 500,
-        splits={"train": SplitCounts(classes={f"{n}{long}": n + 1 for n in range(3000)})},
+        splits={"train": SplitCounts(24, classes={f"{n}{long}": n + 1 for n in range(3000)})},
         findings=findings,
         groups=group_findings(findings),
         ruled_out=[],
@@ -130,14 +60,16 @@ def test_the_worst_dataset_stays_under_10_mb(tmp_path):
         image_sizes={},
         box_sizes=Histogram(),
     )
-    page = tmp_path / "report.html"
-    write_report(str(page), Verdict(result, [Example(sample)] * 24, []), Storage())
+    page, gallery = tmp_path / "report.html", [Example(sample, position=n) for n in range(24)]
+    entry = Entry(long, long, "train", 720, 720, [long], [400], [], [], None, False, None)
+    catalogue = Catalogue([entry] * 24)
+    write_report(str(page), Verdict(result, gallery, [], catalogue=catalogue), Storage())
 
     assert page.stat().st_size < 10_000_000
     document = parse(page)
     assert 0 < len(document.xpath("//img")) < 24
     assert len(document.find_class("finding")) == len(FINDING_TYPES)
-    assert "Some pictures were left out" in document.text_content()
+    assert f"pictures of {len(document.xpath('//img'))} of 24 images" in document.text_content()
     assert "of 3,000 classes" in document.text_content()
 
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 from pycocotools import mask as coco_mask
 
-from labelmill.commands.report.pictures import draw
+from labelmill.commands.report.pictures import Painter
 from labelmill.model import codes, masks
 from labelmill.model.schema import Box, ImageRef, Object, Polygons, Sample
 from labelmill.rules.examples import Example
@@ -25,7 +25,7 @@ def folder(tmp_path_factory):
 def picture(folder, item, name="black.png", size=(80, 60), at_fault=False, exif="auto"):
     sample = Sample(name, ImageRef(str(folder), name, *size), (item,))
     finding = codes.BOX_EMPTY.at(sample.place_of(item), "") if at_fault else None
-    return draw(Example(sample, finding), Storage(), exif, lambda _: "#00ff00")
+    return Painter(Storage(), exif, {}, {}).draw(Example(sample, finding))
 
 
 @pytest.mark.parametrize("as_runs", [False, True])

@@ -104,8 +104,10 @@ def missing_splits(context: RuleContext) -> Iterator[Finding]:
         return
     pinned = _BESIDE_PINNED if context.job.pins else None
     if "train" not in splits:
+        can_draw = is_final and total.images > 1 and context.job.settings.val_split is None
+        flags = "--val-split 20%" if can_draw and not pinned else ""
         hint = pinned or (None if is_final else divide_anew(context))
-        yield codes.SPLIT_MISSING.at("train", "there are no training images", hint)
+        yield codes.SPLIT_MISSING.at("train", "there are no training images", hint, flags=flags)
     if is_final and "val" not in splits:
         yield codes.SPLIT_MISSING.at("val", "there are no validation images", pinned)
     for split, counts in splits.items() if is_final and not context.stats.segmented else ():

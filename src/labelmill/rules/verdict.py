@@ -3,18 +3,20 @@
 from collections.abc import Iterator
 from itertools import groupby
 
-from msgspec import Struct, structs
+from msgspec import Struct, field, structs
 
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError, UsageError
 from labelmill.model.findings import FINDING_TYPES, SEVERITIES, Finding, group_findings
-from labelmill.model.schema import UNSPLIT
+from labelmill.model.schema import UNSPLIT, Skeleton
 from labelmill.model.summary import SplitCounts
 from labelmill.rules.apply import apply_rules
 from labelmill.rules.base import RuleContext, shown_path
+from labelmill.rules.catalogue import Catalogue, make_catalogue
 from labelmill.rules.check_job import CheckJob
 from labelmill.rules.coverage import not_checked, ruled_out
 from labelmill.rules.examples import Example, gallery, offenders
+from labelmill.rules.predictions.exclusions import exclusion_lines
 from labelmill.rules.predictions.result import SuspectExample
 from labelmill.rules.predictions.review import Review, review
 from labelmill.rules.result import CheckResult, Histogram
@@ -35,6 +37,11 @@ class Verdict(Struct):
     gallery: list[Example]
     offenders: list[Example]
     suspects: list[SuspectExample] = []
+    catalogue: Catalogue = field(default_factory=Catalogue)
+    skeletons: list[tuple[str, Skeleton]] = []
+    """Each pair is a class and its skeleton."""
+    convert: str = "labelmill convert PATH -o OUTPUT"
+    """The command that the findings' hints name."""
 
 
 def judge(job: CheckJob, selected: str, found: Gathered) -> Verdict:
@@ -81,8 +88,19 @@ def judge(job: CheckJob, selected: str, found: Gathered) -> Verdict:
     )
     if not job.keeps_examples:
         return Verdict(result, [], [])
-    faulty = list(offenders(context, findings))
-    return Verdict(result, gallery(context, findings), faulty, reviewed.examples)
+    images = inventory.images
+    catalogue, listed = make_catalogue(
+        images, exclusion_lines(job, images), findings, groups, context.pairs, reviewed.suspects
+    )
+    return Verdict(
+        result=result,
+        gallery=gallery(context, listed),
+        offenders=list(offenders(context, findings, listed)),
+        suspects=reviewed.examples,
+        catalogue=catalogue,
+        skeletons=sorted(set(inventory.log.skeletons)),
+        convert=job.convert,
+    )
 
 
 def _review(job: CheckJob, inventory: Inventory) -> Review:

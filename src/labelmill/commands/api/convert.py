@@ -132,8 +132,9 @@ def run_conversion(
     report: Location | None = None,
     progress: Callable[[], AbstractContextManager[Progress]] = lambda: nullcontext(Progress()),
     show: Callable[[Summary], object] = lambda summary: None,
+    command: Sequence[str] = (),
 ) -> Summary:
-    """Returns the summary, also of a run that failed."""
+    """Return the summary, also of a run that failed. The report repeats the user's `command`."""
     if report:
         # Imported late, since it takes the whole of check with it.
         from labelmill.commands.api.report import report_conversion
@@ -150,7 +151,7 @@ def run_conversion(
     show(summary)
     if report and not is_detached(job.settings):
         with progress() as counts:
-            report_conversion(absolute(report), job, sources, summary, counts)
+            report_conversion(absolute(report), job, sources, summary, counts, command)
     return summary
 
 

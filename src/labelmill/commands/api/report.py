@@ -1,5 +1,6 @@
 """The report of a conversion."""
 
+import shlex
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -14,6 +15,7 @@ from labelmill.formats.sources.source import Source
 from labelmill.model.options import Settings
 from labelmill.model.registry import READERS
 from labelmill.model.summary import Summary
+from labelmill.rules.base import convert_command
 from labelmill.rules.check_job import CheckJob
 from labelmill.rules.spec import TrainingSpec
 from labelmill.rules.verdict import Verdict
@@ -29,7 +31,12 @@ _PICTURED = {
 
 
 def report_conversion(
-    url: str, job: Job, sources: Sequence[Source], summary: Summary, progress: Progress
+    url: str,
+    job: Job,
+    sources: Sequence[Source],
+    summary: Summary,
+    progress: Progress,
+    command: Sequence[str],
 ) -> None:
     """Read back what was published, or the sources if nothing was, and write the page."""
 
@@ -58,13 +65,14 @@ def report_conversion(
             verdict, exif = run(stack.enter_context(output)), "auto"
         offenders = before.offenders if before else []
         own = [e for e in offenders if e.finding and e.finding.code in found]
-        write_report(
-            url,
-            verdict,
-            job.storage,
-            exif,
-            Conversion(summary, own, job.settings.exif, is_read_back),
+        made = Conversion(
+            summary=summary,
+            command=command or shlex.split(convert_command(sources)),
+            offenders=own if is_read_back else [],
+            exif=job.settings.exif,
+            is_read_back=is_read_back,
         )
+        write_report(url, verdict, job.storage, exif, made)
 
 
 def _for_reading_back(job: Job) -> Settings:

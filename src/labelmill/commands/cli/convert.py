@@ -57,7 +57,7 @@ def convert_and_print(
     from labelmill.storage.roots import absolute
 
     show = partial(print_summary, command=command, as_json=as_json)
-    summary = run_conversion(job, sources, report, showing_progress, show)
+    summary = run_conversion(job, sources, report, showing_progress, show, command)
     has_failed = summary.status == "failed"
     if report:
         line = f"Report: {without_credentials(absolute(report))}"

@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 
 from labelmill.model.text import plural
 from labelmill.rules.result import CheckResult
 
-_MOST_CLASSES, _RAREST_CLASSES = 20, 5
+_MOST_CLASSES, _RAREST_CLASSES = 30, 10
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,8 @@ class Chart:
     rows: Mapping[str, Mapping[str, int]]
     """For each label, the parts of its bar by split; "" stands for all splits."""
     note: str = ""
+    colours: Mapping[str, str] = field(default_factory=dict)
+    """The colours of the labels that are classes."""
 
     @property
     def longest(self) -> int:
@@ -31,14 +33,14 @@ def class_totals(result: CheckResult) -> list[tuple[str, int]]:
     return sorted(totals.items(), key=lambda pair: (-pair[1], pair[0]))
 
 
-def charts(result: CheckResult) -> list[Chart]:
+def charts(result: CheckResult, colours: Mapping[str, str]) -> list[Chart]:
     splits = {name: {name: counts.images} for name, counts in result.splits.items()}
     by_split = Chart("Images by split", splits)
-    found = [_classes(result), by_split, _box_sizes(result), _image_sizes(result)]
+    found = [_classes(result, colours), by_split, _box_sizes(result), _image_sizes(result)]
     return [chart for chart in found if chart.longest]
 
 
-def _classes(result: CheckResult) -> Chart:
+def _classes(result: CheckResult, colours: Mapping[str, str]) -> Chart:
     names, note = [name for name, _ in class_totals(result)], ""
     if len(names) > _MOST_CLASSES + _RAREST_CLASSES:
         note = (
@@ -50,7 +52,7 @@ def _classes(result: CheckResult) -> Chart:
         name: {split: counts.classes.get(name, 0) for split, counts in result.splits.items()}
         for name in names
     }
-    return Chart("Objects by class and split", rows, note)
+    return Chart("Objects by class and split", rows, note, colours)
 
 
 def _box_sizes(result: CheckResult) -> Chart:

@@ -1,43 +1,50 @@
 """A verdict as one HTML page that needs nothing else."""
 
-import re
+import base64
+import hashlib
+import shlex
 import uuid
-import zlib
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
+from importlib import resources
 
 import jinja2
-from msgspec import structs
 
 from labelmill.commands.report.charts import charts, class_totals
-from labelmill.commands.report.pictures import Thumbnail, draw, draw_suspect
+from labelmill.commands.report.colours import class_colours
+from labelmill.commands.report.decision import decide, first_step
+from labelmill.commands.report.groups import Groups, list_groups
+from labelmill.commands.report.listing import clip, pack_listing
+from labelmill.commands.report.pictures import LARGE_SIDE, Painter, Thumbnail
+from labelmill.commands.rerun import rerun_command
 from labelmill.model.errors import UsageError
 from labelmill.model.summary import Summary
 from labelmill.model.text import plural
 from labelmill.rules.examples import Example
-from labelmill.rules.result import CheckResult
 from labelmill.rules.verdict import Verdict
 from labelmill.storage.roots import Storage, split_url
 from labelmill.storage.schemes import without_credentials
 
 MAX_REPORT_BYTES = 10_000_000
-_EXAMPLES, _PICTURES, _LARGE_PICTURES, _CHOICES = 8, 256, 24, 300
-# These colours are light enough for dark text, and none resembles the red of a fault.
-_PALETTE = (
-    "#4cc9f0", "#ffd23f", "#7ae582", "#c8a2ff", "#ff9f45", "#2ee6c5",
-    "#f7aef8", "#c5e84a", "#8fa8ff", "#e6c79c", "#b8f2e6", "#d9d9d9",
-)  # fmt: skip
-# Controls, lone surrogates, and marks that would reverse the text after them.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
+# The findings' own pictures may take this share of the room that the text leaves.
+_SHARE_OF_CASES = 0.3
+_CASE_SIDE, _SMALL_SIDE = 480, 400
+# Of a gallery of up to so many pictures all are large, and of a longer one the first few.
+_ALL_LARGE, _FIRST_LARGE = 90, 24
+_SPARE_BYTES = 1000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Conversion:
     summary: Summary
+    command: Sequence[str]
+    """The words of the command that made it."""
     offenders: Sequence[Example]
     """These examples come from the sources, not from the export."""
     exif: str
-    is_read_back: bool = True
+    is_read_back: bool
 
 
 def claim_report(
@@ -63,85 +70,99 @@ def claim_report(
 def write_report(
     url: str, verdict: Verdict, storage: Storage, exif: str = "auto", made: Conversion | None = None
 ) -> None:
-    result, totals = verdict.result, class_totals(verdict.result)
-    ranks = {name: rank for rank, (name, _) in enumerate(totals)}
-
-    def colour_of(name: str) -> str:
-        rank = ranks.get(name, zlib.crc32(name.encode(errors="replace")))
-        return _PALETTE[rank % len(_PALETTE)]
-
-    def thumbnails(examples: Sequence[Example], exif: str) -> list[Thumbnail]:
-        drawn = []
-        for number, example in enumerate(examples[:_PICTURES]):
-            picture = draw(example, storage, exif, colour_of, is_large=number < _LARGE_PICTURES)
-            if picture and example.twin:
-                duplicate = draw(Example(example.twin), storage, exif, colour_of, is_large=False)
-                picture = replace(picture, duplicate=duplicate)
-            if picture:
-                drawn.append(picture)
-        return drawn
-
-    suspects = (draw_suspect(each, storage, exif, colour_of) for each in verdict.suspects)
-    pictures = {
-        "suspects": list(filter(None, suspects)),
-        "gallery": thumbnails(verdict.gallery, exif),
-        "offenders": thumbnails(verdict.offenders, exif),
-        "source_offenders": thumbnails(made.offenders, made.exif) if made else [],
+    result, summary = verdict.result, made.summary if made else None
+    words = made.command if made else shlex.split(verdict.convert)
+    convert = rerun_command(words, "")
+    groups = list_groups(verdict, summary, convert)
+    colours = class_colours([name for name, _ in class_totals(result)])
+    listing, listed = pack_listing(verdict.catalogue, groups, result.suspects, colours)
+    script = resources.files(__package__).joinpath("templates/page.js").read_text("utf-8")
+    parts = {
+        "result": result,
+        "summary": summary,
+        "is_read_back": bool(made and made.is_read_back),
+        "decision": decide(result, groups.listed, summary),
+        "step": first_step(result, groups.listed, summary, words),
+        "convert": convert,
+        "groups": groups.listed,
+        "charts": charts(result, colours),
+        "colours": colours,
+        "listing": listing,
+        "listed": listed,
+        "duplicate_groups": verdict.catalogue.duplicate_groups,
+        "script": script,
+        "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     }
-    template, examples, is_cut = _template(), _EXAMPLES, False
-    while True:
-        page = template.render(
-            choices=_choices([picture for each in pictures.values() for picture in each]),
-            conclusion=_conclusion(result, made),
-            result=result,
-            summary=made.summary if made else None,
-            is_read_back=bool(made and made.is_read_back),
-            charts=charts(result),
-            classes=len(totals),
-            examples=examples,
-            is_cut=is_cut,
-            **pictures,
-        ).encode()
-        # Text and lists are clipped, so a page without pictures is far below the limit.
-        if len(page) < MAX_REPORT_BYTES or not any(pictures.values()):
-            break
-        most = max(pictures, key=lambda name: len(pictures[name]))
-        del pictures[most][len(pictures[most]) * 5 // 6 :]
-        examples, is_cut = max(examples - 1, 2), True
+    template = _templates().get_template("page.html")
+    # Text and lists are clipped, so a page without pictures is below the limit.
+    bare = template.render(parts, cases={}, gallery=[]).encode()
+    room = MAX_REPORT_BYTES - len(bare) - _SPARE_BYTES
+
+    edges = {name: skeleton.edges for name, skeleton in verdict.skeletons}
+    painter = Painter(storage, exif, colours, edges)
+    cases = defaultdict[int, list[str]](list)
+    pictured = _cases(groups, verdict.offenders, painter, made)
+    for number, html in _within(pictured, room * _SHARE_OF_CASES):
+        cases[number].append(html)
+        room -= len(html.encode())
+    gallery = [html for _, html in _within(_gallery(verdict, painter, listed), room)]
     parent, name = split_url(url)
-    storage.folder(parent).write(name, page)
-
-
-def _choices(pictures: Sequence[Thumbnail]) -> dict[str, dict[str, int]]:
-    """Number each filter's values, since a user's text must not become a CSS selector."""
-    filters = ("split", "class", "finding")
-    values = {name: sorted({v for p in pictures for v in p.tags[name]}) for name in filters}
-    return {
-        name: {value: n for n, value in enumerate(each[:_CHOICES])} for name, each in values.items()
-    }
-
-
-def _conclusion(result: CheckResult, made: Conversion | None) -> str:
-    """Count all that the page lists, including the conversion's findings."""
-    own = made.summary.findings if made else []
-    listed = structs.replace(result, groups=[*result.groups, *own])
-    if not result.ok or all(group.severity != "error" for group in own):
-        return listed.conclusion()
-    errors, warnings = (sum(g.severity == s for g in listed.groups) for s in ("error", "warning"))
-    return (
-        f"Published without what was rejected: {plural(errors, 'kind')} of error "
-        f"and {plural(warnings, 'kind')} of warning."
+    storage.folder(parent).write(
+        name, template.render(parts, cases=cases, gallery=gallery).encode()
     )
 
 
-def _clip(text: str, most: int = 400) -> str:
-    """Cut out the middle, since the end of a path or message matters most."""
-    if len(text) > most:
-        text = f"{text[: most // 2]}…{text[-(most // 2) :]}"
-    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+def _cases(
+    groups: Groups, checked: Sequence[Example], painter: Painter, made: Conversion | None
+) -> Iterator[tuple[int, str]]:
+    """Yield the figures of each group's first cases, with the group's position."""
+    of_sources = replace(painter, exif=made.exif) if made else painter
+    for number, group in enumerate(groups.listed):
+        kinds = {kind for kind, position in groups.positions.items() if position == number}
+        own = [e for e in checked if e.finding and (e.finding.code, e.finding.severity) in kinds]
+        for example in own:
+            both = filter(None, (example.original, example))
+            yield number, "".join(_figure(painter.draw(each, _CASE_SIDE)) for each in both)
+        for example in made.offenders if made and not own else ():
+            if example.finding and example.finding.code == group.code:
+                # The page lists the images of the export, and this is one of the sources.
+                unlisted = Example(example.sample, example.finding)
+                yield number, _figure(of_sources.draw(unlisted, _CASE_SIDE))
 
 
-def _template() -> jinja2.Template:
+def _gallery(verdict: Verdict, painter: Painter, listed: int) -> Iterator[tuple[int, str]]:
+    """Yield the figures of the catalogue's first images, with their positions."""
+    for number, example in enumerate(verdict.gallery):
+        position = example.position
+        if position is None or position >= listed:
+            continue
+        entry = verdict.catalogue.entries[position]
+        is_large = len(verdict.gallery) <= _ALL_LARGE or number < _FIRST_LARGE
+        side = LARGE_SIDE if is_large else _SMALL_SIDE
+        if entry.suspect is not None and entry.suspect < len(verdict.suspects):
+            doubt = verdict.suspects[entry.suspect]
+            note = f"{doubt.suspect.score:.2f}, {doubt.suspect.kind}: {doubt.suspect.describe()}"
+            yield position, _figure(painter.draw_suspect(example, doubt, side), note)
+        else:
+            yield position, _figure(painter.draw(example, side, entry.findings))
+
+
+def _within(figures: Iterable[tuple[int, str]], room: float) -> Iterator[tuple[int, str]]:
+    """Stop at the first figure that does not fit in so many bytes."""
+    for number, html in figures:
+        if (room := room - len(html.encode())) < 0:
+            return
+        if html:
+            yield number, html
+
+
+def _figure(picture: Thumbnail | None, doubt: str = "") -> str:
+    template = _templates().get_template("figure.html")
+    return template.render(picture=picture, doubt=doubt) if picture else ""
+
+
+@cache
+def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("labelmill.commands.report"),
         autoescape=True,
@@ -149,6 +170,6 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"clip": _clip, "plural": plural, "number": "{:,}".format}
+    environment.filters |= {"clip": clip, "plural": plural, "number": "{:,}".format}
     environment.filters["public"] = without_credentials
-    return environment.get_template("page.html")
+    return environment

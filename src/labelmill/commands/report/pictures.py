@@ -3,7 +3,7 @@
 import base64
 import io
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,20 +11,21 @@ from msgspec import structs
 from numpy.typing import NDArray
 from PIL import Image, ImageColor, ImageDraw
 
+from labelmill.commands.report.colours import FAULT_COLOUR
 from labelmill.model import masks
 from labelmill.model.errors import BadInputError
-from labelmill.model.schema import UNSPLIT, Box, Mask, Object, Runs, Sample, Size
+from labelmill.model.findings import Finding
+from labelmill.model.schema import Box, Mask, Object, Place, Runs, Sample, Size
 from labelmill.rules.examples import Example
 from labelmill.rules.predictions.result import SuspectExample
 from labelmill.storage.images import decode_image, inspect_image, turn_upright
 from labelmill.storage.roots import Storage
 
-FAULT_COLOUR = "#ff2d55"
-_BACKDROP = "#232833"
-_GALLERY_SIDE, _SMALL_SIDE, _QUALITY = 720, 400, 72
-_MOST_OBJECTS, _MOST_POINTS = 150, 20_000
-# The usual size of a label, in percent of a picture's height.
-_LABEL_HEIGHT, _LABEL_WIDTH = 6, 20
+LARGE_SIDE = 720
+_BACKDROP, _UNKNOWN_CLASS, _QUALITY = "#232833", "#d9d9d9", 65
+_MOST_OBJECTS, _MOST_POINTS, _MOST_KEYPOINTS = 150, 20_000, 400
+# The usual sizes of a picture in the grid, and of a letter of a label, in CSS pixels.
+_THUMBNAIL, _LETTER = (260, 195), (8, 16)
 _LEAST_VIEW, _LEAST_MARK, _MASK_OPACITY = 40, 0.02, 0.42
 
 
@@ -40,8 +41,25 @@ class Mark:
     label: str
     is_fault: bool
     is_quiet: bool
-    """Whether its label shows only under the mouse pointer."""
+    """Whether its label shows in the grid only under the mouse pointer."""
     is_predicted: bool = False
+
+
+@dataclass(frozen=True)
+class Point:
+    """A keypoint, in percent of the picture."""
+
+    name: str
+    x: float
+    y: float
+    is_visible: bool
+
+
+@dataclass(frozen=True)
+class Pose:
+    colour: str
+    points: list[Point]
+    edges: list[tuple[Point, Point]]
 
 
 @dataclass(frozen=True)
@@ -52,95 +70,119 @@ class Thumbnail:
     width: int
     height: int
     marks: list[Mark]
+    poses: list[Pose]
     note: str
     overlay: str
-    """A transparent PNG of the masks and keypoints in base64, if there are any."""
-    duplicate: "Thumbnail | None" = None
+    """A transparent PNG of the masks in base64, if there are any."""
 
-    @property
-    def tags(self) -> dict[str, set[str]]:
-        """The page's filters match these values."""
-        sample, finding = self.example.sample, self.example.finding
-        return {
-            "split": {sample.split or UNSPLIT},
-            "class": {*sample.region_names, *(item.name for item in sample.objects)},
-            "finding": {finding.code} if finding else set(self.example.codes),
+
+@dataclass(frozen=True)
+class Painter:
+    storage: Storage
+    exif: str
+    colours: Mapping[str, str]
+    edges: Mapping[str, Sequence[tuple[str, str]]]
+    """For each class, the pairs of keypoints that its skeleton joins."""
+
+    def draw(
+        self, example: Example, side: int = LARGE_SIDE, findings: Sequence[Finding] = ()
+    ) -> Thumbnail | None:
+        """Return None if the image cannot be read.
+
+        The view closes in on the object of the example's finding. Those of `findings` are red too.
+        """
+        sample = example.sample
+        try:
+            image = _in_label_frame(self.storage.read_image(sample.image), sample, self.exif)
+        except (BadInputError, FileNotFoundError, PermissionError):
+            return None
+        frame = Box(0, 0, image.width, image.height)
+        focus = _object_at(sample, example.finding.place) if example.finding else None
+        named = (_object_at(sample, f.place) for f in findings if f.severity != "info")
+        faults = {id(item): item for item in (focus, *named) if item}
+        view = _view_around(focus, frame) if focus else frame
+        scale = side / max(view.width, view.height)
+        size = max(1, round(view.width * scale)), max(1, round(view.height * scale))
+        pixels = np.zeros((size[1], size[0], 4), np.uint8)
+
+        for region in sample.regions or () if not sample.objects else ():
+            if region.name:
+                _tint(pixels, _mask_in_view(region.mask, view, size), self._colour(region.name))
+        shown = [item for item in sample.objects if id(item) not in faults][:_MOST_OBJECTS]
+        shown += faults.values()
+        marks, poses, room = list[Mark](), list[Pose](), _MOST_KEYPOINTS
+        for item in shown:
+            is_fault = id(item) in faults
+            colour = FAULT_COLOUR if is_fault else self._colour(item.name)
+            if item.mask and (is_fault or not focus):
+                _tint(pixels, _mask_in_view(item.mask, view, size), colour)
+            if place := _place(item.box, view, is_fault):
+                is_quiet = not is_fault and bool(
+                    focus or _is_crowded(place, item.name, marks, size)
+                )
+                marks.append(Mark(*place, colour, item.name, is_fault, is_quiet))
+            if item.keypoints and (room := room - len(item.keypoints)) >= 0:
+                poses.append(self._pose(item, view, colour))
+
+        note = ""
+        if focus and not _overlap(_ordered(focus.box), view):
+            note = "The box is too far away to show; the mark points to it."
+        elif len(shown) < len(sample.objects):
+            note = f"The first {len(shown)} objects are drawn."
+        elif room < 0:
+            note = f"The keypoints of the first {len(poses)} objects are drawn."
+        tints = Image.fromarray(pixels)
+        return Thumbnail(
+            example=example,
+            jpeg=_in_base64(_crop(image, view, size), "jpeg", quality=_QUALITY, optimize=True),
+            width=size[0],
+            height=size[1],
+            marks=marks,
+            poses=poses,
+            note=note,
+            overlay=_in_base64(tints.quantize(64), "png") if tints.getbbox() else "",
+        )
+
+    def draw_suspect(
+        self, example: Example, doubt: SuspectExample, side: int = LARGE_SIDE
+    ) -> Thumbnail | None:
+        """Draw the labels and the predictions together. Only the doubted ones show their names."""
+        sample = doubt.sample
+        if not (picture := self.draw(Example(sample), side)):
+            return None
+        frame, marks = Box(0, 0, sample.image.width, sample.image.height), []
+        for items, doubted, is_predicted in (
+            (sample.objects, doubt.label, False),
+            (doubt.predictions, doubt.prediction, True),
+        ):
+            for number, item in enumerate(items):
+                is_fault = number == doubted
+                if (is_fault or number < _MOST_OBJECTS) and (
+                    place := _place(item.box, frame, is_fault)
+                ):
+                    colour = FAULT_COLOUR if is_fault else self._colour(item.name)
+                    name = f"{item.name} {item.score:.2f}" if is_predicted else item.name
+                    marks.append(Mark(*place, colour, name, is_fault, not is_fault, is_predicted))
+        marks.sort(key=lambda mark: mark.is_fault)
+        return replace(picture, example=example, marks=marks)
+
+    def _colour(self, name: str) -> str:
+        return self.colours.get(name, _UNKNOWN_CLASS)
+
+    def _pose(self, item: Object, view: Box, colour: str) -> Pose:
+        points = {
+            point.name: Point(
+                name=point.name,
+                x=round(100 * (point.x - view.xmin) / view.width, 1),
+                y=round(100 * (point.y - view.ymin) / view.height, 1),
+                is_visible=point.visible,
+            )
+            for point in item.keypoints
+            if view.xmin <= point.x <= view.xmax and view.ymin <= point.y <= view.ymax
         }
-
-
-def draw(
-    example: Example,
-    storage: Storage,
-    exif: str,
-    colour_of: Callable[[str], str],
-    is_large: bool = True,
-) -> Thumbnail | None:
-    """Return None if the image cannot be read."""
-    sample = example.sample
-    try:
-        image = _in_label_frame(storage.read_image(sample.image), sample, exif)
-    except (BadInputError, FileNotFoundError, PermissionError):
-        return None
-    frame = Box(0, 0, image.width, image.height)
-    fault = _offending_object(example)
-    view = _view_around(fault, frame) if fault else frame
-    side = _GALLERY_SIDE if is_large and not example.finding else _SMALL_SIDE
-    scale = side / max(view.width, view.height)
-    size = max(1, round(view.width * scale)), max(1, round(view.height * scale))
-    pixels = np.zeros((size[1], size[0], 4), np.uint8)
-
-    for region in sample.regions or () if not sample.objects else ():
-        if region.name:
-            _tint(pixels, _mask_in_view(region.mask, view, size), colour_of(region.name))
-    others = [item for item in sample.objects if item is not fault][:_MOST_OBJECTS]
-    shown = [(item, colour_of(item.name)) for item in others]
-    shown += [(fault, FAULT_COLOUR)] if fault else []
-    marks: list[Mark] = []
-    for item, colour in shown:
-        is_fault = item is fault
-        if item.mask and (is_fault or not fault):
-            _tint(pixels, _mask_in_view(item.mask, view, size), colour)
-        if place := _place(item.box, view, is_fault):
-            is_quiet = not is_fault and (bool(fault) or _is_crowded(place, item.name, marks, size))
-            marks.append(Mark(*place, colour, item.name, is_fault, is_quiet))
-
-    note = ""
-    if fault and not _overlap(_ordered(fault.box), view):
-        note = "The box is too far away to show; the mark points to it."
-    elif len(shown) < len(sample.objects):
-        note = f"The first {len(shown)} objects are drawn."
-    picture = Image.fromarray(pixels)
-    for item, colour in shown:
-        _dot_keypoints(picture, item, view, colour)
-    jpeg = _in_base64(_crop(image, view, size), "jpeg", quality=_QUALITY)
-    overlay = _in_base64(picture.quantize(64), "png") if picture.getbbox() else ""
-    return Thumbnail(example, jpeg, picture.width, picture.height, marks, note, overlay)
-
-
-def draw_suspect(
-    example: SuspectExample, storage: Storage, exif: str, colour_of: Callable[[str], str]
-) -> Thumbnail | None:
-    """Draw the labels and the predictions together. Only the doubted ones show their names."""
-    sample = example.sample
-    if not (picture := draw(Example(sample.replace(objects=())), storage, exif, colour_of)):
-        return None
-    frame, marks = Box(0, 0, sample.image.width, sample.image.height), []
-    for items, doubted, is_predicted in (
-        (sample.objects, example.label, False),
-        (example.predictions, example.prediction, True),
-    ):
-        for number, item in enumerate(items):
-            is_fault = number == doubted
-            if (is_fault or number < _MOST_OBJECTS) and (
-                place := _place(item.box, frame, is_fault)
-            ):
-                colour = FAULT_COLOUR if is_fault else colour_of(item.name)
-                name = f"{item.name} {item.score:.2f}" if is_predicted else item.name
-                marks.append(Mark(*place, colour, name, is_fault, not is_fault, is_predicted))
-    suspect = example.suspect
-    note = f"{suspect.score:.2f}, {suspect.kind}: {suspect.describe()}"
-    marks.sort(key=lambda mark: mark.is_fault)
-    return replace(picture, example=Example(sample), marks=marks, note=note)
+        edges = self.edges.get(item.name, ())
+        joined = [(points[a], points[b]) for a, b in edges if a in points and b in points]
+        return Pose(colour, list(points.values()), joined)
 
 
 def _in_base64(image: Image.Image, format: str, **options: int) -> str:
@@ -163,9 +205,8 @@ def _in_label_frame(data: bytes, sample: Sample, exif: str) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def _offending_object(example: Example) -> Object | None:
-    sample, place = example.sample, example.finding and example.finding.place
-    named = [o for o in sample.objects if place and sample.place_of(o).object == place.object]
+def _object_at(sample: Sample, place: Place) -> Object | None:
+    named = [o for o in sample.objects if sample.place_of(o).object == place.object]
     # An object without a place of its own is named by its class, which several may share.
     exact = (item for item in named if sample.place_of(item) == place)
     return next(exact, named[0] if len(named) == 1 else None)
@@ -209,14 +250,15 @@ def _start(low: float, high: float, length: float, side: float) -> float:
 
 
 def _is_crowded(place: Sequence[float], name: str, marks: list[Mark], size: Size) -> bool:
-    """Whether its label would cover one that says the same."""
-    return any(
-        mark.label == name
-        and not mark.is_quiet
-        and abs(mark.top - place[1]) < _LABEL_HEIGHT
-        and abs(mark.left - place[0]) * size[0] / size[1] < _LABEL_WIDTH
-        for mark in marks
-    )
+    """Whether its label would cover another in a thumbnail."""
+    scale = min(_THUMBNAIL[0] / size[0], _THUMBNAIL[1] / size[1]) / 100
+
+    def covers(mark: Mark) -> bool:
+        across = (mark.left - place[0]) * size[0] * scale
+        down = (mark.top - place[1]) * size[1] * scale
+        return abs(down) < _LETTER[1] and -len(mark.label) < across / _LETTER[0] < len(name)
+
+    return any(covers(mark) for mark in marks if not mark.is_quiet)
 
 
 def _crop(image: Image.Image, view: Box, size: Size) -> Image.Image:
@@ -278,16 +320,6 @@ def _rings_in_view(rings: Sequence[Sequence[float]], view: Box, size: Size) -> N
             points *= (size[0] / view.width, size[1] / view.height)
             pen.polygon(points.clip(-1e5, 1e5).ravel().tolist(), fill=1)
     return np.asarray(canvas, bool)
-
-
-def _dot_keypoints(picture: Image.Image, item: Object, view: Box, colour: str) -> None:
-    """A hidden point is hollow."""
-    pen = ImageDraw.Draw(picture)
-    for point in item.keypoints:
-        if view.xmin <= point.x <= view.xmax and view.ymin <= point.y <= view.ymax:
-            x = (point.x - view.xmin) * picture.width / view.width
-            y = (point.y - view.ymin) * picture.height / view.height
-            pen.circle((x, y), 4, colour if point.visible else None, "white", 2)
 
 
 def _tint(pixels: NDArray[np.uint8], inside: NDArray[np.bool_], colour: str) -> None:

@@ -1,5 +1,6 @@
 """Names for --exclude that fit an image both in its source and in an export of that."""
 
+import re
 from collections import Counter
 
 from labelmill.formats.sources import paths
@@ -8,6 +9,8 @@ from labelmill.storage.folder import WORK_FOLDER
 from labelmill.storage.tables import Table, read_parquet, values_of
 
 _INDEX = f"{WORK_FOLDER}/index/images.parquet"
+# A list loses these from the start of a line, or takes the line for a comment.
+_LOST_START = re.compile(r'[\s#",;]')
 
 
 def exclusion_lines(job: CheckJob, images: Table) -> list[str]:
@@ -21,11 +24,9 @@ def exclusion_lines(job: CheckJob, images: Table) -> list[str]:
         if stems[paths.folded_stem(original)] > 1:
             return original
         is_transcoded = paths.suffix_of(original) != paths.suffix_of(path)
-        name = paths.stem_of(original) if is_transcoded else paths.name_of(original)
-        # A line that starts with # is a comment.
-        return f"./{name}" if name.lstrip().startswith("#") else name
+        return paths.stem_of(original) if is_transcoded else paths.name_of(original)
 
-    return list(map(line, own))
+    return [f"./{name}" if _LOST_START.match(name) else name for name in map(line, own)]
 
 
 def _originals(job: CheckJob) -> dict[str, str]:
@@ -40,4 +41,9 @@ def _originals(job: CheckJob) -> dict[str, str]:
 
 def _paths(images: Table) -> list[str]:
     sources, keys = list(values_of(images["source"])), list(values_of(images["key"]))
-    return list(map("{}/{}".format, sources, keys)) if len(set(sources)) > 1 else keys
+    if len(set(sources)) > 1:
+        return list(map("{}/{}".format, sources, keys))
+    # A key that is the end of another would name both images.
+    endings = (key.split("/", n + 1)[-1] for key in keys for n in range(key.count("/")))
+    shared = set(keys).intersection(endings)
+    return [f"{sources[0]}/{key}" if key in shared else key for key in keys]

@@ -26,7 +26,7 @@ from labelmill.storage.tables import distinct, in_blocks
 
 SUSPECT_LIST = "suspects"
 """The name of a scratch file."""
-_MOST_SUSPECTS, _MOST_PICTURED, _MOST_DRAWN = 25_000, 48, 150
+_MOST_SUSPECTS, _MOST_PICTURED, _MOST_DRAWN = 25_000, 400, 150
 _BOXES_LEARNED_FROM, _IMAGES_PER_BLOCK = 300_000, 500
 
 
