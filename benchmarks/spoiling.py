@@ -52,8 +52,8 @@ class Simulation:
         shares = 1 / np.arange(1, self.classes + 1) ** self.is_realistic
         classes = random.choice(self.classes, count, p=shares / shares.sum())
         labels = Labels(random_boxes(count, self.sides, random), classes, np.zeros(count, bool))
-        parts = self._true(labels, random), self._false(random)
-        boxes, found, scores = map(np.concatenate, zip(*parts, strict=True))
+        true, false = self._true(labels, random), self._false(random)
+        boxes, found, scores = (np.r_[a, b] for a, b in zip(true, false, strict=True))
         order = np.argsort(-scores)
         return Scene(labels, Detections(boxes[order], found[order], scores[order] ** self.power))
 
@@ -118,7 +118,8 @@ def spoil(
 
 
 def _spoiled(photo: Photo, choices: Sequence[int], kind: str, random: Generator) -> Labels:
-    boxes, classes, is_crowd = (column.copy() for column in photo.scene.labels)
+    labels = photo.scene.labels
+    boxes, classes, is_crowd = labels.boxes.copy(), labels.classes.copy(), labels.is_crowd
     n = random.choice(np.flatnonzero(~is_crowd))
     if kind == "missing":
         return Labels(np.delete(boxes, n, 0), np.delete(classes, n), np.delete(is_crowd, n))
@@ -138,7 +139,7 @@ def _spoiled(photo: Photo, choices: Sequence[int], kind: str, random: Generator)
 def random_boxes(
     count: int, sides: tuple[float, float], random: Generator, size: tuple[int, int] = SIZE
 ) -> Floats:
-    side = np.exp(random.uniform(*np.log(sides), (count, 1)))
+    side = np.exp(random.uniform(np.log(sides[0]), np.log(sides[1]), (count, 1)))
     extents = np.minimum(side * random.lognormal(0, 0.25, (count, 2)), size)
     return np.column_stack([random.random((count, 2)) * (size - extents), extents])
 
