@@ -16,11 +16,13 @@ from benchmarks import (
     flink,
     incremental,
     latency,
+    many_predictions,
     records,
     release,
     scale,
     shapes,
     startup,
+    suspects,
 )
 from benchmarks.environments import PEER_VARIABLES, PROJECT
 from benchmarks.scenarios import SCENARIOS
@@ -40,6 +42,8 @@ SUITES: dict[str, Callable[[argparse.Namespace], Table]] = {
     "start-up": startup.run,
     "incremental": incremental.run,
     "s3-latency": latency.run,
+    "suspects": suspects.run,
+    "many-predictions": many_predictions.run,
 }
 
 
