@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -42,7 +43,9 @@ def test_two_workers_give_one_worker_s_bytes_without_tensorflow_or_the_network(t
     )
     assert done.returncode == 0, done.stderr
     stages = ["Reading annotations", "Inspecting 39 images", "Planning", "Writing 39 images"]
-    assert done.stderr.splitlines() == stages
+    # A slow machine adds counts, such as "Reading: 8 images".
+    counts = re.compile(r"\w+: [\d of]+ images?")
+    assert [line for line in done.stderr.splitlines() if not counts.fullmatch(line)] == stages
     # On Linux the workers are forked from one process, and inherit its hook.
     assert (tmp_path / "watched").read_text() == "started\n" * (2 if sys.platform == "linux" else 3)
     assert published(tmp_path / "one") == published(tmp_path / "two")
