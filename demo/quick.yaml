@@ -8,7 +8,7 @@ workers: 0
 imgsz: 64
 batch: 8
 nbs: 8
-epochs: 20
+epochs: 15
 optimizer: AdamW
 lr0: 0.005
 warmup_epochs: 0
