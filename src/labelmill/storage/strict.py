@@ -38,14 +38,16 @@ def verify_image(data: bytes, header: Header) -> Image.Image:
 
 def _verify_jpeg(data: bytes) -> Image.Image | None:
     """None if it passes, but is left to another decoder."""
-    bare, components = _essentials(data)
-    small, complaint = _decode(bare, components)
+    # Nearly every file passes as it stands, which spares walking its scans.
+    if _ZEROS not in data and (small := _decode(data)[0]):
+        return small
+    small, complaint = _decode(bare := _essentials(data))
     if extra := _EXTRA.search(complaint):
         # Cameras pad the last scan. It is whole if it does not need the padding.
         scan = bare.removesuffix(_END)
         unpadded = scan[: len(scan.rstrip(b"\0")) + 2] + _END
         if int(extra[1]) > _HARMLESS_EXTRA:
-            small, complaint = _decode(unpadded, components)
+            small, complaint = _decode(unpadded)
             extra = _EXTRA.search(complaint)
         if extra and int(extra[1]) <= _HARMLESS_EXTRA:
             return None
@@ -54,27 +56,27 @@ def _verify_jpeg(data: bytes) -> Image.Image | None:
     return small
 
 
-def _decode(jpeg: bytes, components: int) -> tuple[Image.Image | None, str]:
+def _decode(jpeg: bytes) -> tuple[Image.Image | None, str]:
     """The picture, or the complaint."""
     try:
+        colours = "CMYK" if simplejpeg.decode_jpeg_header(jpeg)[2] in ("CMYK", "YCCK") else "GRAY"
         # An eighth of the size in grey still reads every coefficient.
-        colours = "CMYK" if components == 4 else "GRAY"
         least = {"min_height": _LEAST_SIDE, "min_width": _LEAST_SIDE}
         pixels = simplejpeg.decode_jpeg(jpeg, colours, True, True, strict=True, **least)
     except ValueError as error:
         return None, str(error)
-    return Image.fromarray(pixels[..., 0]) if colours == "GRAY" else None, ""
+    return Image.frombytes("L", pixels.shape[1::-1], pixels) if colours == "GRAY" else None, ""
 
 
-def _essentials(data: bytes) -> tuple[bytes, int]:
+def _essentials(data: bytes) -> bytes:
     """Tables and scans alone. libjpeg tells only its first complaint, so none may be a trifle."""
-    kept, position, components, is_sequential = [_START], len(_START), 0, False
+    kept, position, is_sequential = [_START], len(_START), False
     while (found := _MARKER.search(data, position)) and found[0] != _END:
         start, marker = found.start(), found[0][1]
         position = start + 2 + int.from_bytes(data[start + 2 : start + 4])
         segment = data[start:position]
         if marker in _FRAMES and len(segment) > 9:
-            components, is_sequential = segment[9], marker in _SEQUENTIAL
+            is_sequential = marker in _SEQUENTIAL
         if marker == _SCAN:
             following = _MARKER.search(data, position)
             end = following.start() if following else len(data)
@@ -86,7 +88,7 @@ def _essentials(data: bytes) -> tuple[bytes, int]:
             position = end
         elif marker not in _METADATA or data.startswith(b"Adobe", start + 4):
             kept.append(segment)
-    return b"".join([*kept, _END]), components
+    return b"".join([*kept, _END])
 
 
 def _verify_png(data: bytes) -> None:
