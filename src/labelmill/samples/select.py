@@ -1,5 +1,6 @@
 """The Select step: which samples are inspected, and what all their labels decide together."""
 
+import math
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -29,6 +30,7 @@ from labelmill.samples.stage import Candidate, StagedBatch
 from labelmill.samples.statistics import Statistics
 from labelmill.samples.subset import Subset, Written, none_written
 from labelmill.storage.tables import (
+    Positions,
     Table,
     add_rows,
     distinct,
@@ -140,10 +142,15 @@ def _tasks(candidates: Table, policy: LabelPolicy, history: History) -> Iterator
     batches, sizes = group_numbers(candidates["batch"]), np.array(candidates["size"])
     order = np.lexsort((np.array(candidates["start"]), batches))
     task_bytes = np.clip(sizes.sum() // _TASKS, _LEAST_TASK_BYTES, _MOST_TASK_BYTES)
-    is_edge = (np.diff(batches[order]) != 0) | (np.diff(sizes[order].cumsum() // task_bytes) != 0)
+    parts: list[Positions] = []
+    for rows in np.split(order, np.flatnonzero(np.diff(batches[order])) + 1) if len(order) else ():
+        # Runners give each worker the same number of tasks, so a batch is cut into equal ones.
+        ends = sizes[rows].cumsum()
+        cuts = np.linspace(0, ends[-1], math.ceil(ends[-1] / task_bytes), endpoint=False)[1:]
+        parts += filter(len, np.split(rows, ends.searchsorted(cuts, "right")))
     columns = candidates.select(["batch", "start", "end", "known"])
     numbers, series = name_order(candidates)
-    for members in np.split(order, np.flatnonzero(is_edge) + 1) if len(order) else ():
+    for members in parts:
         rows = columns.take(members)
         facts = rows_of(Facts, history.facts.take(rows["known"].drop_null()))
         known = [
