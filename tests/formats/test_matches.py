@@ -10,8 +10,10 @@ from labelmill.formats.base import ReadContext
 from labelmill.formats.reading import MATCHING, list_units, read_unit
 from labelmill.formats.sources.files import Files, PathIndex
 from labelmill.formats.sources.folders import divide_roots, list_folders
+from labelmill.formats.sources.image_index import ImageIndex
 from labelmill.formats.sources.label_folders import match_task, matched_source
 from labelmill.formats.sources.matches import Matches
+from labelmill.formats.sources.matching import _Search
 from labelmill.formats.sources.source import locate_sources
 from labelmill.model.options import Settings
 from labelmill.model.read_log import ReadLog
@@ -33,6 +35,23 @@ def test_an_index_finds_what_a_scan_finds(names, other):
     for key in (*names, other):
         expected = [n for n, name in enumerate(sorted(names)) if name.lower() == key]
         assert list(index.get(key)) == expected
+        assert list(index.sole_positions([key])) == (expected if len(expected) == 1 else [-1])
+
+
+PATHS = st.tuples(
+    st.sampled_from(["", "train/", "val/", "masks/", "a/train/", "a b/"]),
+    st.sampled_from(["1", "2", "3", "x", "X", "x y", "é"]),
+    st.sampled_from([".jpg", ".png", ""]),
+).map("".join)
+
+
+@given(st.sets(PATHS, max_size=8), st.lists(PATHS, max_size=12), st.booleans())
+def test_names_have_the_same_candidates_together_and_alone(files, others, stems):
+    index, names = ImageIndex(files_of(files), shares_root=True), [*sorted(files), *others]
+    names += [name.rpartition("/")[2] for name in names]
+    together, alone = (_Search(index, "train", None, stems, "") for _ in range(2))
+    assert list(together.all_candidates(names)) == [c for n in names for c in alone.candidates(n)]
+    assert (together.votes, together.counts) == (alone.votes, alone.counts)
 
 
 @given(st.lists(st.lists(st.integers(0, 9), max_size=3), min_size=1, max_size=20), st.data())

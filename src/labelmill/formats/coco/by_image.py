@@ -2,13 +2,14 @@
 
 import os
 from array import array
-from bisect import bisect_left
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import IO
 
 import numpy as np
 from msgspec import Raw
+
+from labelmill.storage.tables import Positions
 
 # Numbers from here up stand for the ids that are text or too large.
 _FIRST_STAND_IN = 1 << 62
@@ -34,33 +35,37 @@ class AnnotationsByImage:
 
     def pop(self, image_id: Hashable) -> bytes:
         """The image's annotations as a JSON list, which is empty the second time."""
-        (ids, runs, is_popped), number = self._index, self._number(image_id)
-        first = bisect_left(ids, number)
-        if first == len(ids) or ids[first] != number or is_popped[first]:
-            return b"[]"
-        is_popped[first], starts, file, end = True, self._starts, self._file.fileno(), first + 1
-        while end < len(ids) and ids[end] == number:
-            end += 1
-        own = runs[first:end]
-        text = b"".join([os.pread(file, starts[n + 1] - starts[n], starts[n]) for n in own])
-        return b"[%s]" % text[:-1]
+        return self.pop_all([image_id])[0]
+
+    def pop_all(self, image_ids: Iterable[Hashable]) -> list[bytes]:
+        """`pop` each image. One search for all is quicker than one for each."""
+        (ids, runs, is_popped), starts, file = self._index, self._starts, self._file.fileno()
+        numbers, lists = np.fromiter(map(self._number, image_ids), np.int64), []
+        firsts, ends = ids.searchsorted(numbers), ids.searchsorted(numbers, "right")
+        for first, end in zip(firsts.data, ends.data, strict=True):
+            texts = []
+            if first < end and not is_popped[first]:
+                is_popped[first] = True
+                for run in runs[first:end]:
+                    texts.append(os.pread(file, starts[run + 1] - starts[run], starts[run]))
+            lists.append(b"[%s]" % b"".join(texts)[:-1])
+        return lists
 
     def image_ids(self) -> Iterator[Hashable]:
         """The images whose annotations have not been popped."""
         (ids, _, is_popped), others = self._index, list(self._stand_ins)
-        column = np.asarray(ids)
-        is_first = np.r_[True, column[1:] != column[:-1]][: len(ids)]
-        left = column[is_first & ~np.frombuffer(is_popped, bool)].tolist()
+        is_first = np.r_[True, ids[1:] != ids[:-1]][: len(ids)]
+        left = ids[is_first & ~np.frombuffer(is_popped, bool)].tolist()
         return (id if id < _FIRST_STAND_IN else others[id - _FIRST_STAND_IN] for id in left)
 
     @cached_property
-    def _index(self) -> tuple[Sequence[int], Sequence[int], bytearray]:
+    def _index(self) -> tuple[Positions, Sequence[int], bytearray]:
         """The sorted image ids, the run that has each, and a flag at each popped image's first."""
         ids, self._ids = np.asarray(self._ids), array("q")
         runs = ids.argsort(kind="stable")
         ids.sort()
         self._starts.append(self._size)
-        return ids.data, runs.data, bytearray(len(ids))
+        return ids, runs.data, bytearray(len(ids))
 
     def _number(self, id: Hashable) -> int:
         if type(id) is int and id < _FIRST_STAND_IN:

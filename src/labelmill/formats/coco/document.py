@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import takewhile
-from typing import IO, Any
+from typing import IO, Annotated, Any
 
 import msgspec
 from msgspec import Raw, Struct
@@ -82,6 +82,23 @@ class _ImageId(Struct, gc=False):
     image_id: int | str
 
 
+_Side = Annotated[int, msgspec.Meta(ge=0, le=10**9)]
+_Name = Annotated[str, msgspec.Meta(min_length=1)]
+
+
+class _PlainImage(Struct, forbid_unknown_fields=True, gc=False):
+    """Most files list their images like this, which msgspec checks as it parses."""
+
+    id: Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
+    file_name: _Name
+    width: _Side
+    height: _Side
+    coco_url: str | None = None
+    flickr_url: str | None = None
+    license: Raw = Raw()
+    date_captured: Raw = Raw()
+
+
 def _whole_lists(text: str) -> Iterator[Batch]:
     try:
         top = lower_keys(decode_json(text, dict[str, Raw]))
@@ -110,7 +127,7 @@ def parse_document(batches: Iterable[Batch], buffer: IO[bytes], panoptic: bool =
         for key, items in batches:
             is_list[key] = items is not None
             if items and key == "images":
-                images.append(to_table(Image, map(_image, items)))
+                images.append(to_table(Image, _images(items)))
             elif items and key == "categories":
                 categories += map(_fields, items)
             elif items and key == "annotations":
@@ -181,6 +198,17 @@ def _other_task(annotation: Raw) -> str | None:
     if fields.get("bbox") or fields.get("segmentation"):
         return None
     return next((task for key, task in _OTHER_TASKS.items() if key in fields), None)
+
+
+def _images(items: Sequence[Raw]) -> Iterator[Image]:
+    try:
+        plain = msgspec.json.decode(b"[%s]" % b",".join(items), type=list[_PlainImage])
+    except msgspec.DecodeError:
+        return map(_image, items)
+    return (
+        Image(i.id, i.file_name, i.width, i.height, [*filter(None, (i.coco_url, i.flickr_url))])
+        for i in plain
+    )
 
 
 def _image(item: Raw) -> Image:

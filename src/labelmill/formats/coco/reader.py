@@ -191,9 +191,9 @@ def _units(
     for batch in batches(
         zip(rows_of(Image, images), named.with_splits(entry, matches), strict=True)
     ):
-        listed = []
-        for image, (match, split) in batch:
-            name, annotations = f"image {image.id}", document.annotations.pop(image.id)
+        listed, lists = [], document.annotations.pop_all(image.id for image, _ in batch)
+        for (image, (match, split)), annotations in zip(batch, lists, strict=True):
+            name = f"image {image.id}"
             if len(match.entries) == 1:
                 found = image_ref(source.images_root, match, image.width, image.height)
                 listed.append(Listed(image.id, name, found, split, annotations))

@@ -101,8 +101,8 @@ def _units(
 
         for batch in batches(found):
             images = [
-                (_blank(dataset.samples[row], source, place_of(row), has_splits), entries.pop(row))
-                for row in batch
+                (_blank(dataset.samples[row], source, place_of(row), has_splits), own)
+                for row, own in zip(batch, entries.pop_all(batch), strict=True)
             ]
             yield ResultsUnit(source, images, dict(meaning.names), points)
         for row in (row for row in rows if row < 0):

@@ -113,3 +113,15 @@ class PathIndex:
             return ()
         keys, positions = self._by_length[len(text)]
         return positions[keys.searchsorted(text) : keys.searchsorted(text, "right")]
+
+    def sole_positions(self, keys: Iterable[str]) -> Positions:
+        """For each key, the position of its file, or -1 if it has none or several."""
+        texts = np.array([key.encode(errors="surrogatepass") for key in keys], object)
+        lengths, found = np.fromiter(map(len, texts), int), np.full(len(texts), -1)
+        for length in self._by_length.keys() & np.unique(lengths).tolist():
+            (known, positions), own = self._by_length[length], np.flatnonzero(lengths == length)
+            wanted = texts[own].astype(known.dtype)
+            starts = known.searchsorted(wanted)
+            is_sole = known.searchsorted(wanted, "right") - starts == 1
+            found[own[is_sole]] = np.asarray(positions)[starts[is_sole]]
+        return found

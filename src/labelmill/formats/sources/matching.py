@@ -4,6 +4,7 @@ A name is only ever compared with the listing of the image root, so no annotatio
 outside it.
 """
 
+import re
 import sys
 from array import array
 from bisect import bisect_left
@@ -26,8 +27,12 @@ from labelmill.formats.sources.image_index import (
 )
 from labelmill.formats.sources.matches import Match, Matches
 from labelmill.model.schema import Split
+from labelmill.storage.tables import in_blocks
 
 _MANY_NAMESAKES = 8
+_NAMES_AT_ONCE = 10_000
+# Such a name needs no trimming, unquoting or normalising.
+_PLAIN_NAME = re.compile(r"[\w.()-][\w.() -]*(?<! )", re.A)
 
 
 class _Candidate(NamedTuple):
@@ -88,7 +93,8 @@ def match_images(
     which names the subset in instances_night.json.
     """
     search = _Search(index, folder, split, stems, title.removeprefix("instances_"))
-    found = np.fromiter(chain.from_iterable(map(search.candidates, names)), _CANDIDATE_COLUMNS)
+    blocks = map(search.all_candidates, in_blocks(names, _NAMES_AT_ONCE))
+    found = np.fromiter(chain.from_iterable(blocks), _CANDIDATE_COLUMNS)
     counts = np.asarray(search.counts)
     positions, ends = np.arange(len(counts)).repeat(counts), counts.cumsum()
     is_kept = np.ones(len(found), bool)
@@ -131,6 +137,33 @@ class _Search:
             self.votes[candidate.home] += 1
         self.counts.append(len(found))
         return found
+
+    def all_candidates(self, names: list[str]) -> Iterator[tuple[object, ...]]:
+        """Yield the `candidates` of each name.
+
+        If one file alone has a name, the folders of the two decide how well it fits. So that is
+        worked out once for each pair of folders.
+        """
+        index = self._index
+        files = index.photographs if self._stems else index.files
+        parts = [name.rpartition("/") for name in names]
+        keys = (own.lower() if _PLAIN_NAME.fullmatch(own) else "" for _, _, own in parts)
+        positions = (index.by_stem if self._stems else index.by_name).sole_positions(keys)
+        sole = files[positions[positions >= 0]]
+        rows, fits = zip(sole.rows.data, sole.paths(), strict=True), {}
+        for name, (folder, _, own), position in zip(names, parts, positions.data, strict=True):
+            row, path = next(rows) if position >= 0 else (-1, "")
+            home, _, file_name = path.rpartition("/")
+            pair = folder, home, own[-4:].lower() == ".png"
+            is_plain = position >= 0 and file_name.isascii() and file_name.startswith(own)
+            if is_plain and (fit := fits.get(pair)):
+                self.votes[fit[0]] += 1
+                self.counts.append(1)
+                yield row, *fit
+                continue
+            yield from (found := self.candidates(name))
+            if is_plain and found:
+                fits[pair] = found[0][1:]
 
     def are_best(self, found: list[_Candidate]) -> list[bool]:
         scores = [(-c.missing_folders, c.is_exact, self.rank(c.home)) for c in found]
