@@ -9,7 +9,7 @@ PIP_INSTALL := -m pip install --quiet --disable-pip-version-check --compile
 # Without this, Google's client libraries probe for a cloud metadata server.
 export NO_GCE_CHECK := true
 
-.PHONY: demo test lint test-peers test-trainers test-trains test-install test-browser test-label-studio bench constraints clean
+.PHONY: demo guides test lint test-peers test-trainers test-trains test-install test-browser test-label-studio bench constraints clean
 
 demo: $(VENV)/.core-installed
 	$(BIN)/python -m demo.shapes build/demo/coco
@@ -30,6 +30,11 @@ test-peers: $(VENV)/.dev-installed .envs/model-garden/.installed
 
 test-trainers: .envs/trainers/.installed .envs/model-garden/.installed
 	.envs/trainers/bin/python -m pytest tests/learning $(ARGS)
+
+# Writes the real output of their commands into the README and the guides.
+guides: .envs/trainers/.installed
+	REFRESH_GUIDES=1 .envs/trainers/bin/python -m pytest tests/test_guides.py \
+		tests/learning/test_guides.py $(ARGS)
 
 test-trains: $(VENV)/.dev-installed
 	$(BIN)/python -m pytest -m trains -rP tests/peers $(ARGS)

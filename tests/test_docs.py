@@ -1,13 +1,10 @@
 import re
-import shutil
 import subprocess
 import sys
 
-from labelmill.cli import main
 from labelmill.model import codes
 from labelmill.model.findings import FindingType
 from tests.support.corpus import ROOT
-from tests.support.datasets import make_voc, numbered
 from tests.support.outputs import read_records
 from tests.support.pages import PAGES, blocks
 
@@ -42,21 +39,3 @@ def test_the_python_page_runs(tmp_path, monkeypatch):
     losses = names["history"].history["loss"]
     assert losses[-1] < losses[0]
     assert 0 < len(read_records("build/busy")) < len(read_records("build/python"))
-
-
-def test_the_cleaning_page_runs_on_the_commands_that_check_prints(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    images = list(numbered(12).items())
-    for _, objects in images[2:5]:
-        objects.append(("cat", (50, 9, 51, 11)))
-    make_voc(tmp_path / "pets/train", dict([*images[:8], ("copy.jpg", images[1][1])]))
-    make_voc(tmp_path / "pets/val", dict([*images[8:], images[0]]))
-    shutil.copy("pets/train/JPEGImages/0001.jpg", "pets/train/JPEGImages/copy.jpg")
-    session = (ROOT / "docs/cleaning.md").read_text().split("```console")[1].split("```")[0]
-    printed = ""
-    for command, *lines in map(str.splitlines, session.split("\n$ ")[1:]):
-        if "convert" in command:
-            assert re.sub(r"-o \w+", "-o OUTPUT", command) in printed
-        assert main(command.split()[1:]) == 0
-        printed = capsys.readouterr().out.replace(f"{tmp_path}/", "")
-        assert [line for line in lines if line not in printed] == [], printed

@@ -22,7 +22,7 @@ from labelmill.model.remote_options import parse_remote
 from tests.release.cases import command, printed_json
 from tests.support.corpus import ROOT
 from tests.support.datasets import make_coco, make_voc, numbered, put
-from tests.support.outputs import json_lines, read_records
+from tests.support.outputs import json_lines
 from tests.support.pages import PAGES, blocks, commands, keys, prose, rows, spans
 
 PYTHON_PAGE = ROOT / "docs/python.md"
@@ -132,15 +132,6 @@ def test_example_commands_are_accepted(words):
     assert stray_words + sort_arguments(beam_flags)[1] == []
     # Only a job server can tell its own flags, and the examples use none.
     assert all(is_beam_flag(word.partition("=")[0]) for word in beam_flags if word[0] == "-")
-
-
-def test_the_readme_s_commands_run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    make_coco(Path("build/demo/coco"), numbered(20))
-    for words in commands(ROOT / "README.md"):
-        status, output, errors = command(*words)
-        assert status == 0, output + errors
-    assert len(read_records("build/records")) == 20
 
 
 @pytest.mark.parametrize("text", JOBS, ids=range(len(JOBS)))

@@ -5,7 +5,6 @@ import json
 import math
 import shlex
 import subprocess
-from pathlib import Path
 
 import pytest
 import yaml
@@ -14,9 +13,10 @@ from ultralytics import YOLO
 
 from labelmill.cli import main
 from tests.learning.two_shapes import CLASSES, FORMATS, LEARNED, write_source
+from tests.support.corpus import ROOT
 from tests.support.datasets import make_coco, numbered
 
-TINY_YOLO = Path(__file__).with_name("tiny-yolo.yaml")
+TINY_YOLO = ROOT / "demo/tiny-yolo.yaml"
 SMALL_RUN = "imgsz=64 batch=8 nbs=8 workers=0 amp=False plots=False val=False device=cpu"
 # Without warm-up and augmentation, a model learns the shapes in 20 epochs.
 FROM_SCRATCH = (
