@@ -3,6 +3,8 @@
 Usage: detr_predict.py OUTPUT.json IMAGE...
 """
 
+# mypy: disable-error-code="import-not-found"
+
 import json
 import sys
 from pathlib import Path
