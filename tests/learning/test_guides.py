@@ -11,26 +11,28 @@ from tests.support.corpus import ROOT
 from tests.support.guides import follow
 
 GUIDES = ROOT / "docs/guides"
+# The yolo command does the same. In this process, PyTorch is imported only once.
+PROGRAMS = {"yolo": lambda arguments: entrypoint(" ".join(["yolo", *arguments]))}
 
 
-def follow_guide(name, checkout):
-    follow(
-        GUIDES / name,
-        checkout,
-        programs={"yolo": lambda arguments: entrypoint(" ".join(["yolo", *arguments]))},
-        # A model's scores differ between processors.
-        comparable=lambda line: re.sub(r"\d\.\d+|[\d,]+(?= predictions)", "N", line),
-    )
-    return checkout / "build/practice"
+def without_numbers(line):
+    """A model's scores and boxes differ between processors. File names keep their numbers."""
+    return re.sub(r"\b\d[\d.]*", "N", line)
 
 
 def test_the_first_model_learns(tmp_path):
-    run = follow_guide("first-model.md", tmp_path) / "runs/first"
+    follow(GUIDES / "first-model.md", tmp_path, programs=PROGRAMS)
+    run = tmp_path / "build/practice/runs/first"
     *_, last = csv.DictReader((run / "results.csv").read_text().splitlines())
     assert float(last["metrics/mAP50(B)"]) > 0.8
     assert tuple(YOLO(run / "weights/best.pt").names.values()) == CLASSES
 
 
-def test_the_suspects_are_the_mislabelled_images(tmp_path):
-    listed = (follow_guide("wrong-labels.md", tmp_path) / "suspects.txt").read_text()
-    assert set(re.findall(r"shapes_\d+\.jpg", listed)) == {*WRONG_CLASS, *MISSING_BOX}
+def test_the_mislabelled_images_lead_the_suspects(tmp_path):
+    page = GUIDES / "wrong-labels.md"
+    printed = follow(page, tmp_path, programs=PROGRAMS, comparable=without_numbers)
+    ranked = re.findall(r"^  \d\.\d\d  \w+ +images/(\S+):", printed, re.M)
+    assert set(ranked[:5]) == {*WRONG_CLASS, *MISSING_BOX}
+    kept = {path.name for path in tmp_path.glob("build/practice/reviewed/images/*/*")}
+    assert len(kept) >= 150
+    assert kept.isdisjoint(WRONG_CLASS)

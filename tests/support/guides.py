@@ -67,11 +67,11 @@ def _in_order(shown, printed):
 def follow(page, checkout, *, programs=None, stop_at=None, comparable=str):
     """Run a page from the folder `checkout`, up to the first command of the program `stop_at`.
 
-    Shown and printed lines pass through `comparable` before they are compared.
+    Return what the commands printed. Lines pass through `comparable` before they are compared.
     """
     programs = {"labelmill": _labelmill, "python": _python, "cd": _cd, **(programs or {})}
     refresh = os.environ.get("REFRESH_GUIDES") == "1"
-    commands, stopped = [], False
+    outputs, stopped = [], False
 
     def follow_command(match):
         nonlocal stopped
@@ -80,7 +80,7 @@ def follow(page, checkout, *, programs=None, stop_at=None, comparable=str):
             return match[0]
         output = _run(command, programs).replace(str(checkout), SHOWN_CHECKOUT)
         printed = output.strip("\n").splitlines()
-        commands.append(command)
+        outputs.append(output)
         if shown and refresh:
             shown = _excerpt(shown, printed) if "..." in shown else printed
         left, right = ([comparable(line) for line in lines] for lines in (shown, printed))
@@ -99,6 +99,7 @@ def follow(page, checkout, *, programs=None, stop_at=None, comparable=str):
 
     with contextlib.chdir(checkout):
         followed = _BLOCK.sub(follow_block, page.read_text())
-    assert commands, f"{page.name} has no commands"
+    assert outputs, f"{page.name} has no commands"
     if refresh:
         page.write_text(followed)
+    return "".join(outputs)
