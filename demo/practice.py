@@ -166,9 +166,13 @@ def draw_practice(folder: Path) -> None:
         shutil.copy(Path(__file__).with_name(name), folder)
 
 
-if __name__ == "__main__":
+def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m demo.practice", description=__doc__)
     parser.add_argument("folder", type=Path, help="where to write the data")
     target = parser.parse_args().folder
     draw_practice(target)
     print(f"Drew the practice data in {target}")
+
+
+if __name__ == "__main__":
+    main()

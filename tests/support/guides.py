@@ -9,10 +9,10 @@ With REFRESH_GUIDES=1, the tests write the real output into the pages.
 
 import contextlib
 import difflib
+import importlib
 import io
 import os
 import re
-import runpy
 import shlex
 import subprocess
 import sys
@@ -34,7 +34,7 @@ def _python(arguments):
     flag, module, *rest = arguments
     assert flag == "-m"
     with mock.patch.object(sys, "argv", [module, *rest]):
-        runpy.run_module(module, run_name="__main__")
+        importlib.import_module(module).main()
 
 
 def _cd(arguments):
