@@ -70,7 +70,7 @@ def _row(
     doubt = None
     if entry.suspect is not None:
         suspect = suspects[entry.suspect]
-        title = f"suspect {suspect.score:.2f}: {_DOUBTS[suspect.kind]}"
+        title = f"{_DOUBTS[suspect.kind]}? score {suspect.score:.2f}"
         tone = "error" if suspect.score >= LIKELY else "info"
         doubt = {
             "rank": entry.suspect,
