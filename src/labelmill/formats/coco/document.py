@@ -78,18 +78,19 @@ class Document(Struct):
     """The panoptic classes that have no instances."""
 
 
-class _ImageId(Struct, gc=False):
-    image_id: int | str
-
-
+_Number = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
 _Side = Annotated[int, msgspec.Meta(ge=0, le=10**9)]
 _Name = Annotated[str, msgspec.Meta(min_length=1)]
+
+
+class _ImageId(Struct, gc=False):
+    image_id: _Number | str
 
 
 class _PlainImage(Struct, forbid_unknown_fields=True, gc=False):
     """Most files list their images like this, which msgspec checks as it parses."""
 
-    id: Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
+    id: _Number
     file_name: _Name
     width: _Side
     height: _Side
@@ -248,7 +249,7 @@ def _image_ids(annotations: Sequence[Raw]) -> list[Id | None]:
         plain = msgspec.json.decode(b"[%s]" % b",".join(annotations), type=list[_ImageId])
     except msgspec.DecodeError:
         return [as_id(_fields(item).get("image_id")) for item in annotations]
-    return [as_id(item.image_id) for item in plain]
+    return [id if type(id := item.image_id) is int else as_id(id) for item in plain]
 
 
 def describe(item: Raw) -> str:

@@ -114,8 +114,9 @@ def divide(listing: Listing, files: Sequence[Entry], context: ReadContext) -> It
             _declare_classes(document, source, where, context)
             for unit in _units(listing, entry, document, images, log):
                 if points:
-                    for listed in unit.images:
-                        listed.keypoints = points.annotations.pop(listed.id)
+                    lists = points.annotations.pop_all(listed.id for listed in unit.images)
+                    for listed, keypoints in zip(unit.images, lists, strict=True):
+                        listed.keypoints = keypoints
                 if is_panoptic:
                     add_pngs(unit, listing, entry, document)
                 yield unit

@@ -16,8 +16,10 @@ from labelmill.model.attributes import DEGREES
 from labelmill.model.keypoints import to_slots
 from labelmill.model.prepared import Encoded, Prepared
 from labelmill.model.schema import Mask, Object, Polygons, Skeleton
+from labelmill.storage.tables import in_blocks
 
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
+_LINES_AT_ONCE = 256
 
 
 class CocoWriter(Writer):
@@ -87,9 +89,10 @@ def _document(fragments: Callable[[], Iterable[str]], categories: object) -> Ite
     yield b'],\n"annotations":['
     keeps_ids = all(own_ids) and len(np.unique(own_ids)) == len(own_ids)
     lines = (line for text in fragments() for line in text.split("\n")[1:])
-    for number, line in enumerate(lines, 1):
-        numbered = line if keeps_ids else f'{{"id":{number},{line.partition(",")[2]}'
-        yield (b",\n" if number > 1 else b"\n") + _ascii(numbered)
+    if not keeps_ids:
+        lines = (f'{{"id":{n},{line.partition(",")[2]}' for n, line in enumerate(lines, 1))
+    for number, block in enumerate(in_blocks(lines, _LINES_AT_ONCE)):
+        yield (b",\n" if number else b"\n") + _ascii(",\n".join(block))
     yield b"]}\n"
 
 
