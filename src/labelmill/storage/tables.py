@@ -37,6 +37,8 @@ _JOINED = 64
 # Numbers up to this multiple of their count index an array, which is quicker than sorting them.
 _DENSE = 8
 _PARQUET = {"compression": "zstd", "write_statistics": False, "write_page_checksum": True}
+# Most columns have a new value in every row, and zstd finds the repeats in the others.
+_PARQUET["use_dictionary"] = False
 _REPEATED = pa.dictionary(pa.int32(), pa.string())
 _PLAIN = {str: pa.string(), bytes: pa.large_binary(), int: pa.int64(), float: pa.float64()}
 _PLAIN |= {bool: pa.bool_(), Repeated: _REPEATED, Count: pa.int32()}
