@@ -191,7 +191,8 @@ def _group_by_key(_: beam.GroupByKey, pairs):
     groups = defaultdict(list)
     for key, value in _copy(pairs.values):
         groups[key].append(value)
-    return list(groups.items())
+    # A shuffle keeps no order, so this one reverses it.
+    return list(groups.items())[::-1]
 
 
 @_evaluate.register

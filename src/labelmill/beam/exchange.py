@@ -1,5 +1,6 @@
 """Ways to share work among workers, and to bring together what they made."""
 
+import os
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -53,6 +54,24 @@ def fan_out(function: object, *more: Any, on: Any = None) -> Any:
     """
     step = beam.FlatMap(_fan_out, function, *more)
     return (serial(step, on) if on else step).with_outputs(SIDE, main="tasks")
+
+
+class Spread(beam.PTransform):
+    """Share the elements among the workers."""
+
+    def expand(self, elements: Any) -> Any:
+        if is_on_cluster(elements.pipeline):
+            return elements | beam.Reshuffle()
+        # Reshuffle also keeps timestamps, in three more steps that each slow the start.
+        return elements | beam.Map(_with_own_key) | beam.GroupByKey() | beam.FlatMap(_values)
+
+
+def _with_own_key(element: object) -> tuple[bytes, object]:
+    return os.urandom(8), element
+
+
+def _values(group: tuple[object, Iterable[object]]) -> Iterable[object]:
+    return group[1]
 
 
 def run(element: object, function: Callable[..., Any], *more: Any) -> Any:

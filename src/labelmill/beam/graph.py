@@ -14,6 +14,7 @@ from labelmill.beam import steps
 from labelmill.beam.exchange import (
     SIDE,
     GroupBytes,
+    Spread,
     fan_out,
     is_on_cluster,
     list_sources,
@@ -52,7 +53,7 @@ def read_sources(
 
     units, notes = list_sources(start, sources, job.scratch, listing)
     parsing = beam.FlatMap(steps.with_notes, parse_unit, job).with_outputs(SIDE, main="samples")
-    read = units | "SpreadUnits" >> beam.Reshuffle() | "Parse" >> parsing
+    read = units | "SpreadUnits" >> Spread() | "Parse" >> parsing
     return Dataset(read.samples, (*notes, read[SIDE]) | "Notes" >> beam.Flatten())
 
 
@@ -68,7 +69,7 @@ def write_dataset(dataset: Dataset, job: Job) -> Any:
     planned = selected | "Plan" >> fan_out(steps.plan, job, *repaired, on=pipeline)
     shards = AsList(_write_shards(planned.tasks, job))
     claimed = planned.side | "Commit" >> fan_out(steps.claim, job, shards, on=pipeline)
-    parts = claimed.tasks | "SpreadMoves" >> beam.Reshuffle()
+    parts = claimed.tasks | "SpreadMoves" >> Spread()
     moved = parts | "MoveFiles" >> beam.Map(run, steps.move, job)
     return claimed.side | "Publish" >> beam.Map(run, steps.finish, job, AsList(moved))
 
@@ -79,7 +80,7 @@ def _inspect_and_repair(dataset: Dataset, job: ReadJob) -> tuple[Any, tuple[Any,
     staged = dataset.samples | "Stage" >> beam.ParDo(steps.StageSamples(job))
     selecting = fan_out(steps.select, job, AsList(staged), AsList(dataset.notes), on=pipeline)
     selected = pipeline | "Once" >> beam.Create([None]) | "Select" >> selecting
-    tasks = selected.tasks | "SpreadBatches" >> beam.Reshuffle()
+    tasks = selected.tasks | "SpreadBatches" >> Spread()
     inspected = tasks | "Inspect" >> beam.Map(run, inspect_batch, job)
     # Repair waits for the whole of Inspect only if it has to.
     everything = AsList(inspected) if job.needs_one_size else ()
@@ -92,7 +93,7 @@ def _inspect_and_repair(dataset: Dataset, job: ReadJob) -> tuple[Any, tuple[Any,
 
 
 def _write_shards(tasks: Any, job: Job) -> Any:
-    tasks = tasks | "SpreadShards" >> beam.Reshuffle()
+    tasks = tasks | "SpreadShards" >> Spread()
     if not is_on_cluster(tasks.pipeline):
         return tasks | "Write" >> beam.Map(run, steps.write, job)
     asked = tasks | "AskForSamples" >> fan_out(ask_for_samples, job)

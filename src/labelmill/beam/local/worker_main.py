@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import threading
+from importlib import import_module
 from typing import NoReturn
 
 from labelmill.beam.quiet import ignore_broken_channels, quiet
@@ -35,7 +36,9 @@ def _import_beam() -> None:
 
     import labelmill.beam.transforms  # noqa: F401
 
-    # The first step would import these while the other workers wait.
+    # The launcher is still building the graph. A serial step would import these while others wait.
+    for name in ("bs4.dammit", "jinja2", "numpy.ma"):
+        import_module(name)
     for reader in READERS.values():
         load(reader)
     # Beam prints a step's traceback besides sending it to the launcher, which words the fault.
