@@ -43,11 +43,18 @@ def write_predictions(annotations: Path, output: Path) -> None:
 def run(options: argparse.Namespace) -> Table:
     print(f"many-predictions: {BOXES} labels and {PREDICTIONS} predictions an image", flush=True)
     (home := options.scratch / "many-predictions").mkdir(parents=True, exist_ok=True)
-    most, rows, seconds = scaled(IMAGES, options.images), [], []
+    most, seconds = scaled(IMAGES, options.images), []
+    rows: list[Row] = []
     for count in (max(most // GROWTH, 1), most):
         data, predictions = prepared_tiny(options.scratch, count).folder, home / "results.json"
         write_predictions(data / COCO_ANNOTATIONS, predictions)
-        command = [LABELMILL, "check", data / "coco", "--predictions", predictions]
+        command: list[str | Path] = [
+            LABELMILL,
+            "check",
+            data / "coco",
+            "--predictions",
+            predictions,
+        ]
         measured = measure_or_exit([*command, f"--workers={options.workers}"], log := home / "log")
         if f"Compared {count * PREDICTIONS:,} predictions" not in log.read_text():
             sys.exit(f"{log} does not count {count * PREDICTIONS:,} predictions")

@@ -64,8 +64,8 @@ def detr_photos(home: Path) -> list[Photo]:
     """The model runs once, and its output is kept in `home`."""
     if not (saved := home / "detr.json").exists():
         images = sorted(COCO_PHOTOS.glob("*/*.jpg"))
-        command = [peer_python("trainers"), "-P", script("detr_predict.py"), saved, *images]
-        subprocess.run(command, check=True)
+        python, program = peer_python("trainers"), script("detr_predict.py")
+        subprocess.run([python, "-P", program, saved, *images], check=True)
     predicted, photos = json.loads(saved.read_bytes()), []
     for path in sorted(COCO_PHOTOS.glob("annotations/*.json")):
         document = json.loads(path.read_bytes())

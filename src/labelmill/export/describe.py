@@ -63,7 +63,9 @@ def changed_settings(job: Job, staging: Staging, now: Manifest) -> dict[str, Set
     destination, earlier = job.destination, staging.current
     if destination.previous not in (None, destination.url):
         earlier = sound_manifest(destination.previous_folder)
-    if not (earlier := earlier or (job.recipe and manifest_of(job.recipe))):
+    if not earlier and job.recipe:
+        earlier = manifest_of(job.recipe)
+    if not earlier:
         return {}
     before, after = earlier.settings | earlier.inputs, now.settings | now.inputs
     # An export without a job.yaml does not tell its exclusions or its label map.

@@ -91,7 +91,8 @@ def _checked_object(item: Any) -> Object:
             raise BadInputError(f"NaN or infinity is in its {name}; correct it or leave it out")
     if len({point.name for point in item.keypoints}) < len(item.keypoints):
         raise BadInputError("two keypoints have one name; give each its own")
-    return structs.replace(item, mask=mask)
+    checked: Object = structs.replace(item, mask=mask)
+    return checked
 
 
 def _box(box: Any, mask: Mask | None) -> Box:

@@ -36,7 +36,7 @@ def parse_source(given: object, folder: str = "") -> SourceSpec:
     split, _, path = text.partition("=")
     # A file or folder may have such a name, as Hive's partitions do.
     if split in SPLITS and path and not os.path.lexists(resolve_path(text, folder)):
-        return SourceSpec(resolve_path(path, folder), cast(Split, split))
+        return SourceSpec(resolve_path(path, folder), split)
     return SourceSpec(resolve_path(text, folder))
 
 

@@ -61,7 +61,7 @@ def find_export(url: str, storage: Storage) -> Export | None:
     manifest = load_manifest(folder) if storage.kind(url) == "folder" else None
     if manifest and commit.is_unfinished(folder):
         raise TryAgainError(f"the export in {url} is unfinished; run convert again")
-    return manifest and Export(storage, url, manifest)
+    return Export(storage, url, manifest) if manifest else None
 
 
 def choose_split(split: str, splits: Collection[str], owner: str) -> str:

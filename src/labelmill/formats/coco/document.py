@@ -249,7 +249,8 @@ def _image_ids(annotations: Sequence[Raw]) -> list[Id | None]:
         plain = msgspec.json.decode(b"[%s]" % b",".join(annotations), type=list[_ImageId])
     except msgspec.DecodeError:
         return [as_id(_fields(item).get("image_id")) for item in annotations]
-    return [id if type(id := item.image_id) is int else as_id(id) for item in plain]
+    given = (item.image_id for item in plain)
+    return [value if type(value) is int else as_id(value) for value in given]
 
 
 def describe(item: Raw) -> str:

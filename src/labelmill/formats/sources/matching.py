@@ -150,7 +150,8 @@ class _Search:
         keys = (own.lower() if _PLAIN_NAME.fullmatch(own) else "" for _, _, own in parts)
         positions = (index.by_stem if self._stems else index.by_name).sole_positions(keys)
         sole = files[positions[positions >= 0]]
-        rows, fits = zip(sole.rows.data, sole.paths(), strict=True), {}
+        rows = zip(sole.rows.data, sole.paths(), strict=True)
+        fits: dict[tuple[str, str, bool], tuple[str, int, bool, bool]] = {}
         for name, (folder, _, own), position in zip(names, parts, positions.data, strict=True):
             row, path = next(rows) if position >= 0 else (-1, "")
             home, _, file_name = path.rpartition("/")

@@ -31,7 +31,8 @@ def as_predictions(listing: Listing, pairing: Pairing, log: ReadLog) -> Pairing:
         message = f"it has no prediction for {plural(len(missed), 'image')}: {names}"
         log.findings.append(codes.IMAGE_UNPREDICTED.at(source.name, message, count=len(missed)))
     # One split alone is what the model was run on, and says nothing of how to train on the result.
-    splits = pairing.splits if len(set(pairing.splits)) > 1 else [None] * len(pairing.splits)
+    is_divided = len(set(pairing.splits)) > 1
+    splits = [split if is_divided else None for split in pairing.splits]
     return replace(pairing, splits=splits, unlabelled=missed[:0])
 
 

@@ -59,7 +59,8 @@ def _match(scene: Scene) -> tuple[Rows, Rows]:
     is_crowd = scene.labels.is_crowd
     boxes, classes = scene.labels.boxes[~is_crowd], scene.labels.classes[~is_crowd]
     most = _SPARE_PREDICTIONS + 2 * len(boxes)
-    found, found_classes, scores = (column[:most] for column in scene.detections)
+    found, found_classes, scores = scene.detections
+    found, found_classes, scores = found[:most], found_classes[:most], scores[:most]
     labels, predictions = _rows(LABEL, boxes, classes), _rows(PREDICTION, found, found_classes)
     labels["number"], predictions["number"] = np.flatnonzero(~is_crowd), np.arange(len(found))
     labels["labels"] = predictions["labels"] = len(boxes)

@@ -15,6 +15,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from labelmill.rules.predictions.boxes import Floats, Scene
 from labelmill.rules.predictions.matching import SAME_PLACE, Rows, match_scenes
@@ -65,7 +66,7 @@ class _Pairs(NamedTuple):
 
     @property
     def is_renamed(self) -> Flags:
-        return np.not_equal(self.labels["class"], self.predictions["class"])
+        return np.asarray(self.labels["class"] != self.predictions["class"])
 
 
 class Detector:
@@ -93,7 +94,7 @@ class Detector:
         labels, predictions = match_scenes(scenes)
         pairs, close = _Pairs.of(labels, predictions), _Pairs.of(labels, predictions, SAME_PLACE)
         # For each kind: the images, the odds, and the positions of the labels and predictions.
-        cases = [
+        cases: list[tuple[ArrayLike, ...]] = [
             (predictions["image"], self._missing(pairs, predictions), -1, predictions["number"]),
             (labels["image"], self._extra(labels, pairs), labels["number"], -1),
             (pairs.labels["image"], self._misplaced(pairs), *pairs.numbers),
@@ -139,7 +140,7 @@ class Detector:
             # Only the worse half tells how far a sound box may be off.
             worse = (1 - loose) * (excess > 0)
             self._misfit_spread = np.sqrt((worse @ excess**2 + 1) / (worse.sum() + 3))
-            self._loose_rate = self._fit(cases, loose)
+            self._loose_rate = self._fit(cases, loose.astype(float))
             loose = self._loose(pairs)
 
     def _loose(self, pairs: _Pairs) -> Floats:
@@ -158,7 +159,7 @@ class Detector:
         return _given(self._loose(pairs) * ~pairs.is_renamed, blame)
 
     def _learn_classes(self, close: _Pairs) -> None:
-        self._renamed_rate = self._fit(self._pair_cases(close), close.is_renamed * 1.0)
+        self._renamed_rate = self._fit(self._pair_cases(close), close.is_renamed.astype(float))
         self._confusions = np.sort(self._confusion(close)[close.is_renamed])
         self._class_sizes = np.bincount(close.labels["class"], minlength=self._class_count)
 

@@ -78,8 +78,8 @@ def fit_rate(cases: Cases, class_count: int, shown: Floats, absent: Floats, most
         errors, curvature = slopes(own)
         hessian = (measures.T * curvature) @ measures + np.diag(spreads**-2)
         weights[:] += np.linalg.solve(hessian, errors @ measures - (weights - means) / spreads**2)
-        errors, curvature = (np.bincount(classes, each, class_count) for each in slopes(own))
-        change = (errors - by_class / _CLASS_SPREAD**2) / (curvature + _CLASS_SPREAD**-2)
+        totals, bends = (np.bincount(classes, each, class_count) for each in slopes(own))
+        change = (totals - by_class / _CLASS_SPREAD**2) / (bends + _CLASS_SPREAD**-2)
         by_class[:] += change.clip(-1, 1)
 
     for _ in range(_FIRST_STEPS):
@@ -101,4 +101,4 @@ def _lowest_rate(symptoms: Floats, images: Floats) -> float:
 
 
 def sigmoid(log_odds: Floats) -> Floats:
-    return 1 / (1 + np.exp(-log_odds.clip(-30, 30)))
+    return np.asarray(1 / (1 + np.exp(-log_odds.clip(-30, 30))))
