@@ -9,7 +9,7 @@ PIP_INSTALL := -m pip install --quiet --disable-pip-version-check --compile
 # Without this, Google's client libraries probe for a cloud metadata server.
 export NO_GCE_CHECK := true
 
-.PHONY: demo guides test lint test-peers test-trainers test-trains test-install test-browser test-label-studio bench constraints clean
+.PHONY: demo guides test test-slow lint test-peers test-trainers test-trains test-install test-browser test-label-studio bench constraints clean
 
 demo: $(VENV)/.core-installed
 	$(BIN)/python -m demo.shapes build/demo/coco
@@ -17,6 +17,9 @@ demo: $(VENV)/.core-installed
 
 test: $(VENV)/.dev-installed
 	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+test-slow: $(VENV)/.dev-installed
+	$(BIN)/python -m pytest -n 2 -m slow $(ARGS)
 
 lint: $(VENV)/.dev-installed
 	$(BIN)/ruff check

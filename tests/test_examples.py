@@ -11,6 +11,8 @@ from tests.support.corpus import ROOT
 from tests.support.datasets import make_coco, make_kitti, make_voc, numbered
 from tests.support.outputs import findings, manifest, read_records
 
+pytestmark = pytest.mark.slow
+
 
 def run_pipeline(name, source, output, workers=1):
     command = [sys.executable, ROOT / "pipelines" / name, source, output]

@@ -350,6 +350,7 @@ def expected_losses(objects, target):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", FORMATS)
 @pytest.mark.parametrize("name", SETS)
 def test_a_real_set_keeps_what_the_target_holds(corpus, tmp_path, name, target):
@@ -416,6 +417,7 @@ def annotations(draw):
     return name, (left, top, right, bottom), {"iscrowd": draw(st.integers(0, 1))}, attributes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", FORMATS)
 @pytest.mark.parametrize("second", FORMATS)
 @settings(max_examples=3)

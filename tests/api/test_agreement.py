@@ -100,6 +100,7 @@ def written_boxes(output):
     return boxes
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(
     st.sampled_from(["voc", "kitti", "coco"]),

@@ -37,6 +37,8 @@ STEPS = {
 STALL = """
 import os, sys, time
 
+pytestmark = pytest.mark.slow
+
 def stall(event, arguments):
     if event == "open" and str(arguments[0]).endswith(os.environ["STALL_AT"]):
         if not os.path.exists(inspected := os.environ["STALLED"] + "-inspected"):

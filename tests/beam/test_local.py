@@ -17,6 +17,8 @@ from tests.support.outputs import published
 WATCHER = """
 import os, sys
 
+pytestmark = pytest.mark.slow
+
 def watch(event, arguments):
     is_tensorflow = event == "import" and arguments[0].partition(".")[0] == "tensorflow"
     if is_tensorflow or event in ("socket.connect", "socket.getaddrinfo", "urllib.Request"):

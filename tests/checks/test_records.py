@@ -215,6 +215,7 @@ def test_the_object_detection_api_forgives_more(faulty):
     assert "no-labels" in failing
 
 
+@pytest.mark.slow
 def test_two_workers_give_the_result_of_one(faulty):
     # Quick, or each worker would spend seconds on importing TensorFlow.
     one, two = (labelmill.check(faulty, quick=True, workers=count) for count in (1, 2))

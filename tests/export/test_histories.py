@@ -10,6 +10,8 @@ import labelmill
 from labelmill.model.summary import Changes
 from tests.support.labelling import Project, contents, places, stored
 
+pytestmark = pytest.mark.slow
+
 # HISTORIES=200 searches further than the suite has time for.
 SEEDS = range(int(os.environ.get("HISTORIES", "9")))
 DAYS = 4

@@ -18,6 +18,8 @@ from tests.support.clips import (
     transposed,
 )
 
+pytestmark = pytest.mark.slow
+
 
 def classes(shots):
     return {name for shot in shots for name, _ in shot.objects}

@@ -218,6 +218,7 @@ def test_new_frames_join_their_clip_and_move_nothing(options, clips):
     assert not summary.findings
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"fold": "2/5"}, {"to": "coco", "val_split": 0.2}])
 @pytest.mark.parametrize("order", [(0, 1, 2, 0), (1, 0, 2, 1)])
 def test_tiles_take_their_pictures_split(order, options, source):
@@ -242,6 +243,7 @@ def test_a_copy_that_outlives_its_original_takes_its_split(is_late, source):
     assert convert(source, dedupe=True)[1] == {f"second-{n}": s for n, s in before.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("options", [{}, {"tile": "32x24"}, {"fold": "2/5"}])
 def test_a_sample_of_an_export_leaves_val_and_moves_nothing(options, seed, source):
@@ -255,6 +257,7 @@ def test_a_sample_of_an_export_leaves_val_and_moves_nothing(options, seed, sourc
 OUTPUTS = [{"to": "yolo"}, {"to": "parquet"}, {}, *({"trainer": name} for name in TRAINERS)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_test", [False, True])
 @pytest.mark.parametrize("options", OUTPUTS, ids=lambda o: "".join(o.values()) or "default")
 def test_val_is_held_out_of_train_where_the_source_has_none(options, has_test, source, tmp_path):
@@ -287,6 +290,7 @@ def test_a_val_share_of_0_means_none_and_warns(options, source, tmp_path):
         assert summary.spec.count("tfrecords_path") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_no_picture_changes_its_split_unannounced(seed, source):
     rng, present, ever = random.Random(seed), {}, {}

@@ -87,6 +87,7 @@ def test_rare_classes_are_on_both_sides(seed):
     assert classes_in("val", classes, splits) == {"common", *(f"pair{n}" for n in range(8))}
 
 
+@pytest.mark.slow
 def test_no_class_is_only_in_val_if_some_split_avoids_it():
     rng = random.Random(0)
     for _ in range(1500):

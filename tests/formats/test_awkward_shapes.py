@@ -8,6 +8,8 @@ import pytest
 import labelmill
 from benchmarks.shapes import SHAPES
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("title", SHAPES)
 def test_it_takes_about_as_many_calls(tmp_path, monkeypatch, title):

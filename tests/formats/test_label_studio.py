@@ -315,6 +315,7 @@ def test_other_lists_are_not_taken_for_an_export(load, other):
     assert load(text=other, images="a.jpg a.xml").boxes == CAT
 
 
+@pytest.mark.slow
 def test_mangled_exports(tmp_path):
     tree(tmp_path, "a.jpg")
     shapes = (cat(), polygon("cat", [(2, 4), (30, 4), (30, 40)]), brush("cat", "RLE"))

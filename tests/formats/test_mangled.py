@@ -14,6 +14,8 @@ from labelmill.model.text import decode_text
 from tests.formats.reading import CAT, read, zipped
 from tests.support.datasets import coco_document, make_coco, make_kitti, make_voc, put
 
+pytestmark = pytest.mark.slow
+
 ROUNDS = 200
 IMAGES = {"a.jpg": CAT * 2}
 SCRAPS = [

@@ -96,6 +96,7 @@ def test_expansion_has_a_limit(tmp_path, compression):
     assert "limit of 200 times" in read(tmp_path).message("corrupt-record")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_zip", [False, True])
 @pytest.mark.parametrize("compression", ["", "GZIP", "ZLIB"])
 def test_damage_anywhere_is_found_or_harmless(tmp_path, compression, in_zip):

@@ -13,6 +13,8 @@ from tests.release.contents import contents, images_of, places
 from tests.release.second_sources import DELETED, NEW
 from tests.support.checking import errors
 
+pytestmark = pytest.mark.slow
+
 CLASS_LISTS = ("label_map.pbtxt", "labelmap.txt", "dataset_meta.json", "data.yaml")
 ADVICE = (b"# Keep eval_batch_size", b"# For TensorFlow 2")
 READABLE = [case for case in CASES if case.is_readable]

@@ -22,6 +22,8 @@ from tests.support.corpus import ROOT
 from tests.support.datasets import make_coco, numbered, put
 from tests.support.outputs import manifest
 
+pytestmark = pytest.mark.slow
+
 SCHEDULERS = ROOT / "pipelines/schedulers"
 
 

@@ -90,6 +90,7 @@ CAUSES = {
 }
 
 
+@pytest.mark.slow
 @settings(max_examples=50)
 @given(
     st.sampled_from(list(MAKERS)),

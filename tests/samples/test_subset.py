@@ -94,6 +94,7 @@ def test_renumber_closes_gaps_and_later_classes_follow(tmp_path):
     }
 
 
+@pytest.mark.slow
 @settings(max_examples=10)
 @given(st.integers(2, 4), st.integers(8, 14), st.booleans(), st.integers(0, 9))
 def test_the_folds_cover_each_image_once(tmp_path_factory, parts, count, is_grouped, seed):
@@ -120,6 +121,7 @@ def test_the_folds_cover_each_image_once(tmp_path_factory, parts, count, is_grou
         earlier = folds
 
 
+@pytest.mark.slow
 @settings(max_examples=12)
 @given(
     st.fixed_dictionaries(

@@ -156,6 +156,7 @@ def test_a_download_that_ends_in_zeros_is_truncated():
         inspect_image(JPEG[:-200] + bytes(200))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["jpeg", "progressive", "restarts", "cmyk", "png", "P png"])
 def test_whatever_damage_is_accepted_tensorflow_decodes(name):
     rng, accepted = random.Random(name), 0
