@@ -8,8 +8,6 @@ import unicodedata
 from collections.abc import Iterable
 from itertools import islice
 
-from bs4.dammit import UnicodeDammit
-
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError
 from labelmill.model.findings import Finding
@@ -32,6 +30,9 @@ def decode(data: bytes, legacy: str = "windows-1252") -> tuple[str, bool]:
     if not data.strip(b"\xef\xbb\xbf\xff\xfe"):
         # The library fails on a file that is empty but for a byte order mark.
         return "", True
+    # The import takes a tenth of a second, and the launcher seldom decodes text.
+    from bs4.dammit import UnicodeDammit
+
     # Latin-1 takes any bytes, so the library never gets to guess from statistics.
     found = UnicodeDammit(data, user_encodings=["utf-8", legacy, "latin-1"])
     return found.unicode_markup or "", str(found.original_encoding).startswith("utf")
