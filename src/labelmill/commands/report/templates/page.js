@@ -176,7 +176,7 @@ function details(image) {
     const swatch = element("i", { className: "swatch" });
     swatch.style.background = classes[index].colour;
     const name = element("bdi", {}, classes[index].name);
-    return element("span", {}, swatch, name, ` ${number(image.counts[n])}`);
+    return element("span", {}, swatch, name, ` × ${number(image.counts[n])}`);
   });
   const parts = [
     nameOf(image),
