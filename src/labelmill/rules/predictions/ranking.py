@@ -32,8 +32,6 @@ _ROUNDS = 3
 # At most these shares of the images are taken to have one kind of wrong label. The second is for
 # extra labels, which look the same as objects that the detector missed.
 _MOST_WRONG, _MOST_EXTRA = 0.15, 0.02
-# Any detector imagines an object now and then, so odds of a missing label grow slowly past this.
-_SURE_ODDS = 0.5
 # A confident prediction of another class, in the right place, is the surest symptom.
 _CLASS_WEIGHT = 1.5
 
@@ -126,7 +124,7 @@ class Detector:
         # A prediction that overlaps its label a little counts as a misplaced box too.
         odds[pairs.labels["match"]] *= 0.5 * (pairs.labels["iou"] < SAME_PLACE)
         odds[predictions["in_crowd"]] = 0
-        return _SURE_ODDS * np.log1p(odds / _SURE_ODDS)
+        return odds
 
     def _learn_boxes(self, pairs: _Pairs) -> None:
         """Fit the usual misfit by size and score, and the rate of boxes that fit far worse."""
