@@ -49,6 +49,12 @@ def test_findings_come_in_the_order_of_their_lines(run, tmp_path, line):
     assert re.findall(r"line (\d+) has 1 field,", out + err) == ["2", "10"]
 
 
+def test_the_summary_shows_the_class_numbers_of_yolos_files(run, tmp_path):
+    words = " ".join(run("convert voc -o out --to yolo")[1].split())
+    assert "cat 0 4 1 dog 1 4 1" in words
+    assert "names: {0: cat, 1: dog}" in (tmp_path / "out/data.yaml").read_text()
+
+
 def test_json_is_all_that_stdout_gets(run):
     status, out, _ = run("convert voc -o out --json")
     assert (status, json.loads(out)["counts"]["written"]) == (0, {"images": 10, "objects": 10})

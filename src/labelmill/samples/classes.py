@@ -81,7 +81,7 @@ def number_classes(
     usable = {name: id for name, id in kept.items() if id and 1 <= id <= MAX_CLASS_ID}
     are_usable = len(set(usable.values())) == len(classes)
     if not are_usable and any(ids != {None} for ids in classes.values()):
-        message = f"the source's ids are not all distinct numbers from 1 to {MAX_CLASS_ID:,}"
+        message = f"not every class has an id of its own from 1 to {MAX_CLASS_ID:,} in the sources"
         findings.append(codes.IDS_RENUMBERED.at("label map", message))
     if previous:
         new = sorted(classes.keys() - previous.keys())

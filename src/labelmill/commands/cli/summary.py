@@ -40,13 +40,20 @@ def summary_lines(summary: Summary, command: Sequence[str]) -> list[str]:
         outcome = f"Nothing was published, because of {plural(errors, 'error')}."
         return paragraphs([outcome], sources, findings)
     gaps = [f"Not looked for: {gap}" for gap in summary.not_checked]
-    counts = counts_table(summary.counts.splits, summary.labels)
+    counts = counts_table(summary.counts.splits, _ids_as_written(summary))
     lines = paragraphs([*_outcome(summary), *gaps], counts, sources, findings)
     if summary.spec:
         is_command = str(summary.spec_file).endswith(".sh")
         purpose = "To start training" if is_command else f"For the {summary.trainer} config"
         lines += ["", f"{purpose} (saved as {summary.spec_file}):", "", *summary.spec.splitlines()]
     return lines
+
+
+def _ids_as_written(summary: Summary) -> dict[str, int]:
+    """YOLO's and Parquet's files hold a class's position, from 0."""
+    if summary.format in ("yolo", "parquet"):
+        return {name: position for position, name in enumerate(summary.labels)}
+    return summary.labels
 
 
 def source_lines(sources: Iterable[Detected]) -> list[str]:
