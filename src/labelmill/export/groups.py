@@ -65,13 +65,16 @@ class Groups:
     def __init__(self, members: Table, settings: Settings) -> None:
         # Merged sources may use one key for different images.
         namesakes = occurrences(group_numbers(members["key"])) + 1
+        seeded = hashlib.blake2b(f"{settings.seed} ".encode(), digest_size=8)
+
+        def rank(key: str, group: str | None, count: int) -> bytes:
+            # To copy a hash is quicker than to make one.
+            own = seeded.copy()
+            own.update((f"image {count} {key}" if group is None else f"group {group}").encode())
+            return own.digest()
+
         rows = values_of(members["key"]), values_of(group_names(members, settings)), namesakes.data
-        names = (
-            f"image {count} {key}" if group is None else f"group {group}"
-            for key, group, count in zip(*rows, strict=True)
-        )
-        ranks = (hashlib.blake2b(f"{settings.seed} {n}".encode(), digest_size=8) for n in names)
-        digests = np.fromiter((rank.digest() for rank in ranks), "S8", len(members))
+        digests = np.fromiter(map(rank, *rows), "S8", len(members))
         self._number(np.unique(digests.view(">u8").astype(np.uint64), return_inverse=True)[1])
         self.splits = np.full(len(self), FREE, np.uint8)
         self.class_numbers = {name: n for n, name in enumerate(distinct(members["learnable"]))}

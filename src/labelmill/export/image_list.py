@@ -126,6 +126,8 @@ def as_index(rows: Table) -> Table:
 
 def _with_names_replaced(rows: Table, pattern: str, replacement: str) -> Table:
     for name in _NAMES:
-        column = pc.replace_substring_regex(rows[name], pattern, replacement, max_replacements=1)
-        rows = rows.set_column(rows.column_names.index(name), name, column)
+        # Few names match, and to learn that is quicker than to replace.
+        if pc.any(pc.match_substring_regex(own := rows[name], pattern)).as_py():
+            column = pc.replace_substring_regex(own, pattern, replacement, max_replacements=1)
+            rows = rows.set_column(rows.column_names.index(name), name, column)
     return rows

@@ -33,12 +33,14 @@ def record_fingerprints(images: Table, writer: Writer, as_format_1: bool = False
     tokens = {name: writer.class_token(name) for name in writer.plan.ids}
     for image in rows_of(_Image, images):
         content = image.format_1 if as_format_1 and image.format_1 else image
-        own = [tokens.get(name) for name in content.classes]
-        facts = content.digest, image.key, image.name, image.split, image.source_id, own
+        own = list(map(tokens.get, content.classes))
+        facts = [style, content.digest, image.key, image.name, image.split, image.source_id, own]
         # The key is the same in either Unicode form, but a record that names the file is not.
-        is_spelled = home and home.root and image.path and paths.normal(image.path) != image.path
-        rare = (image.path if is_spelled else None), image.mends
-        yield fingerprint(style, *facts, *filter(None, rare))
+        if image.path and home and home.root and paths.normal(image.path) != image.path:
+            facts.append(image.path)
+        if image.mends:
+            facts.append(image.mends)
+        yield fingerprint(*facts)
 
 
 def _style(writer: Writer) -> str:
