@@ -44,6 +44,8 @@ from labelmill.storage.tables import (
 
 # A dataset is cut into about so many tasks, each within these sizes, and within one batch.
 _TASKS, _LEAST_TASK_BYTES, _MOST_TASK_BYTES = 32, 8 * MB, 128 * MB
+# In a store, each task makes about 40 requests for scratch files.
+_LEAST_REMOTE_TASK_BYTES = 64 * MB
 
 
 @dataclass
@@ -119,7 +121,8 @@ def select_images(
     findings.extend(low_scores(subset.images, predicted, job))
     findings.extend((*job.findings, *log.findings, *unused_renames(job.sources, log)))
     log.findings = []
-    tasks = [scratch.put(task) for task in _tasks(subset.images, policy, history)]
+    least = _LEAST_REMOTE_TASK_BYTES if scratch.folder.remote else _LEAST_TASK_BYTES
+    tasks = [scratch.put(task) for task in _tasks(subset.images, policy, history, least)]
     job.progress.begin("Inspecting", len(subset.images))
     stored = scratch.put_table(findings.table), scratch.put_table(own_findings.table)
     own = sorted(own_ids(log.classes, names))
@@ -138,10 +141,12 @@ def _with_facts(candidates: Table, job: ReadJob, history: History) -> Table:
     return with_columns(candidates, known=rows, sha256=facts["sha256"].take(rows))
 
 
-def _tasks(candidates: Table, policy: LabelPolicy, history: History) -> Iterator[InspectTask]:
+def _tasks(
+    candidates: Table, policy: LabelPolicy, history: History, least_bytes: int
+) -> Iterator[InspectTask]:
     batches, sizes = group_numbers(candidates["batch"]), np.array(candidates["size"])
     order = np.lexsort((np.array(candidates["start"]), batches))
-    task_bytes = np.clip(sizes.sum() // _TASKS, _LEAST_TASK_BYTES, _MOST_TASK_BYTES)
+    task_bytes = np.clip(sizes.sum() // _TASKS, least_bytes, _MOST_TASK_BYTES)
     parts: list[Positions] = []
     for rows in np.split(order, np.flatnonzero(np.diff(batches[order])) + 1) if len(order) else ():
         # Runners give each worker the same number of tasks, so a batch is cut into equal ones.
