@@ -16,9 +16,9 @@ from labelmill.storage.image_metadata import Block, PngMetadata, Span, turning_s
 _TRUNCATED = "the image is truncated"
 
 _JPEG, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
-_END, _SCAN, _COMMENT, _APP1 = 0xD9, 0xDA, 0xFE, 0xE1
+_END, _SCAN, _COMMENT, _APP1, _PROGRESSIVE = 0xD9, 0xDA, 0xFE, 0xE1, 0xC2
 # Baseline, extended and progressive. Not every build of libjpeg has the others.
-_FRAMES = frozenset((0xC0, 0xC1, 0xC2))
+_FRAMES = frozenset((0xC0, 0xC1, _PROGRESSIVE))
 _METADATA = frozenset((*range(0xE0, 0xF0), _COMMENT))
 _SEGMENTS = frozenset((*_FRAMES, *_METADATA, 0xC4, 0xDB, 0xDD, _SCAN))
 # What libjpeg reads of metadata: JFIF's and Adobe's colour spaces.
@@ -52,6 +52,7 @@ class Outline(Struct):
     depth: int = 8
     regular: bool = False
     """False if only decoding can tell whether it is usable. The size is then not known."""
+    is_progressive: bool = False
     tables: bytes = b""
     """All that a decoder reads of a JPEG, but for its size and the data of its scans."""
 
@@ -93,6 +94,7 @@ def _jpeg_outline(data: bytes) -> Outline:
             found.regular = fits and _decodes(found.tables, components)
         elif marker in _FRAMES and end - start >= 6:
             found.height, found.width, components = struct.unpack_from(">HHB", data, start + 1)
+            found.is_progressive = marker == _PROGRESSIVE
             miniature += data[start - 4 : start + 1], b"\0\1\0\1", data[start + 5 : end]
         elif marker not in _METADATA or marker in _COLOUR_HINTS:
             miniature.append(data[start - 4 : end])

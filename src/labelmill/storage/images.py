@@ -56,6 +56,8 @@ class Header(Struct, frozen=True):
     """What is wrong with a PNG's first chunk that Pillow would fail on, or empty."""
     has_trailer: bool = False
     """Whether it is a regular JPEG whose last bytes are no end marker."""
+    is_sequential: bool = False
+    """Whether it is a regular JPEG, and not a progressive one."""
 
     def is_labelled_upright(self, declared: Size, exif: str) -> bool:
         """Whether labels that declare this size were drawn after the EXIF rotation."""
@@ -90,6 +92,7 @@ def inspect_image(data: bytes) -> Header:
             turned_by=orientation.kinds,
             bad_chunk=bad_chunk,
             has_trailer=outline.format == "jpeg" and not data.endswith(b"\xff\xd9"),
+            is_sequential=outline.format == "jpeg" and not outline.is_progressive,
         )
     if outline:
         decode_image(data)

@@ -29,6 +29,9 @@ _CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
 
 def verify_image(data: bytes, header: Header) -> Image.Image:
     """The picture, perhaps small and grey. Raises BadInputError if the pixels are damaged."""
+    # Nearly every JPEG passes as it stands, which spares walking its scans.
+    if header.is_sequential and (small := _decode(data)[0]):
+        return small
     if header.format == "jpeg" and (small := _verify_jpeg(data)):
         return small
     if header.format == "png":
@@ -38,9 +41,6 @@ def verify_image(data: bytes, header: Header) -> Image.Image:
 
 def _verify_jpeg(data: bytes) -> Image.Image | None:
     """None if it passes, but is left to another decoder."""
-    # Nearly every file passes as it stands, which spares walking its scans.
-    if _ZEROS not in data and (small := _decode(data)[0]):
-        return small
     small, complaint = _decode(bare := _essentials(data))
     if extra := _EXTRA.search(complaint):
         # Cameras pad the last scan. It is whole if it does not need the padding.
