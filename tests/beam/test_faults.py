@@ -33,11 +33,11 @@ STEPS = {
     "publish": steps,
 }
 
+pytestmark = pytest.mark.slow
+
 # The launcher and every worker load this. Inspect opens the named image, and Write waits there.
 STALL = """
 import os, sys, time
-
-pytestmark = pytest.mark.slow
 
 def stall(event, arguments):
     if event == "open" and str(arguments[0]).endswith(os.environ["STALL_AT"]):

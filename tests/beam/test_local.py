@@ -13,11 +13,11 @@ from tests.support.command import labelmill_command
 from tests.support.datasets import make_coco, make_voc, numbered, put
 from tests.support.outputs import published
 
+pytestmark = pytest.mark.slow
+
 # Loaded into the launcher and every worker. It records, and refuses, what must never happen.
 WATCHER = """
 import os, sys
-
-pytestmark = pytest.mark.slow
 
 def watch(event, arguments):
     is_tensorflow = event == "import" and arguments[0].partition(".")[0] == "tensorflow"
