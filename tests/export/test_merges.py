@@ -62,6 +62,13 @@ def test_a_leak_between_pinned_sources_is_measured(two, tmp_path):
     assert "stays whole" in findings(tmp_path / "out", "split-leak")[0]["hint"]
 
 
+def test_a_trainer_that_needs_val_is_not_left_without_one(two, tmp_path):
+    with pytest.raises(labelmill.DataError, match="rf-detr needs them"):
+        labelmill.convert([f"train={two[0]}", f"test={two[1]}"], tmp_path / "x", trainer="rf-detr")
+    summary = labelmill.convert([two[0], f"test={two[1]}"], tmp_path / "y", trainer="rf-detr")
+    assert summary.counts.splits["val"].images == 2
+
+
 def test_a_later_run_pins_and_unpins(two, tmp_path):
     (a, b), out = two, tmp_path / "out"
     add(a, "copy", "b00")

@@ -32,7 +32,10 @@ def test_every_export_passes_with_its_spec(corpus, tmp_path, name, trainer):
     summary = labelmill.convert(corpus / name, tmp_path, trainer=trainer)
     [spec] = (tmp_path / "spec").glob(f"{trainer}.*")
     result = labelmill.check(tmp_path, spec=spec)
-    assert (errors(result), result.trainer) == ([], trainer)
+    # This set is a test split alone, so these trainers cannot train on it.
+    lacks_val = name == "tfrecord-raccoon" and trainer in ("tao-dino", "rf-detr", "ultralytics")
+    wanted = [("split-missing", "val")] if lacks_val else []
+    assert ([error[:2] for error in errors(result)], result.trainer) == (wanted, trainer)
     assert "path-unverified" not in {finding.code for finding in result.findings}
     written = {split: (c.images, c.objects) for split, c in summary.counts.splits.items()}
     if (

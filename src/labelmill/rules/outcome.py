@@ -88,11 +88,21 @@ def shrinkage(context: RuleContext) -> Iterator[Finding]:
             return
 
 
-@rule(lambda c: c.trainer.needs_val and c.stats.splits and "val" not in c.stats.splits)
+def _lacks_needed_val(context: RuleContext) -> bool:
+    splits, job = context.stats.splits, context.job
+    if not (context.trainer.needs_val and splits) or "val" in splits:
+        return False
+    # Otherwise a conversion draws a val from train, unless the user asks for none.
+    is_undrawn = bool(job.pins) and "train" in splits and job.settings.val_split != 0
+    return job.command == "check" or is_undrawn
+
+
+@rule(_lacks_needed_val, commands=ALWAYS)
 def no_validation(context: RuleContext) -> Iterator[Finding]:
     name = context.trainer.name
     message = f"there are no validation images, and {name} needs them to train"
     hint = f"Hold some out: {context.convert} --trainer {name} --val-split 20%."
+    hint = _BESIDE_PINNED if context.job.pins else hint
     yield codes.SPLIT_MISSING.at("val", message, hint).graded(is_error=True)
 
 
@@ -108,7 +118,7 @@ def missing_splits(context: RuleContext) -> Iterator[Finding]:
         flags = "--val-split 20%" if can_draw and not pinned else ""
         hint = pinned or (None if is_final else divide_anew(context))
         yield codes.SPLIT_MISSING.at("train", "there are no training images", hint, flags=flags)
-    if is_final and "val" not in splits:
+    if is_final and "val" not in splits and not _lacks_needed_val(context):
         yield codes.SPLIT_MISSING.at("val", "there are no validation images", pinned)
     for split, counts in splits.items() if is_final and not context.stats.segmented else ():
         if counts.objects == counts.crowds:
