@@ -55,7 +55,7 @@ CHECK_ONLY = {
     "masks-missing",
     "split-missing",
 }
-CONVERT_ONLY = {"not-carried", "ids-renumbered", "split-leak"}
+CONVERT_ONLY = {"not-carried", "ids-renumbered", "split-leak", "class-absent"}
 
 
 def make_source(root, format, images):

@@ -40,7 +40,7 @@ def unhealthy(tmp_path_factory):
         ("split-leak", [("leak.jpg", "is in val, and its copy JPEGImages/a.jpg in train")]),
         ("duplicate-box", [("a.xml, object 41", "box of object 1,")]),
         ("tiny-box", [("leak.xml, object 1", "2x25")]),
-        ("class-absent", [("train", "no bird"), ("val", "no Cat")]),
+        ("class-absent", [("train", "1 of 4 classes has no training object"), ("val", "no Cat")]),
         ("class-imbalance", [("train", "cat has 41 objects")]),
         ("similar-names", [("classes", "'Cat' and 'cat'")]),
     ],
@@ -49,6 +49,16 @@ def test_each_rule_names_its_place(unhealthy, code, wanted):
     for finding, (place, words) in zip(found(unhealthy, code), wanted, strict=True):
         assert place in finding.where
         assert words in finding.message
+
+
+def test_convert_warns_of_a_class_that_training_lacks(tmp_path):
+    make_voc(tmp_path / "set", {"a.jpg": [("cat", BOX)], "b.jpg": [("bird", BOX)]})
+    put(tmp_path / "set/ImageSets/Main/train.txt", "a\n")
+    put(tmp_path / "set/ImageSets/Main/val.txt", "b\n")
+    [group] = labelmill.convert(tmp_path / "set", tmp_path / "out").findings
+    assert group.examples[0].message == (
+        "1 of 2 classes has no training object, and cannot be learned: bird"
+    )
 
 
 def test_ill_health_is_no_error_and_is_not_ruled_out(unhealthy):

@@ -555,7 +555,7 @@ OTHER_FILE = info(
     "other-file", "not a detection file, skipped", "Nothing to do, unless it should hold labels."
 )
 IDS_RENUMBERED = info(
-    "ids-renumbered", "classes numbered anew from 1", "Fix the ids with --label-map."
+    "ids-renumbered", "classes numbered anew from 1", "To choose the ids, give --label-map."
 )
 NOT_CARRIED = info(
     "not-carried", "not held by the output format", "Keep the source if you need it."

@@ -7,6 +7,7 @@ from itertools import combinations
 
 from labelmill.model import codes
 from labelmill.model.findings import Finding
+from labelmill.model.schema import UNSPLIT
 from labelmill.model.text import list_briefly, plural
 from labelmill.rules.base import ALWAYS, RuleContext, rule
 from labelmill.rules.spellings import merging_flags, spellings_of
@@ -20,23 +21,36 @@ def divide_anew(context: RuleContext) -> str:
     return f"Label more, or divide anew: {context.convert} --val-split 20%."
 
 
-@rule(lambda c: "train" in c.stats.splits and c.stats.splits.keys() & {"val", "test"})
-def absent_classes(context: RuleContext) -> Iterator[Finding]:
+def _has_held_out(context: RuleContext) -> bool:
+    splits = context.stats.splits
+    return "train" in splits and ("val" in splits or "test" in splits)
+
+
+@rule(_has_held_out, commands=ALWAYS)
+def unlearned_classes(context: RuleContext) -> Iterator[Finding]:
+    # A conversion may put the images without a split in train.
+    learned, known = context.stats.total("train", UNSPLIT).classes, context.stats.total().classes
+    if names := sorted(known.keys() - learned.keys()):
+        verb = "has" if len(names) == 1 else "have"
+        share = f"{len(names):,} of {plural(len(known), 'class')} {verb} no training object"
+        message = f"{share}, and cannot be learned: {list_briefly(names, 8)}"
+        yield codes.CLASS_ABSENT.at("train", message, divide_anew(context))
+
+
+@rule(_has_held_out)
+def unjudged_classes(context: RuleContext) -> Iterator[Finding]:
     splits, hint = context.stats.splits, divide_anew(context)
     held_out = "val" if "val" in splits else "test"
     seen, judged = splits["train"].classes, splits[held_out].classes
     for name in seen.keys() - judged.keys():
         message = f"it has no {name}, so evaluation says nothing of that class"
         yield codes.CLASS_ABSENT.at(held_out, message, hint)
-    for name in judged.keys() - seen.keys():
-        message = f"it has no {name}, which is in {held_out}, so that class is never learned"
-        yield codes.CLASS_ABSENT.at("train", message, hint)
 
 
 @rule()
 def imbalance(context: RuleContext) -> Iterator[Finding]:
     for split, counts in context.stats.splits.items():
-        ranked = Counter(counts.classes).most_common()
+        ranked = Counter({} if split in ("val", "test") else counts.classes).most_common()
         if rare := [f"{name} ({n:,})" for name, n in ranked if n * _IMBALANCE <= ranked[0][1]]:
             message = (
                 f"{ranked[0][0]} has {plural(ranked[0][1], 'object')}, at least {_IMBALANCE} "
