@@ -224,10 +224,15 @@ def test_every_suspect_is_reached(browser, tmp_path):
     result = labelmill.check(source, predictions=predictions, report=tmp_path / "report.html")
     open_report(browser, tmp_path / "report.html")
     assert f"{result.evaluation.ap:.3f}" in browser.texts(".verdict dd")
+    suspects = [suspect.image for suspect in result.suspects if suspect.score >= 0.05]
+    assert 0 < len(suspects) < len(result.suspects)
+    assert browser.texts("#gallery .name")[: len(suspects)] == suspects
+    assert len(browser.texts("#gallery .fault")) == len(suspects)
+    assert f"finds {len(suspects)} suspect" in browser.texts(".conclusion")[0]
+    assert browser.texts("#doubts .review")[0].startswith(f"Review {len(suspects)} suspect")
+    assert browser.texts("#model")[0].endswith("60 images without a split")
     browser.click("#doubts .review")
-    while browser.texts("#more"):
-        browser.click("#more")
-    assert browser.texts("#gallery .name") == [suspect.image for suspect in result.suspects]
+    assert browser.texts("#gallery .name") == suspects
     browser.click("#gallery .frame")
     assert browser.texts("#details .name") == ["images/0007.jpg"]
     assert browser.texts("#stage .fault.predicted") == ["dog 0.90"]

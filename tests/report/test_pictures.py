@@ -89,3 +89,9 @@ def test_any_box_and_mask_stay_within_the_picture(folder, box, mask, at_fault):
     for mark in drawn.marks:
         assert 0 <= mark.left <= mark.left + mark.width <= 100.02
         assert 0 <= mark.top <= mark.top + mark.height <= 100.02
+
+
+def test_a_close_view_says_that_it_is_a_detail(folder):
+    tiny = Object("a", Box(40, 30, 41, 32))
+    assert "detail" in picture(folder, tiny, at_fault=True).note
+    assert not picture(folder, tiny).note

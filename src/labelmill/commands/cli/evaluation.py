@@ -1,7 +1,8 @@
 """What a check prints about a model's predictions."""
 
 from labelmill.commands.cli.terminal import more_line, table
-from labelmill.model.text import list_briefly, plural
+from labelmill.commands.report.splits import of_splits
+from labelmill.model.text import plural
 from labelmill.rules.predictions.result import LIKELY, Evaluation, Suspect
 from labelmill.rules.result import CheckResult
 
@@ -12,13 +13,15 @@ def evaluation_lines(result: CheckResult, listed_in: str | None) -> list[str]:
     if not (evaluation := result.evaluation):
         return []
     others = [split for split in result.splits if split not in evaluation.splits]
-    scope = f" of {list_briefly(evaluation.splits)}" if len(result.splits) > 1 else ""
+    scope = f" {of_splits(evaluation.splits)}" if len(result.splits) > 1 else ""
     heading = (
         f"Compared {plural(evaluation.predictions, 'prediction')} with the labels of "
         f"{plural(evaluation.images, 'image')}{scope}"
     )
     return [
-        f"{heading}; {list_briefly(others)} had none, and was not judged" if others else heading,
+        f"{heading}; those {of_splits(others)} had none, and were not judged"
+        if others
+        else heading,
         *(f"Note: {note}" for note in evaluation.notes),
         *_precision_table(evaluation),
         "",

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
 
+from labelmill.commands.report.splits import split_label
 from labelmill.model.text import plural
 from labelmill.rules.result import CheckResult
 
@@ -34,7 +35,7 @@ def class_totals(result: CheckResult) -> list[tuple[str, int]]:
 
 
 def charts(result: CheckResult, colours: Mapping[str, str]) -> list[Chart]:
-    splits = {name: {name: counts.images} for name, counts in result.splits.items()}
+    splits = {split_label(name): {name: counts.images} for name, counts in result.splits.items()}
     by_split = Chart("Images by split", splits)
     found = [_classes(result, colours), by_split, _box_sizes(result), _image_sizes(result)]
     return [chart for chart in found if chart.longest]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from labelmill.commands.report.suspects import count_suspects
 from labelmill.commands.rerun import rerun_command
 from labelmill.model.findings import FindingGroup
 from labelmill.model.summary import Summary
@@ -43,7 +44,7 @@ def decide(
     found = " and ".join(f"{plural(count, 'kind')} of {noun}" for count, noun in kinds if count)
     doubted = result.evaluation.likely_wrong if result.evaluation else 0
     detail = f"Found {found}." if found else "Found no error and no warning."
-    detail += f" The model doubts the labels of {plural(doubted, 'image')}." if doubted else ""
+    detail += f" {count_suspects(result)}" if result.evaluation else ""
     if summary and summary.status == "failed":
         return Decision("error", "Nothing was published", detail)
     if not result.ok:

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from msgspec import json
 
 from labelmill.commands.report.groups import Groups
+from labelmill.commands.report.splits import split_label
 from labelmill.rules.catalogue import Catalogue, Entry
 from labelmill.rules.predictions.result import LIKELY, Suspect
 
@@ -68,7 +69,7 @@ def _row(
         for f in entry.findings
     ]
     doubt = None
-    if entry.suspect is not None:
+    if entry.suspect is not None and entry.suspect < len(suspects):
         suspect = suspects[entry.suspect]
         title = f"{_DOUBTS[suspect.kind]}? score {suspect.score:.2f}"
         tone = "error" if suspect.score >= LIKELY else "info"
@@ -81,7 +82,7 @@ def _row(
     return (
         name,
         None if line == name.rpartition("/")[2] else line,
-        entry.split,
+        split_label(entry.split),
         f"{entry.width}x{entry.height}",
         [classes[each] for each in entry.classes],
         entry.counts,

@@ -18,11 +18,15 @@ from labelmill.commands.report.decision import decide, first_step
 from labelmill.commands.report.groups import Groups, list_groups
 from labelmill.commands.report.listing import clip, pack_listing
 from labelmill.commands.report.pictures import LARGE_SIDE, Painter, Thumbnail
+from labelmill.commands.report.splits import of_splits, split_label
+from labelmill.commands.report.suspects import LEAST_SCORE, count_suspects, shown_suspects
 from labelmill.commands.rerun import rerun_command
 from labelmill.model.errors import UsageError
 from labelmill.model.summary import Summary
 from labelmill.model.text import plural
+from labelmill.rules.catalogue import Catalogue
 from labelmill.rules.examples import Example
+from labelmill.rules.predictions.result import LIKELY
 from labelmill.rules.verdict import Verdict
 from labelmill.storage.roots import Storage, split_url
 from labelmill.storage.schemes import without_credentials
@@ -75,7 +79,8 @@ def write_report(
     convert = rerun_command(words, "")
     groups = list_groups(verdict, summary, convert)
     colours = class_colours([name for name, _ in class_totals(result)])
-    listing, listed = pack_listing(verdict.catalogue, groups, result.suspects, colours)
+    suspects = shown_suspects(result)
+    listing, listed = pack_listing(verdict.catalogue, groups, suspects, colours)
     script = resources.files(__package__).joinpath("templates/page.js").read_text("utf-8")
     parts = {
         "result": result,
@@ -85,6 +90,10 @@ def write_report(
         "step": first_step(result, groups.listed, summary, words),
         "convert": convert,
         "groups": groups.listed,
+        "suspects": suspects,
+        "suspect_count": count_suspects(result),
+        "least_score": LEAST_SCORE,
+        "likely_score": LIKELY,
         "charts": charts(result, colours),
         "colours": colours,
         "listing": listing,
@@ -105,7 +114,8 @@ def write_report(
     for number, html in _within(pictured, room * _SHARE_OF_CASES):
         cases[number].append(html)
         room -= len(html.encode())
-    gallery = [html for _, html in _within(_gallery(verdict, painter, listed), room)]
+    figures = _within(_gallery(verdict, painter, listed, len(suspects)), room)
+    gallery = _suspects_first(figures, verdict.catalogue, len(suspects))
     parent, name = split_url(url)
     storage.folder(parent).write(
         name, template.render(parts, cases=cases, gallery=gallery).encode()
@@ -130,7 +140,9 @@ def _cases(
                 yield number, _figure(of_sources.draw(unlisted, _CASE_SIDE))
 
 
-def _gallery(verdict: Verdict, painter: Painter, listed: int) -> Iterator[tuple[int, str]]:
+def _gallery(
+    verdict: Verdict, painter: Painter, listed: int, suspects: int
+) -> Iterator[tuple[int, str]]:
     """Yield the figures of the catalogue's first images, with their positions."""
     for number, example in enumerate(verdict.gallery):
         position = example.position
@@ -139,12 +151,24 @@ def _gallery(verdict: Verdict, painter: Painter, listed: int) -> Iterator[tuple[
         entry = verdict.catalogue.entries[position]
         is_large = len(verdict.gallery) <= _ALL_LARGE or number < _FIRST_LARGE
         side = LARGE_SIDE if is_large else _SMALL_SIDE
-        if entry.suspect is not None and entry.suspect < len(verdict.suspects):
+        if entry.suspect is not None and entry.suspect < min(suspects, len(verdict.suspects)):
             doubt = verdict.suspects[entry.suspect]
             note = f"{doubt.suspect.score:.2f}, {doubt.suspect.kind}: {doubt.suspect.describe()}"
             yield position, _figure(painter.draw_suspect(example, doubt, side), note)
         else:
             yield position, _figure(painter.draw(example, side, entry.findings))
+
+
+def _suspects_first(
+    figures: Iterable[tuple[int, str]], catalogue: Catalogue, suspects: int
+) -> list[str]:
+    """The suspects lead in the order of their ranks. The other figures keep their order."""
+
+    def rank(figure: tuple[int, str]) -> int:
+        own = catalogue.entries[figure[0]].suspect
+        return suspects if own is None else min(own, suspects)
+
+    return [html for _, html in sorted(figures, key=rank)]
 
 
 def _within(figures: Iterable[tuple[int, str]], room: float) -> Iterator[tuple[int, str]]:
@@ -171,5 +195,6 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {"clip": clip, "plural": plural, "number": "{:,}".format}
+    environment.filters |= {"of_splits": of_splits, "split_label": split_label}
     environment.filters["public"] = without_credentials
     return environment

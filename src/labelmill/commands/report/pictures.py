@@ -131,6 +131,8 @@ class Painter:
             note = f"The first {len(shown)} objects are drawn."
         elif room < 0:
             note = f"The keypoints of the first {len(poses)} objects are drawn."
+        if _hides_part(view, frame):
+            note = f"The picture is a detail of the image. {note}".rstrip()
         tints = Image.fromarray(pixels)
         return Thumbnail(
             example=example,
@@ -220,6 +222,10 @@ def _ordered(box: Box) -> Box:
 def _overlap(box: Box, view: Box) -> bool:
     across = box.xmax >= view.xmin and box.xmin <= view.xmax
     return across and box.ymax >= view.ymin and box.ymin <= view.ymax
+
+
+def _hides_part(view: Box, frame: Box) -> bool:
+    return view.xmin > 0 or view.ymin > 0 or view.xmax < frame.xmax or view.ymax < frame.ymax
 
 
 def _view_around(item: Object, frame: Box) -> Box:

@@ -371,9 +371,9 @@ function addShortcut(parent, text, view, kind) {
 }
 
 function startBrowsing() {
-  views.all = images;
   views.duplicates = [...groups.values()].flat();
   views.suspects = images.filter((each) => each.doubt).sort((a, b) => a.doubt.rank - b.doubt.rank);
+  views.all = [...views.suspects, ...images.filter((each) => !each.doubt)];
   for (const button of every("[data-view]")) {
     const { view } = button.dataset;
     const count = view === "duplicates" ? groups.size : views[view].length;
