@@ -102,8 +102,8 @@ def no_validation(context: RuleContext) -> Iterator[Finding]:
     name = context.trainer.name
     message = f"there are no validation images, and {name} needs them to train"
     hint = f"Hold some out: {context.convert} --trainer {name} --val-split 20%."
-    hint = _BESIDE_PINNED if context.job.pins else hint
-    yield codes.SPLIT_MISSING.at("val", message, hint).graded(is_error=True)
+    kind = codes.SPLIT_MISSING if context.job.command == "check" else codes.NOTHING_TO_WRITE
+    yield kind.at("val", message, _BESIDE_PINNED if context.job.pins else hint).graded(True)
 
 
 @rule(lambda c: c.stats.splits and c.stats.splits.keys() <= set(SPLITS), commands=ALWAYS)
