@@ -274,6 +274,14 @@ def test_an_image_that_changes_after_inspect_exits_75(project, out, monkeypatch)
     assert (sorted(images), images["0002.jpg"].pixels) == (NAMES, image_bytes(seed=1))
 
 
+def test_a_change_after_inspect_shows_under_an_old_size_and_date(project, out, monkeypatch):
+    plan, path = steps.make_plan, project.root / "images/0002.jpg"
+    other = path.read_bytes()[::-1]
+    monkeypatch.setattr(steps, "make_plan", lambda *a: overwrite_unseen(path, other) or plan(*a))
+    with pytest.raises(TryAgainError, match=r"0002\.jpg .* has changed"):
+        labelmill.convert(project.root, out)
+
+
 def test_progress_counts_every_image_of_each_phase(project, out, monkeypatch):
     phases, counted = [], Counter()
     monkeypatch.setattr(Progress, "begin", lambda _, name, total=0: phases.append((name, total)))

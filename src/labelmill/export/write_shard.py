@@ -20,12 +20,14 @@ from labelmill.model.findings import Finding
 from labelmill.model.fingerprint import fingerprint
 from labelmill.model.limits import MB
 from labelmill.model.prepared import Encoded, FileInfo, ImageResult, Prepared, add_to
+from labelmill.model.schema import ImageRef
 from labelmill.samples import slots
 from labelmill.samples.image_rows import Repaired
 from labelmill.samples.inspect import mapper_for
 from labelmill.samples.pixels import render
 from labelmill.storage.commit import staging_folder
 from labelmill.storage.folder import ahead
+from labelmill.storage.local import LocalFolder
 from labelmill.storage.tables import to_table
 
 _RESULT = ".result"
@@ -164,12 +166,21 @@ def _read(repaired: Repaired, job: Job) -> bytes:
         data = job.storage.read_image(repaired.sample.image)
     except (BadInputError, FileNotFoundError, PermissionError):
         data = b""
-    if hashlib.sha256(data).digest() != repaired.facts.sha256:
+    is_proved = data and _is_as_listed(repaired.sample.image, job)
+    if not is_proved and hashlib.sha256(data).digest() != repaired.facts.sha256:
         # The kept facts may be what is out of date, if a store's listing hides a change.
         job.destination.home.remove(FACTS)
         where = repaired.sample.image_place()
         raise TryAgainError(f"{where} has changed or gone since it was inspected; try again")
     return data
+
+
+def _is_as_listed(image: ImageRef, job: Job) -> bool:
+    """Whether a file on disk still has the change time that it had before it was inspected."""
+    if image.span or not isinstance(folder := job.storage.root(image.root), LocalFolder):
+        return False
+    now, listed = folder.entry(image.path), (image.size, image.stamp, image.change_time)
+    return now is not None and (now.size, now.stamp, now.change_time) == listed
 
 
 def _prepare(
