@@ -69,6 +69,11 @@ def test_a_trainer_that_needs_val_is_not_left_without_one(two, tmp_path):
     assert summary.counts.splits["val"].images == 2
 
 
+def test_a_copy_among_unsplit_images_counts_as_a_leak(two):
+    add(two[0], "copy", "b00")
+    assert labelmill.check([two[0], f"test={two[1]}"]).leakage["test"].leaked == 1
+
+
 def test_a_later_run_pins_and_unpins(two, tmp_path):
     (a, b), out = two, tmp_path / "out"
     add(a, "copy", "b00")

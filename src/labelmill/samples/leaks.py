@@ -40,6 +40,9 @@ def measure_leakage(
     splits: Positions, copies: Positions, pictures: Positions, links: Table
 ) -> dict[str, Leakage]:
     """Rows that share a number of `pictures` are tiles, and the links reach only the first."""
+    if not (splits == TRAIN).any():
+        # Then the images without a split are the ones to train on.
+        splits = np.where(splits == NO_SPLIT, TRAIN, splits)
     near = closest_originals(links, splits)[first_positions(pictures)]
     is_leaked = (splits[originals(copies, splits)] == TRAIN) | (splits[near] == TRAIN)
     return {

@@ -67,10 +67,8 @@ def run(arguments: argparse.Namespace, extras: list[str]) -> int:
     if arguments.json:
         print_json(result)
         return int(not result.ok)
-    # Images without a split do not count as train, so their leak would always read 0.
-    has_leak_figure = result.leakage and "train" in result.splits
     parts = [
-        [result.conclusion(), *([describe_leakage(result.leakage)] if has_leak_figure else [])],
+        [result.conclusion(), *([describe_leakage(result.leakage)] if result.leakage else [])],
         counts_table(result.splits) if result.splits else [],
         source_lines(result.sources),
         finding_lines(map(_without_repeats, result.groups), arguments.words),
