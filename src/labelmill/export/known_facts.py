@@ -20,7 +20,8 @@ FACTS = f"{WORK_FOLDER}/facts.parquet"
 
 
 def load_facts(job: Job) -> Table:
-    for folder in (job.destination.home, job.destination.previous_folder):
+    folders = job.destination.home, job.destination.previous_folder
+    for folder in {folder.url: folder for folder in folders}.values():
         with suppress(BadInputError):
             if data := folder.read_if_there(FACTS):
                 return read_parquet(data, Facts)

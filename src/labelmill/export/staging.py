@@ -16,7 +16,7 @@ from labelmill.model.errors import TryAgainError, UsageError
 from labelmill.model.fingerprint import fingerprint
 from labelmill.model.text import list_briefly
 from labelmill.storage.commit import Journal, Move, in_parts, lost_race, staging_folder
-from labelmill.storage.exports import owned_files
+from labelmill.storage.exports import IMAGE_LIST, JOB_FILE, owned_files
 from labelmill.storage.tables import (
     Column,
     Table,
@@ -28,6 +28,7 @@ from labelmill.storage.tables import (
 )
 
 _FIRST_WORDS = 40
+_DESCRIPTIONS = JOB_FILE, IMAGE_LIST
 
 
 class Include(Struct, gc=False):
@@ -46,7 +47,9 @@ class Staging:
         self._job, self._folder, self._sequence = job, job.destination.folder, sequence
         self.current = sound_manifest(self._folder)
         self._owned = self.current.owned() if self.current else to_column(owned_files(self._folder))
-        self.foreign = set(values_of(_without(self._folder.files()["path"], self._owned)))
+        listed = self._folder.files()["path"]
+        self.foreign = set(values_of(_without(listed, self._owned)))
+        self._described = set(values_of(listed.filter(pc.is_in(listed, to_column(_DESCRIPTIONS)))))
 
     def stage(self, path: str, chunks: Iterable[bytes]) -> Include:
         """Write a file under a name of this run's own."""
@@ -57,7 +60,7 @@ class Staging:
     def is_users(self, file: Include) -> bool:
         """Whether the user wrote or edited the file at this path. It is then left alone."""
         path, held = file.path, self.current.files if self.current else to_table(Include, ())
-        if self._folder.size(path) is None:
+        if path not in self._described:
             return False
         written = held.filter(pc.field("path") == path)["sha256"].to_pylist()
         # A cut manifest has no checksums, so the file's first words have to tell.

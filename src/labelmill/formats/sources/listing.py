@@ -41,6 +41,7 @@ class Listing:
         """
         self._needs_all, self._hides_exports = needs_all, hides_exports
         self.has_hidden_exports = False
+        self._last_head = "", b""
         # Every unit carries the source, so the names of the match files are kept apart.
         self.source, self.matched = structs.replace(source, matched=()), source.matched
         self.folder = storage.root(source.root)
@@ -126,10 +127,15 @@ class Listing:
 
     def head(self, entry: Entry, size: int = 4096) -> bytes:
         """The first bytes. If they cannot be read, whoever reads the whole file says so."""
-        try:
-            return self.folder.read(entry.path, 0, min(size, entry.size))
-        except (BadInputError, PermissionError, FileNotFoundError):
-            return b""
+        # Each format's detector asks in turn, and in a store every read is a request.
+        (path, known), size = self._last_head, min(size, entry.size)
+        if path != entry.path or len(known) < size:
+            try:
+                known = self.folder.read(entry.path, 0, size)
+            except (BadInputError, PermissionError, FileNotFoundError):
+                return b""
+            self._last_head = entry.path, known
+        return known[:size]
 
     def _list(self, root: str, under: str = "") -> Files:
         folder = self._storage.root(root)
