@@ -38,7 +38,10 @@ from tests.support.outputs import findings, read_records
 from tests.support.parquet import write_parquet
 from tests.support.records import features, write_records
 
-pytestmark = pytest.mark.filterwarnings("ignore:__array__:DeprecationWarning")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore:__array__:DeprecationWarning"),
+]
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 FORMATS = ("coco", "voc", "kitti", "tfrecord")
@@ -350,7 +353,6 @@ def expected_losses(objects, target):
     }
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("target", FORMATS)
 @pytest.mark.parametrize("name", SETS)
 def test_a_real_set_keeps_what_the_target_holds(corpus, tmp_path, name, target):
@@ -417,7 +419,6 @@ def annotations(draw):
     return name, (left, top, right, bottom), {"iscrowd": draw(st.integers(0, 1))}, attributes
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("first", FORMATS)
 @pytest.mark.parametrize("second", FORMATS)
 @settings(max_examples=3)

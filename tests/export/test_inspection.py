@@ -24,6 +24,8 @@ from tests.support.datasets import cut_from_the_middle, image_bytes, make_voc, n
 from tests.support.labelling import Project, stamps, stored, touched
 from tests.support.outputs import findings, published
 
+pytestmark = pytest.mark.slow
+
 NAMES = sorted(numbered(8))
 EDITED = {"0003.jpg": [("cat", (8, 12, 32, 36))]}
 OUTPUTS = ["tfrecord", "parquet", "coco"]

@@ -21,6 +21,8 @@ from tests.support.outputs import findings
 from tests.support.parquet import write_parquet
 from tests.support.records import features, write_records
 
+pytestmark = pytest.mark.slow
+
 BOX = (8, 12, 32, 36)
 IMAGES = {"a.jpg": [("cat", BOX)]}
 

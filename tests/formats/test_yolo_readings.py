@@ -14,6 +14,8 @@ from tests.formats.reading import read
 from tests.support.datasets import put, put_image
 from tests.support.outputs import manifest, read_records
 
+pytestmark = pytest.mark.slow
+
 WIDTH, HEIGHT = 100, 80
 NAMES = "names: [cat, dog]"
 # Offsets from the centre of a box, as shares of its size.

@@ -12,6 +12,8 @@ from labelmill.model.summary import DataError
 from tests.report.pages import boxes, parse, pixels
 from tests.support.datasets import make_coco, numbered
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     "options",

@@ -27,6 +27,8 @@ from tests.support.datasets import (
 )
 from tests.support.outputs import findings, pixel_objects, published, read_records
 
+pytestmark = pytest.mark.slow
+
 COUNT = 20
 POINTS = ["nose", "tail"]
 

@@ -13,6 +13,8 @@ from tests.support.corpus import expected
 from tests.support.datasets import image_bytes, make_coco, make_voc, numbered, put
 from tests.support.outputs import findings, published, read_records
 
+pytestmark = pytest.mark.slow
+
 TRAINERS = ("tao-detectnet", "tao-yolo", "tao-faster-rcnn")
 BOX = (2, 4, 30, 40)
 
