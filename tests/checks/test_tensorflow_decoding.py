@@ -6,14 +6,13 @@ from labelmill.formats.tfrecord.example import blobs, encode_example, floats, in
 from labelmill.model.errors import BadInputError
 from labelmill.model.trainer import RecordLayout
 from labelmill.rules.tensorflow_ops import tensorflow_parser
-from labelmill.storage.images import inspect_image
 from labelmill.storage.strict import verify_image
 from tests.support.datasets import image_bytes
 
 
 def is_refused(jpeg):
     try:
-        verify_image(jpeg, inspect_image(jpeg))
+        verify_image(jpeg)
     except BadInputError:
         return True
     record = encode_example({"image/encoded": blobs([jpeg])})

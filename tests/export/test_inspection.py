@@ -45,7 +45,7 @@ def out(tmp_path):
 def decoded(monkeypatch):
     """The bytes of each image that Inspect decodes."""
     images, verify = [], facts.verify_image
-    monkeypatch.setattr(facts, "verify_image", lambda d, h: images.append(d) or verify(d, h))
+    monkeypatch.setattr(facts, "verify_image", lambda data: images.append(data) or verify(data))
     return images
 
 

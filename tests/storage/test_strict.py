@@ -10,7 +10,6 @@ from PIL import Image
 
 import labelmill
 from labelmill.model.errors import BadInputError
-from labelmill.storage.images import inspect_image
 from labelmill.storage.strict import verify_image
 from tests.support.checking import errors
 from tests.support.datasets import image_bytes, make_voc, numbered, put
@@ -27,7 +26,7 @@ DAMAGE = {
 
 
 def verify(data):
-    return verify_image(data, inspect_image(data))
+    return verify_image(data)[1]
 
 
 @pytest.mark.parametrize("damage", DAMAGE)

@@ -96,12 +96,11 @@ def read_facts(sample: Sample, job: ReadJob) -> Facts:
 
 
 def _look_inside(data: bytes, facts: Facts) -> None:
-    header = inspect_image(data)
+    header, picture = verify_image(data) if facts.is_verified else (inspect_image(data), None)
     facts.format, facts.width, facts.height = header.format, header.width, header.height
     facts.orientation, facts.is_regular = header.orientation, header.regular
     facts.is_deep, facts.turned_by = header.is_deep, list(header.turned_by)
     facts.bad_chunk, facts.has_trailer = header.bad_chunk, header.has_trailer
-    picture = verify_image(data, header) if facts.is_verified else None
     if header.is_deep:
         facts.flatness = describe_flatness(levels := deep_levels(data))
         facts.is_deep_grey, picture = levels.ndim == 2, stretched(levels)
@@ -109,7 +108,7 @@ def _look_inside(data: bytes, facts: Facts) -> None:
         # It will be encoded anew, which must not fail after the plan is made.
         picture = as_rgb_or_grey(picture or decode_image(data))
     if picture and facts.is_verified:
-        grey = as_rgb_or_grey(picture).convert("L")
+        grey = picture if picture.mode == "L" else as_rgb_or_grey(picture).convert("L")
         small = grey.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BILINEAR)
         facts.thumbnail = small.tobytes()
 

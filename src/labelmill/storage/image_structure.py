@@ -56,12 +56,24 @@ class Outline(Struct):
     tables: bytes = b""
     """All that a decoder reads of a JPEG, but for its size and the data of its scans."""
 
+    @property
+    def bad_chunk(self) -> str:
+        return next(iter(self.bad_chunks.values()), "")
+
 
 def outline(data: bytes) -> Outline | None:
     """Return None for other formats. Raise BadInputError if the file is cut short or damaged."""
     if data.startswith(_JPEG):
         return _jpeg_outline(data)
     return _png_outline(data) if data.startswith(_PNG) else None
+
+
+def sequential_head(data: bytes) -> Outline | None:
+    """Outline a sequential JPEG up to its first scan. Only decoding tells if the rest is sound."""
+    if not (data.startswith(_JPEG) and data.endswith(_JPEG_END)):
+        return None
+    found = _jpeg_outline(data, head_only=True)
+    return found if found.regular and not found.is_progressive else None
 
 
 def without_orientation(data: bytes) -> bytes:
@@ -84,21 +96,26 @@ def _without(data: bytes, cuts: Iterable[Span]) -> bytes:
     return b"".join(data[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
 
 
-def _jpeg_outline(data: bytes) -> Outline:
+def _jpeg_outline(data: bytes, head_only: bool = False) -> Outline:
     found, miniature, components = Outline("jpeg"), [_JPEG], 0
+    fits = is_past_head = False
     for marker, start, end in _jpeg_segments(data):
+        is_past_head |= marker == _SCAN
+        if head_only and is_past_head:
+            found.regular = fits
+            break
         if marker == _END:
             found.end = end
-            fits = 0 < found.width * found.height * components < _TOO_MANY_SAMPLES
             found.tables = b"".join([*miniature, _JPEG_END])
             found.regular = fits and _decodes(found.tables, components)
         elif marker in _FRAMES and end - start >= 6:
             found.height, found.width, components = struct.unpack_from(">HHB", data, start + 1)
             found.is_progressive = marker == _PROGRESSIVE
+            fits = 0 < found.width * found.height * components < _TOO_MANY_SAMPLES
             miniature += data[start - 4 : start + 1], b"\0\1\0\1", data[start + 5 : end]
         elif marker not in _METADATA or marker in _COLOUR_HINTS:
             miniature.append(data[start - 4 : end])
-        elif marker == _APP1 and data.startswith((_EXIF, _XMP), start):
+        elif marker == _APP1 and data.startswith((_EXIF, _XMP), start) and not is_past_head:
             body, span = data[start:end], (start - 4, end)
             found.metadata.append(Block("EXIF" if body.startswith(_EXIF) else "XMP", body, span))
     return found

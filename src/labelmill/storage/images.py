@@ -56,8 +56,6 @@ class Header(Struct, frozen=True):
     """What is wrong with a PNG's first chunk that Pillow would fail on, or empty."""
     has_trailer: bool = False
     """Whether it is a regular JPEG whose last bytes are no end marker."""
-    is_sequential: bool = False
-    """Whether it is a regular JPEG, and not a progressive one."""
 
     def is_labelled_upright(self, declared: Size, exif: str) -> bool:
         """Whether labels that declare this size were drawn after the EXIF rotation."""
@@ -78,22 +76,8 @@ class Header(Struct, frozen=True):
 def inspect_image(data: bytes) -> Header:
     """Read the header, and make sure that the rest of the file is there."""
     outline = image_structure.outline(data)
-    bad_chunk = next(iter(outline.bad_chunks.values()), "") if outline else ""
     if outline and outline.regular:
-        _check_size(outline.width, outline.height)
-        orientation = find_orientation(outline.metadata)
-        return Header(
-            outline.format,
-            outline.width,
-            outline.height,
-            orientation.value,
-            regular=True,
-            is_deep=outline.depth > 8,
-            turned_by=orientation.kinds,
-            bad_chunk=bad_chunk,
-            has_trailer=outline.format == "jpeg" and not data.endswith(b"\xff\xd9"),
-            is_sequential=outline.format == "jpeg" and not outline.is_progressive,
-        )
+        return regular_header(data, outline)
     if outline:
         decode_image(data)
     with opened(data) as image:
@@ -113,7 +97,23 @@ def inspect_image(data: bytes) -> Header:
         orientation.value,
         is_deep=is_deep and name != "bmp",
         turned_by=orientation.kinds,
-        bad_chunk=bad_chunk,
+        bad_chunk=outline.bad_chunk if outline else "",
+    )
+
+
+def regular_header(data: bytes, outline: image_structure.Outline) -> Header:
+    _check_size(outline.width, outline.height)
+    orientation = find_orientation(outline.metadata)
+    return Header(
+        outline.format,
+        outline.width,
+        outline.height,
+        orientation.value,
+        regular=True,
+        is_deep=outline.depth > 8,
+        turned_by=orientation.kinds,
+        bad_chunk=outline.bad_chunk,
+        has_trailer=outline.format == "jpeg" and not data.endswith(b"\xff\xd9"),
     )
 
 

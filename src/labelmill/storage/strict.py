@@ -8,8 +8,8 @@ import simplejpeg
 from PIL import Image
 
 from labelmill.model.errors import BadInputError
-from labelmill.storage.image_structure import png_chunks
-from labelmill.storage.images import Header, decode_image
+from labelmill.storage.image_structure import png_chunks, sequential_head
+from labelmill.storage.images import Header, decode_image, inspect_image, regular_header
 
 # A marker is 0xFF before anything but a stuffed zero, a restart number or more fill.
 _MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
@@ -27,16 +27,19 @@ _LEAST_SIDE = 32
 _CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
 
 
-def verify_image(data: bytes, header: Header) -> Image.Image:
-    """The picture, perhaps small and grey. Raises BadInputError if the pixels are damaged."""
+def verify_image(data: bytes) -> tuple[Header, Image.Image]:
+    """The picture may be small and grey. Raises BadInputError if the file is damaged."""
     # Nearly every JPEG passes as it stands, which spares walking its scans.
-    if header.is_sequential and (small := _decode(data)[0]):
-        return small
+    if head := sequential_head(data):
+        header = regular_header(data, head)
+        if small := _decode(data)[0]:
+            return header, small
+    header = inspect_image(data)
     if header.format == "jpeg" and (small := _verify_jpeg(data)):
-        return small
+        return header, small
     if header.format == "png":
         _verify_png(data)
-    return decode_image(data)
+    return header, decode_image(data)
 
 
 def _verify_jpeg(data: bytes) -> Image.Image | None:
@@ -65,7 +68,7 @@ def _decode(jpeg: bytes) -> tuple[Image.Image | None, str]:
         pixels = simplejpeg.decode_jpeg(jpeg, colours, True, True, strict=True, **least)
     except ValueError as error:
         return None, str(error)
-    return Image.frombytes("L", pixels.shape[1::-1], pixels) if colours == "GRAY" else None, ""
+    return Image.frombuffer("L", pixels.shape[1::-1], pixels) if colours == "GRAY" else None, ""
 
 
 def _essentials(data: bytes) -> bytes:
