@@ -50,7 +50,8 @@ def test_names_have_the_same_candidates_together_and_alone(files, others, stems)
     index, names = ImageIndex(files_of(files), shares_root=True), [*sorted(files), *others]
     names += [name.rpartition("/")[2] for name in names]
     together, alone = (_Search(index, "train", None, stems, "") for _ in range(2))
-    assert list(together.all_candidates(names)) == [c for n in names for c in alone.candidates(n)]
+    expected = [candidate for name in names for candidate in alone.candidates(name)]
+    assert together.all_candidates(names).tolist() == expected
     assert (together.votes, together.counts) == (alone.votes, alone.counts)
 
 

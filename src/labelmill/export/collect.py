@@ -13,6 +13,7 @@ from labelmill.model import codes
 from labelmill.model.prepared import ImageResult, add_to
 from labelmill.samples.notes import Findings
 from labelmill.storage.folder import WritableFolder
+from labelmill.storage.tables import values_of
 
 
 def collect(
@@ -30,7 +31,9 @@ def collect(
         count = len(members)
         _name_shards(members, [writer.shard_name(split, n, count) for n in range(count)])
         counts.shards = sum(shard.name is not None for shard in members)
-        by_split[split] = [Shard(s.name, partial(_rows, job, s)) for s in members]
+        by_split[split] = [
+            Shard(s.name, partial(_rows, job, s), partial(_fragments, job, s)) for s in members
+        ]
     return ExportContents(splits, by_split, task.largest_size)
 
 
@@ -52,6 +55,10 @@ def _home(job: Job, shard: FinishedShard) -> WritableFolder:
 
 def _rows(job: Job, shard: FinishedShard) -> Iterator[ImageResult]:
     return load_shard_result(_home(job, shard), shard.result).rows
+
+
+def _fragments(job: Job, shard: FinishedShard) -> Iterator[str]:
+    return values_of(load_shard_result(_home(job, shard), shard.result).table["fragment"])
 
 
 def shard_files(job: Job, sequence: int, shards: list[FinishedShard]) -> Iterator[Include]:

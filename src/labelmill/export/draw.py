@@ -70,7 +70,8 @@ class Draw:
             self.in_training[name] += split == TRAIN
 
     def _is_short(self) -> bool:
-        return any(self.counts[split] < size for split, size in self.wanted.items())
+        counts, wanted = self.counts, self.wanted
+        return counts[VAL] < wanted.get(VAL, 0) or counts[TEST] < wanted.get(TEST, 0)
 
     def _represent(self, name: int, split: int) -> None:
         holders = self.holders[name]
@@ -82,11 +83,11 @@ class Draw:
                 return
 
     def _hold_out_if_spare(self, group: int) -> bool:
-        split = next((split for split in self.wanted if self._fits(group, split)), None)
-        if split is None or not self._is_spare(group):
-            return False
-        self._move(group, split)
-        return True
+        for split in self.wanted:
+            if self._fits(group, split) and self._is_spare(group):
+                self._move(group, split)
+                return True
+        return False
 
     def _trade(self, group: int) -> None:
         """Give a group back to training, if that lets more images be held out in its place."""
@@ -111,11 +112,12 @@ class Draw:
 
     def _is_spare(self, group: int) -> bool:
         """Whether training keeps every class if this free group is held out."""
-        return all(self.in_training[name] > 1 for name in self.classes[group])
+        return min(map(self.in_training.__getitem__, self.classes[group]), default=2) > 1
 
     def _move(self, group: int, split: int) -> None:
+        gained = (split == FREE) - (self.splits[group] == FREE)
         for name in self.classes[group]:
-            self.in_training[name] += (split == FREE) - (self.splits[group] == FREE)
+            self.in_training[name] += gained
         self._put(group, split)
 
     def _put(self, group: int, split: int) -> None:

@@ -114,8 +114,8 @@ def unique_names(
     images: Table, earlier: Column, names_for: Callable[[str, str], Iterator[str]]
 ) -> Column:
     """Give names that differ even where letter case is ignored. An `earlier` name is kept."""
-    rows = zip(*map(values_of, (images["key"], images["source"], earlier)), strict=True)
-    names = to_column(old or next(names_for(key, source)) for key, source, old in rows)
+    offers = map(names_for, values_of(images["key"]), values_of(images["source"]))
+    names = pc.coalesce(earlier, to_column(map(next, offers))).combine_chunks()
     if pc.all(pc.string_is_ascii(names)).as_py():
         folded = pc.ascii_lower(names)
     else:

@@ -43,7 +43,7 @@ def listed_images(index: IO[bytes], shards: Mapping[str, int]) -> Iterator[Table
         columns = {
             "source": rows["source"],
             "path": pc.coalesce(rows["picture"], rows["key"]),
-            "sha256": to_column(each.hex() if each else "" for each in values_of(rows["sha256"])),
+            "sha256": to_column(map(bytes.hex, values_of(rows["sha256"].fill_null(b"")))),
             "split": rows["split"],
             "id": rows["source_id"],
             "shard": numbers.take(pc.index_in(rows["shard"], fingerprints)),

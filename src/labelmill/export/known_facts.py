@@ -14,9 +14,11 @@ from labelmill.model.errors import BadInputError
 from labelmill.samples.facts import Facts
 from labelmill.samples.inspect import InspectedBatch
 from labelmill.storage.folder import WORK_FOLDER
-from labelmill.storage.tables import Table, read_parquet, to_table, write_parquet
+from labelmill.storage.tables import Table, in_blocks, read_parquet, to_table, write_parquet
 
 FACTS = f"{WORK_FOLDER}/facts.parquet"
+# Parquet has a cost for each table that it is given.
+_BATCHES_AT_ONCE = 16
 
 
 def load_facts(job: Job) -> Table:
@@ -33,11 +35,13 @@ def save_facts(job: Job, inspected: Sequence[InspectedBatch]) -> None:
 
     def tables() -> Iterator[Table]:
         files = []
-        for table in job.scratch.folder.each(job.scratch.get_table, [b.facts for b in inspected]):
+        loaded = job.scratch.folder.each(job.scratch.get_table, [b.facts for b in inspected])
+        for table in map(pa.concat_tables, in_blocks(loaded, _BATCHES_AT_ONCE)):
             files += table["file"].chunks
-            yield table.filter(table["sha256"].is_valid())
-        earlier = load_facts(job)
-        yield earlier.filter(pc.invert(pc.is_in(earlier["file"], pa.concat_arrays(files))))
+            digests = table["sha256"]
+            yield table.filter(digests.is_valid()) if digests.null_count else table
+        if len(earlier := load_facts(job)):
+            yield earlier.filter(pc.invert(pc.is_in(earlier["file"], pa.concat_arrays(files))))
 
     if any(batch.opened for batch in inspected):
         # By way of the scratch folder, where the next run clears what a kill leaves.

@@ -140,10 +140,10 @@ def make_plan(job: Job, selected: str, found: Gathered) -> tuple[list[str], tupl
     tasks, names, numbers, to_write = list[str](), [], np.zeros(len(images), np.int32), 0
     is_current = bool(previous.manifest and previous.manifest.revision == writer.revision)
     for rows, task in shard_tasks(job, writer.plan, images, previous, before, is_same & is_current):
-        numbers[rows], to_write = len(tasks), to_write + len(task.items)
+        numbers[rows] = len(tasks)
+        to_write += 0 if task.shard.kept else len(rows)
         tasks.append(job.scratch.put(task))
         names.append(task.shard.fingerprint)
-        task.items.clear()
     shards = pa.DictionaryArray.from_arrays(numbers, to_column(names))
     _save_index(job, with_columns(images, shard=shards), gone, changed)
     if to_write:

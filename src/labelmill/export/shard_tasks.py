@@ -1,6 +1,7 @@
 """The shards of an export, and the task for each one's writer."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 from msgspec import Struct
@@ -23,8 +24,10 @@ from labelmill.storage.tables import (
     as_text,
     distinct,
     flags_of,
+    packed,
     rows_of,
     to_column,
+    unpacked,
     with_columns,
 )
 
@@ -57,15 +60,19 @@ class PlannedShard(Struct):
     objects: int
 
 
-class ShardTask(Struct):
+class ShardTask(Struct, dict=True):
     plan: ExportPlan
     shard: PlannedShard
-    items: list[PlannedImage]
-    """It is empty if the shard is kept."""
+    images: bytes
+    """A packed table of PlannedImage, which is empty if the shard is kept."""
     earlier: dict[int, ShardEntry]
     """The shards that the items reuse."""
     was_begun: bool
     """Whether a run that was cut short has left files of this shard."""
+
+    @cached_property
+    def items(self) -> list[PlannedImage]:
+        return list(rows_of(PlannedImage, unpacked(self.images)))
 
 
 def shard_tasks(
@@ -93,8 +100,10 @@ def shard_tasks(
             name = fingerprint(own["record"].to_pylist())
             objects = pc.sum(images["objects"].take(rows)).as_py()
             shard = PlannedShard(number, split, name, kept, len(rows), objects)
-            listed = [] if kept else list(rows_of(PlannedImage, own))
-            yield rows, ShardTask(plan, shard, listed, earlier, name in begun)
+            listed = own.drop_columns("record").slice(0, 0 if kept else None)
+            # The dictionary of batches is that of the whole dataset.
+            listed = with_columns(listed, batch=as_text(listed["batch"]))
+            yield rows, ShardTask(plan, shard, packed(listed), earlier, name in begun)
             number += 1
 
 

@@ -24,21 +24,20 @@ class NamedImages:
         split = self._split(entry, subset)
         return match_images(self._listing.images, names, folder, split, title=title)
 
-    def with_splits(
-        self, entry: Entry, matches: Matches, subset: str = ""
-    ) -> Iterator[tuple[Match, Split | None]]:
+    def splits(self, entry: Entry, matches: Matches, subset: str = "") -> list[Split | None]:
         """The split is that of the `subset`, the file's name, its folder or the images' folders."""
         splits = matches.splits(self._split(entry, subset))
         self._homes |= matches.folders
         self._listing.named_images.append(matches.files)
         self._listing.listed_folders |= matches.folders
         self._has_splits |= any(splits)
-        return zip(matches, splits, strict=True)
+        return splits
 
     def find(
         self, entry: Entry, names: Iterable[str], subset: str = ""
     ) -> Iterator[tuple[Match, Split | None]]:
-        return self.with_splits(entry, self.match(entry, names, subset), subset)
+        matches = self.match(entry, names, subset)
+        return zip(matches, self.splits(entry, matches, subset), strict=True)
 
     def detected(
         self, used: Iterable[str], told_by: str = "subset, file and folder names"

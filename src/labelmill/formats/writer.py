@@ -27,6 +27,8 @@ class Shard:
     """None if the format has no shard files."""
     rows: Callable[[], Iterable[ImageResult]]
     """The images that were written, read from storage on each call."""
+    fragments: Callable[[], Iterable[str]]
+    """One field of those, which is quicker to read."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class ExportContents:
         return (row for shard in self.shards[split] for row in shard.rows())
 
     def fragments(self, split: str) -> Iterator[str]:
-        return (row.fragment for row in self.rows(split))
+        return itertools.chain.from_iterable(shard.fragments() for shard in self.shards[split])
 
 
 @dataclass(frozen=True)

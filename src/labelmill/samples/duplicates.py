@@ -65,18 +65,22 @@ def copies_of_one_picture(images: Table, by_any_name: bool = True) -> Positions:
     return components(len(images), np.concatenate(starts), np.concatenate(ends))
 
 
-def name_order(images: Table) -> tuple[Positions, Positions]:
-    """Give each row its place in an order that counts frames up, and the number of its series.
+def name_parts(keys: Column) -> dict[str, Column]:
+    """Cut each name into its last number, as `frame`, and what is `before` and `after` that.
 
     A clip stays one series behind upload prefixes, and across the folders of a source's splits.
     """
-    names = _without(_without_upload_prefix(images["key"]), _SPLIT_FOLDER, r"\1")
+    names = _without(_without_upload_prefix(keys), _SPLIT_FOLDER, r"\1")
     parts = pc.extract_regex(pc.replace_substring_regex(names, _ENDING, ""), _LAST_NUMBER)
-    keys = {"source": as_text(images["source"])}
-    keys |= {name: pc.struct_field(parts, name) for name in ("before", "after")}
-    series = group_numbers(*keys.values())
-    keys |= {"number": pc.struct_field(parts, "number").cast(pa.int64())}
-    keys |= {"key": images["key"], "place": images["place"]}
+    before, frame, after = (pc.struct_field(parts, field) for field in range(3))
+    return {"before": before, "frame": frame.cast(pa.int64()), "after": after}
+
+
+def name_order(images: Table) -> tuple[Positions, Positions]:
+    """Give each Candidate its place in an order that counts frames up, and its series' number."""
+    keys = {name: as_text(images[name]) for name in ("source", "before", "after")}
+    series = group_numbers(images["source"], images["before"], images["after"])
+    keys |= {name: images[name] for name in ("frame", "key", "place")}
     order = np.array(pc.sort_indices(pa.table(keys), [(name, "ascending") for name in keys]), int)
     places = order.argsort()
     # A series goes by the place of its first row. A name without a number is a series by itself.

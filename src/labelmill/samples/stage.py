@@ -11,11 +11,12 @@ from labelmill.model.scores import Scores
 from labelmill.model.summary import Tally
 from labelmill.samples import slots
 from labelmill.samples.classes import class_counts, learnable_classes, map_classes
+from labelmill.samples.duplicates import name_parts
 from labelmill.samples.facts import file_of, state_of
 from labelmill.samples.interpret import has_fractions, interpret
 from labelmill.samples.job import ReadJob
 from labelmill.samples.regions import with_regions
-from labelmill.storage.tables import Table, in_blocks, to_table
+from labelmill.storage.tables import Table, in_blocks, to_table, with_columns
 
 SAMPLES_PER_BATCH = 1000
 
@@ -41,7 +42,11 @@ class Candidate(Struct, gc=False):
     batch: Repeated
     start: int
     end: int
-    """The last three are its Slot."""
+    """These three are its Slot."""
+    before: str | None = None
+    frame: int | None = None
+    after: str | None = None
+    """These three are the `name_parts` of its key."""
 
 
 class StagedBatch(Struct):
@@ -103,4 +108,5 @@ def store_candidates(samples: Sequence[Sample], job: ReadJob) -> Table:
         )
         for sample, slot in zip(samples, slots.store(samples, job.scratch), strict=True)
     )
-    return to_table(Candidate, rows)
+    table = to_table(Candidate, rows)
+    return with_columns(table, **name_parts(table["key"]))

@@ -9,6 +9,7 @@ import shutil
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import starmap
 from stat import S_ISDIR, S_ISREG
 from typing import IO
 
@@ -37,8 +38,7 @@ class LocalFolder(WritableFolder):
 
     def walk(self, under: str = "", found: Contents | None = None) -> Iterator[Entry]:
         """Yield every file. An unreadable folder is added to `found`, or else raises."""
-        for path, status, is_alias in self.statuses(under, found):
-            yield _entry(path, status, is_alias)
+        return starmap(_entry, self.statuses(under, found))
 
     def statuses(
         self, under: str = "", found: Contents | None = None
@@ -78,7 +78,9 @@ class LocalFolder(WritableFolder):
     def _scan(self, prefix: str, found: Contents | None) -> Iterator[os.DirEntry[str]]:
         try:
             with os.scandir(self.path(prefix)) as listing:
-                yield from (item for item in listing if not is_hidden(item.name))
+                for item in listing:
+                    if not is_hidden(item.name):
+                        yield item
         except (FileNotFoundError, NotADirectoryError):
             return
         except PermissionError:
@@ -93,12 +95,13 @@ class LocalFolder(WritableFolder):
     def tree(self, under: str = "") -> Contents:
         found = Contents([], [], {})
 
-        def is_named(entry: Entry) -> bool:
-            if not (is_sound := is_utf8(entry.path)):
-                found.gaps.append(Gap(entry.path, False, is_misnamed=True))
+        def is_named(path: str) -> bool:
+            if not (is_sound := is_utf8(path)):
+                found.gaps.append(Gap(path, False, is_misnamed=True))
             return is_sound
 
-        return found._replace(entries=by_path(filter(is_named, self.walk(under, found))))
+        named = (e for e in self.walk(under, found) if e.path.isascii() or is_named(e.path))
+        return found._replace(entries=by_path(named))
 
     def level(self, under: str) -> tuple[Table, list[str]] | None:
         prefix, folders = f"{under}/" if under else "", []

@@ -5,7 +5,7 @@ field becomes a column of JSON.
 """
 
 import ctypes
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import cache
 from itertools import islice
@@ -36,9 +36,8 @@ _ROW_GROUP = 100_000
 _JOINED = 64
 # Numbers up to this multiple of their count index an array, which is quicker than sorting them.
 _DENSE = 8
-_PARQUET = {"compression": "zstd", "write_statistics": False, "write_page_checksum": True}
 # Most columns have a new value in every row, and zstd finds the repeats in the others.
-_PARQUET["use_dictionary"] = False
+_PARQUET = {"use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
 _REPEATED = pa.dictionary(pa.int32(), pa.string())
 _PLAIN = {str: pa.string(), bytes: pa.large_binary(), int: pa.int64(), float: pa.float64()}
 _PLAIN |= {bool: pa.bool_(), Repeated: _REPEATED, Count: pa.int32()}
@@ -48,14 +47,21 @@ _trim_heap = getattr(ctypes.CDLL(None), "malloc_trim", None)
 
 
 def to_table(kind: type[S], rows: Iterable[S]) -> Table:
+    blocks = (zip(*map(structs.astuple, block), strict=True) for block in in_blocks(rows, _BLOCK))
+    batches = (_batch(kind, columns) for columns in blocks)
+    return joined([pa.Table.from_batches(batches, _layout(kind)[0])])
+
+
+def from_columns(kind: type[Struct], **columns: Sequence[Any]) -> Table:
+    """Like `to_table`, without an object for each row."""
+    return pa.table(_batch(kind, map(columns.__getitem__, kind.__struct_fields__)))
+
+
+def _batch(kind: type[Struct], columns: Iterable[Sequence[Any]]) -> Any:
     schema, decoders = _layout(kind)
-
-    def batch(block: list[S]) -> Any:
-        columns = zip(zip(*map(structs.astuple, block), strict=True), decoders, strict=True)
-        plain = [_as_json(values) if is_json else values for values, is_json in columns]
-        return pa.record_batch(list(map(pa.array, plain, schema.types)), schema)
-
-    return joined([pa.Table.from_batches(map(batch, in_blocks(rows, _BLOCK)), schema)])
+    pairs = zip(columns, decoders, strict=True)
+    plain = [_as_json(values) if is_json else values for values, is_json in pairs]
+    return pa.record_batch(list(map(pa.array, plain, schema.types)), schema)
 
 
 def rows_of(kind: type[S], table: Table) -> Iterator[S]:
@@ -113,6 +119,8 @@ def group_numbers(first: Column, *others: Column) -> Positions:
     numbers = _numbered(first)
     for column in others:
         own = _numbered(column)
+        if not own.any():
+            continue
         pairs = np.unique(numbers * (own.max(initial=0) + 1) + own, return_inverse=True)[1]
         numbers = np.where((numbers < 0) | (own < 0), -1, pairs)
     return numbers
@@ -171,9 +179,18 @@ def write_parquet(file: IO[bytes], tables: Iterable[Table], **metadata: str) -> 
             plain = pa.table(list(map(as_text, table.columns)), table.column_names)
             plain = plain.replace_schema_metadata(metadata)
             writer = writer or stack.enter_context(
-                parquet.ParquetWriter(file, plain.schema, **_PARQUET)
+                parquet.ParquetWriter(file, plain.schema, compression=_codecs(plain), **_PARQUET)
             )
             writer.write_table(plain)
+
+
+def _codecs(table: Table) -> dict[str, str]:
+    """Digests and thumbnails hardly compress. Parquet names a list's values by their path."""
+    return {
+        f"{field.name}.list.element" if pa.types.is_list(field.type) else field.name: "zstd"
+        for field in table.schema
+        if field.type != _PLAIN[bytes]
+    }
 
 
 def read_parquet(data: bytes, kind: type[Struct] | None = None) -> Table:

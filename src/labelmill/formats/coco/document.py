@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import takewhile
+from operator import attrgetter
 from typing import IO, Annotated, Any
 
 import msgspec
@@ -27,7 +28,7 @@ from labelmill.model.text import (
 )
 from labelmill.storage.archive import ZIP_FAULTS
 from labelmill.storage.folder import Entry, check_size
-from labelmill.storage.tables import Table, joined, to_table
+from labelmill.storage.tables import Table, from_columns, joined, to_table
 
 Id = int | str
 # LVIS has only an address, or a stale name beside it. COCO Annotator has a path.
@@ -128,7 +129,7 @@ def parse_document(batches: Iterable[Batch], buffer: IO[bytes], panoptic: bool =
         for key, items in batches:
             is_list[key] = items is not None
             if items and key == "images":
-                images.append(to_table(Image, _images(items)))
+                images.append(_images(items))
             elif items and key == "categories":
                 categories += map(_fields, items)
             elif items and key == "annotations":
@@ -201,15 +202,15 @@ def _other_task(annotation: Raw) -> str | None:
     return next((task for key, task in _OTHER_TASKS.items() if key in fields), None)
 
 
-def _images(items: Sequence[Raw]) -> Iterator[Image]:
+def _images(items: Sequence[Raw]) -> Table:
     try:
         plain = msgspec.json.decode(b"[%s]" % b",".join(items), type=list[_PlainImage])
     except msgspec.DecodeError:
-        return map(_image, items)
-    return (
-        Image(i.id, i.file_name, i.width, i.height, [*filter(None, (i.coco_url, i.flickr_url))])
-        for i in plain
-    )
+        return to_table(Image, map(_image, items))
+    columns = {name: list(map(attrgetter(name), plain)) for name in Image.__struct_fields__[:4]}
+    urls = map(attrgetter("coco_url", "flickr_url"), plain)
+    others = [[url for url in pair if url] if any(pair) else () for pair in urls]
+    return from_columns(Image, **columns, other_names=others)
 
 
 def _image(item: Raw) -> Image:
@@ -249,8 +250,7 @@ def _image_ids(annotations: Sequence[Raw]) -> list[Id | None]:
         plain = msgspec.json.decode(b"[%s]" % b",".join(annotations), type=list[_ImageId])
     except msgspec.DecodeError:
         return [as_id(_fields(item).get("image_id")) for item in annotations]
-    given = (item.image_id for item in plain)
-    return [value if type(value) is int else as_id(value) for value in given]
+    return [id if type(id := item.image_id) is int else as_id(id) for item in plain]
 
 
 def describe(item: Raw) -> str:

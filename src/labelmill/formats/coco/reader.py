@@ -5,6 +5,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import compress
 
 import msgspec
 import numpy as np
@@ -29,7 +30,7 @@ from labelmill.formats.named_images import NamedImages
 from labelmill.formats.sources import paths
 from labelmill.formats.sources.files import Files
 from labelmill.formats.sources.listing import Listing
-from labelmill.formats.sources.matches import Matches, image_ref, unmatched
+from labelmill.formats.sources.matches import Matches, entry_ref, unmatched
 from labelmill.formats.sources.source import Source
 from labelmill.model import codes
 from labelmill.model.errors import BadInputError, describe_error
@@ -45,6 +46,7 @@ _OTHER_TASK = re.compile(r"(captions|person_keypoints|panoptic|stuff|image_info|
 _SNIFFED_PER_FOLDER = 50
 _HEAD_BYTES = 1 << 16
 _split = msgspec.json.Decoder(list[Raw]).decode
+_decode_id = msgspec.json.Decoder(Id).decode
 _NAME_IT = "Name it in the file, or rename it with --map."
 _NONE_FOUND = (
     "None of this file's images is there. Give their folder or archive as one more source or "
@@ -189,19 +191,20 @@ def _units(
     matches = _find_images(images, partial(named.match, entry), listing.images.files)
     hint = None if matches.files else _NONE_FOUND
     points = {name: skeleton.points for name, skeleton in document.skeletons.items()}
-    for batch in batches(
-        zip(rows_of(Image, images), named.with_splits(entry, matches), strict=True)
-    ):
-        listed, lists = [], document.annotations.pop_all(image.id for image, _ in batch)
-        for (image, (match, split)), annotations in zip(batch, lists, strict=True):
-            name = f"image {image.id}"
-            if len(match.entries) == 1:
-                found = image_ref(source.images_root, match, image.width, image.height)
-                listed.append(Listed(image.id, name, found, split, annotations))
-            else:
-                place, sought = Place(where.file, name), listing.images.sought
-                objects = len(_split(annotations))
-                log.reject(unmatched(place, image.file_name, match, sought, objects, hint))
+    splits, is_found = named.splits(entry, matches), matches.sole_rows() >= 0
+    missed = rows_of(Image, images.filter(~is_found)), matches.take(np.flatnonzero(~is_found))
+    for batch in batches(zip(*missed, strict=True)):
+        lists = document.annotations.pop_all(image.id for image, _ in batch)
+        for (image, match), objects in zip(batch, map(len, map(_split, lists)), strict=True):
+            place, sought = Place(where.file, f"image {image.id}"), listing.images.sought
+            log.reject(unmatched(place, image.file_name, match, sought, objects, hint))
+    found = matches.keep(is_found[matches.names])
+    ids, *sizes = (values_of(images[name].filter(is_found)) for name in ("id", "width", "height"))
+    refs = map(partial(entry_ref, source.images_root), found.files, found.distances.data, *sizes)
+    for listed in batches(map(Listed, map(_decode_id, ids), refs, compress(splits, is_found.data))):
+        lists = document.annotations.pop_all([each.id for each in listed])
+        for each, annotations in zip(listed, lists, strict=True):
+            each.annotations = annotations
         yield CocoUnit(source, where, list(document.categories.items()), listed, points)
     for id in document.annotations.image_ids():
         message = "it has no image_id" if id is None else f"image_id {quoted(id)} is not an image"

@@ -12,15 +12,18 @@ from labelmill.storage.folder import Entry
 
 class Listed(Struct, array_like=True, gc=False):
     id: Id | None
-    place: str
     image: ImageRef
     split: Split | None
-    annotations: bytes
+    annotations: bytes = b"[]"
     """A JSON list."""
     keypoints: bytes = b"[]"
     """Its annotations in the keypoints file that goes with this one."""
     png: Entry | None = None
     """Its panoptic segments."""
+
+    @property
+    def place(self) -> str:
+        return f"image {self.id}"
 
 
 class CocoUnit(Struct):

@@ -12,7 +12,7 @@ from pyarrow import compute as pc
 
 from labelmill.storage.folder import Entry
 from labelmill.storage.images import IMAGE_SUFFIXES
-from labelmill.storage.tables import Column, Flags, Positions, Table, flags_of
+from labelmill.storage.tables import Column, Flags, Positions, Table, flags_of, in_blocks
 
 K = TypeVar("K")
 # Arrow gives a few values quickest one by one, and many in blocks.
@@ -61,9 +61,21 @@ class Files(Sequence[Entry]):
         """Select by path, which is quicker than `filter`."""
         return self[np.fromiter(map(is_wanted, self.paths()), bool)]
 
+    def containing(self, text: str) -> "Files":
+        """Select the paths that hold this text in any letter case, which is quicker still."""
+        return self[self._flags(lambda paths: pc.match_substring(paths, text, ignore_case=True))]
+
     def are_images(self) -> Flags:
-        is_image = pc.match_substring_regex(self._columns[0].take(self.rows), _IMAGE_ENDING)
-        return flags_of(is_image)
+        return self._flags(lambda paths: pc.match_substring_regex(paths, _IMAGE_ENDING))
+
+    def folders(self) -> list[str]:
+        """List the folders that hold the files, in the files' order."""
+        rooted = pc.binary_join_element_wise("", self._columns[0].take(self.rows), "/")
+        halves = pc.split_pattern(rooted, "/", max_splits=1, reverse=True)
+        return [folder[1:] for folder in pc.unique(pc.list_element(halves, 0)).to_pylist()]
+
+    def _flags(self, test: Callable[[Column], Column]) -> Flags:
+        return flags_of(test(self._columns[0].take(self.rows)))
 
     def filter(self, is_wanted: Callable[[Entry], object]) -> "Files":
         return self[np.fromiter(map(is_wanted, self), bool)]
@@ -97,9 +109,12 @@ class PathIndex:
     def __init__(self, files: Files, key: Callable[[str], str]) -> None:
         texts: dict[int, bytearray] = defaultdict(bytearray)
         positions: dict[int, array[int]] = defaultdict(lambda: array("q"))
-        for position, text in enumerate(map(str.encode, map(key, files.paths()))):
-            texts[len(text)] += text
-            positions[len(text)].append(position)
+        for number, block in enumerate(in_blocks(map(key, files.paths()), _BLOCK)):
+            encoded, lengths = _encoded(block)
+            for length in np.unique(lengths).tolist():
+                own = np.flatnonzero(lengths == length)
+                texts[length] += b"".join(encoded[own])
+                positions[length].frombytes((own + number * _BLOCK).tobytes())
         self._by_length = {}
         for length in texts.keys() - {0}:
             keys = np.frombuffer(texts.pop(length), f"S{length}")
@@ -116,8 +131,8 @@ class PathIndex:
 
     def sole_positions(self, keys: Iterable[str]) -> Positions:
         """For each key, the position of its file, or -1 if it has none or several."""
-        texts = np.array([key.encode(errors="surrogatepass") for key in keys], object)
-        lengths, found = np.fromiter(map(len, texts), int), np.full(len(texts), -1)
+        texts, lengths = _encoded(keys)
+        found = np.full(len(texts), -1)
         for length in self._by_length.keys() & np.unique(lengths).tolist():
             (known, positions), own = self._by_length[length], np.flatnonzero(lengths == length)
             wanted = texts[own].astype(known.dtype)
@@ -125,3 +140,9 @@ class PathIndex:
             is_sole = known.searchsorted(wanted, "right") - starts == 1
             found[own[is_sole]] = np.asarray(positions)[starts[is_sole]]
         return found
+
+
+def _encoded(keys: Iterable[str]) -> tuple[np.ndarray, Positions]:
+    """Returns each key's bytes, and their number."""
+    texts = [key.encode("utf-8", "surrogatepass") for key in keys]
+    return np.array(texts, object), np.fromiter(map(len, texts), np.int64, len(texts))

@@ -7,8 +7,8 @@ from functools import cached_property
 
 from labelmill.formats.sources import paths
 from labelmill.formats.sources.files import Files, PathIndex
-from labelmill.storage.images import IMAGE_SUFFIXES
 from labelmill.storage.scratch import Scratch
+from labelmill.storage.tables import Flags
 
 _USUAL_HOMES = re.compile(r"jpegimages|images?|image_0?2|imgs?|frames|photos|rgb|colou?r", re.I)
 # Simulators and depth cameras write these beside the photographs, under the same names.
@@ -38,22 +38,23 @@ class ImageIndex:
 
     @cached_property
     def photographs(self) -> Files:
-        images, (_, masks) = self.files[self.files.are_images()], self._folders
+        images, (_, masks) = self.files[self._is_image], self._folders
         return images.where(lambda path: paths.folder_of(path) not in masks) if masks else images
 
     @cached_property
     def _folders(self) -> tuple[dict[str, list[str]], set[str]]:
         """The folders of photographs, each with the names in its path, and the folders of masks."""
-        suffixes = defaultdict(set)
-        for path in self.files.paths():
-            folder, _, name = path.rpartition("/")
-            suffixes[folder].add(paths.suffix_of(name))
-        named = {folder: top for folder in suffixes if (top := _named_for_masks(folder))}
+        others, homes = self.files[~self._is_image], self.files[self._is_image].folders()
+        labels = others.where(lambda path: paths.suffix_of(path) in _LABEL_SUFFIXES)
+        named = {f: top for f in (*homes, *others.folders()) if (top := _named_for_masks(f))}
         # A set about face masks has a mask/ too, but with label files somewhere in it.
-        labelled = {top for folder, top in named.items() if suffixes[folder] & _LABEL_SUFFIXES}
+        labelled = set(map(named.get, labels.folders()))
         hidden = {folder for folder, top in named.items() if top not in labelled}
-        shown = (f for f, found in suffixes.items() if found & IMAGE_SUFFIXES and f not in hidden)
-        return {folder: folder.split("/") for folder in shown}, hidden
+        return {folder: folder.split("/") for folder in homes if folder not in hidden}, hidden
+
+    @cached_property
+    def _is_image(self) -> Flags:
+        return self.files.are_images()
 
     def holds_masks(self, folder: str) -> bool:
         return folder in self._folders[1]

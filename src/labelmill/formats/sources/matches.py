@@ -68,7 +68,7 @@ class Matches:
 
     @cached_property
     def folders(self) -> set[str]:
-        return set(map(paths.folder_of, self.files.paths()))
+        return set(self.files.folders())
 
     def splits(self, known: Split | None) -> list[Split | None]:
         """Without a `known` split, images in train/ and val/ take the splits of those folders."""
@@ -91,7 +91,10 @@ def concat_matches(parts: Sequence[Matches], images: Files) -> Matches:
 
 
 def image_ref(root: str, match: Match, width: int = 0, height: int = 0) -> ImageRef:
-    entry = match.entries[0]
+    return entry_ref(root, match.entries[0], match.match_distance, width, height)
+
+
+def entry_ref(root: str, entry: Entry, distance: int, width: int, height: int) -> ImageRef:
     return ImageRef(
         root,
         entry.path,
@@ -99,7 +102,7 @@ def image_ref(root: str, match: Match, width: int = 0, height: int = 0) -> Image
         height,
         entry.size,
         entry.stamp,
-        match_distance=match.match_distance,
+        match_distance=distance,
         checksum=entry.checksum,
         change_time=entry.change_time,
     )

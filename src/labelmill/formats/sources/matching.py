@@ -11,7 +11,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, cached_property
-from itertools import chain, compress, takewhile
+from itertools import compress, takewhile
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -27,7 +27,7 @@ from labelmill.formats.sources.image_index import (
 )
 from labelmill.formats.sources.matches import Match, Matches
 from labelmill.model.schema import Split
-from labelmill.storage.tables import in_blocks
+from labelmill.storage.tables import first_positions, in_blocks
 
 _MANY_NAMESAKES = 8
 _NAMES_AT_ONCE = 10_000
@@ -94,7 +94,7 @@ def match_images(
     """
     search = _Search(index, folder, split, stems, title.removeprefix("instances_"))
     blocks = map(search.all_candidates, in_blocks(names, _NAMES_AT_ONCE))
-    found = np.fromiter(chain.from_iterable(blocks), _CANDIDATE_COLUMNS)
+    found = np.concatenate([np.empty(0, _CANDIDATE_COLUMNS), *blocks])
     counts = np.asarray(search.counts)
     positions, ends = np.arange(len(counts)).repeat(counts), counts.cumsum()
     is_kept = np.ones(len(found), bool)
@@ -138,33 +138,38 @@ class _Search:
         self.counts.append(len(found))
         return found
 
-    def all_candidates(self, names: list[str]) -> Iterator[tuple[object, ...]]:
-        """Yield the `candidates` of each name.
+    def all_candidates(self, names: list[str]) -> np.ndarray:
+        """Give the `candidates` of the names, as columns.
 
         If one file alone has a name, the folders of the two decide how well it fits. So that is
-        worked out once for each pair of folders.
+        worked out once for each pair of folders, and the other names take it over.
         """
         index = self._index
         files = index.photographs if self._stems else index.files
         parts = [name.rpartition("/") for name in names]
-        keys = (own.lower() if _PLAIN_NAME.fullmatch(own) else "" for _, _, own in parts)
+        keys = [own.lower() if _PLAIN_NAME.fullmatch(own) else "" for _, _, own in parts]
         positions = (index.by_stem if self._stems else index.by_name).sole_positions(keys)
-        sole = files[positions[positions >= 0]]
-        rows = zip(sole.rows.data, sole.paths(), strict=True)
-        fits: dict[tuple[str, str, bool], tuple[str, int, bool, bool]] = {}
-        for name, (folder, _, own), position in zip(names, parts, positions.data, strict=True):
-            row, path = next(rows) if position >= 0 else (-1, "")
-            home, _, file_name = path.rpartition("/")
-            pair = folder, home, own[-4:].lower() == ".png"
+        sole = iter(files[positions[positions >= 0]].paths())
+        worked_out, fits = list[_Candidate](), dict[tuple[str, str, bool], int]()
+        picks, takers, counts = list[int](), list[int](), self.counts
+        for n, position in enumerate(positions.tolist()):
+            folder, _, own = parts[n]
+            home, _, file_name = (next(sole) if position >= 0 else "").rpartition("/")
+            pair = folder, home, keys[n].endswith(".png")
             is_plain = position >= 0 and file_name.isascii() and file_name.startswith(own)
-            if is_plain and (fit := fits.get(pair)):
-                self.votes[fit[0]] += 1
-                self.counts.append(1)
-                yield row, *fit
-                continue
-            yield from (found := self.candidates(name))
-            if is_plain and found:
-                fits[pair] = found[0][1:]
+            if is_plain and pair in fits:
+                picks.append(fits[pair])
+                takers.append(position)
+                counts.append(1)
+            elif found := self.candidates(names[n]):
+                fits |= {pair: len(worked_out)} if is_plain else {}
+                picks += range(len(worked_out), len(worked_out) + len(found))
+                worked_out += found
+        columns = np.array(worked_out, _CANDIDATE_COLUMNS)[picks]
+        is_taken_over = first_positions(np.array(picks, int)) < np.arange(len(picks))
+        columns["row"][is_taken_over] = files.rows[takers]
+        self.votes.update(columns["home"][is_taken_over].tolist())
+        return columns
 
     def are_best(self, found: list[_Candidate]) -> list[bool]:
         scores = [(-c.missing_folders, c.is_exact, self.rank(c.home)) for c in found]

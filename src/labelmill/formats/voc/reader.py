@@ -60,9 +60,7 @@ def detect(listing: Listing) -> Evidence:
 
 def divide(listing: Listing, files: Files, context: ReadContext) -> Iterator[VocUnit]:
     photographs = listing.images.stored(context.scratch)
-    instance_masks = listing.entries.where(
-        lambda path: "segmentationobject/" in path.lower() and paths.suffix_of(path) == "png"
-    )
+    instance_masks = _pngs(listing.entries.containing("segmentationobject/"))
     class_masks = _class_masks(listing.entries)
     instance_png, class_png = (
         _finder(instance_masks, "segmentationobject"),
@@ -97,8 +95,12 @@ def divide(listing: Listing, files: Files, context: ReadContext) -> Iterator[Voc
 
 
 def _class_masks(files: Files) -> Files:
-    masks = files.where(lambda path: f"/{FOLDER}/" in f"/{path.lower()}" and paths.is_image(path))
-    return masks.where(lambda path: paths.suffix_of(path) == "png") or masks
+    masks = files.containing(FOLDER).where(lambda path: f"/{FOLDER}/" in f"/{path.lower()}")
+    return _pngs(masks) or masks[masks.are_images()]
+
+
+def _pngs(files: Files) -> Files:
+    return files.where(lambda path: paths.suffix_of(path) == "png")
 
 
 def _some_names(listing: Listing, files: Files) -> set[str]:
