@@ -15,7 +15,7 @@ KILLED = 128
 # glibc would give each image's buffers back to the system, and fault them in again for the next.
 _KEEP_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(4 << 20), "MALLOC_TRIM_THRESHOLD_": str(32 << 20)}
 # Arrow's allocator would hold on to the memory of large tables, and round it up to huge pages.
-_FREE_TABLES = {"MIMALLOC_PURGE_DELAY": "0", "MIMALLOC_ALLOW_THP": "0"}
+_FREE_TABLES = {"MIMALLOC_PURGE_DELAY": "30", "MIMALLOC_ALLOW_THP": "0"}
 # NumPy and Arrow would start threads as they are imported, before the fork.
 _NO_THREADS = {"OPENBLAS_NUM_THREADS": "1", "JE_ARROW_MALLOC_CONF": "background_thread:false"}
 _FORKS = sys.platform == "linux"

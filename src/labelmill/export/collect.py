@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from labelmill.export.index import load_shard_result, shard_result_path
+from labelmill.export.index import load_fragments, load_shard_result, shard_result_path
 from labelmill.export.job import Job
 from labelmill.export.plan import CommitTask
 from labelmill.export.staging import Include
@@ -13,7 +13,6 @@ from labelmill.model import codes
 from labelmill.model.prepared import ImageResult, add_to
 from labelmill.samples.notes import Findings
 from labelmill.storage.folder import WritableFolder
-from labelmill.storage.tables import values_of
 
 
 def collect(
@@ -58,7 +57,7 @@ def _rows(job: Job, shard: FinishedShard) -> Iterator[ImageResult]:
 
 
 def _fragments(job: Job, shard: FinishedShard) -> Iterator[str]:
-    return values_of(load_shard_result(_home(job, shard), shard.result).table["fragment"])
+    return load_fragments(_home(job, shard), shard.result)
 
 
 def shard_files(job: Job, sequence: int, shards: list[FinishedShard]) -> Iterator[Include]:

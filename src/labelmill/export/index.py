@@ -13,7 +13,7 @@ from labelmill.model.errors import BadInputError, UsageError
 from labelmill.model.prepared import ImageResult
 from labelmill.model.schema import Count, Repeated
 from labelmill.storage.folder import WORK_FOLDER, Folder
-from labelmill.storage.tables import Table, read_parquet, rows_of, write_parquet
+from labelmill.storage.tables import Table, read_parquet, rows_of, values_of, write_parquet
 
 INDEX = f"{WORK_FOLDER}/index"
 IMAGES = f"{INDEX}/images.parquet"
@@ -81,6 +81,11 @@ def load_shard_result(folder: Folder, path: str) -> ShardResult:
         table = read_parquet(folder.read(path), ImageResult)
         metadata = table.schema.metadata
         return ShardResult(table, int(metadata[b"size"]), metadata[b"sha256"].decode())
+
+
+def load_fragments(folder: Folder, path: str) -> Iterator[str]:
+    with naming_damage(folder, path):
+        return values_of(read_parquet(folder.read(path), only="fragment")["fragment"])
 
 
 def parquet_bytes(tables: Iterable[Table], **metadata: str) -> bytes:

@@ -173,9 +173,8 @@ def _earlier_splits(groups: Groups, pool: Table, deleted: Table, settings: Setti
 
 def _carry_on(groups: Groups, earlier: np.ndarray) -> None:
     """A group stays where most of it was."""
-    votes = np.zeros((len(groups), FREE + 1), np.int32)
-    np.add.at(votes, (groups.of, earlier), 1)
-    votes = votes[:, :FREE]
+    votes, had_one = np.zeros((len(groups), FREE), np.int32), earlier != FREE
+    np.add.at(votes, (groups.of[had_one], earlier[had_one]), 1)
     groups.splits[:] = np.where(votes.any(axis=1), votes.argmax(axis=1), FREE)
 
 

@@ -156,6 +156,12 @@ def occurrences(numbers: Positions) -> Positions:
     return counts
 
 
+def are_distinct(numbers: NDArray[Any]) -> bool:
+    """It sorts them, which is several times as quick as `np.unique`."""
+    in_order = np.sort(numbers)
+    return bool((in_order[1:] != in_order[:-1]).all())
+
+
 def repeats(numbers: Positions) -> Iterator[Positions]:
     """The positions of each number from 0 up that several rows have, the earliest first."""
     order = numbers.argsort(kind="stable")
@@ -193,11 +199,14 @@ def _codecs(table: Table) -> dict[str, str]:
     }
 
 
-def read_parquet(data: bytes, kind: type[Struct] | None = None) -> Table:
-    """Raises BadInputError if the file is damaged, or its rows are not of this kind."""
+def read_parquet(data: bytes, kind: type[Struct] | None = None, only: str | None = None) -> Table:
+    """Raises BadInputError if the file is damaged, or its rows are not of this kind.
+
+    Without a kind, `only` may name the one column that is wanted.
+    """
     try:
         table = parquet.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
-        table = table.read(use_threads=False)
+        table = table.read([only] if only else None, use_threads=False)
         schema = _layout(kind)[0].with_metadata(table.schema.metadata or {}) if kind else None
         return joined([table.cast(schema) if schema else table])
     except (pa.ArrowException, OSError, ValueError) as error:
@@ -255,8 +264,10 @@ def _as_json(values: Iterable[object]) -> list[bytes | None]:
 
 
 def _as_list(column: Column) -> list[Any]:
-    is_list = column.type == _PLAIN[list[Repeated]]
-    values: list[Any] = (column.cast(_PLAIN[list[str]]) if is_list else as_text(column)).to_pylist()
+    if column.type == _PLAIN[list[Repeated]]:
+        # A slice is copied first, or Arrow would cast the items of the whole column.
+        column = column.take(np.arange(len(column))).cast(_PLAIN[list[str]])
+    values: list[Any] = as_text(column).to_pylist()
     return values
 
 

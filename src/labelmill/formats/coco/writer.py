@@ -16,7 +16,7 @@ from labelmill.model.attributes import DEGREES
 from labelmill.model.keypoints import to_slots
 from labelmill.model.prepared import Encoded, Prepared
 from labelmill.model.schema import Mask, Object, Polygons, Skeleton
-from labelmill.storage.tables import in_blocks
+from labelmill.storage.tables import are_distinct, in_blocks
 
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 _LINES_AT_ONCE = 256
@@ -87,7 +87,7 @@ def _document(fragments: Callable[[], Iterable[str]], categories: object) -> Ite
         own_ids.extend(int(line[len('{"id":') : line.index(",")]) for line in annotations)
         yield (b",\n" if number else b"\n") + _ascii(image)
     yield b'],\n"annotations":['
-    keeps_ids = all(own_ids) and len(np.unique(own_ids)) == len(own_ids)
+    keeps_ids = all(own_ids) and are_distinct(np.asarray(own_ids))
     lines = (line for text in fragments() for line in text.split("\n")[1:])
     if not keeps_ids:
         lines = (f'{{"id":{n},{line.partition(",")[2]}' for n, line in enumerate(lines, 1))
