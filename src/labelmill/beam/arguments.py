@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from labelmill.beam.workers import available_cores
 from labelmill.model.errors import UsageError
-from labelmill.model.options import Settings
+from labelmill.model.options import OPTIONS, Settings, flag_of, suggestion
 from labelmill.storage.roots import ZIP_PREFIX, scheme_of
 
 _LOCAL_RUNNERS = ("direct", "fnapi", "switchingdirect", "bundlebaseddirect", "testdirect")
@@ -17,6 +17,15 @@ _PEEKED = (
 )
 _EMBEDDED_FLINK = ("[auto]", "[local]")
 _LOOPBACK = re.compile(r"(https?://)?(localhost|127\.[\d.]+|\[::1\])(:\d+)?/?")
+_OTHER_FLAGS = ("--output", "--config", "--report", "--json", "--spec", "--gpus", "--quick")
+OWN_FLAGS = (*map(flag_of, OPTIONS), *_OTHER_FLAGS)
+# Every other flag of Beam's has an underscore.
+_PLAIN_BEAM_FLAGS = (
+    *("--runner", "--streaming", "--project", "--region", "--zone", "--network", "--subnetwork"),
+    *("--label", "--labels", "--update", "--experiment", "--experiments", "--gbek"),
+    *("--job-server-timeout", "--parallelism"),
+)
+_FLAG = re.compile(r"--?[A-Za-z][^=]*")
 
 
 class BeamFlags:
@@ -66,6 +75,20 @@ class BeamFlags:
     @property
     def _is_embedded_flink(self) -> bool:
         return (self["flink_master"] or "[auto]") in _EMBEDDED_FLINK
+
+
+def refuse_mistyped(arguments: Sequence[str]) -> None:
+    """Refuse the flags of a local run that cannot be Beam's. Beam judges the others later."""
+    found = filter(None, map(_FLAG.match, arguments))
+    for flag in (each[0] for each in found) if BeamFlags(arguments).runner == "local" else ():
+        may_be_beams = "_" in flag and flag.replace("_", "-") not in OWN_FLAGS
+        if not (may_be_beams or flag in _PLAIN_BEAM_FLAGS):
+            raise unknown_flag(flag)
+
+
+def unknown_flag(flag: str) -> UsageError:
+    # Beam's hundreds of flags are never offered: one of them is close to any word.
+    return UsageError(f"there is no option {flag}{suggestion(flag, OWN_FLAGS)}")
 
 
 def is_detached(settings: Settings) -> bool:

@@ -7,11 +7,8 @@ from typing import Any, NoReturn
 
 from apache_beam.options.pipeline_options import PipelineOptions
 
-from labelmill.beam.arguments import BeamFlags
+from labelmill.beam.arguments import OWN_FLAGS, BeamFlags, unknown_flag
 from labelmill.model.errors import UsageError
-from labelmill.model.options import OPTIONS, flag_of, suggestion
-
-_OTHER_FLAGS = ("--output", "--config", "--report", "--json", "--spec", "--gpus", "--quick")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -37,9 +34,7 @@ def sort_arguments(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
             words += [] if takes_value else [word]
         else:
             flag = word.partition("=")[0]
-            # Beam's hundreds of flags are never offered: one of them is close to any word.
-            known = [*map(flag_of, OPTIONS), *_OTHER_FLAGS]
-            if not has_job_server or difflib.get_close_matches(flag, known, cutoff=0.85):
-                raise UsageError(f"there is no option {flag}{suggestion(flag, known)}")
+            if not has_job_server or difflib.get_close_matches(flag, OWN_FLAGS, cutoff=0.85):
+                raise unknown_flag(flag)
         takes_value = word.startswith("-") and "=" not in word
     return [word for word in arguments if word not in words], words

@@ -51,6 +51,9 @@ def given_options(
     options = {name: value for name, value in vars(arguments).items() if name in OPTIONS}
     if not any(word.startswith("-") for word in extras):
         return options, list(extras)
+    from labelmill.beam.arguments import refuse_mistyped
+
+    refuse_mistyped(extras)
     if all(word.startswith("--") for word in extras):
         return {**options, "beam": list(extras)}, []
     from labelmill.beam.quiet import quiet
