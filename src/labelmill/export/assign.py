@@ -111,9 +111,8 @@ def _divide_real(
     images = inventory.images
     is_kept = flags_of(images["is_predicted"])
     if is_kept.any():
-        is_kept = kept_in_train(
-            images, drawn_images(job, images["split"], images["source"]), job.pins
-        )
+        is_drawn = drawn_images(job, images["split"], images["source"])
+        is_kept = kept_in_train(images, is_drawn, _are_pinned(job, images["source"]))
     if not is_kept.any():
         return _divide(job, inventory, previous, before, gone)
     was_held_out = np.isin(split_numbers(before["split"]), (VAL, TEST))

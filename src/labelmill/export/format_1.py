@@ -6,10 +6,11 @@ from typing import Any
 import msgspec
 from msgspec import Struct, field, structs
 
-from labelmill.export.index import INDEX, Assignment, ShardEntry, ShardResult, naming_damage
+from labelmill.export.index import Assignment, ShardEntry, ShardResult, naming_damage
 from labelmill.export.manifest import Manifest
 from labelmill.model import codes
 from labelmill.model.prepared import ImageResult
+from labelmill.storage.exports import INDEX
 from labelmill.storage.folder import Folder
 from labelmill.storage.tables import Table, to_table
 

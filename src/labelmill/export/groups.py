@@ -11,13 +11,13 @@ from pyarrow import compute as pc
 
 from labelmill.model.options import Settings
 from labelmill.model.schema import Repeated
-from labelmill.samples.duplicates import components
 from labelmill.samples.leaks import NO_SPLIT
 from labelmill.storage.tables import (
     Column,
     Positions,
     Table,
     as_text,
+    components,
     distinct,
     first_positions,
     group_numbers,

@@ -12,11 +12,10 @@ from labelmill.export.manifest import FINDINGS
 from labelmill.model.errors import BadInputError, UsageError
 from labelmill.model.prepared import ImageResult
 from labelmill.model.schema import Count, Repeated
+from labelmill.storage.exports import INDEX
 from labelmill.storage.folder import WORK_FOLDER, Folder
 from labelmill.storage.tables import Table, read_parquet, rows_of, values_of, write_parquet
 
-INDEX = f"{WORK_FOLDER}/index"
-IMAGES = f"{INDEX}/images.parquet"
 SHARDS = f"{INDEX}/shards.parquet"
 CHANGES = f"{INDEX}/changes.jsonl"
 STAMP = f"{WORK_FOLDER}/stamp"

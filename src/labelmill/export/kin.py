@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from labelmill.export.groups import Lists, as_array
-from labelmill.samples.duplicates import components
-from labelmill.storage.tables import Positions, Table, first_positions
+from labelmill.storage.tables import Positions, Table, components, first_positions
 
 
 class Kin:

@@ -15,11 +15,9 @@ from labelmill.model.read_log import Detected
 from labelmill.model.summary import Changes, Counts, Leakage, Summary
 from labelmill.model.values import Budget
 from labelmill.storage.exports import (
+    DESCRIPTIONS,
     GENERATOR,
-    IMAGE_LIST,
-    JOB_FILE,
     MANIFEST,
-    SPARE_PREFIX,
     is_damaged,
 )
 from labelmill.storage.folder import WritableFolder, is_inside
@@ -35,7 +33,6 @@ from labelmill.storage.tables import (
 
 FORMAT_VERSION = 2
 FINDINGS = "findings.jsonl"
-_DESCRIPTIONS = [start + name for start in ("", SPARE_PREFIX) for name in (JOB_FILE, IMAGE_LIST)]
 # Format 1 began with these. A later option is recorded, and goes into fingerprints, only when it
 # is set, so that adding one changes no stored export.
 _FIRST_OPTIONS = {
@@ -76,12 +73,12 @@ class Manifest(Struct, kw_only=True):
     @property
     def is_described(self) -> bool:
         """Whether the export has a job.yaml."""
-        return bool(pc.any(pc.is_in(self.files["path"], to_column(_DESCRIPTIONS))).as_py())
+        return bool(pc.any(pc.is_in(self.files["path"], to_column(DESCRIPTIONS))).as_py())
 
     def holds_same_as(self, other: "Manifest | None") -> bool:
         if other is None or self.spec != other.spec:
             return False
-        is_data = ~pc.field("path").isin([FINDINGS, *_DESCRIPTIONS])
+        is_data = ~pc.field("path").isin([FINDINGS, *DESCRIPTIONS])
         ours, theirs = (m.files.filter(is_data) for m in (self, other))
         return bool(ours.equals(theirs))
 

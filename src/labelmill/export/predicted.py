@@ -1,6 +1,5 @@
 """Keeps predicted labels out of val and test, which are drawn from the real labels alone."""
 
-from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -26,7 +25,6 @@ from labelmill.storage.tables import (
     first_positions,
     flags_of,
     rows_of,
-    to_column,
     values_of,
     with_columns,
 )
@@ -46,10 +44,10 @@ def without_replaced(inventory: Inventory) -> Inventory:
     return replace(inventory, images=inventory.images.filter(~is_replaced))
 
 
-def kept_in_train(images: Table, is_drawn: Flags, pinned: Collection[str]) -> Flags:
+def kept_in_train(images: Table, is_drawn: Flags, is_pinned: Flags) -> Flags:
     """Choose the predicted images that take no part in the draw.
 
-    The split of a `pinned` source stands. So does a source's own, if no real label can enter it.
+    The split of a pinned source stands. So does a source's own, if no real label can enter it.
     """
     is_predicted, own = flags_of(images["is_predicted"]), split_numbers(images["split"])
     is_real = ~is_predicted & flags_of(pc.greater(pc.list_value_length(images["learnable"]), 0))
@@ -60,7 +58,6 @@ def kept_in_train(images: Table, is_drawn: Flags, pinned: Collection[str]) -> Fl
     lacks_real = [
         split for split in (VAL, TEST) if not (is_real & (is_drawn | (own == split))).any()
     ]
-    is_pinned = flags_of(pc.is_in(as_text(images["source"]), to_column(pinned)))
     return is_predicted & ~is_pinned & (is_drawn | ~np.isin(own, lacks_real))
 
 

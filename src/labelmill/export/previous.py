@@ -15,6 +15,7 @@ from labelmill.model.prepared import FileInfo
 from labelmill.model.recipe import Recipe
 from labelmill.model.summary import Changes, Counts
 from labelmill.storage import commit
+from labelmill.storage.exports import INDEX, INDEXED_IMAGES
 from labelmill.storage.folder import WORK_FOLDER, Folder
 from labelmill.storage.tables import Table, distinct, read_parquet, rows_of, to_table
 
@@ -39,7 +40,7 @@ def load_previous(destination: Destination, with_index: bool = True) -> Previous
         raise UsageError(f"--previous: {url} is not a finished labelmill export")
     if manifest is None:
         return Previous()
-    path = format_1.IMAGES if manifest.format_version == 1 else index.IMAGES
+    path = format_1.IMAGES if manifest.format_version == 1 else INDEXED_IMAGES
     if not folder.size(path):
         raise UsageError(
             f"{folder.url}/{path} is missing or empty, and without it images would change split "
@@ -92,7 +93,7 @@ def intact_shards(previous: Previous, folder: Folder) -> set[str]:
     """Find the fingerprints of the shards whose files are all as they were written."""
     if previous.manifest is None:
         return set()
-    stored = set(folder.files(index.INDEX)["path"].to_pylist())
+    stored = set(folder.files(INDEX)["path"].to_pylist())
     lost = lost_files(folder, previous.manifest)
 
     def is_intact(shard: ShardEntry) -> bool:

@@ -32,7 +32,7 @@ from labelmill.model.prepared import FileInfo
 from labelmill.model.summary import Changes, DataError, Summary
 from labelmill.samples.notes import Findings
 from labelmill.storage import commit
-from labelmill.storage.exports import MANIFEST
+from labelmill.storage.exports import INDEXED_IMAGES, MANIFEST
 from labelmill.storage.folder import Entry, WritableFolder
 from labelmill.storage.images import IMAGE_SUFFIXES
 from labelmill.storage.tables import Column, Table, joined, rows_of, to_table, values_of
@@ -182,7 +182,7 @@ def _stage_index(
         for name in [s.planned.fingerprint]
     )
     return [
-        staging.stage(index.IMAGES, _planned(job, PLANNED_IMAGES)),
+        staging.stage(INDEXED_IMAGES, _planned(job, PLANNED_IMAGES)),
         staging.stage(index.SHARDS, [index.parquet_bytes([to_table(index.ShardEntry, entries)])]),
         staging.stage(index.STAMP, [job.stamp.encode()]),
         staging.stage(index.SUMMARY, [msgspec.json.encode(summary)]),

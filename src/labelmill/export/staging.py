@@ -6,7 +6,6 @@ import pyarrow as pa
 from msgspec import Struct
 from pyarrow import compute as pc
 
-from labelmill.export.index import INDEX
 from labelmill.export.intact import lost_files, sha256_of
 from labelmill.export.job import Job
 from labelmill.export.manifest import sound_manifest
@@ -16,7 +15,7 @@ from labelmill.model.errors import TryAgainError, UsageError
 from labelmill.model.fingerprint import fingerprint
 from labelmill.model.text import list_briefly
 from labelmill.storage.commit import Journal, Move, in_parts, lost_race, staging_folder
-from labelmill.storage.exports import IMAGE_LIST, JOB_FILE, owned_files
+from labelmill.storage.exports import IMAGE_LIST, INDEX, JOB_FILE, owned_files
 from labelmill.storage.tables import (
     Column,
     Table,

@@ -22,8 +22,8 @@ from labelmill.formats.sources import paths
 from labelmill.model.errors import BadInputError
 from labelmill.model.schema import Size
 from labelmill.model.text import list_briefly, plural
-from labelmill.storage.exports import MANIFEST, is_ours
-from labelmill.storage.folder import WORK_FOLDER, Folder
+from labelmill.storage.exports import INDEXED_IMAGES, MANIFEST, is_ours
+from labelmill.storage.folder import Folder
 from labelmill.storage.tables import Flags, Positions, Table, read_parquet, values_of
 
 _SAMPLED_IMAGES, _SAMPLED_PER_IMAGE = 1000, 5
@@ -312,7 +312,7 @@ def _exported_ids(folder: Folder | None) -> tuple[dict[str, int], dict[str, int]
         classes = msgspec.json.decode(manifest, type=_Manifest).labels
     except msgspec.DecodeError:
         return {}, {}
-    if not (index := folder.read_if_there(f"{WORK_FOLDER}/index/images.parquet")):
+    if not (index := folder.read_if_there(INDEXED_IMAGES)):
         return classes, {}
     images = read_parquet(index)
     names, ids = values_of(images["name"]), values_of(images["source_id"])

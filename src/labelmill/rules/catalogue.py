@@ -17,6 +17,7 @@ from labelmill.storage.tables import (
     Positions,
     Table,
     as_text,
+    components,
     flags_of,
     group_numbers,
     in_blocks,
@@ -183,12 +184,7 @@ def _representatives(images: Table) -> Iterator[tuple[Positions, Positions]]:
 
 def _group_duplicates(count: int, duplicates: Positions, originals: Positions) -> Positions:
     """Number the groups of rows that the pairs connect. A row in no pair gets -1."""
-    roots = np.arange(count)
-    while (is_apart := roots[duplicates] != roots[originals]).any():
-        ends = roots[duplicates[is_apart]], roots[originals[is_apart]]
-        np.minimum.at(roots, np.maximum(*ends), np.minimum(*ends))
-        while (roots[roots] != roots).any():
-            roots = roots[roots]
+    roots = components(count, duplicates, originals)
     numbers, paired = np.full(count, -1), np.union1d(duplicates, originals)
     numbers[paired] = np.unique(roots[paired], return_inverse=True)[1]
     return numbers

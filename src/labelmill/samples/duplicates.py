@@ -13,6 +13,7 @@ from labelmill.storage.tables import (
     Positions,
     Table,
     as_text,
+    components,
     first_positions,
     flags_of,
     group_numbers,
@@ -85,17 +86,6 @@ def name_order(images: Table) -> tuple[Positions, Positions]:
     places = order.argsort()
     # A series goes by the place of its first row. A name without a number is a series by itself.
     return places, np.where(series < 0, places, first_positions(series[order])[places])
-
-
-def components(count: int, starts: Positions, ends: Positions) -> Positions:
-    """For each of `count` nodes, find the lowest that these links connect it with."""
-    leaders = np.arange(count)
-    while (apart := leaders[starts] != leaders[ends]).any():
-        starts, ends = leaders[starts[apart]], leaders[ends[apart]]
-        np.minimum.at(leaders, np.maximum(starts, ends), np.minimum(starts, ends))
-        while not np.array_equal(further := leaders[leaders], leaders):
-            leaders = further
-    return leaders
 
 
 def _named_copies(names: Column, sources: Column) -> list[Positions]:

@@ -7,6 +7,7 @@ from itertools import chain
 from msgspec import structs
 
 from labelmill.formats.base import describe_scaling
+from labelmill.formats.sources import paths
 from labelmill.model import codes, masks
 from labelmill.model.errors import UsageError
 from labelmill.model.findings import Finding
@@ -45,6 +46,24 @@ def interpret(sample: Sample, settings: Settings, findings: list[Finding]) -> Sa
 
 def noting_sideways(sample: Sample) -> Sample:
     return sample.replace(fits_only_sideways=True) if _fits_only_sideways(sample) else sample
+
+
+def with_spare_image(
+    sample: Sample, header: Header | None, exif: str, findings: list[Finding]
+) -> Sample | None:
+    """Take the label file's own copy of the image, or return None if the file is to be used.
+
+    LabelMe shows that copy, which is re-encoded, so the file is better if it fits. `header` is
+    None if the file is damaged.
+    """
+    spare, declared = sample.spare_image, (sample.image.width, sample.image.height)
+    if not spare or (header and declared in ((0, 0), header.labelled_size(declared, exif))):
+        return None
+    message = f"{sample.image.path} is not the picture that was labelled, so imageData is taken"
+    findings.append(codes.SIZE_WRONG.at(sample.place_of(), message))
+    wrapper = paths.normal(sample.image.path).removesuffix(sample.key)
+    key = paths.normal(spare.path).removeprefix(wrapper)
+    return sample.replace(key=key, image=spare, spare_image=None)
 
 
 def in_labelled_frame(sample: Sample, header: Header, exif: str, findings: list[Finding]) -> Sample:

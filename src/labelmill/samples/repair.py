@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 from msgspec import Struct, structs
 
-from labelmill.formats.sources import paths
 from labelmill.model import codes
 from labelmill.model.attributes import count_lost
 from labelmill.model.errors import BadInputError
@@ -20,7 +19,12 @@ from labelmill.samples.filters import apply_filters
 from labelmill.samples.image_home import describe_file
 from labelmill.samples.image_rows import Repaired, store_repaired
 from labelmill.samples.inspect import InspectedBatch, InspectTask, load_inspected
-from labelmill.samples.interpret import has_fractions, in_labelled_frame, to_pixel_frame
+from labelmill.samples.interpret import (
+    has_fractions,
+    in_labelled_frame,
+    to_pixel_frame,
+    with_spare_image,
+)
 from labelmill.samples.job import ReadJob
 from labelmill.samples.objects import loses_all, repair_objects
 from labelmill.samples.pixels import describe_mends, is_cut_at_end, is_reduced, reduces_all
@@ -122,19 +126,15 @@ class _Repair:
             )
 
     def _choose_image(self, sample: Sample, facts: Facts) -> tuple[Sample, Facts]:
-        """LabelMe shows its own copy, which is re-encoded. The file is better if it fits."""
-        spare, declared = sample.spare_image, (sample.image.width, sample.image.height)
-        if spare is None:
+        if sample.spare_image is None:
             return sample, facts
-        size = facts.header.labelled_size(declared, self.job.settings_of(sample.source).exif)
-        if not facts.damage and declared in ((0, 0), size):
-            return sample.replace(spare_image=None), facts
-        message = f"{sample.image.path} is not the picture that was labelled, so imageData is taken"
-        self.findings.append(codes.SIZE_WRONG.at(sample.place_of(), message))
-        wrapper = paths.normal(sample.image.path).removesuffix(sample.key)
-        key = paths.normal(spare.path).removeprefix(wrapper)
-        sample = sample.replace(key=key, image=spare, spare_image=None)
-        return sample, read_facts(sample, self.job)
+        header, exif = (
+            None if facts.damage else facts.header,
+            self.job.settings_of(sample.source).exif,
+        )
+        if spare := with_spare_image(sample, header, exif, self.findings):
+            return spare, read_facts(spare, self.job)
+        return sample.replace(spare_image=None), facts
 
     def _judged(self, sample: Sample, size: Size, facts: Facts) -> Sample:
         """Note the evidence for labels that are wrong throughout, and bring them to `size`."""

@@ -8,7 +8,6 @@ from msgspec import structs
 from labelmill.formats.base import IMAGES_PER_UNIT, describe_scaling
 from labelmill.formats.given import key_of, with_file_state
 from labelmill.formats.sources import paths
-from labelmill.model import codes
 from labelmill.model.errors import BadInputError, UsageError
 from labelmill.model.findings import Finding
 from labelmill.model.given import checked
@@ -21,6 +20,7 @@ from labelmill.samples.interpret import (
     in_labelled_frame,
     noting_sideways,
     to_pixel_frame,
+    with_spare_image,
 )
 from labelmill.samples.job import ReadJob
 from labelmill.samples.notes import Notes
@@ -39,7 +39,8 @@ def in_pixels(samples: Iterable[Sample], job: ReadJob, notes: Notes) -> Iterator
         each = mapper_for((sample.image for sample in block), job.storage)
         headers = each(lambda sample: _header(sample.image, job.storage), block)
         for given, own in zip(block, headers, strict=True):
-            sample, header = _choose_image(given, own, job, notes.log.findings)
+            spare = with_spare_image(given, own, job.settings.exif, notes.log.findings)
+            sample, header = (spare, _header(spare.image, job.storage)) if spare else (given, own)
             if header:
                 yield _measured(sample, header, job.settings, policy, notes.log.findings)
             else:
@@ -52,21 +53,6 @@ def _header(image: ImageRef, storage: Storage) -> Header | None:
         return inspect_image(storage.read_image(image))
     except (BadInputError, FileNotFoundError, PermissionError):
         return None
-
-
-def _choose_image(
-    sample: Sample, header: Header | None, job: ReadJob, findings: list[Finding]
-) -> tuple[Sample, Header | None]:
-    """The label file's own copy is taken if the image file is not what was labelled."""
-    spare, declared = sample.spare_image, (sample.image.width, sample.image.height)
-    size = header and header.labelled_size(declared, job.settings.exif)
-    if not spare or (size and declared in ((0, 0), size)):
-        return sample, header
-    message = f"{sample.image.path} is not the picture that was labelled, so imageData is taken"
-    findings.append(codes.SIZE_WRONG.at(sample.place_of(), message))
-    wrapper = paths.normal(sample.image.path).removesuffix(sample.key)
-    key = paths.normal(spare.path).removeprefix(wrapper)
-    return sample.replace(key=key, image=spare, spare_image=None), _header(spare, job.storage)
 
 
 def _measured(

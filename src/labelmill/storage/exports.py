@@ -14,6 +14,9 @@ MANIFEST = "manifest.json"
 JOB_FILE, IMAGE_LIST = "job.yaml", "images.csv"
 SPARE_PREFIX = "labelmill-"
 """It goes before either name if a file of the user's has that name."""
+DESCRIPTIONS = [start + name for start in ("", SPARE_PREFIX) for name in (JOB_FILE, IMAGE_LIST)]
+INDEX = f"{WORK_FOLDER}/index"
+INDEXED_IMAGES = f"{INDEX}/images.parquet"
 GENERATOR = "labelmill"
 _MARK = b'"generator": "%s"' % GENERATOR.encode()
 # As the manifest and the index write them. A finding's place has a "file" too, which is a source's.
@@ -37,8 +40,7 @@ def descriptions(folder: Folder, manifest: str) -> set[str]:
         head = folder.read(manifest, 0, min(folder.size(manifest) or 0, 4096))
     except (BadInputError, PermissionError, FileNotFoundError):
         return set()
-    home, names = manifest.removesuffix(MANIFEST), (JOB_FILE, IMAGE_LIST) if is_ours(head) else ()
-    return {home + prefix + name for name in names for prefix in ("", SPARE_PREFIX)}
+    return {manifest.removesuffix(MANIFEST) + name for name in DESCRIPTIONS if is_ours(head)}
 
 
 def owned_files(folder: Folder, under: str = "") -> set[str]:
@@ -51,7 +53,7 @@ def owned_files(folder: Folder, under: str = "") -> set[str]:
         texts = [manifest]
         if not (is_ours(manifest) and manifest.rstrip().endswith(b"\n}")):
             # The index names the shards and images that the lost part did.
-            index = folder.files(f"{prefix}{WORK_FOLDER}/index")
+            index = folder.files(prefix + INDEX)
             if not (is_ours(manifest) or (len(index) and not _is_json(manifest))):
                 return set()
             texts += [_as_text(path, folder.read(path)) for path in index["path"].to_pylist()]

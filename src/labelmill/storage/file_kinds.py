@@ -6,7 +6,7 @@ import shlex
 _TAR = r"\.(tar(\.(gz|bz2|xz))?|tgz|tbz2?|txz)"
 _ARCHIVE_SUFFIX = re.compile(rf"(\.zip|{_TAR})$", re.I)
 _WEB_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype|html|head|body|\?xml|!--|error)", re.I)
-_LFS_POINTER = b"version https://git-lfs."
+LFS_POINTER = b"version https://git-lfs"
 
 _RAR = "a RAR archive; unpack it with: unar {path}"
 _7Z = "a 7-Zip archive; unpack it with: 7z x {path}"
@@ -63,7 +63,7 @@ def describe_content(head: bytes, path: str) -> str | None:
             "is a web page, not an archive; the download needed a login or failed, so open the "
             "link in a browser and download it again"
         )
-    if head.startswith(_LFS_POINTER):
+    if head.startswith(LFS_POINTER):
         return "is a Git LFS pointer, not an archive; fetch the file with: git lfs pull"
     text = next((text for magic, text in _BY_MAGIC.items() if head.startswith(magic)), None)
     return text and _fill(text, path, f"{without_archive_suffix(path)}-plain")

@@ -13,6 +13,7 @@ from labelmill.model.errors import BadInputError
 from labelmill.model.limits import MAX_PIXELS, MAX_SIDE
 from labelmill.model.schema import Size
 from labelmill.storage import image_structure
+from labelmill.storage.file_kinds import LFS_POINTER
 from labelmill.storage.image_metadata import (
     ORIENTATION_TAG,
     Block,
@@ -149,7 +150,7 @@ def _check_size(width: int, height: int) -> None:
 def opened(data: bytes) -> Iterator[ImageFile.ImageFile]:
     if not data:
         raise BadInputError("the image file is empty")
-    if data.startswith(b"version https://git-lfs"):
+    if data.startswith(LFS_POINTER):
         raise BadInputError("the file is a Git LFS pointer, not an image; run git lfs pull")
     # Pillow judges a PNG whose chunks cannot be walked.
     with suppress(BadInputError):

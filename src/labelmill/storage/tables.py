@@ -172,6 +172,17 @@ def repeats(numbers: Positions) -> Iterator[Positions]:
         yield order[edges[n] : edges[n + 1]]
 
 
+def components(count: int, starts: Positions, ends: Positions) -> Positions:
+    """For each of `count` nodes, find the lowest that these links connect it with."""
+    leaders = np.arange(count)
+    while (apart := leaders[starts] != leaders[ends]).any():
+        starts, ends = leaders[starts[apart]], leaders[ends[apart]]
+        np.minimum.at(leaders, np.maximum(starts, ends), np.minimum(starts, ends))
+        while not np.array_equal(further := leaders[leaders], leaders):
+            leaders = further
+    return leaders
+
+
 def write_parquet(file: IO[bytes], tables: Iterable[Table], **metadata: str) -> None:
     """The tables have one schema, and there is at least one."""
     with ExitStack() as stack:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from labelmill.model.masks import Integers, from_edges
 from labelmill.model.schema import Runs
+from labelmill.storage.tables import components
 
 
 class Part(NamedTuple):
@@ -43,14 +44,7 @@ class ValueRuns:
         counts = tops.searchsorted(bottoms + step, "right") - first
         left = np.arange(len(tops)).repeat(counts)
         right = np.arange(len(left)) + (first - (counts.cumsum() - counts)).repeat(counts)
-        roots = np.arange(len(tops))
-        while len(left):
-            np.minimum.at(roots, np.maximum(left, right), np.minimum(left, right))
-            while ((above := roots[roots]) != roots).any():
-                roots = above
-            apart = roots[left] != roots[right]
-            left, right = roots[left[apart]], roots[right[apart]]
-        return roots
+        return components(len(tops), left, right)
 
     def areas(self, groups: Integers) -> Integers:
         """For each run, the area of its group. `groups` numbers them, from 0."""

@@ -16,7 +16,7 @@ from labelmill.formats.coco.annotation import Reading, parse_object
 from labelmill.formats.parquet.box_forms import FORMS, BoxSurvey, SampledBox, choose_form
 from labelmill.formats.parquet.card import Card
 from labelmill.formats.parquet.layout import Layout, Row, layout_of
-from labelmill.formats.parquet.shards import LFS_POINTER, UNREADABLE, open_shard, rows_of
+from labelmill.formats.parquet.shards import UNREADABLE, open_shard, rows_of
 from labelmill.formats.sources import paths
 from labelmill.formats.sources.files import Files
 from labelmill.formats.sources.image_index import stored_index
@@ -32,6 +32,7 @@ from labelmill.model.limits import MAX_CONFIG_BYTES, MAX_IMAGE_BYTES
 from labelmill.model.read_log import Detected, ReadLog
 from labelmill.model.schema import ImageRef, Object, Place, Sample, Size, Skeleton, Span, Split
 from labelmill.model.text import clean_name, list_briefly, quoted
+from labelmill.storage.file_kinds import LFS_POINTER
 from labelmill.storage.images import inspect_image
 
 _SHARD_ENDING = re.compile(r"(-\d+-of-\d+.*)?\.parquet$", re.I)

@@ -12,11 +12,11 @@ from pyarrow import parquet
 from labelmill.formats.parquet.layout import Row
 from labelmill.model.errors import BadInputError
 from labelmill.model.limits import MB
+from labelmill.storage.file_kinds import LFS_POINTER
 from labelmill.storage.folder import Folder
 from labelmill.storage.roots import ZIP_PREFIX
 
 UNREADABLE = (pa.ArrowException, OSError, UnicodeDecodeError, BadInputError)
-LFS_POINTER = b"version https://git-lfs"
 _ROWS_AT_ONCE = 16
 
 

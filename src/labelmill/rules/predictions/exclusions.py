@@ -5,10 +5,9 @@ from collections import Counter
 
 from labelmill.formats.sources import paths
 from labelmill.rules.check_job import CheckJob
-from labelmill.storage.folder import WORK_FOLDER
+from labelmill.storage.exports import INDEXED_IMAGES
 from labelmill.storage.tables import Table, read_parquet, values_of
 
-_INDEX = f"{WORK_FOLDER}/index/images.parquet"
 # A list loses these from the start of a line, or takes the line for a comment.
 _LOST_START = re.compile(r'[\s#",;]')
 
@@ -33,7 +32,7 @@ def _originals(job: CheckJob) -> dict[str, str]:
     """For an export, return the path in the source by the name that the export gave the image."""
     if len(job.sources) > 1 or not job.exports:
         return {}
-    if not (data := job.storage.folder(job.exports[0]).read_if_there(_INDEX)):
+    if not (data := job.storage.folder(job.exports[0]).read_if_there(INDEXED_IMAGES)):
         return {}
     index = read_parquet(data)
     return dict(zip(values_of(index["name"]), _paths(index), strict=True))
