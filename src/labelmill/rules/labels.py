@@ -76,8 +76,8 @@ def missing_masks(context: RuleContext) -> Iterator[Finding]:
     if not stats.files and (lacking := total.objects - total.masks):
         message = f"{lacking:,} of {plural(total.objects, 'object')} have no mask; {_EFFECT}"
         if 2 * lacking <= total.objects:
-            hint = f"{context.convert} fills them from their boxes, "
-            hint += "or drops them with --missing-masks drop."
+            hint = f"{context.convert} --missing-masks box fills them from their boxes, "
+            hint += "and --missing-masks drop leaves them out."
         yield codes.MASKS_MISSING.at(", ".join(stats.unmasked), message, hint).graded(is_needed)
 
 
