@@ -168,6 +168,21 @@ def test_folds_keep_clips_whole_and_validate_on_each_once(clips):
     assert sorted(seen) == sorted(splits)
 
 
+@pytest.mark.parametrize("is_one_scene", [True, False])
+def test_a_class_that_grouping_keeps_out_of_val_is_reported(is_one_scene, source):
+    add_photos(source, 60)
+    for number in range(45):
+        add(source, f"dog{number:02d}", "kennel" if is_one_scene else None, number // 8, "dog")
+    labelmill.convert(source, "out")
+    dogs = [split for name, split in splits_of("out").items() if name.startswith("dog")]
+    messages = [finding["message"] for finding in findings("out", "class-thin")]
+    if is_one_scene:
+        assert set(dogs) == {"train"}
+        assert [m.partition(",")[0] for m in messages] == ["it has 0 of the 45 images with dog"]
+    else:
+        assert dogs.count("val") > 2 and not messages
+
+
 def test_a_test_split_keeps_clips_whole(clips):
     summary, splits = convert(clips, test_split=0.1)
     assert not divided_clips(splits)

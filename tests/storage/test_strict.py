@@ -10,6 +10,7 @@ from PIL import Image
 
 import labelmill
 from labelmill.model.errors import BadInputError
+from labelmill.storage.images import inspect_image
 from labelmill.storage.strict import verify_image
 from tests.support.checking import errors
 from tests.support.datasets import image_bytes, make_voc, numbered, put
@@ -98,3 +99,16 @@ def test_check_and_convert_find_what_no_verify_copies(tmp_path):
     assert labelmill.convert(source, output, max_errors=1).counts.written.images == 3
     again = labelmill.convert(source, output, max_errors=1)
     assert (again.status, again.shards_written) == ("unchanged", 0)
+
+
+def test_a_verified_header_is_the_inspected_one():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    turned = image_bytes(SIZE, exif=exif)
+    start = turned.index(b"\xff\xe1")
+    segment = turned[start : start + 2 + int.from_bytes(turned[start + 2 : start + 4])]
+    late = PHOTO[:-2] + segment + PHOTO[-2:]
+    for data in (PHOTO, PHOTO + b"more", PHOTO + PHOTO, turned, late):
+        header = verify_image(data)[0]
+        assert header == inspect_image(data)
+        assert header.orientation == Image.open(io.BytesIO(data)).getexif().get(0x0112, 1)

@@ -25,10 +25,10 @@ def frame(scene, step=0):
     return buffer.getvalue()
 
 
-def add(root, name, scene=None, step=0):
+def add(root, name, scene=None, step=0, label="cat"):
     """Add a labelled image to a VOC folder. Its box reaches into each quarter."""
     put(root / "JPEGImages" / f"{name}.jpg", frame(scene or name, step))
-    put(root / "Annotations" / f"{name}.xml", voc_xml(f"{name}.jpg", [("cat", (9, 7, 56, 42))]))
+    put(root / "Annotations" / f"{name}.xml", voc_xml(f"{name}.jpg", [(label, (9, 7, 56, 42))]))
 
 
 def remove(root, name):

@@ -12,7 +12,9 @@ class Draw:
     def __init__(self, groups: Groups, wanted: dict[int, int]) -> None:
         self.groups, self.wanted = groups, dict(wanted)
         self.splits, self.sizes = groups.splits.data, as_array(groups.sizes)
-        self.counts = np.bincount(groups.splits, groups.sizes, FREE + 1).astype(int).tolist()
+        self.counts: list[int] = (
+            np.bincount(groups.splits, groups.sizes, FREE + 1).astype(int).tolist()
+        )
 
     def release(self) -> None:
         """Free what is needed to reach new shares, so that as few images as possible move."""

@@ -17,11 +17,11 @@ from labelmill.samples.slots import Slot
 from labelmill.samples.statistics import split_order
 from labelmill.storage.commit import staging_folder
 from labelmill.storage.tables import (
-    Column,
     Flags,
     Positions,
     Table,
     as_text,
+    counts_of,
     distinct,
     flags_of,
     packed,
@@ -85,7 +85,7 @@ def shard_tasks(
     is_intact = np.array([*(shard.fingerprint in intact for shard in previous.shards), False])
     reuse = np.where(is_same & is_intact[was_in], was_in, -1)
     begun = set(job.destination.folder.names(staging_folder(plan.sequence)))
-    held = _counts_by_value(previous.images["shard"])
+    held = counts_of(previous.images["shard"])
     items = with_columns(images, reuse=reuse).select([*PlannedImage.__struct_fields__, "record"])
     in_order, number = np.array(images["order"]).argsort(kind="stable"), 0
     for split in sorted(distinct(images["split"]), key=split_order):
@@ -105,10 +105,6 @@ def shard_tasks(
             listed = with_columns(listed, batch=as_text(listed["batch"]))
             yield rows, ShardTask(plan, shard, packed(listed), earlier, name in begun)
             number += 1
-
-
-def _counts_by_value(column: Column) -> dict[str, int]:
-    return {pair["values"]: pair["counts"] for pair in pc.value_counts(column).to_pylist()}
 
 
 def _shard_numbers(

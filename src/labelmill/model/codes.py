@@ -619,6 +619,11 @@ CLASS_ABSENT = warning(
     "a class is absent from a split",
     "Label more of it, or divide the images anew with --val-split 20%.",
 )
+CLASS_THIN = warning(
+    "class-thin",
+    "a class is nearly absent from val",
+    "Related images stay in one split, so label the class in more scenes.",
+)
 MIXED_IMAGE_SIZES = _exact(
     "mixed-image-sizes",
     "images differ in size",

@@ -5,14 +5,21 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 
+import numpy as np
+
 from labelmill.model import codes
 from labelmill.model.findings import Finding
 from labelmill.model.schema import UNSPLIT
 from labelmill.model.text import list_briefly, plural
 from labelmill.rules.base import ALWAYS, RuleContext, rule
 from labelmill.rules.spellings import merging_flags, spellings_of
+from labelmill.samples.leaks import VAL
+from labelmill.storage.tables import counts_of
 
 _IMBALANCE = 20
+# A class is thin in val if it has under this part of its due, and is due so many images that
+# chance hardly explains it.
+_THIN, _LEAST_DUE = 0.25, 8
 # Between digits they carry meaning: 1.5 is not 15.
 _SEPARATORS = re.compile(r"(?<!\d)[\s_.-]|[\s_.-](?!\d)")
 
@@ -45,6 +52,20 @@ def unjudged_classes(context: RuleContext) -> Iterator[Finding]:
     for name in seen.keys() - judged.keys():
         message = f"it has no {name}, so evaluation says nothing of that class"
         yield codes.CLASS_ABSENT.at(held_out, message, hint)
+
+
+@rule(lambda c: c.is_drawn is not None and "val" in c.stats.splits, commands=("convert",))
+def thinly_judged_classes(context: RuleContext) -> Iterator[Finding]:
+    """Related images stay in one split, which may keep nearly all of a class out of val."""
+    roles, classes = context.inventory.roles, context.inventory.images["learnable"]
+    is_drawn = context.is_drawn
+    assert is_drawn is not None
+    share = np.count_nonzero(is_drawn & (roles == VAL)) / max(np.count_nonzero(is_drawn), 1)
+    held = counts_of(classes.filter(roles == VAL))
+    for name, count in counts_of(classes.filter(is_drawn)).items():
+        if count * share >= _LEAST_DUE and held.get(name, 0) < _THIN * count * share:
+            message = f"it has {held.get(name, 0):,} of the {count:,} images with {name}"
+            yield codes.CLASS_THIN.at("val", f"{message}, so its score says little of that class")
 
 
 @rule()

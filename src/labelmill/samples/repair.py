@@ -128,10 +128,8 @@ class _Repair:
     def _choose_image(self, sample: Sample, facts: Facts) -> tuple[Sample, Facts]:
         if sample.spare_image is None:
             return sample, facts
-        header, exif = (
-            None if facts.damage else facts.header,
-            self.job.settings_of(sample.source).exif,
-        )
+        exif = self.job.settings_of(sample.source).exif
+        header = None if facts.damage else facts.header
         if spare := with_spare_image(sample, header, exif, self.findings):
             return spare, read_facts(spare, self.job)
         return sample.replace(spare_image=None), facts

@@ -245,8 +245,16 @@ def with_columns(table: Table, **columns: Column) -> Table:
 
 def distinct(column: Column) -> list[Any]:
     """List the values of a column, or of all its lists, in order and without nulls."""
-    values = pc.list_flatten(column) if pa.types.is_list(column.type) else column
-    return sorted(pc.unique(values).drop_null().to_pylist())
+    return sorted(pc.unique(_flat(column)).drop_null().to_pylist())
+
+
+def counts_of(column: Column) -> dict[Any, int]:
+    """Count each value of a column, or of all its lists."""
+    return {pair["values"]: pair["counts"] for pair in pc.value_counts(_flat(column)).to_pylist()}
+
+
+def _flat(column: Column) -> Column:
+    return pc.list_flatten(column) if pa.types.is_list(column.type) else column
 
 
 def json_lines(items: Iterable[object]) -> Iterator[bytes]:

@@ -250,7 +250,7 @@ def _image_ids(annotations: Sequence[Raw]) -> list[Id | None]:
         plain = msgspec.json.decode(b"[%s]" % b",".join(annotations), type=list[_ImageId])
     except msgspec.DecodeError:
         return [as_id(_fields(item).get("image_id")) for item in annotations]
-    return [id if type(id := item.image_id) is int else as_id(id) for item in plain]
+    return [own if type(own := item.image_id) is int else as_id(own) for item in plain]
 
 
 def describe(item: Raw) -> str:
