@@ -52,7 +52,7 @@ def fan_out(function: object, *more: Any, on: Any = None) -> Any:
 
     `on` is the pipeline, if the step is a serial one.
     """
-    step = beam.FlatMap(_fan_out, function, *more)
+    step = beam.FlatMap(_fan_out, run_large if on else run, function, *more)
     return (serial(step, on) if on else step).with_outputs(SIDE, main="tasks")
 
 
@@ -76,13 +76,18 @@ def _values(group: tuple[object, Iterable[object]]) -> Iterable[object]:
 
 def run(element: object, function: Callable[..., Any], *more: Any) -> Any:
     with marking_faults():
-        result = function(element, *more)
+        return function(element, *more)
+
+
+def run_large(element: object, function: Callable[..., Any], *more: Any) -> Any:
+    """Give the memory back afterwards. A step with many small tasks would only ask for it again."""
+    result = run(element, function, *more)
     release_memory()
     return result
 
 
-def _fan_out(element: object, function: Callable[..., Any], *more: Any) -> Iterator[Any]:
-    tasks, side = run(element, function, *more)
+def _fan_out(element: object, call: Callable[..., Any], *more: Any) -> Iterator[Any]:
+    tasks, side = call(element, *more)
     yield from tasks
     yield beam.pvalue.TaggedOutput(SIDE, side)
 
@@ -103,7 +108,7 @@ def list_sources(
     tasks = matching | "MatchTasks" >> beam.Values() | "SpreadMatching" >> beam.Reshuffle()
     second = (
         tasks
-        | "MatchImages" >> beam.Map(run, match_task, scratch)
+        | "MatchImages" >> beam.Map(run_large, match_task, scratch)
         | "BySource" >> beam.GroupByKey()
         | "MatchedSources" >> beam.Map(matched_source)
         | "ListMatched" >> step(folders)
@@ -119,7 +124,7 @@ def _list_by_folder(start: Any, sources: Sequence[Source], scratch: Scratch) -> 
     roots = start | "Roots" >> beam.Create([list(sources)])
     divided = roots | "FindFolders" >> fan_out(divide_roots, scratch)
     folders = divided.tasks | "SpreadFolders" >> beam.Reshuffle()
-    listed = folders | "ListFolders" >> beam.Map(run, list_folders, scratch)
+    listed = folders | "ListFolders" >> beam.Map(run_large, list_folders, scratch)
     parts = (divided.side, listed) | "Listings" >> beam.Flatten()
     return beam.pvalue.AsList(parts | "Listed" >> beam.FlatMap(_each))
 

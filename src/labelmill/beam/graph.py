@@ -20,6 +20,7 @@ from labelmill.beam.exchange import (
     list_sources,
     merge,
     run,
+    run_large,
     serial,
 )
 from labelmill.export.job import Job
@@ -60,7 +61,7 @@ def read_sources(
 def check_sources(pipeline: Any, job: CheckJob) -> Any:
     dataset = read_sources(pipeline, job.sources, job, list_with_exports, parse_with_exports)
     selected, repaired = _inspect_and_repair(dataset, job)
-    return selected | "Judge" >> serial(beam.Map(run, steps.judge, job, *repaired), pipeline)
+    return selected | "Judge" >> serial(beam.Map(run_large, steps.judge, job, *repaired), pipeline)
 
 
 def write_dataset(dataset: Dataset, job: Job) -> Any:
@@ -88,17 +89,17 @@ def _inspect_and_repair(dataset: Dataset, job: ReadJob) -> tuple[Any, tuple[Any,
     batches = repaired.side | "Batches" >> beam.Keys()
     stats = repaired.side | "Statistics" >> beam.Values() | "MergeStatistics" >> merge(Statistics)
     buckets = repaired.tasks | "ByBucket" >> GroupBytes(job.scratch)
-    links = buckets | "Compare" >> beam.Map(run, compare_bucket, job)
+    links = buckets | "Compare" >> beam.Map(run_large, compare_bucket, job)
     return selected.side, (AsList(batches), AsList(stats), AsList(links))
 
 
 def _write_shards(tasks: Any, job: Job) -> Any:
     tasks = tasks | "SpreadShards" >> Spread()
     if not is_on_cluster(tasks.pipeline):
-        return tasks | "Write" >> beam.Map(run, steps.write, job)
+        return tasks | "Write" >> beam.Map(run_large, steps.write, job)
     asked = tasks | "AskForSamples" >> fan_out(ask_for_samples, job)
     sent = (
         asked.tasks | "ByFile" >> beam.GroupByKey() | "SendSamples" >> beam.FlatMap(steps.send, job)
     )
     shards = (sent, asked.side) | "Samples" >> beam.Flatten() | "ByShard" >> beam.GroupByKey()
-    return shards | "Write" >> beam.Map(run, steps.write_received, job)
+    return shards | "Write" >> beam.Map(run_large, steps.write_received, job)
