@@ -5,8 +5,16 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from labelmill.storage.tables import add_rows, first_positions, joined, release_memory
+from labelmill.storage.tables import (
+    add_rows,
+    first_positions,
+    group_numbers,
+    joined,
+    release_memory,
+)
 
 
 @pytest.mark.parametrize("spread", [1, 10**12], ids=["dense", "sparse"])
@@ -14,6 +22,20 @@ def test_first_positions_agree_with_a_search(spread):
     numbers = np.random.default_rng(0).integers(-4, 30, 100) * spread
     listed = numbers.tolist()
     assert first_positions(numbers).tolist() == [listed.index(number) for number in listed]
+
+
+DIGESTS = st.sampled_from([letter * 32 for letter in "abcdefgh"] + ["a" * 31 + "b", "a", None])
+
+
+@given(
+    st.lists(DIGESTS, max_size=6), st.integers(0, 2), st.sampled_from(["string", "large_binary"])
+)
+def test_rows_share_a_number_only_if_they_are_equal(values, start, kind):
+    whole = pa.array(values, pa.string()).cast(kind)
+    for column in (whole[start:], pa.chunked_array([whole[start:3], whole[3:]], whole.type)):
+        numbers, own = group_numbers(column).tolist(), values[start:]
+        assert [n == -1 for n in numbers] == [value is None for value in own]
+        assert list(map(numbers.index, numbers)) == list(map(own.index, own))
 
 
 def test_many_small_tables_are_joined_in_their_order():

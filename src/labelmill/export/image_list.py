@@ -1,5 +1,6 @@
 """images.csv: the source, path, SHA-256, split and id of each image of an export."""
 
+from binascii import hexlify
 from collections.abc import Iterator, Mapping
 from io import BytesIO
 from typing import IO
@@ -43,7 +44,7 @@ def listed_images(index: IO[bytes], shards: Mapping[str, int]) -> Iterator[Table
         columns = {
             "source": rows["source"],
             "path": pc.coalesce(rows["picture"], rows["key"]),
-            "sha256": to_column(map(bytes.hex, values_of(rows["sha256"].fill_null(b"")))),
+            "sha256": _in_hex(rows["sha256"].fill_null(b"")),
             "split": rows["split"],
             "id": rows["source_id"],
             "shard": numbers.take(pc.index_in(rows["shard"], fingerprints)),
@@ -52,6 +53,12 @@ def listed_images(index: IO[bytes], shards: Mapping[str, int]) -> Iterator[Table
             "fold": rows["fold"],
         }
         yield pa.table(columns, pa.schema(_COLUMNS))
+
+
+def _in_hex(digests: Column) -> Column:
+    edges = np.r_[0, 2 * np.array(pc.binary_length(digests)).cumsum()].astype(np.int32)
+    text = hexlify(b"".join(digests.to_pylist()))
+    return pa.StringArray.from_buffers(len(digests), pa.py_buffer(edges), pa.py_buffer(text))
 
 
 def encode_list(batches: Iterator[Table]) -> Iterator[bytes]:

@@ -9,13 +9,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import cache
 from itertools import islice
+from operator import attrgetter
 from types import NoneType
 from typing import IO, Any, Literal, TypeAlias, TypeVar, get_args, get_origin, get_type_hints
 
 import msgspec
 import numpy as np
 import pyarrow as pa
-from msgspec import Struct, structs
+from msgspec import Struct
 from numpy.typing import NDArray
 from pyarrow import compute as pc
 from pyarrow import parquet
@@ -34,6 +35,9 @@ Flags = NDArray[np.bool_]
 _BLOCK = 10_000
 _ROW_GROUP = 100_000
 _JOINED = 64
+_DIGEST_BYTES = 32
+# Any large odd numbers would do, one for every eight bytes of a digest.
+_FOLDING = np.array([3**39, 5**27, 7**22, 11**18], np.uint64)
 # Numbers up to this multiple of their count index an array, which is quicker than sorting them.
 _DENSE = 8
 # Most columns have a new value in every row, and zstd finds the repeats in the others.
@@ -47,8 +51,8 @@ _trim_heap = getattr(ctypes.CDLL(None), "malloc_trim", None)
 
 
 def to_table(kind: type[S], rows: Iterable[S]) -> Table:
-    blocks = (zip(*map(structs.astuple, block), strict=True) for block in in_blocks(rows, _BLOCK))
-    batches = (_batch(kind, columns) for columns in blocks)
+    fields, blocks = list(map(attrgetter, kind.__struct_fields__)), in_blocks(rows, _BLOCK)
+    batches = (_batch(kind, (list(map(field, block)) for field in fields)) for block in blocks)
     return joined([pa.Table.from_batches(batches, _layout(kind)[0])])
 
 
@@ -134,9 +138,23 @@ def _numbered(column: Column) -> Positions:
         return np.array(numbers.fill_null(-1), np.int64)
     if column.null_count == len(column):
         return np.full(len(column), -1)
+    if _are_distinct_digests(column):
+        return np.arange(len(column))
     # Sorting takes a fraction of the memory that a hash table of the values would.
     ranks = np.array(pc.rank(column, tiebreaker="dense"), np.int64)
     return np.where(flags_of(column.is_valid()), ranks - 1, -1)
+
+
+def _are_distinct_digests(column: Column) -> bool:
+    """Folded into one number each, digests sort several times as quickly."""
+    if column.null_count or column.type not in (_PLAIN[str], _PLAIN[bytes]):
+        return False
+    if not pc.all(pc.equal(pc.binary_length(column), _DIGEST_BYTES)).as_py():
+        return False
+    digests = pa.chunked_array([column.cast(pa.binary(_DIGEST_BYTES))]).combine_chunks()
+    row = np.dtype((np.uint64, len(_FOLDING)))
+    words = np.frombuffer(digests.buffers()[1], row, len(digests), digests.offset * row.itemsize)
+    return are_distinct(words @ _FOLDING)
 
 
 def first_positions(numbers: Positions) -> Positions:
