@@ -14,7 +14,7 @@ from labelmill.model.text import list_briefly, plural
 from labelmill.rules.base import ALWAYS, RuleContext, rule
 from labelmill.rules.spellings import merging_flags, spellings_of
 from labelmill.samples.leaks import VAL
-from labelmill.storage.tables import counts_of
+from labelmill.storage.tables import counts_of, flags_of
 
 _IMBALANCE = 20
 # A class is thin in val if it has under this part of its due, and is due so many images that
@@ -58,8 +58,9 @@ def unjudged_classes(context: RuleContext) -> Iterator[Finding]:
 def thinly_judged_classes(context: RuleContext) -> Iterator[Finding]:
     """Related images stay in one split, which may keep nearly all of a class out of val."""
     roles, classes = context.inventory.roles, context.inventory.images["learnable"]
-    is_drawn = context.is_drawn
-    assert is_drawn is not None
+    assert context.is_drawn is not None
+    # Predicted labels are kept out of val on purpose.
+    is_drawn = context.is_drawn & ~flags_of(context.inventory.images["is_predicted"])
     share = np.count_nonzero(is_drawn & (roles == VAL)) / max(np.count_nonzero(is_drawn), 1)
     held = counts_of(classes.filter(roles == VAL))
     for name, count in counts_of(classes.filter(is_drawn)).items():
