@@ -61,7 +61,7 @@ def thinly_judged_classes(context: RuleContext) -> Iterator[Finding]:
     assert context.is_drawn is not None
     # Predicted labels are kept out of val on purpose.
     is_drawn = context.is_drawn & ~flags_of(context.inventory.images["is_predicted"])
-    share = np.count_nonzero(is_drawn & (roles == VAL)) / max(np.count_nonzero(is_drawn), 1)
+    share = int((is_drawn & (roles == VAL)).sum()) / max(int(is_drawn.sum()), 1)
     held = counts_of(classes.filter(roles == VAL))
     for name, count in counts_of(classes.filter(is_drawn)).items():
         if count * share >= _LEAST_DUE and held.get(name, 0) < _THIN * count * share:

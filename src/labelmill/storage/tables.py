@@ -152,9 +152,8 @@ def _are_distinct_digests(column: Column) -> bool:
     if not pc.all(pc.equal(pc.binary_length(column), _DIGEST_BYTES)).as_py():
         return False
     digests = pa.chunked_array([column.cast(pa.binary(_DIGEST_BYTES))]).combine_chunks()
-    row = np.dtype((np.uint64, len(_FOLDING)))
-    words = np.frombuffer(digests.buffers()[1], row, len(digests), digests.offset * row.itemsize)
-    return are_distinct(words @ _FOLDING)
+    data = digests.buffers()[1].slice(digests.offset * _DIGEST_BYTES, len(digests) * _DIGEST_BYTES)
+    return are_distinct(np.frombuffer(data, np.uint64).reshape(len(digests), -1) @ _FOLDING)
 
 
 def first_positions(numbers: Positions) -> Positions:
