@@ -5,8 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 
-import numpy as np
-
 from labelmill.model import codes
 from labelmill.model.findings import Finding
 from labelmill.model.schema import UNSPLIT
