@@ -1,6 +1,5 @@
 """A whole dataset after Repair, as every command plans, counts and judges it."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -35,6 +34,7 @@ from labelmill.storage.tables import (
     Table,
     add_rows,
     as_text,
+    counts_of,
     distinct,
     joined,
     packed,
@@ -43,7 +43,6 @@ from labelmill.storage.tables import (
     to_column,
     to_table,
     unpacked,
-    values_of,
     with_columns,
 )
 
@@ -128,7 +127,7 @@ class Inventory:
         objects, crowds = np.array(images["objects"]), np.array(images["crowds"])
         stats.segmented = int(np.count_nonzero(np.array(images["regions"])))
         is_background = objects + np.array(images["regions"]) == 0
-        by_source = Counter(values_of(images["source"].filter(is_background)))
+        by_source = counts_of(images["source"].filter(is_background))
         self.log.detected = [
             structs.replace(each, background=by_source.pop(each.name, 0))
             for each in self.log.detected
