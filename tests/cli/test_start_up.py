@@ -27,6 +27,8 @@ finally:
         (["convert", ".", "-o", "out", "--val-spilt", "10%"], "--val-split"),
         (["convert", ".", "-o", "out", "--val_split=10%"], "--val-split"),
         (["check", ".", "--frobnicate"], "there is no option --frobnicate"),
+        (["convert", ".", "-o", "out", "--direct_num_worker=2"], "no option --direct_num_worker"),
+        (["check", ".", "--runner=DataflowRunner", "--max_workers=2"], "no option --max_workers"),
     ],
 )
 def test_a_mistake_is_answered_without_beam(tmp_path, words, message):

@@ -3,6 +3,8 @@
 import argparse
 import re
 from collections.abc import Iterable, Sequence
+from importlib.util import find_spec
+from pathlib import Path
 
 from labelmill.beam.workers import available_cores
 from labelmill.model.errors import UsageError
@@ -19,12 +21,6 @@ _EMBEDDED_FLINK = ("[auto]", "[local]")
 _LOOPBACK = re.compile(r"(https?://)?(localhost|127\.[\d.]+|\[::1\])(:\d+)?/?")
 _OTHER_FLAGS = ("--output", "--config", "--report", "--json", "--spec", "--gpus", "--quick")
 OWN_FLAGS = (*map(flag_of, OPTIONS), *_OTHER_FLAGS)
-# Every other flag of Beam's has an underscore.
-_PLAIN_BEAM_FLAGS = (
-    *("--runner", "--streaming", "--project", "--region", "--zone", "--network", "--subnetwork"),
-    *("--label", "--labels", "--update", "--experiment", "--experiments", "--gbek"),
-    *("--job-server-timeout", "--parallelism"),
-)
 _FLAG = re.compile(r"--?[A-Za-z][^=]*")
 
 
@@ -43,6 +39,11 @@ class BeamFlags:
         """Such as "flink" or "dataflow", and "local" for every name of the DirectRunner."""
         name = (self["runner"] or "direct").rpartition(".")[2].lower().removesuffix("runner")
         return "local" if name in _LOCAL_RUNNERS else name
+
+    @property
+    def has_job_server(self) -> bool:
+        """A job server has options of its own, which only it can list."""
+        return self.runner not in ("local", "dataflow")
 
     @property
     def workers(self) -> int | None:
@@ -78,12 +79,14 @@ class BeamFlags:
 
 
 def refuse_mistyped(arguments: Sequence[str]) -> None:
-    """Refuse the flags of a local run that cannot be Beam's. Beam judges the others later."""
-    found = filter(None, map(_FLAG.match, arguments))
-    for flag in (each[0] for each in found) if BeamFlags(arguments).runner == "local" else ():
-        may_be_beams = "_" in flag and flag.replace("_", "-") not in OWN_FLAGS
-        if not (may_be_beams or flag in _PLAIN_BEAM_FLAGS):
-            raise unknown_flag(flag)
+    """Refuse the flags that Beam's file of options does not name. Beam judges the rest later."""
+    if BeamFlags(arguments).has_job_server or not (beam := find_spec("apache_beam")):
+        return
+    options = Path(beam.origin or "").with_name("options") / "pipeline_options.py"
+    known = re.findall(r"""['"](--[\w-]+)['"]""", options.read_text("utf-8"))
+    for flag in filter(None, map(_FLAG.match, arguments)):
+        if flag[0] not in known:
+            raise unknown_flag(flag[0])
 
 
 def unknown_flag(flag: str) -> UsageError:

@@ -26,8 +26,7 @@ def sort_arguments(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
         if "_add_argparse_args" in vars(kind):
             kind._add_argparse_args(parser)
     _, unknown = parser.parse_known_args(arguments)
-    # A job server has options of its own, which only it can list.
-    has_job_server = BeamFlags(arguments).runner not in ("local", "dataflow")
+    has_job_server = BeamFlags(arguments).has_job_server
     words, takes_value = [], False
     for word in unknown:
         if not word.startswith("-"):
