@@ -12,6 +12,7 @@ from labelmill.storage.tables import (
     add_rows,
     first_positions,
     group_numbers,
+    in_one_piece,
     joined,
     release_memory,
 )
@@ -36,6 +37,12 @@ def test_rows_share_a_number_only_if_they_are_equal(values, start, kind):
         numbers, own = group_numbers(column).tolist(), values[start:]
         assert [n == -1 for n in numbers] == [value is None for value in own]
         assert list(map(numbers.index, numbers)) == list(map(own.index, own))
+
+
+def test_a_column_in_one_piece_has_the_values_of_its_chunks():
+    whole = pa.array(["a", None, "b"])
+    for column in (whole, pa.chunked_array([whole[:1], whole[1:]])):
+        assert in_one_piece(column).equals(whole)
 
 
 def test_many_small_tables_are_joined_in_their_order():

@@ -19,6 +19,7 @@ from labelmill.storage.tables import (
     as_text,
     distinct,
     flags_of,
+    in_one_piece,
     with_columns,
 )
 
@@ -165,7 +166,7 @@ def _earlier_splits(groups: Groups, pool: Table, deleted: Table, settings: Setti
     if not len(deleted):
         return earlier
     latest_first = deleted.take(np.arange(len(deleted))[::-1])
-    names = pa.chunked_array([group_names(latest_first, settings)]).combine_chunks()
+    names = in_one_piece(group_names(latest_first, settings))
     vacated = pc.index_in(group_names(pool, settings), names, skip_nulls=True)
     is_all_new = np.bincount(groups.of, is_known)[groups.of] == 0
     return np.where(is_all_new, split_numbers(latest_first["earlier"].take(vacated)), earlier)

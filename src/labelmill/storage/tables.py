@@ -118,6 +118,11 @@ def as_text(column: Column) -> Column:
     return column.cast(pa.string()) if column.type == _REPEATED else column
 
 
+def in_one_piece(column: Column) -> Column:
+    """Given a chunked column, `pa.chunked_array` would make a Python object of each value."""
+    return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+
+
 def group_numbers(first: Column, *others: Column) -> Positions:
     """Rows that are equal in all the columns get one number. A row with a null gets -1."""
     numbers = _numbered(first)
@@ -132,10 +137,7 @@ def group_numbers(first: Column, *others: Column) -> Positions:
 
 def _numbered(column: Column) -> Positions:
     if column.type == _REPEATED:
-        numbers = (
-            column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-        ).indices
-        return np.array(numbers.fill_null(-1), np.int64)
+        return np.array(in_one_piece(column).indices.fill_null(-1), np.int64)
     if column.null_count == len(column):
         return np.full(len(column), -1)
     if _are_distinct_digests(column):
@@ -151,7 +153,7 @@ def _are_distinct_digests(column: Column) -> bool:
         return False
     if not pc.all(pc.equal(pc.binary_length(column), _DIGEST_BYTES)).as_py():
         return False
-    digests = pa.chunked_array([column.cast(pa.binary(_DIGEST_BYTES))]).combine_chunks()
+    digests = in_one_piece(column.cast(pa.binary(_DIGEST_BYTES)))
     data = digests.buffers()[1].slice(digests.offset * _DIGEST_BYTES, len(digests) * _DIGEST_BYTES)
     return are_distinct(np.frombuffer(data, np.uint64).reshape(len(digests), -1) @ _FOLDING)
 
