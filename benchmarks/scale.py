@@ -11,12 +11,12 @@ from pathlib import Path
 from benchmarks.measure import Command
 from benchmarks.scenarios import LABELMILL, Job, Tool, labelmill
 from benchmarks.scratch import Data, prepared_tiny, scaled
-from benchmarks.serial_steps import costs_in, described, logging_to
+from benchmarks.serial_steps import Cost, costs_in, described, logging_to
 from benchmarks.table import Row, Table, Target, memory_target
 from benchmarks.turns import Contender, take_turns
 
 IMAGES, GROWTH = 100_000, 10
-MOST_SLOWDOWN, MOST_BYTES = 11, 1.2e9
+MOST_SLOWDOWN, MOST_BYTES, MOST_SERIAL_SECONDS = 11, 1.2e9, 48
 
 
 def _check(job: Job) -> Command:
@@ -33,6 +33,7 @@ def run(tool: Tool, options: argparse.Namespace, has_targets: bool = True) -> Ta
     targets = [
         Target(f"ratio at most {MOST_SLOWDOWN}", grown.seconds <= MOST_SLOWDOWN * base.seconds),
         memory_target(grown.peak_bytes, MOST_BYTES),
+        Target(f"serial at most {MOST_SERIAL_SECONDS} s", _serial(grown) <= MOST_SERIAL_SECONDS),
     ]
     rows = []
     for each, data in zip(contenders, sets, strict=True):
@@ -40,11 +41,19 @@ def run(tool: Tool, options: argparse.Namespace, has_targets: bool = True) -> Ta
             check_counts(each.job.output, data, masks=False)
         elif f" {data.objects:,}" not in each.job.log.read_text():
             sys.exit(f"{each.job.log} does not count {data.objects:,} objects")
-        steps = {"Serial steps": described(costs_in(each.job.output.with_suffix(".steps")))}
+        steps = {"Serial": f"{_serial(each):.1f} s", "Serial steps": described(_costs(each))}
         own = targets if has_targets and each is grown else []
         rows.append(Row(f"{data.images:,} images", each.figures(base) | steps, own))
     shutil.rmtree(home)
     return Table(rows, "Serial steps: the CPU time of each, and its worker's peak memory.")
+
+
+def _costs(contender: Contender) -> dict[str, Cost]:
+    return costs_in(contender.job.output.with_suffix(".steps"))
+
+
+def _serial(contender: Contender) -> float:
+    return sum(cost.seconds for cost in _costs(contender).values())
 
 
 def _with_steps_logged(tool: Tool, job: Job) -> Tool:
