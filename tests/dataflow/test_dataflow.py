@@ -1,5 +1,7 @@
 """Jobs are built for real and sent to a stand-in for the service, on loopback."""
 
+import base64
+import bz2
 import json
 import os
 import re
@@ -107,8 +109,17 @@ def test_wrong_options_are_refused_in_one_line(service, arguments, words):
     assert done.returncode == 2 and words in message and "Traceback" not in done.stderr, done.stderr
 
 
+def plain_sizes(graph):
+    """The sizes of a graph's pickles and of the rest. Compressed, they vary with each run's id."""
+    pickle = re.compile(rb"QlpoO[\w+/]{3}(?:[\w+/]{4})*(?:[\w+/]{2}[\w+/=]=)?")
+    found = map(base64.b64decode, pickle.findall(graph))
+    sizes = sorted(len(bz2.BZ2Decompressor().decompress(each)) for each in found)
+    assert len(sizes) > 30 and sizes[0]
+    return [*sizes, len(pickle.sub(b"", graph))]
+
+
 def test_the_request_does_not_grow_with_the_dataset(service, tmp_path):
-    graphs = []
+    sizes = []
     for name, count in (("few", 2), ("lot", 2000)):
         source = make_voc(tmp_path / name, numbered(count), size=(8, 8))
         done = labelmill_command(
@@ -116,11 +127,10 @@ def test_the_request_does_not_grow_with_the_dataset(service, tmp_path):
             *(f"--job_name={name}", *service.options),
         )
         assert done.returncode == 0 and "Submitted" in done.stdout, done.stderr
-        graphs.append((service.staging / "pipeline.pb").stat().st_size)
-    # Times and compressed pickles differ by some bytes; a path an image would add thousands.
-    assert (
-        abs(graphs[1] - graphs[0]) < 200 and abs(len(service.jobs[1]) - len(service.jobs[0])) < 200
-    )
+        graph = (service.staging / "pipeline.pb").read_bytes()
+        sizes.append([*plain_sizes(graph), len(service.jobs[-1])])
+    # A path for each image would add thousands of bytes.
+    assert max(abs(lot - few) for few, lot in zip(*sizes, strict=True)) < 100
     assert len(service.jobs[1]) < 50_000 and not (tmp_path / "out").exists()
 
 
