@@ -20,6 +20,7 @@ WITHOUT_PIXELS = ("coco-cvat", "tfrecord-cvat")
 WITH_MASKS = ("coco-dali-polygons", "coco-dali-rle", "coco-tiny2017", "voc-icevision")
 
 
+@pytest.mark.usefixtures("without_runner")
 @pytest.mark.parametrize("trainer", TRAINERS)
 @pytest.mark.parametrize("name", SETS)
 def test_every_export_passes_with_its_spec(corpus, tmp_path, name, trainer):
