@@ -8,6 +8,8 @@ PIP_INSTALL := -m pip install --quiet --disable-pip-version-check --compile
 
 # Without this, Google's client libraries probe for a cloud metadata server.
 export NO_GCE_CHECK := true
+# uv installs no bytecode, so with this set every command would compile Beam again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo guides test test-slow lint test-peers test-trainers test-trains test-install test-browser test-label-studio bench constraints clean
 

@@ -21,9 +21,6 @@ def pytest_configure(config):
         HF_HUB_DISABLE_TELEMETRY="1",
         OMP_NUM_THREADS="1",
     )
-    # Without cached bytecode, every process would compile Transformers and Ultralytics again.
-    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    sys.dont_write_bytecode = False
 
     import matplotlib
     import ultralytics
