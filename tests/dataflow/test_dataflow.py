@@ -120,7 +120,8 @@ def plain_sizes(graph):
 
 def test_the_request_does_not_grow_with_the_dataset(service, tmp_path):
     sizes = []
-    for name, count in (("few", 2), ("lot", 2000)):
+    # The first run may compile Beam, and its functions then pickle to other sizes.
+    for name, count in (("new", 2), ("few", 2), ("lot", 2000)):
         source = make_voc(tmp_path / name, numbered(count), size=(8, 8))
         done = labelmill_command(
             *("convert", source, "-o", tmp_path / "out", "--shared-paths", "--detach"),
@@ -130,8 +131,8 @@ def test_the_request_does_not_grow_with_the_dataset(service, tmp_path):
         graph = (service.staging / "pipeline.pb").read_bytes()
         sizes.append([*plain_sizes(graph), len(service.jobs[-1])])
     # A path for each image would add thousands of bytes.
-    assert max(abs(lot - few) for few, lot in zip(*sizes, strict=True)) < 100
-    assert len(service.jobs[1]) < 50_000 and not (tmp_path / "out").exists()
+    assert max(abs(lot - few) for few, lot in zip(*sizes[1:], strict=True)) < 100
+    assert len(service.jobs[-1]) < 50_000 and not (tmp_path / "out").exists()
 
 
 def test_the_staged_graph_and_wheel_publish_without_the_launcher(service, tmp_path):
