@@ -29,6 +29,7 @@ finally:
         (["check", ".", "--frobnicate"], "there is no option --frobnicate"),
         (["convert", ".", "-o", "out", "--direct_num_worker=2"], "no option --direct_num_worker"),
         (["check", ".", "--runner=DataflowRunner", "--max_workers=2"], "no option --max_workers"),
+        (["check", ".", "--runner=FlinkRunner", "--val-spilt=1"], "no option --val-spilt"),
     ],
 )
 def test_a_mistake_is_answered_without_beam(tmp_path, words, message):

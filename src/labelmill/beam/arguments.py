@@ -1,6 +1,7 @@
 """Beam's flags, as far as they can be understood without importing Beam."""
 
 import argparse
+import difflib
 import re
 from collections.abc import Iterable, Sequence
 from importlib.util import find_spec
@@ -20,7 +21,7 @@ _PEEKED = (
 _EMBEDDED_FLINK = ("[auto]", "[local]")
 _LOOPBACK = re.compile(r"(https?://)?(localhost|127\.[\d.]+|\[::1\])(:\d+)?/?")
 _OTHER_FLAGS = ("--output", "--config", "--report", "--json", "--spec", "--gpus", "--quick")
-OWN_FLAGS = (*map(flag_of, OPTIONS), *_OTHER_FLAGS)
+_OWN_FLAGS = (*map(flag_of, OPTIONS), *_OTHER_FLAGS)
 _FLAG = re.compile(r"--?[A-Za-z][^=]*")
 
 
@@ -39,11 +40,6 @@ class BeamFlags:
         """Such as "flink" or "dataflow", and "local" for every name of the DirectRunner."""
         name = (self["runner"] or "direct").rpartition(".")[2].lower().removesuffix("runner")
         return "local" if name in _LOCAL_RUNNERS else name
-
-    @property
-    def has_job_server(self) -> bool:
-        """A job server has options of its own, which only it can list."""
-        return self.runner not in ("local", "dataflow")
 
     @property
     def workers(self) -> int | None:
@@ -80,18 +76,22 @@ class BeamFlags:
 
 def refuse_mistyped(arguments: Sequence[str]) -> None:
     """Refuse the flags that Beam's file of options does not name. Beam judges the rest later."""
-    if BeamFlags(arguments).has_job_server or not (beam := find_spec("apache_beam")):
+    if not (beam := find_spec("apache_beam")):
         return
     options = Path(beam.origin or "").with_name("options") / "pipeline_options.py"
     known = re.findall(r"""['"](--[\w-]+)['"]""", options.read_text("utf-8"))
-    for flag in filter(None, map(_FLAG.match, arguments)):
-        if flag[0] not in known:
-            raise unknown_flag(flag[0])
+    found = filter(None, map(_FLAG.match, arguments))
+    refuse_unknown([flag[0] for flag in found if flag[0] not in known], BeamFlags(arguments))
 
 
-def unknown_flag(flag: str) -> UsageError:
-    # Beam's hundreds of flags are never offered: one of them is close to any word.
-    return UsageError(f"there is no option {flag}{suggestion(flag, OWN_FLAGS)}")
+def refuse_unknown(unknown: Iterable[str], flags: BeamFlags) -> None:
+    """Refuse flags that Beam does not have, unless they may be a job server's."""
+    # A job server has options of its own, which only it can list.
+    has_job_server = flags.runner not in ("local", "dataflow")
+    for flag in unknown:
+        if not has_job_server or difflib.get_close_matches(flag, _OWN_FLAGS, cutoff=0.85):
+            # Beam's hundreds of flags are never offered: one of them is close to any word.
+            raise UsageError(f"there is no option {flag}{suggestion(flag, _OWN_FLAGS)}")
 
 
 def is_detached(settings: Settings) -> bool:

@@ -1,13 +1,12 @@
 """Uses Beam's own parsers to tell its flags from mistyped ones."""
 
 import argparse
-import difflib
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from apache_beam.options.pipeline_options import PipelineOptions
 
-from labelmill.beam.arguments import OWN_FLAGS, BeamFlags, unknown_flag
+from labelmill.beam.arguments import BeamFlags, refuse_unknown
 from labelmill.model.errors import UsageError
 
 
@@ -26,14 +25,11 @@ def sort_arguments(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
         if "_add_argparse_args" in vars(kind):
             kind._add_argparse_args(parser)
     _, unknown = parser.parse_known_args(arguments)
-    has_job_server = BeamFlags(arguments).has_job_server
+    flags = [word.partition("=")[0] for word in unknown if word.startswith("-")]
+    refuse_unknown(flags, BeamFlags(arguments))
     words, takes_value = [], False
     for word in unknown:
         if not word.startswith("-"):
             words += [] if takes_value else [word]
-        else:
-            flag = word.partition("=")[0]
-            if not has_job_server or difflib.get_close_matches(flag, OWN_FLAGS, cutoff=0.85):
-                raise unknown_flag(flag)
         takes_value = word.startswith("-") and "=" not in word
     return [word for word in arguments if word not in words], words
