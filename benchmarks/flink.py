@@ -15,7 +15,7 @@ from benchmarks.measure import cpu_seconds, measure_or_exit
 from benchmarks.scale import check_counts
 from benchmarks.scenarios import Job, labelmill
 from benchmarks.scratch import prepared, scaled
-from benchmarks.serial_steps import CONVERT_STEPS, costs_in, described, logging_to
+from benchmarks.serial_steps import CONVERT_STEPS, costs_in, described, logging_to, total_seconds
 from benchmarks.table import Row, Table, Target
 
 IMAGES, MOST_SERIAL_SHARE = 100_000, 0.03
@@ -38,7 +38,7 @@ def run(options: argparse.Namespace) -> Table:
     local, cluster = ((home / name / "manifest.json").read_bytes() for name in ("local", "cluster"))
     # The manifest has every file's SHA-256.
     is_same = local == cluster
-    serial = sum(cost.seconds for cost in steps.values())
+    serial = total_seconds(steps)
     row = {
         "Local": f"{figures['local']:.0f} s",
         "Flink": f"{figures['cluster']:.0f} s",

@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks.measure import Command
 from benchmarks.scenarios import LABELMILL, Job, Tool, labelmill
 from benchmarks.scratch import Data, prepared_tiny, scaled
-from benchmarks.serial_steps import Cost, costs_in, described, logging_to
+from benchmarks.serial_steps import Cost, costs_in, described, logging_to, total_seconds
 from benchmarks.table import Row, Table, Target, memory_target
 from benchmarks.turns import Contender, take_turns
 
@@ -30,10 +30,11 @@ def run(tool: Tool, options: argparse.Namespace, has_targets: bool = True) -> Ta
     jobs = [Job(data.folder, home / f"{data.images}-images", options.workers) for data in sets]
     base, grown = contenders = [Contender(_with_steps_logged(tool, job), job) for job in jobs]
     take_turns(contenders, options.repeat)
+    serial = total_seconds(_costs(grown))
     targets = [
         Target(f"ratio at most {MOST_SLOWDOWN}", grown.seconds <= MOST_SLOWDOWN * base.seconds),
         memory_target(grown.peak_bytes, MOST_BYTES),
-        Target(f"serial at most {MOST_SERIAL_SECONDS} s", _serial(grown) <= MOST_SERIAL_SECONDS),
+        Target(f"serial at most {MOST_SERIAL_SECONDS} s", serial <= MOST_SERIAL_SECONDS),
     ]
     rows = []
     for each, data in zip(contenders, sets, strict=True):
@@ -41,7 +42,8 @@ def run(tool: Tool, options: argparse.Namespace, has_targets: bool = True) -> Ta
             check_counts(each.job.output, data, masks=False)
         elif f" {data.objects:,}" not in each.job.log.read_text():
             sys.exit(f"{each.job.log} does not count {data.objects:,} objects")
-        steps = {"Serial": f"{_serial(each):.1f} s", "Serial steps": described(_costs(each))}
+        costs = _costs(each)
+        steps = {"Serial": f"{total_seconds(costs):.1f} s", "Serial steps": described(costs)}
         own = targets if has_targets and each is grown else []
         rows.append(Row(f"{data.images:,} images", each.figures(base) | steps, own))
     shutil.rmtree(home)
@@ -50,10 +52,6 @@ def run(tool: Tool, options: argparse.Namespace, has_targets: bool = True) -> Ta
 
 def _costs(contender: Contender) -> dict[str, Cost]:
     return costs_in(contender.job.output.with_suffix(".steps"))
-
-
-def _serial(contender: Contender) -> float:
-    return sum(cost.seconds for cost in _costs(contender).values())
 
 
 def _with_steps_logged(tool: Tool, job: Job) -> Tool:

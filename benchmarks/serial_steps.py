@@ -32,6 +32,10 @@ def costs_in(log: Path) -> dict[str, Cost]:
     return {step: Cost(*map(median, zip(*each, strict=True))) for step, each in runs.items()}
 
 
+def total_seconds(costs: dict[str, Cost]) -> float:
+    return sum(cost.seconds for cost in costs.values())
+
+
 def described(costs: dict[str, Cost]) -> str:
     return ", ".join(
         f"{s} {c.seconds:.1f} s, {c.peak_bytes / 1e6:,.0f} MB" for s, c in costs.items()
