@@ -131,7 +131,8 @@ def test_the_request_does_not_grow_with_the_dataset(service, tmp_path):
         graph = (service.staging / "pipeline.pb").read_bytes()
         sizes.append([*plain_sizes(graph), len(service.jobs[-1])])
     # A path for each image would add thousands of bytes.
-    assert max(abs(lot - few) for few, lot in zip(*sizes[1:], strict=True)) < 100
+    changes = [abs(lot - few) for few, lot in zip(*sizes[1:], strict=True)]
+    assert max(changes) < 100 and sum(changes) < 200
     assert len(service.jobs[-1]) < 50_000 and not (tmp_path / "out").exists()
 
 
